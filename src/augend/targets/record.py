@@ -68,6 +68,10 @@ class Memory(NamedTuple):
     Those of a left operand are its columns."""
     holds_groups: bool = False
     """Whether each bank holds one open sum, which only a product can start."""
+    per_worker: bool = False
+    """Whether each of a core's workers has its own."""
+    registers_of: str | None = None
+    """The lane whose registers these are. Any vector op on it spoils them."""
 
     @property
     def space(self) -> str:
@@ -110,6 +114,12 @@ class Instruction(NamedTuple):
     """If known, how many float products are added one by one before such sums are joined."""
     limit: tuple[int, int, int] | None = None
     """The most rows, terms and columns of one product."""
+    adder: Literal["fused", "truncating"] | None = None
+    """If known, how float products join the sum, in ascending order. A "fused" adder takes one at
+    a time and rounds to nearest; a "truncating" one takes two, and rounds toward zero. Both flush
+    subnormals, skip a word of zeros, and start an overwriting product with no addend."""
+    resumes: bool = True
+    """Whether it can add to sums that were moved into the accumulator, and not multiplied there."""
 
     @property
     def products_per_cycle(self) -> float:
@@ -148,6 +158,12 @@ class Lane(NamedTuple):
     shared_by: Scope = "core"
     reaches: tuple[str, ...] = ()
     """If it runs vector ops, what the memories that they can use hold."""
+    issuer: str | None = None
+    """The lane that starts each of its instructions, goes on meanwhile, and waits at a `fence`."""
+    is_cached: bool = False
+    """Whether it has a cache of its own, which nothing keeps coherent."""
+    is_buffered: bool = False
+    """Whether what it writes stays in a buffer until the next barrier of all cores."""
 
 
 class Dma(NamedTuple):
@@ -168,7 +184,11 @@ class Dma(NamedTuple):
 
 
 class Route(NamedTuple):
-    """A lane that moves tiles, the conversions it can make, and the types it can add atomically."""
+    """A lane that moves tiles, the conversions it can make, and the types it can add atomically.
+
+    With `by_lines`, it moves up to that many lines of a worker's memory. At the other end, rows are
+    dense and whole lines apart, and start at a multiple of the bytes that a row has in one line.
+    """
 
     source: str
     target: str
@@ -176,6 +196,7 @@ class Route(NamedTuple):
     evidence: Evidence
     casts: tuple[tuple[DType, DType], ...] = ()
     atomic: tuple[DType, ...] = ()
+    by_lines: int = 0
 
 
 class Link(NamedTuple):
@@ -229,6 +250,16 @@ class Fabric(NamedTuple):
     """Types whose exact arithmetic takes a routine for each element."""
     free_casts: bool = False
     """Whether a vector instruction converts its operands and its result between float types."""
+    workers: int = 1
+    """If several, each has all the lanes, and they meet only at barriers."""
+    line_bytes: int = 1
+    """What a cache fetches and writes back whole."""
+    names: tuple[str, str] = ("core", "worker")
+    """What the vendor calls a core and a worker."""
+
+    @property
+    def has_workers(self) -> bool:
+        return self.workers > 1
 
     @property
     def converts_freely(self) -> bool:
@@ -236,8 +267,13 @@ class Fabric(NamedTuple):
 
     @property
     def is_programmable(self) -> bool:
-        """Whether one processor runs products and vector code. It then computes a whole
-        expression in one pass."""
+        """Whether a processor runs the vector code. It then computes a whole expression in one
+        pass."""
+        return self.has_one_processor or self.has_workers
+
+    @property
+    def has_one_processor(self) -> bool:
+        """Whether it also runs the products, so that it can work on their tiles where they lie."""
         return self.matrix_lane == self.vector_lane
 
     def reaches(self, memory: Memory) -> bool:

@@ -32,6 +32,20 @@ class Bus(NamedTuple):
         return (size + runs * self.run_bytes) / self.bytes_per_cycle
 
 
+class Caches(NamedTuple):
+    """What a worker's own loads and stores cost, for each contiguous run.
+
+    `reach` is by the name of the memory, and `through` is for a store that passes the caches by.
+    A flush or an eviction takes `upkeep`. These rates are a worker's share when all are busy.
+    """
+
+    reach: tuple[tuple[str, Cost], ...]
+    through: Cost
+    upkeep: Cost
+    barrier_cycles: float
+    """Of a barrier of one core's workers."""
+
+
 class Timing(NamedTuple):
     """`moves` is by the names of a route's two memories. A product takes `product_start` cycles
     and then its instruction's for each block. A vector op that the record does not list costs
@@ -48,6 +62,7 @@ class Timing(NamedTuple):
     basis: Basis
     bus: Bus | None = None
     emulated_cycles: float = 0
+    caches: Caches | None = None
 
     def move(self, source: str, target: str) -> Cost:
         return next(cost for *ends, cost in self.moves if ends == [source, target])

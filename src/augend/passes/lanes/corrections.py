@@ -49,7 +49,7 @@ def _takes_bias(home: Home, target: Target) -> bool:
         return False
     if choose(home.products[0], target).instruction.acc is not acc.result.dtype:
         return False
-    if target.fabric.is_programmable:
+    if target.fabric.has_one_processor:
         return True
     memory = next((memory for memory in target.memories if memory.holds == "bias"), None)
     if memory is None or constant_of(init) is not None or not _rows_are_alike(init):
@@ -70,7 +70,7 @@ class _Correct(Rewriter):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
         self.target, self.homes = target, homes_of(function)
-        self.in_place, self.constants = target.fabric.is_programmable, function.constant_values()
+        self.in_place, self.constants = target.fabric.has_one_processor, function.constant_values()
         self.biased = {home.acc for home in distinct(self.homes) if _takes_bias(home, target)}
         self.shapes = {home.acc: self._companion_shapes(home) for home in distinct(self.homes)}
         self.around = Timeline(function).around
