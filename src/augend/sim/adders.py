@@ -1,0 +1,130 @@
+"""Matrix units that add float products to an f32 sum in ascending order, a word at a time.
+
+Subnormals count as zero, and a word of zeros in either operand leaves the sum as it is. Without a
+`start`, the first word is not skipped and has nothing added to it. Matrices may come in stacks.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from augend.numerics.dtypes import Array
+from augend.numerics.exact import fused_multiply_add
+
+_NOTHING = np.float32(-0.0)
+"""Adding it changes no value, not even a zero's sign."""
+
+_SMALLEST = np.finfo(np.float32).smallest_normal
+_NO_EXPONENT = -1000
+
+_KEPT_BITS = 25
+"""How far below the largest exponent the truncating adder keeps the bits of each addend."""
+
+
+def _flushed(values: Array) -> Array:
+    is_tiny = abs(values) < np.finfo(values.dtype).smallest_normal
+    return np.where(is_tiny, values * 0, values)
+
+
+def _by_term(left: Array, right: Array) -> tuple[Array, Array]:
+    """The terms lead, and the other axes broadcast to the result's."""
+    return np.moveaxis(left, -1, 0)[..., None], np.moveaxis(right, -2, 0)[..., None, :]
+
+
+def _skipped(a: Array, b: Array, start: Array | None) -> Array:
+    """For each word of terms and each sum. A negative zero is no word of zeros."""
+    group = 4 // a.itemsize
+    is_zero = (
+        (x.view(f"u{x.itemsize}") == 0).reshape(-1, group, *x.shape[1:]).all(axis=1) for x in (a, b)
+    )
+    skipped: Array = np.logical_or(*is_zero)
+    if start is None:
+        skipped[0] = False
+    return skipped
+
+
+def _finished(total: Array, start: Array | None, skipped: Array) -> Array:
+    total = np.where(np.isnan(total), np.float32(np.nan), total.astype(np.float32))
+    return total if start is None else np.where(skipped.all(axis=0), start, total)
+
+
+def fused(start: Array | None, left: Array, right: Array) -> Array:
+    """f32 products, each added with one rounding to nearest."""
+    a, b = _by_term(left, right)
+    skipped, a, b = _skipped(a, b, start), _flushed(a), _flushed(b)
+    first = _NOTHING if start is None else _flushed(start)
+    products = np.multiply(a.astype(np.float64), b.astype(np.float64), order="C")
+    np.copyto(products, _NOTHING, where=skipped)
+    total = _rounded_twice(np.asarray(first), products)
+    if total is None:
+        total = np.asarray(first)
+        for x, y, is_skipped in zip(a, b, skipped, strict=True):
+            step = fused_multiply_add(x, y, total)
+            # A result is subnormal if it is still so with all 24 bits, which twice its size has.
+            is_tiny = abs(fused_multiply_add(2 * x, y, 2 * total)) < 2 * _SMALLEST
+            total = np.where(is_skipped, total, np.where(is_tiny, step * 0, step))
+    return _finished(total, start, skipped)
+
+
+def _rounded_twice(first: Array, products: Array) -> Array | None:
+    """The chain by way of f64, which is much quicker. None where that may have changed it."""
+    sums, totals = np.empty_like(products), np.empty((len(products) + 1, *products.shape[1:]), "f4")
+    totals[0] = first
+    for k, product in enumerate(products):
+        totals[k + 1] = np.add(totals[k], product, out=sums[k])
+    if (sums[abs(totals[1:]) <= _SMALLEST] != 0).any():
+        return None
+    ties = np.flatnonzero(sums.view(np.int64) & 0x1FFFFFFF == 0x10000000)
+    wide, before, product = (x.ravel()[ties] for x in (sums, totals, products))
+    is_exact = (wide - before == product) & (wide - product == before)
+    return totals[-1] if is_exact.all() else None
+
+
+def _exponents(values: Array) -> Array:
+    return np.where(values == 0, _NO_EXPONENT, np.frexp(values)[1] - 1)
+
+
+def truncating(start: Array | None, left: Array, right: Array) -> Array:
+    """f16 products, each two added to the sum in one step that rounds toward zero."""
+    a, b = _by_term(left, right)
+    if len(a) % 2:
+        a, b = (np.concatenate([x, np.zeros_like(x[:1])]) for x in (a, b))
+    skipped = _skipped(a, b, start)
+    a, b = (_flushed(x).astype(np.float64) for x in (a, b))
+    # A product is not normalised, so it may be up to four times its power of two.
+    products, exponents = a * b, _exponents(a) + _exponents(b)
+    first = _NOTHING if start is None else _flushed(start)
+    total = np.broadcast_to(first, products.shape[1:]).astype(np.float64)
+    for word, is_skipped in enumerate(skipped):
+        pair = slice(2 * word, 2 * word + 2)
+        addends = np.concatenate([total[None], products[pair]])
+        step = _add_three(addends, np.concatenate([_exponents(total)[None], exponents[pair]]))
+        total = np.where(is_skipped, total, step)
+    return _finished(total, start, skipped)
+
+
+def _add_three(addends: Array, exponents: Array) -> Array:
+    """The sum so far and two products, on a grid that the first with the largest exponent sets.
+
+    Seen from that one's sign, the others are rounded down to the grid. Their total is then rounded
+    toward zero, as if a little had been lost whenever anything was.
+    """
+    top = exponents.max(axis=0)
+    leads = exponents == top
+    sign = np.copysign(1, np.where(leads[0], addends[0], np.where(leads[1], *addends[1:])))
+    step = np.ldexp(sign, np.maximum(top, _NO_EXPONENT // 2) - _KEPT_BITS)
+    scaled = addends / step
+    kept = np.floor(scaled)
+    lost, count = kept != scaled, kept.sum(axis=0)
+    is_inexact = lost.any(axis=0)
+    result = count + (is_inexact & (count < 0))
+    if (cancels := result == 0).any():
+        # One addend's lost bits are taken for half a step if it subtracts. If all else cancels,
+        # they decide between a whole step and none.
+        is_half = np.where(leads[0], *(lost & (scaled < 0))[1::-1])
+        rest = np.copysign(is_half != (count < 0), count + 0.5)
+        result = np.where(cancels & is_inexact, rest, result)
+    wide = (result * step).view(np.int64) & ~0x1FFFFFFF
+    # Plain addition has the right infinities and NaNs, and the right sign for an exact zero.
+    plain = addends[0] + addends[1] + addends[2]
+    return np.where(np.isfinite(plain) & (is_inexact | ~cancels), wide.view(np.float64), plain)

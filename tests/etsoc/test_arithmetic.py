@@ -1,0 +1,106 @@
+"""ET-SoC-1's multiplies, against recorded outputs of the vendor's emulator and against fractions."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from floats.exactly import assert_values
+
+from augend.sim.adders import fused, truncating
+
+TINY = 2.0**-126
+
+
+@pytest.fixture(autouse=True)
+def _quiet():
+    with np.errstate(all="ignore"):
+        yield
+
+
+def dot(adder, start, a, b):
+    dtype = np.float32 if adder is fused else np.float16
+    start = None if start is None else np.array([[start]], np.float32)
+    return adder(start, np.array([a], dtype), np.array([b], dtype).T)[0, 0]
+
+
+def to_24_bits(value):
+    """To nearest even, and then to zero if subnormal."""
+    if value == 0:
+        return value
+    size = abs(value)
+    exponent = size.numerator.bit_length() - size.denominator.bit_length()
+    step = Fraction(2) ** (exponent - (size < Fraction(2) ** exponent) - 23)
+    rounded = round(value / step) * step
+    return rounded * (abs(rounded) >= TINY)
+
+
+@pytest.mark.parametrize("exponents", [[0], [0, -12, -24], [0, -63, -75, -76, -126]])
+def test_f32_is_a_chain_of_fused_steps(exponents):
+    rng = np.random.default_rng(len(exponents))
+    sizes = [1, -1, 1 + 2**-23, 1 - 2**-24, 1 + 2**-12, 2**-12 - 1, 1 - 2**-23, 0]
+    for _ in range(150):
+        a, b, start = (
+            (rng.choice(sizes, shape) * 2.0 ** rng.choice(exponents, shape)).astype(np.float32)
+            for shape in ((2, 3), (3, 2), (2, 2))
+        )
+        for (i, j), actual in np.ndenumerate(fused(start, a, b)):
+            total = to_24_bits(Fraction(float(start[i, j])))
+            for pair in zip(a[i], b[:, j], strict=True):
+                x, y = (to_24_bits(Fraction(float(value))) for value in pair)
+                total = to_24_bits(total + x * y)
+            assert actual == (float(total) if (a[i] * 1.0 != 0) @ (b[:, j] != 0) else start[i, j])
+
+
+@pytest.mark.parametrize(
+    ("start", "a", "b", "expected"),
+    [
+        # In f64 this sum is a tie, which would go to the even side.
+        (1 + 2**-23, [1 + 2**-23], [2**-24 - 2**-47], 1 + 2**-23),
+        (None, [np.inf], [0.0], np.nan),
+        (1, [np.inf], [0.0], 1),
+        (1, [np.inf], [-0.0], np.nan),
+        (None, [1, 0], [1, np.nan], 1),
+        (None, [-1, 0], [0, 1], -0.0),
+        (0, [-1], [0], 0),
+        (1, [np.inf], [TINY / 2], np.nan),
+        (None, [TINY], [-0.5], -0.0),
+        (TINY / 2, [0], [1], TINY / 2),
+        (TINY / 2, [TINY], [1], TINY),
+        (None, [TINY], [1 - 2**-24], 0),
+        (TINY, [2**-76], [-(2**-75)], TINY),
+        (3e38, [3e38], [1], np.inf),
+    ],
+)
+def test_f32_flushes_subnormals_and_skips_zeros(start, a, b, expected):
+    assert_values(dot(fused, start, a, b), np.float32(expected))
+
+
+@pytest.mark.parametrize(
+    ("start", "a", "b", "expected"),
+    [
+        (1, [-(2**-14), 0], [2**-14, 0], 1 - 2**-24),
+        (1, [1.5 * 2**-12, 0], [2**-12, 0], 1),
+        (1, [np.inf, 1], [0, 0], 1),
+        (1, [np.inf, 1], [0, 1], np.nan),
+        (None, [np.inf, 1], [0, 0], np.nan),
+        (None, [2**-15, 1], [2**15, 0], 0),
+        (None, [-1, -1], [0, 0], -0.0),
+        (None, [2, 3, 5], [1, 1, 1], 10),
+        # The emulator's results where two addends cancel and the third has lost its bits.
+        (-2.25, [1.5, -(2**-12)], [1.5, 2**-14], -0.0),
+        (0.75, [1.5, -1.5 * 2**-13], [-0.5, 2**-14], -(2**-26)),
+        (-1.5, [-1.5, -1.5 * 2**-14], [-1, -(2**-13)], 2**-25),
+        (0.5 - 2**-25, [1.5 * 2**-14, 1], [1.5 * 2**-12, -0.5], 2**-26),
+        (2**-26 + 2**-49, [1.5, -1.5], [1.5, 1.5], 0),
+    ],
+)
+def test_f16_adds_pairs_toward_zero(start, a, b, expected):
+    assert_values(dot(truncating, start, a, b), np.float32(expected))
+
+
+@pytest.mark.parametrize(("adder", "dtype"), [(fused, np.float32), (truncating, np.float16)])
+def test_a_stack_gives_the_bits_of_each_product(adder, dtype):
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal(shape).astype(dtype) for shape in ((5, 3, 8), (5, 8, 4)))
+    start = rng.standard_normal((5, 3, 4)).astype(np.float32)
+    assert_values(adder(start, a, b), np.stack(list(map(adder, start, a, b))), np.float32)
