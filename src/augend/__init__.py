@@ -3,21 +3,27 @@
 from augend.api.compiling import compile, const, load, parse
 from augend.api.kernel import kernel
 from augend.api.operations import (
+    avg_pool2d,
     batch_norm,
     batch_norm_grad,
     cast,
+    conv2d,
     exp,
+    gather,
     matmul,
     max,
+    max_pool2d,
     maximum,
     mean,
     min,
     minimum,
+    pad,
     rescale,
     reshape,
     sum,
     transpose,
     where,
+    windows,
 )
 from augend.api.precision import Precision
 from augend.api.program import Program
@@ -34,7 +40,7 @@ from augend.errors import (
 )
 from augend.ir.phases import AccPhase, StorePhase
 from augend.lang.positions import parallel, tiles
-from augend.lang.sums import acc, block_shape, drain, mma, store
+from augend.lang.sums import acc, block_shape, drain, mma, scratch, store
 from augend.lang.values import Out, Tensor
 from augend.numerics.algorithms import DotAlgorithm
 from augend.numerics.dtypes import (
@@ -77,6 +83,7 @@ __all__ = [
     "Tensor",
     "UnsupportedError",
     "acc",
+    "avg_pool2d",
     "batch_norm",
     "batch_norm_grad",
     "bf16",
@@ -84,6 +91,7 @@ __all__ = [
     "cast",
     "compile",
     "const",
+    "conv2d",
     "drain",
     "exp",
     "f16",
@@ -92,6 +100,7 @@ __all__ = [
     "fp8_e4m3",
     "fp8_e4m3fn",
     "fp8_e5m2",
+    "gather",
     "i8",
     "i16",
     "i32",
@@ -100,15 +109,18 @@ __all__ = [
     "load",
     "matmul",
     "max",
+    "max_pool2d",
     "maximum",
     "mean",
     "min",
     "minimum",
     "mma",
+    "pad",
     "parallel",
     "parse",
     "rescale",
     "reshape",
+    "scratch",
     "store",
     "sum",
     "tf32",
@@ -117,4 +129,5 @@ __all__ = [
     "u8",
     "u16",
     "where",
+    "windows",
 ]

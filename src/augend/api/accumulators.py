@@ -7,8 +7,9 @@ from typing import Any
 
 from augend.api.options import Options
 from augend.api.pipeline import Lowered
-from augend.check.bounds import PROGRAM, FloatSum, float_sums
+from augend.check.bounds import PROGRAM, FloatSum, float_sums, product_name
 from augend.check.ranges import Hull
+from augend.ir.ops import is_product, terms_of
 from augend.numerics.dtypes import DType
 from augend.passes.promote_buffers import narrow_summands
 from augend.passes.prove import is_proved
@@ -42,6 +43,7 @@ def _float(total: FloatSum) -> Entry:
             "dtype": total.accumulator_by,
             "output_rounding": PROGRAM,
         },
+        **({"bound_kind": total.bound_kind} if total.bound_kind else {}),
     }
 
 
@@ -53,7 +55,7 @@ def describe_sums(lowered: Lowered, options: Options) -> tuple[list[Entry], list
     used = [instruction for instruction in target.instructions if instruction.name in mnemonics]
     floats = float_sums(source, target, {name: t.terms for name, t in totals.items()}, used)
     entries: dict[str, Entry] = {}
-    for op in (op for op in source.body.walk() if op.name in ("contract", "acc", "reduce")):
+    for op in (op for op in source.body.walk() if is_product(op) or op.name in ("acc", "reduce")):
         name = op.attrs.get("name", "acc")
         if op.name == "reduce" and op.attrs["fn"] != "add":
             continue
@@ -67,9 +69,13 @@ def describe_sums(lowered: Lowered, options: Options) -> tuple[list[Entry], list
                 op.attrs.get("what", "sum"), op.result.dtype, terms, hull, True
             )
         elif total := totals.get(name):
-            what = "matmul" if op.name == "contract" else "mma"
             entries[name] = _integer(
-                what, total.acc.result.dtype, total.terms, total.hull, is_proved(total)
+                product_name(op), total.acc.result.dtype, total.terms, total.hull, is_proved(total)
+            )
+        elif op.name == "conv" and (hull := proof.sums.get(name)):
+            dtype = op.result.dtype
+            entries[name] = _integer(
+                product_name(op), dtype, terms_of(op), hull, dtype.holds(*hull)
             )
     return [{"name": name, **entry} for name, entry in entries.items()], _notes(
         lowered, floats, options
@@ -83,7 +89,7 @@ def _notes(lowered: Lowered, floats: dict[str, FloatSum], options: Options) -> l
     if not precision.mixed_precision_accumulation:
         return notes
     if not target.promotes_sums:
-        has_sums = any(total.what not in ("matmul", "mma") for total in floats.values())
+        has_sums = any(not t.what.startswith(("matmul", "mma", "conv")) for t in floats.values())
         return notes + [f"{target.name} declines mixed-precision accumulation"] * has_sums
     reasons = [(name, total.stays_narrow) for name, total in floats.items() if total.stays_narrow]
     if lowered.source.level == "engine":

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from augend.api import eager
-from augend.lang import arithmetic, norms, products, reductions, rescaling
+from augend.lang import (
+    arithmetic,
+    arranging,
+    convolution,
+    norms,
+    pooling,
+    products,
+    reductions,
+    rescaling,
+)
 from augend.lang.trace import current, tracing
 from augend.numerics.dtypes import DTypeLike, i8
 from augend.runtime.binding import as_array
@@ -15,6 +24,21 @@ from augend.runtime.binding import as_array
 _repeats: eager.Recent[Any] = eager.Recent()
 """The commonest matmul calls by their raw arguments, since checking those costs more than a small
 product does."""
+
+
+def _refuse_out(out: Any) -> None:
+    if out is not None:
+        raise current().builder.error(
+            "out= is for arrays; return the result, and pass out= to the program"
+        )
+
+
+def _typed(bias: Any, *operands: Any) -> Any:
+    """A list of floats in the type of the sum that it is added to."""
+    if not isinstance(bias, list | tuple) or as_array(bias, "the bias").dtype.kind != "f":
+        return bias
+    is_double = any(as_array(x, "an operand").dtype == np.float64 for x in operands)
+    return np.asarray(bias, np.float64 if is_double else np.float32)
 
 
 def matmul(
@@ -33,10 +57,7 @@ def matmul(
     `algorithm` is an `ag.DotAlgorithm` or a preset's name.
     """
     if tracing():
-        if out is not None:
-            raise current().builder.error(
-                "out= is for arrays; return the result, and pass out= to the program"
-            )
+        _refuse_out(out)
         return products.matmul(
             a, b, zero_points=zero_points, bias=bias, algorithm=algorithm, out_dtype=out_dtype
         )
@@ -58,12 +79,66 @@ def matmul(
         )
 
     if key is None:
-        if isinstance(bias, list | tuple) and as_array(bias, "the bias").dtype.kind == "f":
-            is_double = any(as_array(x, "an operand").dtype == np.float64 for x in (a, b))
-            bias = np.asarray(bias, np.float64 if is_double else np.float32)
-        return eager.run("matmul", product, (a, b, za, zb, bias), (out_dtype, algorithm), out)
+        operands = a, b, za, zb, _typed(bias, a, b)
+        return eager.run("matmul", product, operands, (out_dtype, algorithm), out)
     program = eager.program_for("matmul", product, (a, b, za, zb, bias), (None, None))
     return _repeats.keep(key, program)(a, b, out=out)
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    zero_points: Any = None,
+    layout: str = "NCHW",
+    out_dtype: DTypeLike | None = None,
+    out: Any = None,
+) -> Any:
+    """A convolution with PyTorch's conventions. Integer results are exact.
+
+    `w` is OIHW, or OHWI with `layout="NHWC"`. `padding` may also be `(top, bottom, left, right)`.
+    Of `zero_points=(zx, zw)`, the second may have a value for each output channel.
+    """
+    zx, zw = (None, None) if zero_points is None else rescaling.pair(zero_points)
+
+    def convolved(x: Any, w: Any, bias: Any, zx: Any, zw: Any) -> Any:
+        zeros = None if zero_points is None else (zx, zw)
+        return convolution.conv2d(
+            x, w, bias, stride=stride, padding=padding, dilation=dilation, groups=groups,
+            zero_points=zeros, layout=layout, out_dtype=out_dtype,
+        )  # fmt: skip
+
+    if tracing():
+        _refuse_out(out)
+        return convolved(x, w, bias, zx, zw)
+    settings = stride, padding, dilation, groups, layout, out_dtype
+    return eager.run("conv2d", convolved, (x, w, _typed(bias, x, w), zx, zw), settings, out)
+
+
+def _pool(name: str, x: Any, kernel_size: Any, stride: Any, padding: Any, layout: str) -> Any:
+    def pool(x: Any) -> Any:
+        return getattr(pooling, name)(x, kernel_size, stride=stride, padding=padding, layout=layout)
+
+    return _apply(name, pool, (x,), (kernel_size, stride, padding, layout))
+
+
+def avg_pool2d(
+    x: Any, kernel_size: Any, *, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
+) -> Any:
+    """As in PyTorch: padding counts as zeros. Floats keep their type, and integers give f64."""
+    return _pool("avg_pool2d", x, kernel_size, stride, padding, layout)
+
+
+def max_pool2d(
+    x: Any, kernel_size: Any, *, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
+) -> Any:
+    """As in PyTorch: padding is never the largest."""
+    return _pool("max_pool2d", x, kernel_size, stride, padding, layout)
 
 
 def rescale(
@@ -209,3 +284,19 @@ def transpose(x: Any, axes: Any = None) -> Any:
 def reshape(x: Any, shape: Any) -> Any:
     """The same elements in another shape, of which one dimension may be -1."""
     return _apply("reshape", lambda x: arithmetic.reshape(x, shape), (x,), shape)
+
+
+def pad(x: Any, widths: Any, value: Any = 0) -> Any:
+    """`x` with `value` around it. `widths` has a number or `(before, after)` for each axis."""
+    return _apply("pad", lambda x, value: arranging.pad(x, widths, value), (x, value), widths)
+
+
+def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
+    """The axes of `x` twice: for each place of a sliding box, and within the box."""
+    settings = sizes, strides, dilations
+    return _apply("windows", lambda x: arranging.windows(x, *settings), (x,), settings)
+
+
+def gather(table: Any, indices: Any) -> Any:
+    """`table[indices]` for a table of one axis. An index that is outside it is an error."""
+    return _apply("gather", lambda table, at: arranging.gather(table, at), (table, indices))

@@ -18,6 +18,8 @@ from augend.errors import CapacityError, UnsupportedError
 from augend.ir.core import Function
 from augend.ir.verifier import verify
 from augend.library.lowering import pick_kernels
+from augend.library.operands import Machine
+from augend.library.winograd import allow_winograd
 from augend.numerics.dtypes import as_dtype
 from augend.passes.atomics import serialize_atomics
 from augend.passes.bufferize import carry_in_memory, materialize
@@ -36,8 +38,10 @@ from augend.passes.precision import auto_cast, drop_marks, promote_sums
 from augend.passes.promote_buffers import promote_buffers
 from augend.passes.prove import Proof, prove
 from augend.passes.reductions import expand_reductions
+from augend.passes.scratch import drop_fills
 from augend.passes.spill import spill_accumulators
 from augend.passes.split import split_columns, split_rows
+from augend.passes.stacks import unstack_products
 from augend.passes.stage import stage_copies
 from augend.passes.threads import assign_threads
 from augend.passes.zero_points import fold_zero_points
@@ -103,6 +107,8 @@ def with_precision(function: Function, options: Options) -> Function:
             if function.level == "engine"
             else promote_sums(function)
         )
+    if precision.winograd and not target.has_lanes:
+        function = allow_winograd(function)
     check_types(function, target)
     return function
 
@@ -112,7 +118,7 @@ def to_tile(function: Function, options: Options) -> Function:
     function = drop_marks(function)
     if function.level != "graph":
         return function
-    return pick_kernels(function, block_search(options))
+    return pick_kernels(function, block_search(options), Machine(options.target, options.threads))
 
 
 def lower(function: Function, options: Options, watch: Watch = lambda *_: None) -> Lowered:
@@ -121,6 +127,7 @@ def lower(function: Function, options: Options, watch: Watch = lambda *_: None) 
     then(with_precision, options)
     source = then.function
     then(to_tile, options)
+    then(drop_fills)
     check_use_once(then.function)
     check_races(then.function)
     if protocol:
@@ -130,6 +137,7 @@ def lower(function: Function, options: Options, watch: Watch = lambda *_: None) 
     then.function, proof = prove(then.function, options.overflow, target)
     watch("prove", then.function)
     if target.has_lanes:
+        then(unstack_products)
         return Lowered(source, proof, *_on_lanes(then.function, target, protocol, watch))
 
     if then.function.level == "tile":

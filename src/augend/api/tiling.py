@@ -64,11 +64,13 @@ def _estimate(
     from augend.lang.products import matmul
     from augend.lang.values import Const
     from augend.library.lowering import pick_kernels
+    from augend.library.operands import Machine
 
     # Most integer products have zero points, whose corrections favour other blocks.
     product = partial(matmul, zero_points=(1, 1) if a.dtype.kind in "iu" else None)
     graph = capture_graph(product, (a, Const(b) if b_is_constant else b))
     try:
-        return trial_cycles(pick_kernels(graph, lambda *_: (*block, a.shape[-1])), target)
+        tile = pick_kernels(graph, lambda *_: (*block, a.shape[-1]), Machine(target, 1))
+        return trial_cycles(tile, target)
     except (CapacityError, UnsupportedError):
         return float("inf")

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from augend.check.chains import families
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import before_widening, joined_parts, producer, users_of
+from augend.ir.ops import is_product, terms_of
 from augend.numerics import orders
 from augend.numerics.algorithms import DotAlgorithm, split_error
 from augend.numerics.dtypes import DType, f32
@@ -22,6 +23,13 @@ from augend.targets.record import Instruction, Target
 
 PROGRAM, ALGORITHM, AUTO_CAST, TARGET = "program", "algorithm", "auto_cast", "target"
 PROMOTION = "mixed_precision_accumulation"
+WINOGRAD = "winograd"
+"""The bound is relative to the sum of |weight| times the largest |input| of its 4 x 4 tile."""
+
+_WINOGRAD_ROUNDINGS = 2 + 4 + 4
+"""In the transforms of the image, the filter and the sums."""
+_WINOGRAD_GROWTH = 4 * 4
+"""Along each axis, a transformed term is at most 2 inputs times twice the weights."""
 
 
 class FloatSum(NamedTuple):
@@ -37,6 +45,7 @@ class FloatSum(NamedTuple):
     output: DType | None
     error_bound: float
     stays_narrow: str = ""
+    bound_kind: str | None = None
 
 
 def _bound(errors: Iterable[tuple[float, int]]) -> float:
@@ -72,8 +81,12 @@ def _product(
         formats = tuple(to or own for to, own in zip(narrowed, formats, strict=True))
         by = AUTO_CAST
         errors += (_rounding(f32, to) for to in narrowed)
-    # No order of summation rounds a term more often than there are terms.
-    errors.append((FORMATS[total].unit, terms + count - 1))
+    if op.attrs.get("winograd"):
+        roundings = op.operands[1].shape[-1] + _WINOGRAD_ROUNDINGS
+        errors.append((_WINOGRAD_GROWTH * _bound([(FORMATS[total].unit, roundings)]), 1))
+    else:
+        # No order of summation rounds a term more often than there are terms.
+        errors.append((FORMATS[total].unit, terms + count - 1))
     if is_narrow(total):
         errors.append((FORMATS[f32].unit, terms))
     if op.attrs.get("imprecise") or op.attrs.get("instruction"):
@@ -81,8 +94,17 @@ def _product(
             (2.0**-unit.pair_bits, 1) for unit in used if unit.pair_bits and unit.a in formats
         )
     accumulator_by = ALGORITHM if "algorithm" in op.attrs else TARGET
-    what = "matmul" if op.name == "contract" else "mma"
-    return FloatSum(what, terms, formats, by, total, accumulator_by, output, _bound(errors))
+    return FloatSum(
+        product_name(op), terms, formats, by, total, accumulator_by, output, _bound(errors),
+        bound_kind=WINOGRAD if op.attrs.get("winograd") else None,
+    )  # fmt: skip
+
+
+def product_name(op: Op) -> str:
+    """As the report has it."""
+    if op.name == "conv":
+        return f"conv{len(op.attrs['strides'])}d"
+    return "matmul" if op.name == "contract" else "mma"
 
 
 class _Summand(NamedTuple):
@@ -124,12 +146,12 @@ def _reduction(op: Op, marks: Sequence[Op], target: Target, stored_as: DType | N
     shape, axes, total = op.operands[0].shape, op.attrs["axes"], op.result.dtype
     steps = orders.steps(shape, axes)
     if op.attrs.get("at_once"):
-        steps = iter([orders.Step(shape, axes[0], max(shape[axes[0]], 1))])
+        steps = iter([orders.Step(shape, axes[0], max(prod(shape[axis] for axis in axes), 1))])
     count = sum(orders.roundings(step, is_ordered=not target.has_lanes) for step in steps)
     what, output = op.attrs.get("what", "sum"), op.attrs.get("result")
     output = stored_as if output is total and stored_as else output
     # A mean divides by a count that is itself rounded. Batch norm subtracts and multiplies first.
-    count += {"sum": 0, "mean": 2}.get(what, 5)
+    count += {"sum": 0, "mean": 2, "avg_pool2d": 2}.get(what, 5)
     summands = list(map(_summand, marks)) or [_Summand(total, PROGRAM, 0, "")]
     errors = [
         (FORMATS[total].unit, count),
@@ -190,10 +212,8 @@ def float_sums(
     for op in function.body.walk():
         if "summed" in op.attrs:
             marks[op.attrs["summed"]][op.result] = op
-        elif op.name == "contract" and op.result.dtype.is_float:
-            sum_ = _product(
-                op, op.result.dtype, op.operands[1].shape[-1], op.attrs.get("result"), used
-            )
+        elif is_product(op) and op.result.dtype.is_float:
+            sum_ = _product(op, op.result.dtype, terms_of(op), op.attrs.get("result"), used)
             found.append((op.attrs["name"], sum_))
         elif op.name == "reduce" and op.result.dtype.is_float and op.attrs["fn"] == "add":
             own = marks.pop(op.attrs["name"], {})

@@ -50,6 +50,8 @@ def needing_memory(function: Function, deepest: int = DEEPEST) -> set[Value]:
             stores[op.operands[0]].append(timeline.start[op])
         elif op.name in ("mma", "fold"):
             held.update(v for v in op.operands[1:] if any("check" in o.attrs for o in tree(v)))
+        elif op.name == "gather" and not op.operands[0].made_by("load"):
+            held.add(op.operands[0])
         if op.results and not op.blocks:
             depths[op.result] = 1 + max((depths[v] for v in op.operands), default=0)
             if op.name == "copy" or (depths[op.result] > deepest and op.result.type.kind == "tile"):
@@ -113,7 +115,7 @@ def _aligned(root: Op, parts: list[Op]) -> set[Op]:
             moved.add(op)
         keeps = op.name in ("store", "copy", "acc", "drain") or is_elementwise(op)
         for place, operand in enumerate(op.operands):
-            chained = op.name in ("mma", "fold") and place == 0
+            chained = (op.name, place) in (("mma", 0), ("fold", 0), ("gather", 1))
             if operand.op is not None and (op in moved or not (keeps or chained)):
                 moved.add(operand.op)
     return set(parts) - moved

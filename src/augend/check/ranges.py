@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from augend.check import transfer
 from augend.check.skeleton import Walk
 from augend.ir.core import Function, Op, Value
 from augend.ir.index import Index
-from augend.ir.ops import is_elementwise, may_fail
+from augend.ir.ops import is_elementwise, may_fail, terms_of
 from augend.ir.rewrite import stored_buffers
-from augend.numerics.dtypes import i32
+from augend.numerics.dtypes import i32, i64
 from augend.numerics.intervals import Interval, product_sum
 
 Hull: TypeAlias = tuple[int, int]
+Key = TypeVar("Key")
 
 _EXACT_ITERATIONS = 256
 """A carried tile that is still growing after this many iterations gets its type's range."""
@@ -59,6 +60,8 @@ class Facts(NamedTuple):
     """If asked for, by `acc`: the most that the magnitudes of its terms can be on average."""
     sums: dict[Op, Hull]
     """For each integer `reduce` that adds."""
+    wide: dict[Value, Hull]
+    """For each tile of i64."""
 
 
 State: TypeAlias = Interval | Sum | None
@@ -80,6 +83,7 @@ class RangeWalk(Walk[State]):
         self.operands: dict[Op, tuple[Hull, ...]] = {}
         self.multiplies = 0
         self.sums: dict[Op, Hull] = {}
+        self.wide: dict[Value, Hull] = {}
         self._stored: dict[Value, Hull | None] = {}
         self._changing: set[Value] = set()
         self._by_element = self._known_by_element()
@@ -96,9 +100,8 @@ class RangeWalk(Walk[State]):
         for op in self.function.body.ops:
             self._changing = stored_buffers(op)
             self.states.update(zip(op.results, self.step(op), strict=True))
-        return Facts(
-            self.unproved, self.totals, self.operands, self.multiplies, self.weights, self.sums
-        )
+        found = self.unproved, self.totals, self.operands, self.multiplies, self.weights
+        return Facts(*found, self.sums, self.wide)
 
     def steers(self, op: Op) -> Iterator[Index]:
         if op.blocks or (op.name in ("load", "view") and op.operands[0] in self._by_element):
@@ -124,14 +127,24 @@ class RangeWalk(Walk[State]):
             return [self.drain(op, total) if op.name == "drain" else self.add(op, total)]
         return [None if op.result.dtype.is_float else self._integers(op)]
 
+    def step(self, op: Op) -> States:
+        states = super().step(op)
+        for value, state in zip(op.results, states, strict=True):
+            if value.dtype is i64 and isinstance(state, Interval):
+                self._note(self.wide, value, state)
+        return states
+
     def _reduce(self, op: Op) -> Interval | None:
         source = self.tile(op.operands[0])
         if source is None or op.attrs["fn"] != "add":
             return source and Interval(*source.hull())
-        terms = op.operands[0].shape[op.attrs["axes"][0]]
-        hull = (source.hull()[0] * terms, source.hull()[1] * terms)
-        self.sums[op] = join(self.sums.get(op), hull) or hull
-        return Interval(*hull).clamp(op.result.dtype.min, op.result.dtype.max)
+        sums = transfer.summed(source, op.operands[0].shape, op.attrs["axes"])
+        self._note(self.sums, op, sums)
+        return self._limit(op, sums)
+
+    @staticmethod
+    def _note(hulls: dict[Key, Hull], key: Key, values: Interval) -> None:
+        hulls[key] = join(hulls.get(key), values.hull()) or values.hull()
 
     def _integers(self, op: Op) -> Interval | None:
         match op.name:
@@ -146,6 +159,9 @@ class RangeWalk(Walk[State]):
                 return self._load(op)
             case "copy":
                 return self.tile(op.operands[0])
+            case "gather":
+                table = self.tile(op.operands[0])
+                return table and Interval(*table.hull())
             case "view":
                 source = self.tile(op.operands[0])
                 assert source is not None
@@ -188,10 +204,12 @@ class RangeWalk(Walk[State]):
         found = [interval for value in op.operands[1:] if (interval := self.tile(value))]
         if op.name == "fold":
             found = [Interval(*found[0].hull())]
+        elif len(op.operands[1].shape) > 2:
+            found[:2] = transfer.side_by_side(found[0], found[1], op.operands[1].shape)
         return found + [Interval.point(n) for n in (0, 1, 0, 0)[len(found) :]]
 
     def add(self, op: Op, total: Sum) -> Sum:
-        terms = op.operands[1].shape[0 if op.attrs.get("columns") else 1]
+        terms = terms_of(op)
         self.multiplies += (op.name == "mma") * terms * op.result.shape[0] * op.result.shape[1]
         if op.result.dtype.is_float:
             return total._replace(terms=total.terms + terms)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -112,3 +113,30 @@ def through_window(
         return np.asarray(seen[tuple(slice(None) if step else slice(1) for step in seen.strides)])
 
     return x.each(part)
+
+
+def _with_rank(x: Interval, rank: int) -> Interval:
+    return x.each(lambda bounds: bounds.reshape((1,) * (rank - bounds.ndim) + bounds.shape))
+
+
+def summed(x: Interval, shape: Shape, axes: tuple[int, ...]) -> Interval:
+    """The bounds of the sums along `axes` of an array of `shape`."""
+    x = _with_rank(x, len(shape))
+    repeats = prod(shape[axis] for axis in axes if x.low.shape[axis] == 1)
+    bound = x.magnitude() * prod(shape[axis] for axis in axes)
+    sums = x.each(lambda bounds: exact.widen(bounds, bound).sum(axes, keepdims=True))
+    return sums * Interval.point(repeats)
+
+
+def side_by_side(a: Interval, b: Interval, shape: Shape) -> list[Interval]:
+    """Two stacks, of which the first has `shape`, as two matrices with the same product."""
+    terms = (*shape[:-2], shape[-1])
+
+    def columns(bounds: Array) -> Array:
+        if prod(bounds.shape[:-1]) == 1:
+            return bounds.reshape(1, -1)
+        width = bounds.shape[-1]
+        return np.broadcast_to(bounds, (*terms, width)).reshape(prod(terms), width)
+
+    left = _with_rank(a, len(shape)).each(lambda bounds: columns(bounds.swapaxes(-1, -2)).T)
+    return [left, _with_rank(b, len(shape)).each(columns)]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from augend.check.engine import Verified
 from augend.cpu import nests
 from augend.cpu.code import Code, Reg, word
+from augend.cpu.elementwise import elementwise
 from augend.cpu.frame import PARALLEL_FOR, Frame, Layout
 from augend.cpu.products import RegisterBlock
 from augend.cpu.reductions import Fold
@@ -119,7 +120,7 @@ class _Emitter:
         if layout is not None:
             nests.pack(tiles, op, layout)
         elif summing is None:
-            nests.elementwise(tiles, op)
+            elementwise(tiles, op)
         elif summing.name == "mma":
             RegisterBlock(tiles, op, summing).emit()
         elif "instruction" in summing.attrs:

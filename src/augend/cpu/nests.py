@@ -1,4 +1,4 @@
-"""The loops that carry out one store: elementwise, into packed panels, or of row sums."""
+"""The loops that carry out one store: into packed panels, or of row sums."""
 
 from __future__ import annotations
 
@@ -9,16 +9,12 @@ from augend.cpu import vectors
 from augend.cpu.code import Code, Reg
 from augend.cpu.dots import multiply_add
 from augend.cpu.floats import to_memory
-from augend.cpu.tiles import Patch, Tiles
+from augend.cpu.tiles import Patch, Tiles, walked_loads
 from augend.cpu.vectors import element, splat, vector
 from augend.errors import KernelError
 from augend.ir.core import Op, Panel, round_up
-from augend.ir.expressions import tree
 from augend.ir.index import ZERO, Index
 from augend.ir.window import Window, row_major
-from augend.numerics.floats import computed_in
-
-_UNROLL = 4
 
 SHORT_LOOP = 8
 """Loops of a few light steps are written out: leaving one costs as much as its work."""
@@ -40,43 +36,25 @@ def in_steps(
         tiles.report_faults()
 
 
-def elementwise(tiles: Tiles, store: Op) -> None:
-    shape, parts = store.window.shape or (1,), tree(store.operands[1])
-    axis = max((a for a, n in enumerate(shape) if n > 1), default=len(shape) - 1)
-    widest = min(4, max(computed_in(part.result.dtype).itemsize for part in parts))
-    contiguous = all(
-        tiles.strides(op)[1][axis] in (0, op.operands[0].dtype.itemsize)
-        for op in (store, *parts)
-        if op.name in ("load", "store")
-    )
-    lanes = tiles.frame.target.processor.vector_bytes // (widest if contiguous else 4)
-    lanes = min(lanes, 1 << (shape[axis] - 1).bit_length())
-    step = lanes * (_UNROLL if contiguous and len(parts) <= 8 else 1)
+def nested(tiles: Tiles, shape: Sequence[int], body: Callable[[tuple[Index, ...]], None]) -> None:
+    """`body(place)` for each place in `shape`."""
 
     def nest(at: tuple[Index, ...]) -> None:
-        if len(at) < axis:
+        if len(at) == len(shape):
+            body(at)
+        else:
             in_steps(tiles, shape[len(at)], 1, lambda index, _: nest((*at, index)))
-            return
-
-        def patch(start: Index, count: int) -> Patch:
-            return Patch((*at, start, *[ZERO] * (len(shape) - axis - 1)), axis, count, lanes)
-
-        def run(start: Index, count: int) -> None:
-            for first in range(0, count, lanes):
-                tiles.store(store, patch(start + first, min(lanes, count - first)))
-
-        tiles.prepare(store.operands[1], patch(ZERO, lanes), axis)
-        in_steps(tiles, shape[axis], step, run)
 
     nest(())
 
 
-def panel_start(op: Op) -> Index:
-    """The first byte of the panel that a load or store of a packed buffer covers."""
-    buffer, window = op.operands[0], op.window
-    outer = window.starts[:-2]
-    if window != Window.block(buffer.shape, (*outer, 0, 0), buffer.shape[-2:]):
+def panel_start(op: Op, place: Sequence[Index]) -> Index:
+    """The first byte of one panel in the stack that a load or store of a packed buffer covers."""
+    buffer, window, rank = op.operands[0], op.window, len(place) + 2
+    outer = window.starts[:-rank]
+    if window != Window.block(buffer.shape, (*outer, *[0] * rank), buffer.shape[-rank:]):
         raise KernelError(op.location.explain("a packed buffer is accessed in whole panels"))
+    outer = (*outer, *place)
     pitches = row_major(buffer.type.stored_shape)
     return (
         sum((start * pitch for start, pitch in zip(outer, pitches, strict=False)), ZERO)
@@ -85,12 +63,16 @@ def panel_start(op: Op) -> Index:
 
 
 def pack(tiles: Tiles, store: Op, layout: Panel) -> None:
-    code, (buffer, value) = tiles.code, store.operands
-    start, (depth, columns), size = panel_start(store), store.window.shape, buffer.dtype.itemsize
-    loads = [op for op in tree(value) if op.name == "load"]
+    nested(tiles, store.window.shape[:-2], partial(_pack_panel, tiles, store, layout))
+
+
+def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]) -> None:
+    code, (buffer, value), start = tiles.code, store.operands, panel_start(store, place)
+    (depth, columns), size = store.window.shape[-2:], buffer.dtype.itemsize
+    loads = walked_loads(value)
 
     def write(top: Index, rows: int, left: Index, count: int, lanes: int) -> None:
-        patch = Patch((top, left), 1, count, lanes, layout.group, rows)
+        patch = Patch((*place, top, left), len(place) + 1, count, lanes, layout.group, rows)
         packed = to_memory(code, tiles.evaluate(value, patch), buffer.dtype)
         if rows < layout.group:
             # Zero rows make whatever the other operand has there count for nothing.
@@ -114,7 +96,7 @@ def pack(tiles: Tiles, store: Op, layout: Panel) -> None:
         )
 
     # Either way the source is read in the order in which it lies.
-    if all(tiles.strides(op)[1][1] in (0, op.result.dtype.itemsize) for op in loads):
+    if all(tiles.strides(op)[1][-1] in (0, op.result.dtype.itemsize) for op in loads):
         in_steps(tiles, depth, layout.group, row_group, SHORT_LOOP)
     else:
         in_steps(tiles, columns, layout.lanes, strip)

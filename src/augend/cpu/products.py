@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import mul
 from typing import TypeAlias
 
 from augend.cpu import vectors
@@ -11,7 +12,7 @@ from augend.cpu.code import Reg
 from augend.cpu.dots import multiply_add
 from augend.cpu.floats import to_memory, to_register
 from augend.cpu.nests import SHORT_LOOP, in_steps, panel_start
-from augend.cpu.tiles import Patch, Tiles
+from augend.cpu.tiles import Patch, Tiles, byte_strides
 from augend.cpu.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
 from augend.ir.core import Op, round_up
@@ -25,6 +26,9 @@ Grid: TypeAlias = list[list[Reg]]
 _BUSY_ACCUMULATORS = 8
 """Two units with a latency of four cycles need this many independent sums."""
 
+_MOST_IN_A_TAP = 160
+"""A matrix of a stack that takes no more instructions than this needs no loop."""
+
 _LONGEST_UNROLLED_EPILOGUE = 6
 _OPS_IN_A_RESCALE = 8
 
@@ -35,7 +39,9 @@ class RegisterBlock:
         self.instruction = tiles.frame.target.instruction(mma.attrs["instruction"])
         self.lanes = self.instruction.rows * self.instruction.columns
         self.rows, self.columns = mma.result.shape
-        self.depth = mma.operands[1].shape[1]
+        *self.stack, _, self.depth = mma.operands[1].shape
+        self.place: list[Index] = []
+        """Of the stacks' matrices whose terms are being added."""
         self.lefts = range(0, self.columns, self.lanes)
 
     def patch(self, row: Index | int, left: int) -> Patch:
@@ -82,6 +88,7 @@ class RegisterBlock:
         code, group, width = self.code, self.instruction.depth, len(start[0])
         totals: Sequence[Reg] = [total for row in start for total in row]
         size, steps = len(totals), self.depth // group
+        is_short = self.stack and steps * size <= _MOST_IN_A_TAP
         # Integers may be added in any order, so a small block keeps several sums per element.
         chains = (
             max(1, min(_BUSY_ACCUMULATORS // size, steps // 4))
@@ -98,15 +105,25 @@ class RegisterBlock:
             return [total for step in steps for total in step]
 
         zeros = [splat(0, totals[0].type)] * (size * (chains - 1))
-        unroll = SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
-        ends = code.loop(0, steps // chains, body, [*totals, *zeros], unroll=unroll)
+        unroll = steps if is_short else SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
+
+        def matrices(place: list[Index], now: Sequence[Reg]) -> Sequence[Reg]:
+            if len(place) < len(self.stack):
+                extent = self.stack[len(place)]
+                return code.loop(0, extent, lambda at, now: matrices([*place, at], now), now)
+            self.place = place
+            now = code.loop(0, steps // chains, body, now, unroll=unroll)
+            sums = now[:size]
+            for first in range(steps // chains * chains * group, self.depth, group):
+                sums = self._step(sums, width, Index(first), min(group, self.depth - first))
+            return [*sums, *now[size:]]
+
+        ends = matrices([], [*totals, *zeros])
         totals = ends[:size]
         for chain in range(1, chains):
             totals = [
                 code.binary("add", a, b) for a, b in zip(totals, ends[chain * size :], strict=False)
             ]
-        for first in range(steps // chains * chains * group, self.depth, group):
-            totals = self._step(totals, width, Index(first), min(group, self.depth - first))
         return [list(totals[row : row + width]) for row in range(0, size, width)]
 
     def _step(self, totals: Sequence[Reg], width: int, first: Index, terms: int) -> list[Reg]:
@@ -129,11 +146,15 @@ class RegisterBlock:
         if (number := constant_of(a)) is not None:
             return to_memory(code, splat(number, vector(element(a.dtype), count)), a.dtype)
         load = a.made_by("load")
-        offset, (pitch, along) = self.tiles.strides(load) if load else (ZERO, (0, 0))
+        offset, (*outer, pitch, along) = (
+            byte_strides(load, len(a.shape)) if load else (ZERO, (0, 0))
+        )
         if load is None or (terms > 1 and along != a.dtype.itemsize):
             raise KernelError(
                 self.mma.location.explain("the first operand of mma must be dense rows in memory")
             )
+
+        offset = sum(map(mul, self.place, outer), offset)
 
         def group_of(row: int) -> Reg:
             """A row's terms as one number. A short last group must not read past the row."""
@@ -160,7 +181,7 @@ class RegisterBlock:
         stored = widening.operands[0] if widening else b
         load, left = stored.made_by("load"), column * instruction.columns
         layout = load.operands[0].type.layout if load else None
-        if layout is None and instruction.depth == 1:
+        if layout is None and instruction.depth == 1 and not self.stack:
             return self.tiles.evaluate(b, self.patch(first, left))
         if load is None or layout is None or layout != (instruction.depth, self.lanes):
             raise KernelError(
@@ -171,7 +192,7 @@ class RegisterBlock:
         place = first * round_up(self.columns, self.lanes) + left * instruction.depth
         pointer = self.code.offset(
             self.tiles.frame.pointer(load.operands[0]),
-            panel_start(load) + place * stored.dtype.itemsize,
+            panel_start(load, self.place) + place * stored.dtype.itemsize,
         )
         type = vector(stored_item(stored.dtype), instruction.columns * instruction.depth)
         loaded = self.code.let(type, f"load {type}, {pointer}, align 1")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from augend.cpu import vectors
@@ -53,6 +53,16 @@ def byte_strides(op: Op, rank: int) -> tuple[Index, Shape]:
     return offset * size, tuple(step * size for step in ((0,) * rank + strides)[len(strides) :])
 
 
+def walked_loads(value: Value) -> list[Op]:
+    """The loads whose elements follow those of a tile. A table's do not."""
+    loads, pending = [], [value]
+    while pending:
+        ops = tree(pending.pop(), stop=lambda op: op.name == "gather")
+        loads += [op for op in ops if op.name == "load"]
+        pending += [op.operands[1] for op in ops if op.name == "gather"]
+    return list(dict.fromkeys(loads))
+
+
 class Tiles:
     """Evaluates the expression under one store."""
 
@@ -61,6 +71,8 @@ class Tiles:
         self.masked = frame.target.processor.masked_access
         self.sums: Callable[[Patch], Reg] | None = None
         """Gives the part of the drained accumulator that a patch covers."""
+        self.given: dict[Op, Reg] = {}
+        """Loads that have been made another way, for the patch at hand."""
         self._faults: dict[Op, list[Reg]] = {}
         self._strides: dict[Op, tuple[Index, Shape]] = {}
         self._moves: dict[Value, frozenset[int]] = {}
@@ -69,6 +81,13 @@ class Tiles:
         if op not in self._strides:
             self._strides[op] = byte_strides(op, self.rank)
         return self._strides[op]
+
+    def keep_axes(self, accesses: Sequence[Op], axes: Sequence[int]) -> None:
+        """From now on patches name only these axes, in this order."""
+        for op in accesses:
+            offset, strides = self.strides(op)
+            self._strides[op] = offset, tuple(strides[axis] for axis in axes)
+        self.rank = len(axes)
 
     def axes_of(self, value: Value) -> frozenset[int]:
         """The axes along which a tile's elements differ."""
@@ -80,7 +99,9 @@ class Tiles:
             elif op.name == "drain":
                 axes = frozenset(range(self.rank))
             else:
-                axes = frozenset[int]().union(*map(self.axes_of, op.operands))
+                axes = frozenset[int]().union(
+                    *map(self.axes_of, op.operands[op.name == "gather" :])
+                )
             self._moves[value] = axes
         return self._moves[value]
 
@@ -97,9 +118,10 @@ class Tiles:
         def is_steady(op: Op) -> bool:
             return axis not in self.axes_of(op.result)
 
-        for op in filter(
-            is_steady, tree(value, stop=lambda op: op.name == "drain" or is_steady(op))
-        ):
+        def is_leaf(op: Op) -> bool:
+            return op.name in ("drain", "gather") or is_steady(op)
+
+        for op in filter(is_steady, tree(value, stop=is_leaf)):
             self.evaluate(op.result, patch)
 
     def _compute(self, value: Value, patch: Patch) -> Reg:
@@ -111,8 +133,9 @@ class Tiles:
             case "index":
                 scalar = code.convert("trunc", code.index(op.attrs["value"]), element(value.dtype))
                 return vectors.broadcast(code, scalar, lanes)
-            case "load":
-                loaded = self._load(op, patch)
+            case "load" | "gather":
+                read = self.load if op.name == "load" else self._gather
+                loaded = self.given.get(op) or read(op, patch)
                 is_truth = value.dtype is boolean
                 return (
                     vectors.compare(code, "icmp ne", loaded, splat(0, loaded.type))
@@ -137,7 +160,27 @@ class Tiles:
             offset += index * stride
         return self.code.offset(self.frame.pointer(op.operands[0]), offset + extra)
 
-    def _load(self, op: Op, patch: Patch) -> Reg:
+    def _gather(self, op: Op, patch: Patch) -> Reg:
+        code, (table, indices) = self.code, op.operands
+        assert table.op is not None
+        # The code runs on after a failed check, and idle lanes hold anything.
+        places = self.evaluate(indices, patch)
+        places = vectors.intrinsic(code, "smax", places, splat(0, places.type))
+        places = vectors.intrinsic(code, "smin", places, splat(table.shape[0] - 1, places.type))
+        places, (offset, (stride,)) = (
+            vectors.resize_items(code, places, 64),
+            byte_strides(table.op, 1),
+        )
+        first = code.offset(self.frame.pointer(table.op.operands[0]), offset)
+        steps = code.binary("mul", places, splat(stride, places.type))
+        lanes = patch.lanes * patch.group
+        used = (lane for lane in range(lanes) if any(patch.active[lane:]))
+        moves = (code.let("i64", f"extractelement {steps}, i32 {lane}") for lane in used)
+        pointers = (code.let("ptr", f"getelementptr i8, {first}, {move}") for move in moves)
+        return vectors.gather(code, stored_item(table.dtype), pointers, lanes)
+
+    def load(self, op: Op, patch: Patch) -> Reg:
+        """The elements as they are in memory."""
         code, dtype, strides = self.code, op.result.dtype, self.strides(op)[1]
         item, along = stored_item(dtype), strides[patch.axis]
 
@@ -154,6 +197,17 @@ class Tiles:
                     patch.lanes,
                     self.masked,
                 )
+            if along == 2 * size and patch.count > 1:
+                # The two halves overlap, so that nothing after the last element is read.
+                count, lanes = patch.count, patch.lanes
+                a, b = (
+                    vectors.load(
+                        code, self._address(op, patch, at), item, count, lanes, self.masked
+                    )
+                    for at in (extra, extra + (count - 1) * size)
+                )
+                picks = [n if n < count else n + 1 - count + lanes for n in range(0, 2 * count, 2)]
+                return vectors.shuffle(code, a, b, [*picks, *[lanes - 1] * (lanes - count)])
             places = (self._address(op, patch, extra + lane * along) for lane in range(patch.count))
             return vectors.gather(code, item, places, patch.lanes)
 

@@ -172,3 +172,16 @@ def interleaved(code: Code, rows: Sequence[Reg], item_bytes: int) -> Reg:
     return joined(
         code, [code.convert("bitcast", part, vector(item, count)) for part in zipped(rows)]
     )
+
+
+def transposed(code: Code, rows: Sequence[Reg]) -> list[Reg]:
+    """A square's columns. Missing rows are zeros. Each step swaps blocks twice as large."""
+    lanes = parts(rows[0])[0]
+    square = [*rows, *[Reg(rows[0].type, "zeroinitializer")] * (lanes - len(rows))]
+    for size in (1 << step for step in range(lanes.bit_length() - 1)):
+        low = [lane + (lanes - size) * bool(lane & size) for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & size):
+            a, b = square[row], square[row + size]
+            square[row] = shuffle(code, a, b, low)
+            square[row + size] = shuffle(code, a, b, [pick + size for pick in low])
+    return square

@@ -98,6 +98,10 @@ class Restrictor:
         if is_elementwise(op):
             parts = [self.spread_part(operand, value, window) for operand in op.operands]
             return self.builder.emit(op.name, *parts, **op.attrs)
+        if op.name == "gather":
+            table, indices = op.operands
+            whole = self.part(table, Window.whole(table.shape))
+            return self.builder.emit("gather", whole, self.part(indices, window))
         if op.name == "drain":
             return self.builder.emit("drain", self.sums(op.operands[0], window), **op.attrs)
         raise NeedsCopy(value)
@@ -116,10 +120,11 @@ class Restrictor:
             return self.builder.emit("acc", init, **{**op.attrs, "shape": window.shape})
         (top, left), (height, width) = window.starts, window.shape
         down_columns = bool(op.attrs.get("columns"))
-        depth = op.operands[1].shape[0 if down_columns else 1]
+        stack, depth = op.operands[1].shape[:-2], op.operands[1].shape[-1 - down_columns]
+        first = [0] * len(stack)
         blocks = [
-            Window.block((rows, depth), (top, 0), (height, depth)),
-            Window.block((depth, columns), (0, left), (depth, width)),
+            Window.block((*stack, rows, depth), (*first, top, 0), (*stack, height, depth)),
+            Window.block((*stack, depth, columns), (*first, 0, left), (*stack, depth, width)),
         ][down_columns:]
         parts = [self.part(v, block) for v, block in zip(op.operands[1:], blocks, strict=False)]
         lines = [
@@ -144,6 +149,11 @@ class Restrictor:
         return selected
 
 
+def slides(value: Value) -> bool:
+    """Whether a tile is computed from sliding windows."""
+    return any("window" in op.attrs and op.window.shares_axes for op in tree(value))
+
+
 def producer(value: Value) -> Value:
     """The value that this is a view of."""
     while view := value.made_by("view"):
@@ -152,7 +162,9 @@ def producer(value: Value) -> Value:
 
 
 def joined_parts(value: Value) -> Sequence[Value]:
-    """The arms of a selection inside an operation. That is how concatenating and padding copy."""
+    """What a value has been copied together from."""
+    if joining := value.made_by("pad", "concat"):
+        return joining.operands
     op = value.made_by("map")
     return op.operands[1:] if op and op.attrs["fn"] == "where" and op.attrs.get("wide") else ()
 

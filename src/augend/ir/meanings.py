@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -19,10 +21,14 @@ class OutOfRange(Exception):
     """A value is not within the op's limits."""
 
 
+def _as_float(values: Array, dtype: DType) -> Array:
+    return rounded(values, dtype) if is_narrow(dtype) else values.astype(dtype.numpy)
+
+
 def narrow(op: Op, values: Array, dtype: DType) -> Array:
     values = np.asarray(values)
     if not dtype.is_integer:
-        return rounded(values, dtype) if is_narrow(dtype) else values.astype(dtype.numpy)
+        return _as_float(values, dtype)
     if not op.attrs.get("wrap") and not exact.fits(values, dtype):
         raise OutOfRange
     return exact.wrap(values, dtype)
@@ -95,14 +101,13 @@ def window(op: Op, at: Indices, source: Array) -> Array:
     return op.window.of(source, at).copy()
 
 
-def _add_products(op: Op, total: Array, a: Array, b: Array, *zeros: Array) -> Array:
-    if op.result.dtype.is_float:
-        dtype = op.result.dtype
+def _add_products(dtype: DType, total: Array, a: Array, b: Array, *zeros: Array) -> Array:
+    if dtype.is_float:
         a, b = (x.astype(computed_in(dtype).numpy) for x in (a, b))
         for k in range(a.shape[-1]):
             terms = a[..., k, None], b[..., k, None, :]
-            total = narrow(op, exact.fused_multiply_add(*terms, total.astype(a.dtype)), dtype)
-        return np.broadcast_to(total, op.result.shape)
+            total = _as_float(exact.fused_multiply_add(*terms, total.astype(a.dtype)), dtype)
+        return total
     if zeros:
         negated = (-exact.widen(zero, exact.magnitude(zero)) for zero in zeros)
         a, b = map(_sum, (a, b), negated)
@@ -110,7 +115,53 @@ def _add_products(op: Op, total: Array, a: Array, b: Array, *zeros: Array) -> Ar
 
 
 def contract(op: Op, at: Indices, *operands: Array) -> Array:
-    return narrow(op, _add_products(op, *operands), op.result.dtype)
+    total = _add_products(op.result.dtype, *operands)
+    return narrow(op, np.broadcast_to(total, op.result.shape), op.result.dtype)
+
+
+def is_depthwise(op: Op) -> bool:
+    """Such a convolution rounds each float product before it adds it."""
+    return bool(op.attrs["groups"] > 1 and op.operands[2].shape[-1] == 1)
+
+
+def conv(op: Op, at: Indices, init: Array, x: Array, w: Array, *zeros: Array) -> Array:
+    dtype, groups, sizes = op.result.dtype, op.attrs["groups"], w.shape[1:-1]
+    if zeros:
+        spread = zeros[0], zeros[1].reshape(-1, *[1] * (w.ndim - 1))
+        x, w = map(_sum, (x, w), (-exact.widen(zero, exact.magnitude(zero)) for zero in spread))
+    x = np.pad(x, ((0, 0), *op.attrs["padding"], (0, 0)))
+    # The axes become: group, pixel, channel.
+    pixels, width = prod(op.result.shape[:-1]), w.shape[0] // groups
+    total = np.broadcast_to(init, w.shape[:1]).reshape(groups, 1, width)
+    for tap in np.ndindex(sizes):
+        moves = zip(
+            tap, op.attrs["dilations"], op.attrs["strides"], op.result.shape[1:], strict=False
+        )
+        key: list[Any] = [slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in moves)]
+        seen = x[tuple(key)]
+        a = seen.reshape(pixels, groups, w.shape[-1]).transpose(1, 0, 2)
+        b = w[:, *tap].reshape(groups, width, w.shape[-1]).transpose(0, 2, 1)
+        if dtype.is_float and is_depthwise(op):
+            total = total + a.astype(total.dtype) * b.astype(total.dtype)
+        else:
+            total = _add_products(dtype, total, a, b)
+    total = np.broadcast_to(total, (groups, pixels, width))
+    return narrow(op, total.transpose(1, 0, 2).reshape(op.result.shape), dtype)
+
+
+def pad(op: Op, at: Indices, values: Array, fill: Array) -> Array:
+    result = np.full(op.result.shape, fill, values.dtype)
+    pairs = zip(op.attrs["widths"], values.shape, strict=True)
+    result[(*(slice(before, before + n) for (before, _), n in pairs), ...)] = values
+    return result
+
+
+def concat(op: Op, at: Indices, *parts: Array) -> Array:
+    return np.asarray(np.concatenate(parts, op.attrs["axis"]))
+
+
+def gather(op: Op, at: Indices, table: Array, indices: Array) -> Array:
+    return np.asarray(table.take(indices, mode="clip"))
 
 
 def alloc(op: Op, at: Indices) -> Array:
@@ -134,8 +185,10 @@ def acc(op: Op, at: Indices, init: Array) -> Array:
     return np.broadcast_to(init, op.result.shape)
 
 
-def mma(op: Op, at: Indices, *operands: Array) -> Array:
-    return _add_products(op, *operands)
+def mma(op: Op, at: Indices, total: Array, a: Array, b: Array, *zeros: Array) -> Array:
+    for place in np.ndindex(a.shape[:-2]):
+        total = _add_products(op.result.dtype, total, a[place], b[place], *zeros)
+    return total
 
 
 def _folded(fn: str, total: Array, terms: Array, along_rows: bool) -> Array:
@@ -156,7 +209,9 @@ def reduce(op: Op, at: Indices, values: Array) -> Array:
     if values.size == 0:
         return np.full(op.result.shape, start)
     if op.attrs.get("at_once"):
-        return narrow(op, _folded(fn, start, values, axes == (1,)), dtype)
+        along_rows = axes == (1,)
+        matrix = values if along_rows else values.reshape(-1, prod(op.result.shape))
+        return narrow(op, _folded(fn, start, matrix, along_rows).reshape(op.result.shape), dtype)
     for step in orders.steps(values.shape, axes):
         runs = np.split(
             values.reshape(step.shape), range(step.run, step.shape[step.axis], step.run), step.axis

@@ -8,6 +8,7 @@ passes use it inside a sum whose total is proved.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import Any, Literal, NamedTuple
 
 from augend.ir import meanings, type_rules
@@ -40,6 +41,12 @@ _MARKS: Kinds = {"wide": bool, "auto": bool, "summed": str, "promoted": bool}
 """Auto-cast leaves what is `wide` alone, and makes the casts that are `auto`. An operand that is
 `summed` belongs to the sum of that name, and may have been `promoted`."""
 
+_SUM: Kinds = {"dtype": DType, "name": str}
+_FORMATS: Kinds = {
+    "result": DType, "algorithm": str, "given": tuple, "formats": tuple, "imprecise": bool,
+}  # fmt: skip
+_SLIDING: Kinds = {"strides": tuple, "padding": tuple, "dilations": tuple, "groups": int}
+
 _PLACE: Kinds = {"memory": str, "unit": int, "address": int, "slot": Index, "pitch": int}
 """A buffer starts at `address + slot * pitch` in that unit's memory."""
 
@@ -62,11 +69,12 @@ OPS: dict[str, OpSpec] = {
     "map": OpSpec(
         LEVELS, "none", {"fn": str}, {**_RANGE, "wide": bool}, type_rules.map_, meanings.map_, True
     ),
+    # One with a `name` gives that sum of products the type in which it has to fit.
     "cast": OpSpec(
         LEVELS,
         "none",
         {"dtype": DType},
-        {"saturate": bool, "truncate": bool, "what": str, **_RANGE, **_MARKS},
+        {"saturate": bool, "truncate": bool, "what": str, "name": str, **_RANGE, **_MARKS},
         type_rules.cast,
         meanings.cast,
         True,
@@ -91,16 +99,26 @@ OPS: dict[str, OpSpec] = {
     ),
     "view": OpSpec(("graph", "tile"), "none", _WINDOW, {}, type_rules.view, meanings.window),
     # Operands: the initial value, a, b and, for integers, perhaps their zero points.
-    "contract": OpSpec(
+    "contract": OpSpec(("graph",), "none", _SUM, _FORMATS, type_rules.contract, meanings.contract),
+    # The same operands, channels last. The image has already been `padded` by so much.
+    "conv": OpSpec(
         ("graph",),
         "none",
-        {"dtype": DType, "name": str},
-        {"result": DType, "algorithm": str, "given": tuple, "formats": tuple, "imprecise": bool},
-        type_rules.contract,
-        meanings.contract,
+        {**_SUM, **_SLIDING},
+        {**_FORMATS, "winograd": bool, "padded": tuple},
+        type_rules.conv,
+        meanings.conv,
     ),
-    # It keeps its axes. A tile's is `at_once`, not in steps. `what` and `result` tell the report
-    # what it is for, and what it is rounded to.
+    # Operands: an array, and the one value around it. It is `dense` in memory in this axis order.
+    "pad": OpSpec(
+        ("graph",), "none", {"widths": tuple}, {"dense": bool}, type_rules.pad, meanings.pad
+    ),
+    "concat": OpSpec(("graph",), "none", {"axis": int}, {}, type_rules.concat, meanings.concat),
+    # Operands: a table of one axis, and indices. One outside it takes the nearest end.
+    "gather": OpSpec(LEVELS, "none", {}, {}, type_rules.gather, meanings.gather),
+    # It keeps its axes. One that is `at_once`, as a tile's is, takes no steps: it folds a matrix,
+    # or a stack along its first axes. `what` and `result` tell the report what it is for, and what
+    # it is rounded to.
     "reduce": OpSpec(
         ("graph", "tile"),
         "none",
@@ -132,7 +150,8 @@ OPS: dict[str, OpSpec] = {
     "acc": OpSpec(
         _LOOPED, "none", _ARRAY, {"name": str, "reach": int}, type_rules.acc, meanings.acc
     ),
-    # `ranges` holds the proved limits of a, b and their zero points, as eight numbers.
+    # a and b may be equal stacks of matrices, whose products are added in order. `ranges` holds
+    # the proved limits of a, b and their zero points, as eight numbers.
     "mma": OpSpec(
         _LOOPED,
         "none",
@@ -166,6 +185,19 @@ REGIONS: dict[str, tuple[Level, ...]] = {"setup": _LOOPED, "job": _LOOPED}
 never touch the same element of a buffer from outside it unless both only read."""
 
 CONTROL: dict[str, tuple[Level, ...]] = {"for": _LOOPED, "if": _LOOPED, **REGIONS}
+
+
+def is_product(op: Op) -> bool:
+    """Whether it is a graph's sum of products."""
+    return op.name in ("contract", "conv")
+
+
+def terms_of(op: Op) -> int:
+    """How many terms a product or a fold adds to each of its sums."""
+    shape = op.operands[1].shape
+    if op.name == "conv":
+        return prod(op.operands[2].shape[1:])
+    return prod(shape[: -2 if op.name == "mma" else 0]) * shape[-1 - bool(op.attrs.get("columns"))]
 
 
 def is_elementwise(op: Op) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from augend.ir.core import Type
 from augend.ir.scalar import SCALARS
-from augend.ir.window import REPEAT, Shape, Window, broadcasts_to
+from augend.ir.window import REPEAT, Shape, Widths, Window, broadcasts_to, padded_shape, slid_extent
 from augend.numerics.dtypes import DType, bf16, boolean, f32, f64, i32, i64, tf32
 
 Attrs: TypeAlias = Mapping[str, Any]
@@ -102,7 +102,9 @@ def reduce(attrs: Attrs, source: Type) -> Type:
     need(attrs["fn"] in ("add", "max", "min"), "a reduction is by add, max or min")
     need(list(axes) == [a for a in range(len(source.shape)) if a in axes], "the axes are malformed")
     is_matrix = len(source.shape) == 2 and len(axes) == 1
-    need(is_matrix or not attrs.get("at_once"), "only one axis of a matrix is reduced at once")
+    is_stack = axes == tuple(range(len(axes))) and len(axes) < len(source.shape)
+    at_once = "only one axis of a matrix, or the first of a stack, are reduced at once"
+    need(is_matrix or is_stack or not attrs.get("at_once"), at_once)
     is_wide = dtype in (f32, f64, i32, i64) or (dtype.is_integer and attrs["fn"] != "add")
     need(is_wide, f"{dtype} is not reduced as it is; cast it first")
     return tile(dtype, tuple(1 if axis in axes else n for axis, n in enumerate(source.shape)))
@@ -131,13 +133,43 @@ def view(attrs: Attrs, source: Type) -> Type:
     return tile(source.dtype, _window(attrs, source).shape)
 
 
-def _product_shape(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> Shape:
-    _tiles(a, b, *zeros)
-    need(min(len(a.shape), len(b.shape)) >= 2, "the operands must be matrices")
+def _widths(given: Any, rank: int) -> Widths:
+    pairs = all(type(pair) is tuple and len(pair) == 2 for pair in given)
+    sound = pairs and all(type(n) is int and n >= 0 for pair in given for n in pair)
+    need(sound and len(given) == rank, f"{given} is not a pair of widths for each of {rank} axes")
+    return tuple(given)
+
+
+def pad(attrs: Attrs, source: Type, fill: Type) -> Type:
+    _tiles(source, fill)
+    need(fill == tile(source.dtype, ()), f"{source} is padded with one {source.dtype}, not {fill}")
+    widths = _widths(attrs["widths"], len(source.shape))
+    return tile(source.dtype, padded_shape(source.shape, widths))
+
+
+def concat(attrs: Attrs, first: Type, *others: Type) -> Type:
+    _tiles(first, *others)
+    axis = attrs["axis"]
+    need(0 <= axis < len(first.shape), f"{first} has no axis {axis}")
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for other in others:
+        alike = other == tile(first.dtype, (*before, *other.shape[axis : axis + 1], *after))
+        alike &= len(other.shape) == len(first.shape)
+        need(alike, f"{first} and {other} cannot be joined along axis {axis}")
+    return tile(first.dtype, (*before, sum(t.shape[axis] for t in (first, *others)), *after))
+
+
+def gather(attrs: Attrs, table: Type, indices: Type) -> Type:
+    _tiles(table, indices)
     need(
-        a.shape[-1] == b.shape[-2],
-        f"the operands are {a} and {b}, but the first needs as many columns as the second has rows",
+        len(table.shape) == 1 and table.shape[0], f"a table has one axis and is not empty: {table}"
     )
+    need(indices.dtype is i32, f"indices are i32, not {indices.dtype}")
+    return tile(table.dtype, indices.shape)
+
+
+def _product_types(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> None:
+    _tiles(a, b, *zeros)
     if total.is_float:
         alike = a.dtype is b.dtype and a.dtype.is_float and a.dtype.bits <= max(total.bits, 32)
         need(alike, f"{a.dtype} times {b.dtype} does not sum into {total}")
@@ -146,8 +178,17 @@ def _product_shape(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> S
         need(total in (i32, i64), f"an integer accumulator is i32 or i64, not {total}")
         integers = all(t.dtype.is_integer for t in (a, b, *zeros))
         need(integers, f"{a.dtype} times {b.dtype} does not sum into {total}")
+    need(len(zeros) in (0, 2), "there is one zero point for each operand")
+
+
+def _product_shape(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> Shape:
+    need(min(len(a.shape), len(b.shape)) >= 2, "the operands must be matrices")
+    need(
+        a.shape[-1] == b.shape[-2],
+        f"the operands are {a} and {b}, but the first needs as many columns as the second has rows",
+    )
+    _product_types(total, a, b, zeros)
     if zeros:
-        need(len(zeros) == 2, "there is one zero point for each operand")
         _spreads(zeros[0], (*a.shape[:-1], 1), "the first zero point")
         _spreads(zeros[1], (*b.shape[:-2], 1, b.shape[-1]), "the second zero point")
     return (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -166,6 +207,25 @@ def contract(attrs: Attrs, init: Type, a: Type, b: Type, *zeros: Type) -> Type:
     shape = _product_shape(total, a, b, zeros)
     _initial(init, total, shape)
     return tile(total, shape)
+
+
+def conv(attrs: Attrs, init: Type, x: Type, w: Type, *zeros: Type) -> Type:
+    total, groups, rank = attrs["dtype"], attrs["groups"], len(x.shape) - 2
+    _product_types(total, x, w, zeros)
+    need(rank > 0 and len(w.shape) == len(x.shape), f"{w} is no filter for {x}")
+    steps = attrs["strides"], attrs["dilations"], w.shape[1:-1]
+    sound = all(
+        len(given) == rank and all(type(n) is int and n > 0 for n in given) for given in steps
+    )
+    need(sound, f"strides, dilations and the filter need a positive size for each of {rank} axes")
+    fits = groups > 0 and x.shape[-1] == groups * w.shape[-1] and w.shape[0] % groups == 0
+    need(fits, f"the channels of {x} and {w} do not make {groups} groups")
+    for zero, shape in zip(zeros, ((), w.shape[:1]), strict=False):
+        _spreads(zero, shape, "a zero point")
+    _initial(init, total, w.shape[:1])
+    image = padded_shape(x.shape[1:-1], _widths(attrs["padding"], rank))
+    places = map(slid_extent, image, w.shape[1:-1], attrs["strides"], attrs["dilations"])
+    return tile(total, (x.shape[0], *places, w.shape[0]))
 
 
 def alloc(attrs: Attrs) -> Type:
@@ -203,8 +263,10 @@ def acc(attrs: Attrs, init: Type) -> Type:
 
 def mma(attrs: Attrs, total: Type, a: Type, b: Type, *zeros: Type) -> Type:
     need(total.kind == "acc", "mma adds into an accumulator")
-    need(len(a.shape) == len(b.shape) == 2, f"mma takes two matrices, not {a} and {b}")
-    shape = _product_shape(total.dtype, a, b, zeros)
+    need(a.shape[:-2] == b.shape[:-2], f"mma takes two matrices or equal stacks, not {a} and {b}")
+    need(len(a.shape) < 3 or "phase" not in attrs, "a stack has no phase; loop over its matrices")
+    need(all(len(zero.shape) < 3 for zero in zeros), "the matrices of a stack share zero points")
+    shape = _product_shape(total.dtype, a, b, zeros)[-2:]
     need(shape == total.shape, f"a product of shape {shape} is added into {total}")
     return total
 

@@ -47,7 +47,6 @@ def _check_plain(op: Op, ranges: Ranges, read_only: set[Value], level: Level) ->
     need([v.type for v in op.results] == [expected] * len(op.results), "the result's type is wrong")
     if "window" in op.attrs:
         need(op.window.is_inside(ranges), f"the access is outside {op.operands[0].type}")
-        need(level == "engine" or not op.window.shares_axes, "the window is malformed")
     if op.name == "reduce" and level == "tile":
         need(op.attrs.get("at_once"), "a tile is reduced with at_once=True")
     if op.name == "index":

@@ -13,6 +13,8 @@ from augend.ir.index import ZERO, Index, Ranges, variables
 from augend.numerics.dtypes import Array
 
 Shape: TypeAlias = tuple[int, ...]
+Widths: TypeAlias = tuple[tuple[int, int], ...]
+"""How many elements come before and after, along each axis."""
 
 
 class Axis(NamedTuple):
@@ -49,6 +51,13 @@ class Window(NamedTuple):
         """A dense block of the last axes of `base`, at one position of the others."""
         axes = [Axis(axis, 1) for axis in range(len(base) - len(shape), len(base))]
         return Window.make(base, [Index.of(start) for start in starts], axes, shape)
+
+    @staticmethod
+    def sliding(base: Shape, sizes: Shape, strides: Shape, dilations: Shape) -> Window:
+        """Each place of a box that slides over `base`, and then each element of the box."""
+        places = map(slid_extent, base, sizes, strides, dilations)
+        axes = [Axis(*move) for steps in (strides, dilations) for move in enumerate(steps)]
+        return Window.make(base, [ZERO] * len(base), axes, (*places, *sizes))
 
     @property
     def size(self) -> int:
@@ -90,6 +99,19 @@ class Window(NamedTuple):
         axes, shape = tuple(self.axes[i] for i in order), tuple(self.shape[i] for i in order)
         return self._replace(axes=axes, shape=shape)
 
+    def inverse(self) -> Window | None:
+        """The window that undoes this one, if this only reshapes and transposes."""
+        moving = [axis for axis, n in enumerate(self.shape) if n > 1]
+        places = {self.axes[axis].source: axis for axis in moving}
+        is_whole = all(
+            self.axes[axis].step == 1 and self.base[source] == self.shape[axis]
+            for source, axis in places.items()
+        )
+        if not is_whole or len(places) < len(moving) or self.size != prod(self.base):
+            return None
+        axes = [Axis(places.get(source, 0), 1) for source in range(len(self.base))]
+        return Window.make(self.shape, [ZERO] * len(self.shape), axes, self.base)
+
     def broadcast(self, shape: Shape) -> Window:
         axes = (REPEAT,) * (len(shape) - len(self.shape)) + self.axes
         return Window.make(self.base, self.starts, axes, shape)
@@ -113,28 +135,23 @@ class Window(NamedTuple):
             return self
         if self.size == 0:
             return Window.make(self.base, self.starts, [REPEAT] * len(shape), shape)
-        if self.shares_axes:
-            return None
-        axes = [REPEAT] * len(shape)
-        # Each base axis becomes a list of (extent, start, the window axis along it, its step).
-        parts = [[(n, start, -1, 0)] for n, start in zip(self.base, self.starts, strict=True)]
+        # Each base axis becomes a list of (extent, start, the window's axes along it, by step).
+        parts = [[(n, at, dict[int, int]())] for n, at in zip(self.base, self.starts, strict=True)]
         for old, new in _matching_runs(self.shape, shape):
             first = self.axes[old[0]]
             if all(self.axes[i] == REPEAT for i in old):
                 continue
             if len(old) == len(new) == 1:
-                extent, start, _, _ = parts[first.source][0]
-                parts[first.source] = [(extent, start, new[0], first.step)]
+                parts[first.source][0][2][new[0]] = first.step
             elif self._covers_a_run(old):
                 for source in range(first.source, self.axes[old[-1]].source + 1):
                     parts[source] = []
-                parts[first.source] = [(shape[i], ZERO, i, 1) for i in new]
+                parts[first.source] = [(shape[i], ZERO, {i: 1}) for i in new]
             else:
                 return None
         flat = [part for group in parts for part in group]
-        for source, (_, _, axis, step) in enumerate(flat):
-            if step:
-                axes[axis] = Axis(source, step)
+        moves = {i: Axis(at, step) for at, part in enumerate(flat) for i, step in part[2].items()}
+        axes = [moves.get(axis, REPEAT) for axis in range(len(shape))]
         return Window.make(tuple(p[0] for p in flat), [p[1] for p in flat], axes, shape)
 
     def _covers_a_run(self, group: list[int]) -> bool:
@@ -144,13 +161,14 @@ class Window(NamedTuple):
             return False
         run = [s for s in range(axes[0].source, axes[-1].source + 1) if self.base[s] > 1]
         whole = [self.base[s] for s in run] == [self.shape[i] for i in group]
-        return whole and run == [axis.source for axis in axes]
+        others = {axis.source for i, axis in enumerate(self.axes) if i not in group}
+        return whole and run == [axis.source for axis in axes] and others.isdisjoint(run)
 
     def reach(self, source: int) -> tuple[int, int]:
         """How far the window extends before and after its start, along one base axis."""
         moves = zip(self.axes, self.shape, strict=True)
-        span = sum(axis.step * (n - 1) for axis, n in moves if axis.source == source)
-        return min(span, 0), max(span, 0)
+        spans = [axis.step * (n - 1) for axis, n in moves if axis.source == source]
+        return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
 
     def is_inside(self, ranges: Ranges) -> bool:
         if self.size == 0:
@@ -181,6 +199,15 @@ class Window(NamedTuple):
             return as_strided(corner, self.shape, strides)
         # NumPy cannot describe a float of one byte to itself.
         return np.asarray(as_strided(corner.view(np.uint8), self.shape, strides).view(corner.dtype))
+
+
+def slid_extent(extent: int, size: int, stride: int, dilation: int) -> int:
+    """In how many places a box fits along one axis."""
+    return max(0, (extent - (size - 1) * dilation - 1) // stride + 1)
+
+
+def padded_shape(shape: Shape, widths: Widths) -> Shape:
+    return tuple(n + sum(pair) for n, pair in zip(shape, widths, strict=True))
 
 
 def broadcasts_to(shape: Shape, whole: Shape) -> bool:

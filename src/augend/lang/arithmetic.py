@@ -49,7 +49,7 @@ def symbolic(operand: Any) -> Symbolic:
     if isinstance(operand, Accumulator):
         operand.misuse()
     if isinstance(operand, Position) or is_number(operand):
-        return Tile(_converted(operand, _common_type([operand])))
+        return Tile(converted(operand, _common_type([operand])))
     trace, values = current(), known_values(operand)
     assert values is not None
     dtype = as_dtype(values.dtype)
@@ -92,7 +92,7 @@ def common_float(types: list[DType]) -> DType:
     return only if not floats and widest_integer <= FORMATS[only].fraction_bits + 1 else f32
 
 
-def _converted(operand: Any, dtype: DType) -> Value:
+def converted(operand: Any, dtype: DType) -> Value:
     builder = current().builder
     if isinstance(operand, Position):
         wide = i32 if i32.holds(*_integer_limits(operand)) else i64
@@ -167,7 +167,7 @@ def elementwise(name: str, *given: Any) -> Tile:
         dtype = i32
     elif name in ("lt", "le") and dtype is boolean:
         dtype = dtypes.u8
-    values = [_converted(operand, dtype) for operand in operands]
+    values = [converted(operand, dtype) for operand in operands]
     if name == "pow":
         return Tile(_power(values[0], given[1]), elastic)
     if name == "invert":
@@ -208,7 +208,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     (test, *arms), elastic = _operands((symbolic(condition), a, b))
     truth = test if test.dtype is boolean else test != 0
     dtype = _common_type(arms)
-    values = truth.read(), *(_converted(arm, dtype) for arm in arms)
+    values = truth.read(), *(converted(arm, dtype) for arm in arms)
     return Tile(current().builder.emit("map", *values, fn="where", wide=current().is_wide), elastic)
 
 

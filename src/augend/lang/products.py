@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -45,6 +46,59 @@ def zero_point_operands(zero_points: Any, a: Symbolic, b: Symbolic) -> list[Valu
     return [] if all(constant_of(zero) == 0 for zero in operands) else operands
 
 
+class Product:
+    """The types of a graph's sum of products, and what comes before and after the sum."""
+
+    def __init__(
+        self, what: str, a: Symbolic, b: Symbolic, bias: Any, algorithm: Any, out_dtype: Any
+    ) -> None:
+        builder = current().builder
+        self.algorithm, self.given_bias = algorithm, bias
+        self.bias = offset = None if bias is None else symbolic(bias)
+        self.wanted = None if out_dtype is None else as_dtype(out_dtype)
+        total = _accumulator_type(what, a.dtype, b.dtype, self.wanted)
+        if algorithm is not None:
+            if not total.is_float:
+                raise builder.error(
+                    "a dot algorithm is for floats; integer products are always exact"
+                )
+            total = resolved(algorithm)[1].accumulation_type
+        elif total.is_float and a.dtype is not b.dtype:
+            a, b = cast(a, total), cast(b, total)
+        self.a, self.b, self.total = a, b, total
+        self.init: Symbolic = Tile(builder.const(0, total))
+        if offset is not None and total.is_integer:
+            if not offset.dtype.is_integer:
+                raise builder.error(
+                    f"an integer product takes an integer bias, not {offset.dtype}; add it to the "
+                    "result"
+                )
+            # The bias starts the sum, so that only the true result has to fit.
+            self.init = offset if offset.dtype.bits > total.bits else cast(offset, total)
+
+    def summed(
+        self, op: str, name: str, operands: Sequence[Symbolic], zeros: Sequence[Value], **own: Any
+    ) -> Symbolic:
+        """`operands` are the initial value and the two factors, arranged for `op`."""
+        builder, (init, *factors), total = current().builder, operands, self.total
+        own |= {"dtype": total, "name": builder.unique(name, "accumulator")}
+        own["result"] = self.wanted if total.is_float and self.wanted is not total else None
+
+        def emit(a: Symbolic, b: Symbolic, **attrs: Any) -> Symbolic:
+            return Tile(builder.emit(op, init.read(), a.read(), b.read(), *zeros, **own, **attrs))
+
+        a, b = factors
+        return emit(a, b) if self.algorithm is None else by_algorithm(self.algorithm, a, b, emit)
+
+    def finished(self, sums: Symbolic) -> Any:
+        given = self.given_bias
+        if given is not None and self.total.is_float:
+            # A list has no type of its own, as a number has none.
+            offset = cast(self.bias, self.total) if isinstance(given, list | tuple) else self.bias
+            sums = elementwise("add", sums, given if is_number(given) else offset)
+        return cast(sums, self.wanted or self.total)
+
+
 def matmul(
     a: Any,
     b: Any,
@@ -60,22 +114,11 @@ def matmul(
         raise builder.error("a kernel multiplies tiles with ag.acc, ag.mma and ag.drain")
     left, right = symbolic(a), symbolic(b)
     shape = _result_shape(left.shape, right.shape)
-    wanted = None if out_dtype is None else as_dtype(out_dtype)
-    offset = None if bias is None else symbolic(bias)
-    if offset is not None and not broadcasts_to(offset.shape, shape):
+    product = Product("matmul", left, right, bias, algorithm, out_dtype)
+    left, right, init = product.a, product.b, product.init
+    if product.bias is not None and not broadcasts_to(product.bias.shape, shape):
         raise builder.error(
-            f"the bias has shape {offset.shape}, which does not broadcast to {shape}"
-        )
-    total = _accumulator_type(left.dtype, right.dtype, wanted)
-    if algorithm is not None:
-        if not total.is_float:
-            raise builder.error("a dot algorithm is for floats; integer products are always exact")
-        total = resolved(algorithm)[1].accumulation_type
-    elif total.is_float and left.dtype is not right.dtype:
-        left, right = cast(left, total), cast(right, total)
-    elif total.is_integer and offset is not None and not offset.dtype.is_integer:
-        raise builder.error(
-            f"an integer product takes an integer bias, not {offset.dtype}; add it to the result"
+            f"the bias has shape {product.bias.shape}, which does not broadcast to {shape}"
         )
 
     left = left if left.ndim > 1 else left[None, :]
@@ -86,33 +129,13 @@ def matmul(
         left.shape[-2],
         right.shape[-1],
     )
-    init: Symbolic = Tile(builder.const(0, total))
-    if offset is not None and total.is_integer:
-        # The bias starts the sum, so that only the true result has to fit.
-        init = offset if offset.dtype.bits > total.bits else cast(offset, total)
-        init = init.broadcast(shape).reshape(full) if shape != full else init
+    if init.ndim and shape != full:
+        init = init.broadcast(shape).reshape(full)
     if right.ndim == 2 < left.ndim and not (zeros and zeros[0].shape) and _same_for_all_rows(init):
         left = left.reshape(prod(left.shape[:-1]), left.shape[-1])
         init = init.reshape(init.shape[-1:])
-
-    name = builder.unique(name, "accumulator")
-
-    def contract(a: Symbolic, b: Symbolic, **attrs: Any) -> Symbolic:
-        operands = init.read(), a.read(), b.read(), *zeros
-        attrs["result"] = wanted if total.is_float and wanted is not total else None
-        return Tile(builder.emit("contract", *operands, dtype=total, name=name, **attrs))
-
-    result = (
-        contract(left, right)
-        if algorithm is None
-        else by_algorithm(algorithm, left, right, contract)
-    )
-    result = result.reshape(shape)
-    if offset is not None and total.is_float:
-        # A list has no type of its own, as a number has none.
-        offset = cast(offset, total) if isinstance(bias, list | tuple) else offset
-        result = elementwise("add", result, bias if is_number(bias) else offset)
-    return cast(result, wanted or total)
+    sums = product.summed("contract", name, (init, left, right), zeros)
+    return product.finished(sums.reshape(shape))
 
 
 def _same_for_all_rows(init: Symbolic) -> bool:
@@ -135,11 +158,11 @@ def _result_shape(a: Shape, b: Shape) -> Shape:
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-def _accumulator_type(a: DType, b: DType, wanted: DType | None) -> DType:
+def _accumulator_type(what: str, a: DType, b: DType, wanted: DType | None) -> DType:
     builder = current().builder
     if a.is_float != b.is_float or not (a.is_float or (a.is_integer and b.is_integer)):
         raise builder.error(
-            f"matmul takes two integer or two float arrays, not {a} and {b}; use ag.cast"
+            f"{what} takes two integer or two float arrays, not {a} and {b}; use ag.cast"
         )
     if a.is_float:
         return f64 if f64 in (a, b) else f32

@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from augend.ir.expressions import slides
 from augend.ir.window import Shape
 from augend.lang.arithmetic import as_dtype, cast, symbolic
 from augend.lang.positions import is_integer
@@ -51,6 +52,10 @@ def reduced(x: Symbolic, fn: str, axes: tuple[int, ...], name: str, **attrs: Any
     # A tile is folded as a matrix.
     others = [axis for axis in range(x.ndim) if axis not in axes]
     is_along_rows = x.ndim - 1 in axes or not axes
+    if not is_along_rows and x.ndim > 2 and slides(x.read()):
+        folded = along_stack(x.transpose((*axes, *others)), fn, len(axes), name, **attrs)
+        kept: Symbolic = folded[tuple(None if a in axes else slice(None) for a in range(x.ndim))]
+        return kept
     sizes = prod(x.shape[axis] for axis in axes), prod(shape)
     matrix = x.transpose((*others, *axes) if is_along_rows else (*axes, *others))
     matrix = matrix.reshape(sizes[::-1] if is_along_rows else sizes)
@@ -59,6 +64,15 @@ def reduced(x: Symbolic, fn: str, axes: tuple[int, ...], name: str, **attrs: Any
     )
     result: Symbolic = Tile(value).reshape(shape)
     return result
+
+
+def along_stack(x: Symbolic, fn: str, rank: int, name: str, **attrs: Any) -> Symbolic:
+    """Folds the first `rank` axes in order, and drops them."""
+    value = current().builder.emit(
+        "reduce", x.read(), fn=fn, axes=tuple(range(rank)), name=name, at_once=True, **attrs
+    )
+    folded: Symbolic = Tile(value)[(0,) * rank]
+    return folded
 
 
 def _total(x: Symbolic, axes: tuple[int, ...], what: str, result: DType) -> Any:

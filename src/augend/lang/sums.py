@@ -72,6 +72,16 @@ def acc(shape: tuple[int, int], dtype: DTypeLike, *, init: Any = None) -> Accumu
     return accumulator
 
 
+def scratch(shape: Shape, dtype: DTypeLike) -> Out:
+    """An array of zeros that the kernel can write and read, until the end of this iteration."""
+    builder = _in_kernel("ag.scratch").builder
+    given = shape if isinstance(shape, tuple | list) else (shape,)
+    sizes = tuple(as_int(n, "a dimension") for n in given)
+    buffer = builder.emit("alloc", dtype=as_dtype(dtype), shape=sizes)
+    builder.store(buffer, builder.const(0, buffer.dtype))
+    return Out(buffer)
+
+
 def _open(accumulator: Any, user: str) -> Accumulator:
     if not isinstance(accumulator, Accumulator):
         raise current().builder.error(
@@ -92,15 +102,21 @@ def _phase(phase: Any, kind: type[AccPhase | StorePhase]) -> dict[str, Any]:
 def mma(
     acc: Accumulator, a: Any, b: Any, *, zero_points: Any = None, phase: AccPhase | None = None
 ) -> Accumulator:
-    """Adds `(a - za) @ (b - zb)` to an accumulator. Only the one returned may be used again."""
+    """Adds `(a - za) @ (b - zb)` to an accumulator. Only the one returned may be used again.
+
+    Of two stacks of matrices, it adds each pair's product in order.
+    """
     builder, total = _in_kernel("ag.mma").builder, _open(acc, "ag.mma")
     left, right = symbolic(a), symbolic(b)
-    if left.ndim != 2 or right.ndim != 2:
-        raise builder.error(f"ag.mma takes two matrices, not shapes {left.shape} and {right.shape}")
+    if min(left.ndim, right.ndim) < 2 or left.shape[:-2] != right.shape[:-2]:
+        raise builder.error(
+            f"ag.mma takes two matrices, or two equal stacks of them, not shapes {left.shape} and "
+            f"{right.shape}"
+        )
     if all(x.dtype.is_float for x in (total, left, right)) and left.dtype is not right.dtype:
         wide = common_float([left.dtype, right.dtype])
         left, right = cast(left, wide), cast(right, wide)
-    extent = (left.shape[0], right.shape[1])
+    extent = (left.shape[-2], right.shape[-1])
     if extent[0] > total.shape[0] or extent[1] > total.shape[1]:
         raise builder.error(
             f"the product has shape {extent}, more than the accumulator's {total.shape}; "
@@ -112,14 +128,15 @@ def mma(
             f"{total.extent.shape}; use a separate accumulator"
         )
     operands = [left.read(), right.read(), *zero_point_operands(zero_points, left, right)]
-    builder.append("mma", Value(Type("acc", total.dtype, extent)), *operands)
+    written = _phase(phase, AccPhase)
+    builder.append("mma", Value(Type("acc", total.dtype, extent)), *operands, **written)
     builder.ops.pop()
     total.extent.fix(extent)
     op = _append(
         "mma",
         [total.value, *operands],
         total.value.type,
-        **_phase(phase, AccPhase),
+        **written,
         **current().product_attrs,
     )
     return Accumulator(op.result, total.extent)

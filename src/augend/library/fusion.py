@@ -3,48 +3,70 @@
 from __future__ import annotations
 
 import heapq
+from typing import NamedTuple
 
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import users_of
-from augend.ir.ops import is_elementwise
-from augend.ir.window import Shape, Window
+from augend.ir.ops import is_elementwise, is_product
+from augend.ir.window import Window
 
 _LONGEST_EPILOGUE = 32
 
 
-def fuse(graph: Function) -> list[list[Op]]:
-    """Groups of a `contract` and its epilogue, in which only the last result is used outside."""
+class Group(NamedTuple):
+    """A product and its epilogue, in which only the last result is used outside.
+
+    `back` has, for each result, the window that arranges it like the product's.
+    """
+
+    ops: list[Op]
+    back: dict[Value, Window]
+
+    @property
+    def result(self) -> Value:
+        return self.ops[-1].result
+
+    def side_window(self, operand: Value, op: Op) -> Window | None:
+        """An operand from outside the group, arranged like the product's result."""
+        return Window.whole(operand.shape).broadcast(op.result.shape).select(self.back[op.result])
+
+
+def fuse(graph: Function) -> list[Group]:
     users, order = users_of(graph), {op: place for place, op in enumerate(graph.body.ops)}
     claimed: set[Op] = set()
     groups = []
-    for contract in (op for op in graph.body.ops if op.name == "contract"):
-        group, length = [contract], 1
-        waiting = [order[user] for user in users[contract.result]]
-        while waiting and len(group) <= _LONGEST_EPILOGUE:
+    for product in filter(is_product, graph.body.ops):
+        group, length = Group([product], {product.result: Window.whole(product.result.shape)}), 1
+        waiting = [order[user] for user in users[product.result]]
+        while waiting and len(group.ops) <= _LONGEST_EPILOGUE:
             op = graph.body.ops[heapq.heappop(waiting)]
-            if op in claimed or not _can_follow(op, group):
+            if op in claimed or not _joins(op, group):
                 break
-            group.append(op)
-            length = length if waiting else len(group)
+            length = length if waiting else len(group.ops)
             for user in users[op.result]:
                 if order[user] not in waiting:
                     heapq.heappush(waiting, order[user])
-        groups.append(group[:length])
-        claimed.update(group[:length])
+        ops = group.ops[:length]
+        groups.append(Group(ops, {op.result: group.back[op.result] for op in ops}))
+        claimed.update(ops)
     return groups
 
 
-def side_window(operand: Value, op: Op, shape: Shape) -> Window | None:
-    """An operand from outside the group, arranged like the product's result."""
-    return Window.whole(operand.shape).broadcast(op.result.shape).reshape(shape)
-
-
-def _can_follow(op: Op, group: list[Op]) -> bool:
+def _joins(op: Op, group: Group) -> bool:
+    """Adds an op to the group, if each of its elements needs only the same one of the product."""
+    inside = [value for value in op.operands if value in group.back]
+    back: Window | None = group.back[inside[0]]
     if op.name == "view":
-        return op.window == Window.whole(op.window.base)
-    if not is_elementwise(op):
+        inverse = op.window.inverse()
+        back = inverse and inverse.select(group.back[inside[0]])
+    elif not is_elementwise(op) or any(
+        value.shape != op.result.shape
+        or group.back[value].strided() != group.back[inside[0]].strided()
+        for value in inside
+    ):
         return False
-    inside, shape = {member.result for member in group}, group[0].result.shape
-    if any(value.shape != op.result.shape for value in op.operands if value in inside):
+    if back is None:
         return False
-    return all(value in inside or side_window(value, op, shape) for value in op.operands)
+    group.back[op.result] = back
+    group.ops.append(op)
+    return all(value in inside or group.side_window(value, op) for value in op.operands)

@@ -11,13 +11,18 @@ from augend.ir.expressions import tree, users_of
 from augend.ir.scalar import identity
 from augend.ir.window import Window
 from augend.lang.arithmetic import cast
+from augend.lang.arranging import fill_border, interior
 from augend.lang.capture import evaluate
 from augend.lang.reductions import REDUCTIONS
 from augend.lang.statements import Evaluator
 from augend.lang.trace import BlockShape, Trace
 from augend.lang.values import Out, Symbolic, Tensor, Tile
 from augend.library import kernels
-from augend.library.fusion import fuse, side_window
+from augend.library.buffers import new_buffer, strides_of
+from augend.library.convolutions import convolve, prepare_convolutions
+from augend.library.fusion import Group, fuse
+from augend.library.operands import Machine, Operands, multiply
+from augend.library.results import Result
 from augend.numerics import orders
 from augend.numerics.dtypes import i16, i64
 from augend.numerics.elementary import ROUTINES
@@ -27,16 +32,22 @@ _TERMS_IN_A_TILE = {True: 1 << 16, False: 1 << 18}
 """Along rows and down columns: enough to pay for a task, and to read long runs of each row."""
 
 
+def _written(buffer: Out) -> Tensor:
+    return Tensor(buffer.buffer, buffer.window)
+
+
 class _Lowering:
-    def __init__(self, graph: Function, evaluator: Evaluator) -> None:
-        self.graph, self.evaluator = graph, evaluator
+    def __init__(self, graph: Function, evaluator: Evaluator, machine: Machine) -> None:
+        self.graph, self.evaluator, self.machine = graph, evaluator, machine
+        self.padded: dict[Op, Out] = {}
+        """The buffers of paddings whose insides a product has already written."""
         self.trace, self.builder = evaluator.trace, evaluator.builder
         self.users = users_of(graph)
         self.arrays: dict[Value, Symbolic] = {}
 
     def run(self) -> None:
-        groups = {group[-1]: group for group in fuse(self.graph)}
-        done = {op for group in groups.values() for op in group[:-1]}
+        groups = {group.ops[-1]: group for group in fuse(self.graph)}
+        done = {op for group in groups.values() for op in group.ops[:-1]}
         for op in self.graph.body.ops:
             self.trace.pinned = self.builder.location = op.location
             if op in groups:
@@ -55,9 +66,17 @@ class _Lowering:
             self.arrays[op.result] = Tensor(op.operands[0], op.window)
         elif op.name == "view":
             self._hold_if_repeated(op.operands[0], op.result)
+            if op.window.may_overlap:
+                self._stored(op.operands[0])
             self.arrays[op.result] = self._viewable(op.operands[0]).view(op.window)
         elif op.name == "reduce":
             self.arrays[op.result] = self._reduced(op)
+            if len(self.users[op.result]) > 1:
+                self._stored(op.result)
+        elif op.name == "pad":
+            self.arrays[op.result] = self._pad(op)
+        elif op.name == "concat":
+            self.arrays[op.result] = self._concat(op)
         else:
             for value in op.operands:
                 self._hold_if_repeated(value, op.result)
@@ -73,9 +92,33 @@ class _Lowering:
         return self.arrays[value]
 
     def _hold(self, value: Value) -> None:
-        buffer = self.builder.emit("alloc", dtype=value.dtype, shape=value.shape)
-        self._call(kernels.copy, self.arrays[value], Out(buffer))
-        self.arrays[value] = Tensor(buffer)
+        array = self.arrays[value]
+        buffer = new_buffer(value.dtype, value.shape, strides_of(array.read()))
+        self._call(kernels.copy, array, buffer)
+        self.arrays[value] = _written(buffer)
+
+    def _stored(self, value: Value) -> Symbolic:
+        """An array that is read many times over is computed once."""
+        if isinstance(self.arrays[value], Tile):
+            self._hold(value)
+        return self.arrays[value]
+
+    def _pad(self, op: Op) -> Tensor:
+        (source, fill), widths = (self.arrays[value] for value in op.operands), op.attrs["widths"]
+        if (padded := self.padded.get(op)) is None:
+            like = None if op.attrs.get("dense") else strides_of(source.read())
+            padded = new_buffer(op.result.dtype, op.result.shape, like)
+            self._call(kernels.copy, source, interior(padded, widths))
+        fill_border(padded, widths, fill)
+        return _written(padded)
+
+    def _concat(self, op: Op) -> Tensor:
+        parts, axis, start = [self.arrays[value] for value in op.operands], op.attrs["axis"], 0
+        joined = new_buffer(op.result.dtype, op.result.shape, strides_of(parts[0].read()))
+        for part in parts:
+            place = (*[slice(None)] * axis, slice(start, start := start + part.shape[axis]))
+            self._call(kernels.copy, part, joined[place])
+        return _written(joined)
 
     def _hold_if_repeated(self, value: Value, user: Value) -> None:
         """A slow function's result is kept, not computed again wherever it is broadcast."""
@@ -89,6 +132,8 @@ class _Lowering:
         self.trace.layer = op.attrs["name"]
         if array.size == 0:
             return Tile(self.builder.const(identity(fn, dtype), dtype, op.result.shape))
+        if op.attrs.get("at_once"):
+            return Tile(self.builder.emit("reduce", array.read(), **op.attrs))
         for step in orders.steps(array.shape, op.attrs["axes"]):
             buffer = self.builder.emit("alloc", dtype=dtype, shape=step.result_shape)
             kernel = kernels.reduce_rows if step.is_along_rows else kernels.reduce_columns
@@ -113,56 +158,69 @@ class _Lowering:
         self.evaluator.control.parts = 0
         self.evaluator.call(kernel, arguments, {})
 
-    def _product(self, group: list[Op], buffer: Value | None) -> None:
-        contract, result = group[0], group[-1].result
-        self.trace.pinned, self.trace.layer = contract.location, contract.attrs["name"]
-        self.builder.location = contract.location
-        marks = {
-            "wide": "algorithm" in contract.attrs,
-            "imprecise": contract.attrs.get("imprecise"),
-        }
+    def _inside_padding(self, group: Group) -> tuple[Symbolic, Symbolic] | None:
+        """Where a padding would copy the result to: as the graph has it, and as the product has."""
+        ways: list[tuple[Value, list[Window]]] = [(group.result, [])]
+        for value, inverses in ways:
+            for user in self.users[value]:
+                if user.name == "view" and (inverse := user.window.inverse()):
+                    ways.append((user.result, [inverse, *inverses]))
+                elif user.name == "pad" and user.operands[0] is value and user not in self.padded:
+                    padded = new_buffer(value.dtype, user.result.shape)
+                    inside: Symbolic = interior(padded, user.attrs["widths"])
+                    for inverse in inverses:
+                        inside = inside.view(inverse)
+                    y = inside.view(group.back[group.result])
+                    if isinstance(y, Out) and y.window.strided()[1][-1] <= 1:
+                        self.padded[user] = padded
+                        return inside, y
+        return None
+
+    def _destination(self, group: Group, output: Value | None) -> Out:
+        result, back = group.result, group.back[group.result]
+        if output is None and (places := self._inside_padding(group)):
+            inside, y = places
+            assert isinstance(inside, Out)
+            assert isinstance(y, Out)
+            self.arrays[result] = _written(inside)
+            return y
+        # Unless the caller wants them otherwise, the sums lie as the kernel makes them.
+        inverse = None if output else back.inverse()
+        forth = inverse and inverse.reshape(result.shape)
+        shape = back.shape if forth else result.shape
+        buffer = output or self.builder.emit("alloc", dtype=result.dtype, shape=shape)
+        self.arrays[result] = Tensor(buffer, forth)
+        return Out(buffer, None if forth else back)
+
+    def _product(self, group: Group, output: Value | None) -> None:
+        product = group.ops[0]
+        self.trace.pinned, self.trace.layer = product.location, product.attrs["name"]
+        self.builder.location = product.location
+        marks = {"wide": "algorithm" in product.attrs, "imprecise": product.attrs.get("imprecise")}
         self.trace.product_attrs = {mark: True for mark, is_set in marks.items() if is_set}
-        buffer = buffer or self.builder.emit("alloc", dtype=result.dtype, shape=result.shape)
-        shape = contract.result.shape
-        *batch, m, n = shape
-        init, a, b, *zeros = (self.arrays[value] for value in contract.operands)
-        a, b = (x.broadcast((*batch, *x.shape[-2:])) for x in (a, b))
-        zeros = [z.broadcast((*batch, *s)) for z, s in zip(zeros, ((m, 1), (1, n)), strict=False)]
-        inside = {op.result for op in group}
+        if product.name == "conv":
+            self._stored(product.operands[1])
+        init, a, b, *zeros = (self.arrays[value] for value in product.operands)
         sides = {
             (op, value): self.arrays[value].view(window)
-            for op in group[1:]
+            for op in group.ops[1:]
             for value in op.operands
-            if value not in inside and (window := side_window(value, op, shape))
+            if value not in group.back and (window := group.side_window(value, op))
         }
-        output = Out(buffer, Window.whole(shape))
-
-        def epilogue(sums: Tile, where: Any) -> Tile:
-            # With no terms at all, the accumulator has not learnt its extent.
-            tiles = {contract.result: sums[tuple(map(slice, output[where].shape))].read()}
-            for op in group[1:]:
-                operands = [
-                    tiles[v] if v in inside else sides[op, v][where].read() for v in op.operands
-                ]
-                self.builder.location = op.location
-                is_reshape = op.name == "view"
-                tiles[op.result] = (
-                    operands[0] if is_reshape else self.builder.emit(op.name, *operands, **op.attrs)
-                )
-            return Tile(tiles[result])
-
-        dtype = contract.result.dtype
-        self._call(
-            kernels.matmul, a, b, init.broadcast(shape), tuple(zeros), output, dtype, epilogue
-        )
-        self.arrays[result] = Tensor(buffer)
+        result = Result(group, self._destination(group, output), sides)
+        if product.name == "conv":
+            convolve(self._call, self.machine, product, Operands(init, a, b, zeros), result)
+        else:
+            multiply(self._call, Operands(init, a, b, zeros), result)
 
 
-def pick_kernels(graph: Function, block_shape: BlockShape) -> Function:
+def pick_kernels(graph: Function, block_shape: BlockShape, machine: Machine) -> Function:
+    graph = prepare_convolutions(graph, machine)
+
     def fresh() -> Trace:
         builder = Builder(graph.name, "tile")
         builder.params, builder.fixed = list(graph.params), list(graph.fixed)
         builder.constants = dict(graph.constants)
         return Trace(builder, block_shape)
 
-    return evaluate(fresh, lambda evaluator: _Lowering(graph, evaluator).run())[0]
+    return evaluate(fresh, lambda evaluator: _Lowering(graph, evaluator, machine).run())[0]

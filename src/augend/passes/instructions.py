@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from augend.errors import UnsupportedError
 from augend.ir.core import Function, Op, Value
+from augend.ir.ops import terms_of
 from augend.numerics.dtypes import DType, f32, i32
 from augend.numerics.floats import FORMATS, contains
 from augend.targets.record import Instruction, Target
@@ -53,7 +54,7 @@ def is_readable(a: Value, instruction: Instruction) -> bool:
     load = a.made_by("load")
     if load is None or a.dtype is not instruction.a:
         return False
-    return instruction.depth == 1 or a.shape[1] == 1 or load.window.strided()[1][1] == 1
+    return instruction.depth == 1 or a.shape[-1] == 1 or load.window.strided()[1][-1] == 1
 
 
 def _takes_floats(instruction: Instruction, op: Op) -> bool:
@@ -92,7 +93,7 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
     One whose operands have `bits` comes before any other.
     """
     total, a, b = op.operands[:3]
-    depth, columns = a.shape[1], total.shape[1]
+    depth, columns = terms_of(op), total.shape[1]
     unknown = [n for v in op.operands[1:] for n in (v.dtype.min, v.dtype.max)] + [0] * 4
     ranges = op.attrs.get("ranges", tuple(unknown))
     choices = []

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from augend.ir.builder import Builder, Values
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import before_widening, joined_parts, producer
+from augend.ir.ops import is_product
 from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import SCALARS
 from augend.numerics.dtypes import DType, f32
@@ -43,7 +44,8 @@ def _through_copies(
         if not any(wide):
             return None
         both = (builder.cast(new or old, f32) for new, old in zip(wide, parts, strict=True))
-        return builder.emit("map", source.op.operands[0], *both, **source.op.attrs)
+        kept = source.op.operands[: -len(parts)]
+        return builder.emit(source.op.name, *kept, *both, **source.op.attrs)
 
     return _through_views(builder, value, change)
 
@@ -78,7 +80,8 @@ class _AutoCast(Rewriter):
             return [builder.emit("cast", source, **op.attrs)]
         if op.attrs.get("wide") or "algorithm" in op.attrs:
             return self.copy(op)
-        if op.name in ("contract", "mma") and op.operands[1].dtype is op.result.dtype is f32:
+        multiplies = is_product(op) or op.name == "mma"
+        if multiplies and op.operands[1].dtype is op.result.dtype is f32:
             total, *operands = self.mapped(op.operands)
             own = list(map(_widened_from, operands))
             if all(own) or any(dtype and not contains(self.dtype, dtype) for dtype in own):

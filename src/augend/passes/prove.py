@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from augend.check.chains import families
 from augend.check.ranges import Facts, Hull, Total, find_ranges, join
-from augend.errors import UnsupportedError
+from augend.errors import AccumulatorOverflowError, UnsupportedError
 from augend.ir.builder import Builder, Values
 from augend.ir.core import Function, Op, Span, Value
 from augend.ir.index import Index
@@ -14,6 +14,7 @@ from augend.ir.ops import may_fail
 from augend.ir.rewrite import Rewriter
 from augend.ir.window import Window
 from augend.numerics.dtypes import DType, i32, i64
+from augend.passes.stacks import unstack_products
 from augend.targets.record import Target
 
 _EXACT_IN_F32 = 1 << 24
@@ -47,6 +48,10 @@ def prove(function: Function, overflow: str, target: Target) -> tuple[Function, 
         if not drain.attrs.get("wrap"):
             name = acc.attrs.get("name", "acc")
             named[name] = _merged(named.get(name, total), total)
+    # Sums beyond i32 are explained, or cut into chunks, one matrix at a time.
+    large = {name for name, total in named.items() if total.hull and not i32.holds(*total.hull)}
+    if (unstacked := unstack_products(function, large)) is not function:
+        return prove(unstacked, overflow, target)
     for total in named.values():
         if total.hull and total.products and not is_proved(total):
             if overflow == "prove" or not can_check:
@@ -59,13 +64,29 @@ def prove(function: Function, overflow: str, target: Target) -> tuple[Function, 
                 raise UnsupportedError(total.acc.location.explain(problem))
     _check_exact_in_floats(facts, target)
     sums: dict[str, Hull] = {}
+    closed: dict[str, Hull] = {}
     for op, hull in facts.sums.items():
         if not op.result.dtype.holds(*hull):
             problem = f"this sum can leave {op.result.dtype}; narrow its terms with ag.cast"
             raise UnsupportedError(op.location.explain(problem))
         sums[op.attrs["name"]] = join(sums.get(op.attrs["name"]), hull) or hull
+    for cast in (op for op in function.body.walk() if op.name == "cast" and "name" in op.attrs):
+        name, hull = cast.attrs["name"], facts.wide.get(cast.operands[0], (0, 0))
+        closed[name] = join(closed.get(name), hull) or hull
+        if cast in facts.unproved and (overflow == "prove" or not can_check):
+            raise _unproved_sum(cast, hull, can_check)
+    sums |= closed
     proof = Proof(list(named.values()), list(facts.unproved), facts.multiplies, sums)
     return _Apply(function, facts, target).run(), proof
+
+
+def _unproved_sum(cast: Op, hull: Hull, can_check: bool) -> AccumulatorOverflowError:
+    instead = 'or compile with overflow="check"' if can_check else "or sum fewer terms"
+    message = (
+        f"accumulator {cast.attrs['name']} cannot be proved to fit {cast.result.dtype}: it can be "
+        f"anything from {hull[0]} to {hull[1]}. Make the weights and the bias constants, {instead}"
+    )
+    return AccumulatorOverflowError(cast.location.explain(message), range=hull)
 
 
 def _check_exact_in_floats(facts: Facts, target: Target) -> None:
@@ -115,9 +136,16 @@ class _Apply(Rewriter):
                     op.result.dtype,
                 )
             ]
+        if op in self.facts.unproved:
+            return self.copy(op, check=True)
+        if self._needs_only_i32(op):
+            operands = [self._in_i32(v) if v.dtype is i64 else self.new[v] for v in op.operands]
+            if op.name == "cast":
+                saturate = op.attrs.get("saturate")
+                return [builder.cast(operands[0], op.result.dtype, saturate=saturate)]
+            narrow = builder.emit(op.name, *operands, **{**op.attrs, "check": None})
+            return [builder.cast(narrow, op.result.dtype)]
         if not op.blocks and may_fail(op):
-            if op in self.facts.unproved:
-                return self.copy(op, check=True)
             if op.name == "require":
                 return self.mapped(op.operands)
             return builder.append(
@@ -125,20 +153,29 @@ class _Apply(Rewriter):
             ).results
         return self.copy(op)
 
+    def _needs_only_i32(self, op: Op) -> bool:
+        """Whether a proved step on i64 gives the same in i32, which every target is quicker at."""
+        if op.name not in ("map", "cast") or self.builder.level != "tile":
+            return False
+        hulls = [self.facts.wide.get(v) for v in (*op.operands, op.result) if v.dtype is i64]
+        if op.operands[-1].dtype is not i64 or not all(h and i32.holds(*h) for h in hulls):
+            return False
+        is_shift = op.attrs.get("fn") in ("shl", "shr")
+        return not is_shift or self.facts.wide[op.operands[1]][1] < i32.bits
+
     def _in_i32(self, terms: Value) -> Value:
         """Terms that are known to fit, without the widening that they came through."""
-        builder, op = self.builder, terms.op
-        if op is not None and op.name == "view":
-            return builder.view(self._in_i32(op.operands[0]), op.window)
-        is_widened = (
-            op is not None
-            and op.name == "cast"
-            and not may_fail(op)
-            and not op.attrs.get("saturate")
-        )
-        return builder.cast(
-            self.new[op.operands[0] if op and is_widened else terms], i32, wrap=True
-        )
+
+        def narrowed(value: Value) -> Value:
+            builder, op = self.builder, value.op
+            if op is not None and op.name == "view":
+                return builder.view(narrowed(op.operands[0]), op.window)
+            is_widened = op is not None and op.name == "cast" and not may_fail(op)
+            if op and is_widened and not op.attrs.get("saturate"):
+                value = op.operands[0]
+            return builder.cast(value, i32, wrap=not i32.holds(value.dtype.min, value.dtype.max))
+
+        return narrowed(self.new[terms])
 
     def _ranges(self, op: Op) -> tuple[int, ...] | None:
         hulls = (

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import product
+from math import prod
+
 from augend.ir.builder import Values
-from augend.ir.core import Function, Op
+from augend.ir.core import Function, Op, Value
+from augend.ir.index import Index
 from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import identity
+from augend.passes.stacks import layer, over_stack
+
+_MOST_WRITTEN_OUT = 32
 
 
 class _Expand(Rewriter):
@@ -21,12 +28,33 @@ class _Expand(Rewriter):
         if 0 in source.shape:
             return [builder.const(identity(fn, dtype), dtype, op.result.shape)]
         start = builder.const(identity(fn, dtype), dtype)
+        if len(source.shape) > 2:
+            return [self._along_stack(op, start, source)]
         total = builder.emit("acc", start, dtype=dtype, shape=op.result.shape)
         total = builder.emit(
             "fold", total, source, columns=op.attrs["axes"] == (0,), fn=None if fn == "add" else fn
         )
         # An integer sum has been proved, and the engine level cannot prove it again.
         return [builder.emit("drain", total, wrap=dtype.is_integer)]
+
+    def _along_stack(self, op: Op, start: Value, source: Value) -> Value:
+        """A chain of elementwise steps, which joins the expression that uses it."""
+        builder, fn, rank = self.builder, op.attrs["fn"], len(op.attrs["axes"])
+        stack, shape = source.shape[:rank], source.shape[rank:]
+        looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= _MOST_WRITTEN_OUT)
+        # Adding the first float to zero turns -0 into 0.
+        needs_start = fn == "add" and source.dtype.is_float
+
+        def add(total: Value, outer: list[Index]) -> Value:
+            for inner in product(*map(range, stack[looped:])):
+                term = layer(builder, source, (*outer, *inner))
+                wraps = fn == "add" and source.dtype.is_integer
+                is_first = total is start and not needs_start
+                total = term if is_first else builder.emit("map", total, term, fn=fn, wrap=wraps)
+            return total
+
+        first = builder.spread(start, shape) if looped else start
+        return builder.spread(over_stack(builder, stack[:looped], first, add), op.result.shape)
 
 
 def expand_reductions(function: Function) -> Function:

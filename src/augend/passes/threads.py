@@ -8,6 +8,7 @@ from augend.ir.builder import Values, block_ranges
 from augend.ir.core import Function, Op
 from augend.ir.expressions import tree
 from augend.ir.index import Ranges
+from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
 from augend.passes.split import stripe
 from augend.targets.blocking import CYCLES_WORTH_THREADS
@@ -33,7 +34,7 @@ def cycles(op: Op, ranges: Ranges, target: Target) -> float:
     for part in tree(op.operands[1]):
         if part.name == "mma":
             rate = target.instruction(part.attrs["instruction"]).products_per_cycle
-            total += prod(part.result.shape) * part.operands[1].shape[1] / rate
+            total += prod(part.result.shape) * terms_of(part) / rate
         elif part.name != "const":
             total += part.result.type.nbytes / _BYTES_PER_CYCLE / (2 if part.name == "load" else 8)
     return total

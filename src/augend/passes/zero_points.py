@@ -5,6 +5,7 @@ from __future__ import annotations
 from augend.ir.builder import Values
 from augend.ir.core import Function, Op, Panel, Value
 from augend.ir.expressions import sources
+from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
 from augend.passes.instructions import choose
 from augend.passes.wrapping import Wrapping
@@ -29,7 +30,7 @@ class _Fold(Rewriter):
             self.mapped(op.operands),
         )
         assert total.op is not None
-        dtype, init, (rows, depth) = total.dtype, total.op.operands[0], a.shape
+        dtype, init, (*stack, rows, depth) = total.dtype, total.op.operands[0], a.shape
         zero_a, zero_b = zeros or (builder.const(0, dtype),) * 2
         choice = choose(op, self.target)
         instruction = choice.instruction
@@ -40,23 +41,27 @@ class _Fold(Rewriter):
             b, zero_b, choice.b, b.dtype if is_late else instruction.b, dtype
         )
         a = builder.emit("copy", a) if choice.copies_a else a
-        if self._is_worth_packing(b, rows, instruction):
-            layout = Panel(instruction.depth, instruction.rows * instruction.columns)
+        layout = Panel(instruction.depth, instruction.rows * instruction.columns)
+        if stack or self._is_worth_packing(b, rows, instruction):
             b = builder.emit("copy", b, layout=layout)
         b = builder.cast(b, instruction.b)
 
         def column_sums(start: Value) -> Value:
-            ones = builder.const(1, a.dtype, (1, depth))
+            ones = builder.const(1, a.dtype, (*stack, 1, depth))
             return wrapping.sums(
-                (1, b.shape[1]), start, "mma", ones, b, instruction=instruction.name
+                (1, b.shape[-1]), start, "mma", ones, b, instruction=instruction.name
             )
 
         def row_sums(start: Value) -> Value:
-            return wrapping.sums((rows, 1), start, "fold", a, instruction=instruction.name)
+            if not stack:
+                return wrapping.sums((rows, 1), start, "fold", a, instruction=instruction.name)
+            ones = builder.const(1, b.dtype, (*stack, depth, 1))
+            ones = builder.emit("copy", ones, layout=layout)
+            return wrapping.sums((rows, 1), start, "mma", a, ones, instruction=instruction.name)
 
         if choice.a.has_zero_point:
             init = wrapping.apply(
-                "add", init, wrapping.column_term(column_sums, depth, zero_a, zero_b)
+                "add", init, wrapping.column_term(column_sums, terms_of(op), zero_a, zero_b)
             )
         if choice.b.has_zero_point:
             init = wrapping.apply("add", init, wrapping.row_term(row_sums, zero_b))

@@ -262,6 +262,10 @@ def _start(work: Work, value: Value) -> Operand | None:
     )
 
 
+def _is_function(op: Op) -> bool:
+    return is_elementwise(op) or op.name == "gather"
+
+
 def _vector(work: Work, fabric: Fabric) -> Vector:
     op, root, lane = work.op, work.op.operands[1].op, work.queue.lane
     assert root is not None
@@ -283,9 +287,9 @@ def _vector(work: Work, fabric: Fabric) -> Vector:
         functions, leaves = [fold], [(acc or fold).operands[0], fold.operands[1]]
     if fabric.is_programmable:
         parts = tree(*leaves)
-        functions = [*filter(is_elementwise, parts), *functions]
-        leaves = [part.result for part in parts if not is_elementwise(part)]
-    elif is_elementwise(root):
+        functions = [*filter(_is_function, parts), *functions]
+        leaves = [part.result for part in parts if not _is_function(part)]
+    elif _is_function(root):
         functions, leaves = [root], list(root.operands)
     if not all(bare(leaf).made_by("load", "const", "index") for leaf in leaves):
         what = "one expression" if fabric.is_programmable else "one op"

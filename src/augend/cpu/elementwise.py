@@ -1,0 +1,108 @@
+"""The loops of an elementwise store, which follow the order in which its target lies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from augend.cpu import vectors
+from augend.cpu.code import Reg
+from augend.cpu.nests import in_steps, nested
+from augend.cpu.tiles import Patch, Tiles, walked_loads
+from augend.ir.core import Op
+from augend.ir.expressions import tree
+from augend.ir.index import ZERO, Index
+from augend.numerics.floats import computed_in
+
+_UNROLL = 4
+_SHORT_EXPRESSION = 8
+_FEWEST_TRANSPOSED = 3
+
+
+def _loop_shape(tiles: Tiles, accesses: Sequence[Op], shape: Sequence[int]) -> list[int]:
+    """Puts the axes in the first access's order, and joins those that all walk as one."""
+    strides = [tiles.strides(op)[1] for op in accesses]
+    long = [axis for axis, n in enumerate(shape) if n > 1] or [0]
+    extents: list[int] = []
+    kept: list[int] = []
+    for axis in sorted(long, key=lambda axis: -abs(strides[0][axis])):
+        if kept and all(steps[kept[-1]] == steps[axis] * shape[axis] for steps in strides):
+            kept[-1], extents[-1] = axis, extents[-1] * shape[axis]
+        else:
+            kept.append(axis)
+            extents.append(shape[axis])
+    tiles.keep_axes(accesses, kept)
+    return extents
+
+
+def elementwise(tiles: Tiles, store: Op) -> None:
+    parts, loads = tree(store.operands[1]), walked_loads(store.operands[1])
+    *outer, extent = shape = _loop_shape(tiles, [store, *loads], store.window.shape or (1,))
+    scattered = [
+        op for op in (store, *loads) if tiles.strides(op)[1][-1] not in (0, _item_bytes(op))
+    ]
+    widest = min(4, max(computed_in(part.result.dtype).itemsize for part in parts))
+    lanes = tiles.frame.target.processor.vector_bytes // (4 if scattered else widest)
+    lanes = min(lanes, 1 << (extent - 1).bit_length())
+    for axis in (axis for axis, n in enumerate(outer) if min(n, extent) >= _FEWEST_TRANSPOSED):
+        if turned := [op for op in scattered if tiles.strides(op)[1][axis] == _item_bytes(op)]:
+            _transposing(tiles, store, shape, axis, turned, lanes)
+            return
+    step = lanes * (_UNROLL if not scattered and len(parts) <= _SHORT_EXPRESSION else 1)
+
+    def line(at: tuple[Index, ...]) -> None:
+        def run(start: Index, count: int) -> None:
+            for first in range(0, count, lanes):
+                patch = Patch((*at, start + first), len(at), min(lanes, count - first), lanes)
+                tiles.store(store, patch)
+
+        tiles.prepare(store.operands[1], Patch((*at, ZERO), len(at), lanes, lanes), len(at))
+        in_steps(tiles, extent, step, run)
+
+    nested(tiles, outer, line)
+
+
+def _item_bytes(access: Op) -> int:
+    return access.operands[0].dtype.itemsize
+
+
+def _transposing(
+    tiles: Tiles, store: Op, shape: Sequence[int], axis: int, turned: Sequence[Op], lanes: int
+) -> None:
+    """The `turned` loads lie along `axis`. Squares of them are transposed in registers."""
+    code, last = tiles.code, len(shape) - 1
+    sizes = {op: lanes * _item_bytes(op) for op in turned}
+    squares = {
+        op: code.let_at_entry("ptr", f"alloca [{lanes * size} x i8], align 64")
+        for op, size in sizes.items()
+    }
+
+    def square(others: tuple[Index, ...], top: Index, rows: int, left: Index, count: int) -> None:
+        def place(row: Index, column: Index) -> tuple[Index, ...]:
+            return (*others[:axis], row, *others[axis:], column)
+
+        types = {}
+        for op in turned:
+            patches = (Patch(place(top, left + n), axis, rows, lanes) for n in range(count))
+            lines = vectors.transposed(code, [tiles.load(op, patch) for patch in patches])
+            for row, line in enumerate(lines[:rows]):
+                code.do(f"store {line}, {code.offset(squares[op], Index(row * sizes[op]))}")
+            types[op] = lines[0].type
+
+        def one_row(row: Index, _: int) -> None:
+            def held(op: Op) -> Reg:
+                pointer = code.offset(squares[op], row * sizes[op])
+                return code.let(types[op], f"load {types[op]}, {pointer}")
+
+            tiles.given = {op: held(op) for op in turned}
+            tiles.store(store, Patch(place(top + row, left), last, count, lanes))
+
+        is_short = len(tree(store.operands[1])) <= _SHORT_EXPRESSION // 2
+        in_steps(tiles, rows, 1, one_row, lanes if is_short else 1)
+
+    def plane(others: tuple[Index, ...]) -> None:
+        def strip(top: Index, rows: int) -> None:
+            in_steps(tiles, shape[last], lanes, lambda left, n: square(others, top, rows, left, n))
+
+        in_steps(tiles, shape[axis], lanes, strip)
+
+    nested(tiles, [*shape[:axis], *shape[axis + 1 : last]], plane)

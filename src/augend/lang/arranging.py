@@ -1,0 +1,108 @@
+"""Operations that only move elements: padding, joining, sliding windows and lookups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from augend.ir.window import Shape, Widths, Window, padded_shape
+from augend.lang.arithmetic import cast, converted, known_values, limited, require, symbolic
+from augend.lang.positions import as_int
+from augend.lang.reductions import axes_of
+from augend.lang.sums import store
+from augend.lang.trace import current
+from augend.lang.values import Out, Symbolic, Tensor, Tile, is_number
+from augend.numerics.dtypes import i32
+
+
+def sizes_of(given: Any, count: int, what: str, least: int = 1) -> Shape:
+    """`count` whole numbers, from as many or from one for all."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    listed = given if isinstance(given, tuple | list) else [given] * count
+    sizes = tuple(as_int(n, what) for n in listed)
+    if len(sizes) != count or min(sizes, default=least) < least:
+        raise current().builder.error(
+            f"{what} is {given!r}; give one number or {count}, each at least {least}"
+        )
+    return sizes
+
+
+def widths_of(given: Any, rank: int) -> Widths:
+    listed = given if isinstance(given, tuple | list) else [given] * rank
+    if len(listed) != rank:
+        raise current().builder.error(
+            f"the widths are {given!r}; give a number or (before, after) for each of {rank} axes"
+        )
+    pairs = (sizes_of(pair, 2, "a width of padding", 0) for pair in listed)
+    return tuple((before, after) for before, after in pairs)
+
+
+def interior(padded: Out, widths: Widths) -> Out:
+    pairs = zip(widths, padded.shape, strict=True)
+    inside: Out = padded[tuple(slice(before, n - after) for (before, after), n in pairs)]
+    return inside
+
+
+def fill_border(padded: Out, widths: Widths, fill: Symbolic) -> None:
+    rest, everything = padded, (slice(None),) * padded.ndim
+    for axis, ((before, after), n) in enumerate(zip(widths, padded.shape, strict=True)):
+        for edge in (slice(before), slice(n - after, n)):
+            store(rest[*everything[:axis], edge], fill)
+        rest = rest[*everything[:axis], before : n - after]
+
+
+def pad(x: Any, widths: Any, value: Any = 0) -> Any:
+    """`x` with `value` around it. `widths` has `(before, after)` for each axis."""
+    builder, array = current().builder, symbolic(x)
+    sizes, dtype = widths_of(widths, array.ndim), array.dtype
+    fill = (
+        limited(value, dtype.min, dtype.max, "the value of the padding")
+        if dtype.is_integer
+        else Tile(converted(value if is_number(value) else symbolic(value), dtype))
+    )
+    if fill.size != 1:
+        raise builder.error(f"padding has one value, not an array of shape {fill.shape}")
+    fill = cast(fill.reshape(()), dtype)
+    if builder.level == "graph":
+        is_padded = any(map(any, sizes))
+        return (
+            Tile(builder.emit("pad", array.read(), fill.read(), widths=sizes))
+            if is_padded
+            else array
+        )
+    padded = Out(builder.emit("alloc", dtype=dtype, shape=padded_shape(array.shape, sizes)))
+    fill_border(padded, sizes, fill)
+    store(interior(padded, sizes), array)
+    return Tensor(padded.buffer)
+
+
+def concatenate(arrays: Sequence[Any], axis: int = 0) -> Any:
+    """Of a graph's arrays, which have one type."""
+    parts = [symbolic(array) for array in arrays]
+    (along,) = axes_of(axis, parts[0].ndim)
+    if len(parts) == 1:
+        return parts[0]
+    return Tile(current().builder.emit("concat", *(part.read() for part in parts), axis=along))
+
+
+def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
+    """A view with the axes of `x` twice: for each place of a sliding box, and within the box."""
+    array = symbolic(x)
+    given = {"a window's size": sizes, "a stride": strides, "a dilation": dilations}
+    steps = (sizes_of(value, array.ndim, what) for what, value in given.items())
+    return array.view(Window.sliding(array.shape, *steps))
+
+
+def gather(table: Any, indices: Any) -> Any:
+    """The elements of a table of one axis at `indices`, each of which must be inside it."""
+    builder, entries = current().builder, symbolic(table)
+    if entries.ndim != 1 or not 0 < entries.size <= i32.max:
+        raise builder.error(
+            f"a table has one axis and 1 to {i32.max} elements, but this has shape {entries.shape}"
+        )
+    limits = 0, entries.size - 1, "an index into the table"
+    if known_values(indices) is None:
+        places = builder.cast(require(symbolic(indices).read(), *limits), i32)
+    else:
+        places = builder.cast(limited(indices, *limits).value, i32)
+    return Tile(builder.emit("gather", entries.read(), places))

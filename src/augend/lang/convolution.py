@@ -1,0 +1,140 @@
+"""Convolutions of whole arrays: PyTorch's conventions, down to the `conv` op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from augend.ir.core import Value
+from augend.ir.expressions import constant_of
+from augend.ir.window import Shape, Widths, padded_shape
+from augend.lang.arithmetic import limited, symbolic
+from augend.lang.arranging import sizes_of, widths_of
+from augend.lang.products import Product
+from augend.lang.rescaling import pair
+from augend.lang.trace import current
+from augend.lang.values import Symbolic
+from augend.numerics.dtypes import DTypeLike
+
+_CHANNELS_LAST = {"NCHW": (0, 2, 3, 1), "NHWC": (0, 1, 2, 3)}
+
+
+def channels_last(x: Any, layout: str, what: str) -> Symbolic:
+    array, error = symbolic(x), current().builder.error
+    if not isinstance(layout, str) or layout not in _CHANNELS_LAST:
+        raise error(f'layout must be "NCHW" or "NHWC", not {layout!r}')
+    if array.ndim != 4:
+        raise error(f"{what} must have 4 dimensions for layout {layout}, not shape {array.shape}")
+    arranged: Symbolic = array.transpose(_CHANNELS_LAST[layout])
+    return arranged
+
+
+def in_layout(x: Symbolic, layout: str) -> Any:
+    return x.transpose(*map(_CHANNELS_LAST[layout].index, range(4)))
+
+
+def image_padding(padding: Any) -> Widths:
+    """From one number, one for each axis, or `(top, bottom, left, right)`."""
+    if hasattr(padding, "__len__") and not isinstance(padding, str) and len(padding) == 4:
+        top, bottom, left, right = sizes_of(padding, 4, "padding", 0)
+        return (top, bottom), (left, right)
+    return widths_of(sizes_of(padding, 2, "padding", 0), 2)
+
+
+def check_fit(image: Shape, sizes: Shape, dilations: Shape, widths: Widths) -> None:
+    spans = tuple((size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=True))
+    padded = padded_shape(image, widths)
+    if any(span > extent for span, extent in zip(spans, padded, strict=True)):
+        raise current().builder.error(
+            f"a window that spans {spans} does not fit an image of {padded} with its padding; "
+            "pad it more, or check the layout"
+        )
+
+
+def _zero_points(zero_points: Any, x: Symbolic, w: Symbolic) -> list[Value]:
+    if zero_points is None:
+        return []
+    error, zeros = current().builder.error, []
+    if x.dtype.is_float:
+        raise error("floats have no zero points; leave zero_points out")
+    sides = ("input", x, 1), ("filter", w, w.shape[0])
+    for given, (which, array, count) in zip(pair(zero_points), sides, strict=True):
+        dtype = array.dtype
+        zero = limited(given, dtype.min, dtype.max, f"the zero point of the ({dtype}) {which}")
+        if zero.size != 1 and zero.shape != (count,):
+            each = f", or one for each of its {count} output channels" * (array is w)
+            raise error(f"the {which}'s zero point has shape {zero.shape}; give one value{each}")
+        is_uniform = zero.size == 1 or (zero.size and constant_of(zero.value) is not None)
+        zeros.append((zero[(0,) * zero.ndim] if is_uniform else zero).read())
+    return [] if all(constant_of(zero) == 0 for zero in zeros) else zeros
+
+
+def convolve(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    strides: Any,
+    padding: Any,
+    dilations: Any,
+    groups: int = 1,
+    zero_points: Any = None,
+    algorithm: Any = None,
+    out_dtype: DTypeLike | None = None,
+    name: str = "conv2d",
+) -> Any:
+    """Channels last, over any number of axes. `w` has the output channels first."""
+    builder, image, filters = current().builder, symbolic(x), symbolic(w)
+    if builder.level != "graph":
+        raise builder.error("a kernel convolves with ag.windows and ag.mma")
+    rank, (groups,) = image.ndim - 2, sizes_of(groups, 1, "groups")
+    if rank < 1 or filters.ndim != image.ndim or 0 in filters.shape[1:-1]:
+        raise builder.error(f"shape {filters.shape} is no filter for shape {image.shape}")
+    channels, (outputs, *sizes, depth) = image.shape[-1], filters.shape
+    if channels != groups * depth or outputs % groups:
+        raise builder.error(
+            f"the input has {channels} channels, and the filter makes {outputs} from {depth}, "
+            f"which does not suit groups={groups}; check the layout"
+        )
+    attrs = {
+        "strides": sizes_of(strides, rank, "stride"),
+        "padding": (widths := widths_of(padding, rank)),
+        "dilations": (gaps := sizes_of(dilations, rank, "dilation")),
+    }
+    check_fit(image.shape[1:-1], tuple(sizes), gaps, widths)
+    product = Product("a convolution", image, filters, bias, algorithm, out_dtype)
+    if product.bias is not None and product.bias.shape not in ((), (1,), (outputs,)):
+        raise builder.error(
+            f"the bias has shape {product.bias.shape}; give one for each of {outputs} channels"
+        )
+    operands, zeros = (
+        (product.init, product.a, product.b),
+        _zero_points(zero_points, image, filters),
+    )
+    return product.finished(product.summed("conv", name, operands, zeros, groups=groups, **attrs))
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    zero_points: Any = None,
+    layout: str = "NCHW",
+    out_dtype: DTypeLike | None = None,
+) -> Any:
+    sums = convolve(
+        channels_last(x, layout, "the input"),
+        channels_last(w, layout, "the filter"),
+        bias,
+        strides=stride,
+        padding=image_padding(padding),
+        dilations=dilation,
+        groups=groups,
+        zero_points=zero_points,
+        out_dtype=out_dtype,
+    )
+    return in_layout(sums, layout)

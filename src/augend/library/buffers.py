@@ -1,0 +1,45 @@
+"""Buffers for a graph's values, with their axes in the order in which the values' sources lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from augend.ir.core import Op, Value
+from augend.ir.expressions import tree
+from augend.ir.window import Shape
+from augend.lang.trace import current
+from augend.lang.values import Out
+from augend.numerics.dtypes import DType
+
+
+def strides_of(value: Value) -> Shape | None:
+    """Those of the first array of the same extent that a tile is computed from."""
+    found: dict[Value, Shape | None] = {}
+
+    def through(op: Op) -> Shape | None:
+        if op.name == "load":
+            return op.window.strided()[1]
+        if op.name == "view":
+            known = found[op.operands[0]] if op.window.base == op.operands[0].shape else None
+            return op.window.strided(known)[1]
+        alike = (v for v in op.operands if v.shape == op.result.shape or op.name == "reduce")
+        return next(filter(None, map(found.get, alike)), None)
+
+    for op in tree(value):
+        strides = None if op.blocks else through(op)
+        is_full = strides and all(
+            s or n == 1 for s, n in zip(strides, op.result.shape, strict=True)
+        )
+        found.update(dict.fromkeys(op.results, strides if is_full else None))
+    return found.get(value)
+
+
+def new_buffer(dtype: DType, shape: Shape, like: Sequence[int] | None = None) -> Out:
+    """Its axes lie in the order of the strides in `like`. Axes without one keep their places."""
+    order, strides = list(range(len(shape))), like or ()
+    moving = [axis for axis, stride in enumerate(strides) if stride]
+    for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(strides[a])), strict=True):
+        order[place] = axis
+    buffer = current().builder.emit("alloc", dtype=dtype, shape=tuple(shape[a] for a in order))
+    arranged: Out = Out(buffer).transpose([order.index(axis) for axis in range(len(shape))])
+    return arranged

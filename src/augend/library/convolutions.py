@@ -1,0 +1,32 @@
+"""Chooses how each convolution is computed."""
+
+from __future__ import annotations
+
+from augend.ir.builder import Values
+from augend.ir.core import Function, Op
+from augend.ir.rewrite import Rewriter
+from augend.library import direct
+from augend.library.operands import Call, Machine, Operands
+from augend.library.results import Result
+
+
+class _Prepare(Rewriter):
+    def __init__(self, function: Function, machine: Machine) -> None:
+        super().__init__(function)
+        self.machine = machine
+
+    def rewrite(self, op: Op) -> Values:
+        if op.name != "conv":
+            return self.copy(op)
+        return [direct.prepared(self.builder, op, self.mapped(op.operands), self.machine)]
+
+
+def prepare_convolutions(graph: Function, machine: Machine) -> Function:
+    """Padding and conversions become ops of the graph, which the layer before can take on."""
+    if all(op.name != "conv" for op in graph.body.ops):
+        return graph
+    return _Prepare(graph, machine).run()
+
+
+def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
+    direct.convolve(call, machine, op, operands, result)

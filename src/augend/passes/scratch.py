@@ -1,0 +1,69 @@
+"""Drops the zeros that start a scratch array, where all of it is written before any is read."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from augend.ir.builder import Values
+from augend.ir.core import Function, Op, Value
+from augend.ir.expressions import constant_of
+from augend.ir.index import variables
+from augend.ir.rewrite import Rewriter, stored_buffers
+from augend.ir.window import Window
+
+
+def _sure_stores(
+    ops: Sequence[Op], buffer: Value, at: Mapping[str, int]
+) -> Iterator[tuple[Window, Mapping[str, int]]]:
+    """The stores that run whatever the indices of the loops around the buffer are."""
+    for op in ops:
+        if buffer not in stored_buffers(op) or not variables(*op.own_indices()) <= at.keys():
+            continue
+        if op.name == "store":
+            yield op.window, at
+        elif op.name == "if":
+            taken = op.blocks[0 if op.attrs["condition"].evaluate(at) else 1]
+            yield from _sure_stores(taken.ops, buffer, at)
+        else:
+            names = [span.name for span in op.spans]
+            for point in itertools.product(*(span.values(at) for span in op.spans)):
+                inner = {**at, **dict(zip(names, point, strict=True))}
+                yield from _sure_stores(op.blocks[0].ops, buffer, inner)
+
+
+def _is_overwritten(buffer: Value, later: Sequence[Op]) -> bool:
+    def is_blind(top: Op) -> bool:
+        reads = (op for op in top.walk() if op.name == "load" or op.attrs.get("atomic"))
+        return all(op.operands[0] is not buffer for op in reads)
+
+    written = np.zeros(buffer.shape, bool)
+    for window, at in _sure_stores(list(itertools.takewhile(is_blind, later)), buffer, {}):
+        window.of(written, at)[...] = True
+    return bool(written.all())
+
+
+def _needless_fills(function: Function) -> Iterator[Op]:
+    for block in (function.body, *(inner for op in function.body.walk() for inner in op.blocks)):
+        for place, op in enumerate(block.ops):
+            is_fill = op.name == "store" and constant_of(op.operands[1]) == 0
+            if is_fill and op.operands[0].op in block.ops[max(place - 2, 0) : place]:
+                is_whole = op.window == Window.whole(op.operands[0].shape)
+                if is_whole and _is_overwritten(op.operands[0], block.ops[place + 1 :]):
+                    yield op
+
+
+class _Drop(Rewriter):
+    def __init__(self, function: Function, fills: set[Op]) -> None:
+        super().__init__(function)
+        self.fills = fills
+
+    def rewrite(self, op: Op) -> Values:
+        return () if op in self.fills else self.copy(op)
+
+
+def drop_fills(function: Function) -> Function:
+    fills = set(_needless_fills(function)) if function.level == "tile" else None
+    return _Drop(function, fills).run(keep_accumulators=True) if fills else function

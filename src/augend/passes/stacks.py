@@ -1,0 +1,62 @@
+"""Turns a product of stacks into loops over products of matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+
+from augend.check.chains import families
+from augend.ir.builder import Builder, Values
+from augend.ir.core import Function, Op, Span, Value
+from augend.ir.index import Index
+from augend.ir.rewrite import Rewriter
+from augend.ir.window import Shape, Window
+
+
+def layer(builder: Builder, stack: Value, place: Sequence[Index | int]) -> Value:
+    """The tile at one place along the first axes of a stack."""
+    shape = stack.shape[len(place) :]
+    return builder.view(stack, Window.block(stack.shape, (*place, *[0] * len(shape)), shape))
+
+
+def over_stack(
+    builder: Builder, stack: Shape, start: Value, step: Callable[[Value, list[Index]], Value]
+) -> Value:
+    """Carries a value through `step(value, place)`, for each place in order."""
+
+    def nest(value: Value, place: list[Index]) -> Value:
+        if len(place) == len(stack):
+            return step(value, place)
+        name = builder.index_name("tap")
+        span = Span.of(name, 0, stack[len(place)])
+        return builder.loop([span], [value], lambda v: [nest(v[0], [*place, Index.of(name)])])[0]
+
+    return nest(start, [])
+
+
+class _Unstack(Rewriter):
+    def __init__(self, function: Function, products: set[Op]) -> None:
+        super().__init__(function)
+        self.products = products
+
+    def rewrite(self, op: Op) -> Values:
+        if op not in self.products:
+            return self.copy(op)
+        builder, (start, a, b, *zeros) = self.builder, self.mapped(op.operands)
+
+        def add(total: Value, place: list[Index]) -> Value:
+            matrices = (layer(builder, stack, place) for stack in (a, b))
+            return builder.emit("mma", total, *matrices, *zeros, **op.attrs)
+
+        return [over_stack(builder, a.shape[:-2], start, add)]
+
+
+def unstack_products(function: Function, names: Container[str] | None = None) -> Function:
+    """All of them, or those that add to the accumulators with these names."""
+    ops = list(function.body.walk())
+    products = {op for op in ops if op.name == "mma" and len(op.operands[1].shape) > 2}
+    if products and names is not None:
+        family_of = families(function)
+        starts = (op for op in ops if op.name == "acc" and op.attrs.get("name", "acc") in names)
+        chosen = {value for op in starts for value in family_of[op.result]}
+        products = {op for op in products if op.result in chosen}
+    return _Unstack(function, products).run(keep_accumulators=True) if products else function
