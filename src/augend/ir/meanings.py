@@ -10,6 +10,7 @@ import numpy as np
 
 from augend.ir.core import Op
 from augend.ir.scalar import SCALARS, identity
+from augend.ir.window import Window
 from augend.numerics import exact, orders
 from augend.numerics.dtypes import Array, DType
 from augend.numerics.floats import computed_in, is_narrow, rounded
@@ -151,8 +152,8 @@ def conv(op: Op, at: Indices, init: Array, x: Array, w: Array, *zeros: Array) ->
 
 def pad(op: Op, at: Indices, values: Array, fill: Array) -> Array:
     result = np.full(op.result.shape, fill, values.dtype)
-    pairs = zip(op.attrs["widths"], values.shape, strict=True)
-    result[(*(slice(before, before + n) for (before, _), n in pairs), ...)] = values
+    starts = [before for before, _ in op.attrs["widths"]]
+    Window.block(result.shape, starts, values.shape).of(result, at)[...] = values
     return result
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from augend.ir.builder import Values
 from augend.ir.core import Function, Op
 from augend.ir.rewrite import Rewriter
-from augend.library import direct
+from augend.library import direct, winograd
 from augend.library.operands import Call, Machine, Operands
 from augend.library.results import Result
 
@@ -18,6 +18,8 @@ class _Prepare(Rewriter):
     def rewrite(self, op: Op) -> Values:
         if op.name != "conv":
             return self.copy(op)
+        if op.attrs.get("winograd"):
+            return [winograd.prepared(self.builder, op, self.mapped(op.operands))]
         return [direct.prepared(self.builder, op, self.mapped(op.operands), self.machine)]
 
 
@@ -29,4 +31,7 @@ def prepare_convolutions(graph: Function, machine: Machine) -> Function:
 
 
 def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
-    direct.convolve(call, machine, op, operands, result)
+    if op.attrs.get("winograd"):
+        winograd.convolve(call, machine, operands, result)
+    else:
+        direct.convolve(call, machine, op, operands, result)
