@@ -65,7 +65,7 @@ _ROUTES = (
     Route(_L2, "L1.left", "load0", _TENSORS, by_lines=_SIDE),
     Route(_L2, "L1.right", "load1", _TENSORS, by_lines=_SIDE),
     Route(_REGISTERS, _DRAM, "store", _TENSORS, by_lines=_SIDE),
-    Route(_REGISTERS, _L2, "hart0", _PACKED),
+    *(Route(_REGISTERS, memory, "hart0", _PACKED) for memory in (_L2, _DRAM)),
     *(Route(memory, _REGISTERS, "hart0", _PACKED) for memory in (_L2, _DRAM)),
 )
 

@@ -276,6 +276,9 @@ class Fabric(NamedTuple):
         """Whether it also runs the products, so that it can work on their tiles where they lie."""
         return self.matrix_lane == self.vector_lane
 
+    def per_line(self, dtype: DType) -> int:
+        return max(self.line_bytes // dtype.itemsize, 1)
+
     def reaches(self, memory: Memory) -> bool:
         """Whether the vector lane can read and write a memory."""
         return memory.holds in self.lane(self.vector_lane).reaches
@@ -286,9 +289,10 @@ class Fabric(NamedTuple):
     def lane(self, name: str) -> Lane:
         return next(lane for lane in self.lanes if lane.name == name)
 
-    def route(self, source: Memory, target: Memory) -> Route | None:
-        ends = source.space, target.space
-        return next((route for route in self.routes if route[:2] == ends), None)
+    def route(self, source: Memory, target: Memory, lane: str | None = None) -> Route | None:
+        """The one on `lane` if there is one, and otherwise the first."""
+        found = (route for route in self.routes if route[:2] == (source.space, target.space))
+        return min(found, key=lambda route: route.lane != lane, default=None)
 
     def link(self, a: str, b: str) -> Link | None:
         sides = {self.lane(a).side, self.lane(b).side}
