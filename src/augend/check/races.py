@@ -62,10 +62,15 @@ def _touches(op: Op, buffer: Value) -> bool:
     return op.name in ("load", "store") and op.operands[0] is buffer and op.window.size > 0
 
 
-def _is_striped(accesses: list[_Access], name: str) -> bool:
+def keeps_to_stripes(loop: Op, accesses: Sequence[tuple[Op, Ranges]], axes: int) -> bool:
+    """Whether the first `axes` axes of their base alone keep the iterations' accesses apart."""
+    return all(_is_striped([_Access(*a) for a in accesses], s.name, axes) for s in loop.spans)
+
+
+def _is_striped(accesses: list[_Access], name: str, axes: int | None = None) -> bool:
     """Whether each value of an index keeps to its own stripe along some axis."""
     bases = {access.op.window.base for access in accesses}
-    for axis in range(len(bases.pop()) if len(bases) == 1 else 0):
+    for axis in range(len(bases.pop()[:axes]) if len(bases) == 1 else 0):
         for pitch in _likely_pitches(accesses, name, axis):
             extents = [access.extent(axis, Index.of(name) * pitch) for access in accesses]
             if max(high for _, high in extents) - min(low for low, _ in extents) < abs(pitch):

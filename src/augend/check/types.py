@@ -6,6 +6,8 @@ from augend.errors import UnsupportedError
 from augend.ir.core import Function
 from augend.targets.record import Target
 
+_PLANNED = {"cores", "instruction", "lane", "layout", "memory", "ranges", "through", "workers"}
+
 
 def check_types(function: Function, target: Target) -> None:
     places = {
@@ -24,7 +26,7 @@ def check_types(function: Function, target: Target) -> None:
 def check_unplanned(function: Function) -> None:
     """Tile IR that is compiled must be as a kernel gives it, without what later passes add."""
     for op in function.body.walk() if function.level == "tile" else ():
-        planned = {"cores", "instruction", "lane", "layout", "memory", "ranges"} & op.attrs.keys()
+        planned = _PLANNED & op.attrs.keys()
         if planned or op.name in ("copy", "fold", "setup", "job"):
             what = planned.pop() if planned else op.name
             problem = (

@@ -173,7 +173,9 @@ class Builder:
         if any((s.stop - s.start).bounds(self.ranges)[1] <= 0 for s in spans):
             return inits
         ranges = loop_ranges(spans, self.ranges)
-        spans = [s for s in spans if not (s.start.is_constant and s.stop == s.start + 1)]
+        several = [s for s in spans if not (s.start.is_constant and s.stop == s.start + 1)]
+        # Even one iteration has to be given to a worker.
+        spans = several or spans[: bool(attrs.get("workers"))]
         with self.within(ranges):
             if not spans:
                 return body(inits) or ()

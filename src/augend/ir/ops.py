@@ -59,6 +59,10 @@ def _ordering(required: Kinds, optional: Kinds) -> OpSpec:
     return OpSpec(("engine",), "write", required, optional, lambda attrs: None, lambda op, at: None)
 
 
+_UPKEEP = OpSpec(
+    ("engine",), "write", {**_WINDOW, "lane": str}, {}, type_rules.upkeep, lambda *_: None
+)
+
 OPS: dict[str, OpSpec] = {
     "const": OpSpec(
         LEVELS, "none", {"value": (int, float), **_ARRAY}, {}, type_rules.const, meanings.const
@@ -136,11 +140,12 @@ OPS: dict[str, OpSpec] = {
         meanings.alloc,
     ),
     "load": OpSpec(LEVELS, "read", _WINDOW, {}, type_rules.load, meanings.window),
+    # A store `through` the caches writes its own bytes, and no others of their lines.
     "store": OpSpec(
         LEVELS,
         "write",
         _WINDOW,
-        {"atomic": bool, "check": bool, **_ON_A_LANE},
+        {"atomic": bool, "check": bool, "through": bool, **_ON_A_LANE},
         type_rules.store,
         meanings.store,
     ),
@@ -175,9 +180,13 @@ OPS: dict[str, OpSpec] = {
     # Without `unit`, an event between two sides of a core involves every unit.
     "signal": _ordering({"lane": str, "to": str, "event": Index}, {"unit": int}),
     "wait": _ordering({"lane": str, "source": str, "event": Index}, {"unit": int}),
-    # The lane finishes what it has started. A barrier does that for all lanes of all cores.
+    # The lane finishes what it has started. A barrier does that for all lanes of all cores, or
+    # of one core's `workers`.
     "fence": _ordering({"lane": str}, {"unit": int}),
-    "barrier": _ordering({}, {}),
+    "barrier": _ordering({}, {"workers": bool}),
+    # The lane's cache writes back the lines under a window. An eviction also drops them.
+    "flush": _UPKEEP,
+    "evict": _UPKEEP,
 }
 
 REGIONS: dict[str, tuple[Level, ...]] = {"setup": _LOOPED, "job": _LOOPED}

@@ -122,7 +122,7 @@ def _space(op: Op) -> str:
     ranges = ", ".join(map(bounds, op.spans))
     if not op.attrs.get("parallel"):
         return ranges
-    cores = f", cores={op.attrs['cores']}" if "cores" in op.attrs else ""
+    cores = "".join(f", {key}={op.attrs[key]}" for key in ("cores", "workers") if key in op.attrs)
     grid = f", grid={tuple(op.attrs['grid'])}" if "grid" in op.attrs else ""
     return f"op.parallel({ranges}{cores}{grid})"
 

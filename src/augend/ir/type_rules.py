@@ -249,6 +249,11 @@ def store(attrs: Attrs, target: Type, value: Type) -> None:
     _spreads(value, window.shape, "the stored value")
 
 
+def upkeep(attrs: Attrs, cached: Type) -> None:
+    need(cached.kind == "buffer", "only a buffer is flushed or evicted")
+    _window(attrs, cached)
+
+
 def copy(attrs: Attrs, source: Type) -> Type:
     _tiles(source)
     return source

@@ -135,12 +135,16 @@ def _panel(group: int, lanes: int) -> Panel:
     return Panel(group, lanes)
 
 
-def _parallel(*spaces: Any, cores: int | None = None, grid: Any = None) -> Parallel:
-    if cores is not None and (type(cores) is not int or cores < 1):
-        raise TypeError("cores is a positive integer")
+def _parallel(
+    *spaces: Any, cores: int | None = None, workers: int | None = None, grid: Any = None
+) -> Parallel:
+    if any(n is not None and (type(n) is not int or n < 1) for n in (cores, workers)):
+        raise TypeError("cores and workers are positive integers")
     if grid is not None and not all(type(n) is int for n in grid):
         raise TypeError("a grid is three integers")
-    return Parallel(parallel(*spaces).spaces, cores=cores, grid=grid and Grid(*grid))
+    return Parallel(
+        parallel(*spaces).spaces, cores=cores, workers=workers, grid=grid and Grid(*grid)
+    )
 
 
 def _emit(name: str, /, *operands: Any, **attrs: Any) -> Any:
