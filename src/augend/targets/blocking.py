@@ -5,6 +5,8 @@ from __future__ import annotations
 from math import prod
 
 from augend.ir.core import Type, round_up
+from augend.ir.window import Shape
+from augend.numerics.dtypes import DType, i8, u8
 from augend.numerics.floats import contains, is_narrow
 from augend.targets.record import Instruction, Target
 
@@ -13,6 +15,10 @@ CYCLES_WORTH_THREADS = 10_000
 
 _TASKS_PER_THREAD = 4
 _CACHE_LINE = 64
+_FEWEST_TO_TRANSPOSE = 8
+_LONGEST_LINE = 1024
+LONG_LINE = 12
+"""So many pixels fill the registers of any instruction."""
 
 
 def block_shape(
@@ -71,3 +77,45 @@ def likely_instruction(target: Target, a: Type, b: Type) -> Instruction:
     # Wide integers are summed in 64 bits, if that is no slower.
     bits = 64 if max(a.dtype.bits, b.dtype.bits) > 8 and b.dtype.is_integer else 32
     return max(fitting, key=lambda unit: (unit.products_per_cycle, unit.acc.bits == bits))
+
+
+def image_type(target: Target, x: Type, w: Type, total: DType) -> DType:
+    """The type in which a convolution's instruction is likely to take the image."""
+    if x.dtype.is_float:
+        return likely_instruction(target, x, w).a if total.bits >= 32 else x.dtype
+    instruction = likely_instruction(target, x, w)
+    bytewise = {i.a for i in target.instructions if i.b is w.dtype and i.a.bits == 8}
+    if instruction.a.bits == 8:
+        return u8 if x.dtype is i8 and u8 in bytewise else x.dtype
+    return instruction.a if instruction.a.holds(x.dtype.min, x.dtype.max) else x.dtype
+
+
+def reads_planes(target: Target, x: Type, w: Type) -> bool:
+    """Whether a convolution had better leave an image's channels apart than gather them."""
+    return likely_instruction(target, x, w).depth == 1 and x.shape[-1] < _FEWEST_TO_TRANSPOSE
+
+
+def line_block(
+    target: Target, threads: int, a: Type, b: Type, result: Shape
+) -> tuple[int, int, int]:
+    """The lines, pixels of a line and channels that a task of a convolution should have."""
+    instruction, (*outer, lines, m, n) = likely_instruction(target, a, b), result
+    terms, width = max(prod(b.shape[1:-1]), 1), instruction.block[1]
+    bn = _even(n, width, target.processor.l2_bytes // (4 * terms * instruction.b.itemsize))
+    tasks = prod(outer) * -(-n // bn)
+    wanted = -(-threads * _TASKS_PER_THREAD // max(tasks, 1)) if threads > 1 else 1
+    bm = _even(m, instruction.block[0], min(m * lines // wanted, _LONGEST_LINE))
+    return max(1, lines // wanted), bm if lines < wanted or m > _LONGEST_LINE else m, bn
+
+
+def winograd_block(target: Target, threads: int, depth: int, sums: Type) -> tuple[int, int]:
+    """The rows of 2 x 2 tiles, and the channels, that a task should have."""
+    (images, height, width, channels), item = sums.shape, sums.dtype.itemsize
+    down, across, cache = -(-height // 2), -(-width // 2), target.processor.l2_bytes
+    # Filters that come from beyond L2 need enough tiles to hide the wait.
+    is_resident = 16 * depth * channels * item <= cache // 2
+    fitting = cache // (2 * 16 * (depth + channels) * item)
+    band = _even(down, 1, -(-max(fitting, 24 if is_resident else 64) // across))
+    tasks = images * -(-down // band)
+    width = likely_instruction(target, sums, sums).block[1]
+    return band, _even(channels, width, -(-channels // -(-threads // tasks)))
