@@ -38,7 +38,7 @@ test-calibration: .venv/.installed
 calibrate: .venv/.installed
 	$(BIN)/python -m calibration --fit
 
-bench: .venv/.installed-bench
+bench: .venv/.installed-bench .venv-tosa/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 .venv/.installed: pyproject.toml | .venv/bin/pip

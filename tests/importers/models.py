@@ -2,7 +2,15 @@
 
 import numpy as np
 
-TYPES = {"int8": "INT8", "int16": "INT16", "int32": "INT32", "float32": "FP32"}
+TYPES = {
+    "bool": "BOOL",
+    "int8": "INT8",
+    "int16": "INT16",
+    "int32": "INT32",
+    "float16": "FP16",
+    "bfloat16": "BF16",
+    "float32": "FP32",
+}
 
 
 class Model:
@@ -35,10 +43,12 @@ class Model:
     def op(self, op, inputs, shape, type, name=None, **attributes):
         return self.node(op, inputs, self.tensor(shape, type, name), **attributes)
 
+    def shape(self, numbers, name=None):
+        values = self.tensor([len(numbers)], "SHAPE", name, little_endian(np.int64(numbers)))
+        return self.node("CONST_SHAPE", [], values)
+
     def reshape(self, x, shape, name=None):
-        values = self.tensor([len(shape)], "SHAPE", data=little_endian(np.array(shape, np.int64)))
-        operands = x, self.node("CONST_SHAPE", [], values)
-        return self.op("RESHAPE", operands, shape, self.declared(x)["type"], name)
+        return self.op("RESHAPE", (x, self.shape(shape)), shape, self.declared(x)["type"], name)
 
     def returning(self, *names):
         self.outputs += names
@@ -46,4 +56,4 @@ class Model:
 
 
 def little_endian(values):
-    return values.astype(values.dtype.newbyteorder("<")).tobytes()
+    return values.view(f"u{values.itemsize}").astype(f"<u{values.itemsize}").tobytes()

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from importers import cases
-from importers.cases import CASES, assert_same_bits
+from importers.cases import CASES, sums
+from importers.cases.drafts import assert_same_bits
 from importers.models import Model
 from importers.writer import write
 
@@ -38,7 +38,7 @@ def test_an_empty_shape_may_be_padded():
 
 
 def test_operators_may_come_in_any_order():
-    model, inputs, expected = cases.layer()
+    model, inputs, expected = sums.layer()
     for seed in range(5):
         np.random.default_rng(seed).shuffle(model.nodes)
         assert_same_bits(interpreted(model, *inputs), expected)
@@ -69,6 +69,14 @@ def test_an_input_may_be_given_back_twice(run):
         ("rescale with run-time operands", "m", -1, "the multiplier is outside 0 to"),
         ("rescale to u16, run-time", "zy", 5, "the output zero point modulo 32768"),
         ("matmul f32 with run-time zero points", "zb", 0.5, "a zero point of floats"),
+        ("avg_pool2d f32", "zy", 0.5, "a zero point of floats"),
+        ("avg_pool2d i16", "zx", 1, "the input zero point is outside 0 to 0"),
+        ("mul int8 with a run-time shift", "s", 1, "the shift of a product of i8"),
+        ("mul with a run-time shift of 30", "s", 64, "the shift is outside 0 to 63"),
+        ("logical_left_shift int8", "s", 8, "the shift is outside 0 to 7"),
+        ("arithmetic_right_shift int32", "s", -1, "the shift is outside 0 to 31"),
+        ("intdiv", "second", 0, "the divisor is outside"),
+        ("gather", "indices", 6, "an index is outside 0 to 5"),
     ],
 )
 def test_run_time_parameters_are_checked(run, name, operand, value, message):
@@ -76,6 +84,42 @@ def test_run_time_parameters_are_checked(run, name, operand, value, message):
     inputs[model.inputs.index(operand)][-1] = value
     with pytest.raises(InputError, match=f"'y': {message}"):
         run(model, *inputs)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["add int32", "sub int32", "abs int32", "negate int32", "mul with a shift of 31", "reduce_sum"],
+)
+def test_a_result_that_tosa_leaves_open_is_an_error(name):
+    model, inputs, _ = CASES[name]()
+    for position, values in enumerate(inputs):
+        values[...] = 1 if position and name == "sub int32" else -(2**31)
+    with pytest.raises(ag.AccumulatorOverflowError, match="'y'"):
+        native(model, *inputs)
+
+
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("EXP", np.exp),
+        ("LOG", np.log),
+        ("RSQRT", lambda x: x**-0.5),
+        ("SIGMOID", lambda x: 1 / (1 + np.exp(-x))),
+        ("TANH", np.tanh),
+        ("POW", lambda x: x**x),
+    ],
+)
+def test_functions_of_floats(op, function):
+    model, x = Model(), np.linspace(0.01, 4, 50, dtype=np.float32)
+    operands = [model.input(x.shape, "FP32")] * (2 if op == "POW" else 1)
+    result = native(model.returning(model.op(op, operands, x.shape, "FP32")), x)
+    np.testing.assert_allclose(result, function(x.astype(np.float64)), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["conv2d 3x3", "depthwise", "avg_pool2d", "reduce_sum"])
+def test_the_report_names_a_sum_by_its_tensor(name):
+    [total] = ag.load(write(CASES[name]().model)).report.to_dict()["accumulators"]
+    assert (total["name"], total["verdict"]) == ("y", "proved")
 
 
 @pytest.mark.parametrize(
@@ -89,7 +133,7 @@ def test_run_time_parameters_are_checked(run, name, operand, value, message):
     ],
 )
 def test_accumulators_have_short_names(tensor, layer):
-    model = cases.matmul().model
+    model = sums.matmul().model
     model.declared("y")["name"] = model.nodes[-1]["outputs"][0] = model.outputs[0] = tensor
     function = import_model(write(model), "model", None)
     assert [op.attrs["name"] for op in function.body.ops if op.name == "contract"] == [layer]

@@ -4,8 +4,20 @@ import re
 
 import numpy as np
 import pytest
-from importers import cases
-from importers.cases import CASES, clamp, conv2d, f32, i8, i16, i32, limits, matmul, rescale
+from importers.cases import CASES
+from importers.cases.data import concat, gather, pad, reshape, reverse, slice_, tile, transpose
+from importers.cases.drafts import f16, f32, i8, i16, i32
+from importers.cases.elementwise import cast, clamp, limits, negate, plain
+from importers.cases.fixed_point import multiply, rescale, shift, table
+from importers.cases.sums import (
+    average_pool,
+    conv2d,
+    depthwise,
+    matmul,
+    max_pool,
+    reduce_sum,
+    transposed,
+)
 from importers.models import Model
 from importers.writer import write
 
@@ -38,7 +50,7 @@ def data(values):
 
 
 def reshaped_to(*extents):
-    model = changed(cases.reshape(new=(4, 6)))
+    model = changed(reshape(new=(4, 6)))
     model.declared("t1").update(shape(len(extents)), **data(np.array(extents, "<i8")))
     return model
 
@@ -65,6 +77,41 @@ INVALID = [
     (changed(conv2d(), pad=[0, -1, 0, 0]), "CONV2D 'y': pad is [0, -1, 0, 0]"),
     (changed(conv2d(), acc_type="FP32"), "CONV2D 'y': acc_type is f32, not i32"),
     (changed(conv2d(), attribute_type=11), "CONV2D 'y': its attributes are missing"),
+    (changed(conv2d(dtype=f16), acc_type="INT32"), "acc_type is i32, not f16 or f32"),
+    (changed(conv2d(constants=""), w=shape(6, 8, 1, 11)), "8x1 window is larger than the 7x5"),
+    (changed(conv2d(), pad=[1 << 30, 0, 0, 0], stride=[(1 << 30) + 6, 1]), "its padded input has"),
+    (changed(depthwise(), x=shape(2, 7, 5, 1)), "DEPTHWISE_CONV2D 'y': the weight has shape"),
+    (changed(transposed(), out_pad=[-3, 0, 0, 0]), "out_pad [-3, 0, 0, 0] cuts off too much"),
+    (changed(transposed(), stride=[1 << 30, 1]), "TRANSPOSE_CONV2D 'y': its padded input has"),
+    (changed(average_pool(), kernel=[0, 1]), "AVG_POOL2D 'y': kernel is [0, 1]"),
+    (changed(average_pool(), pad=[2, 0, 2, 0]), "pad is [2, 0, 2, 0], but must be less than"),
+    (changed(average_pool(dtype=i16, zeros=(0, 3), constants="zy")), "output zero point is 3"),
+    (changed(average_pool(), x=shape(1, 9001, 9001, 1), stride=[1, 1]), "its image of 81,027,002"),
+    (changed(max_pool(f32), nan_mode=0), "MAX_POOL2D 'y': nan_mode is neither"),
+    (changed(reduce_sum(), axis=3), "REDUCE_SUM 'y': shape [3, 7, 19] has no axis 3"),
+    (changed(reverse(), axis=-1), "REVERSE 'y': shape [3, 4, 5] has no axis -1"),
+    (changed(plain("ADD", np.add, i32, i32), first=shape(17)), "[17] and [1, 5, 17] do not"),
+    (changed(plain("ADD", np.add, i32, i32), first=shape(3, 2, 17)), "do not broadcast"),
+    (changed(multiply(i8), s=data(i8([1]))), "MUL 'y': the shift is 1, but that of i8 must be 0"),
+    (changed(multiply(), s=data(i8([64]))), "MUL 'y': the shift is 64, outside 0 to 63"),
+    (
+        changed(shift("LOGICAL_LEFT_SHIFT", i8, constants="s"), s=data(i8(range(1, 9)))),
+        "LOGICAL_LEFT_SHIFT 'y': the shift is 8, outside 0 to 7",
+    ),
+    (changed(table(constants=""), entries=shape(512)), "the table has shape [512], not [513]"),
+    (changed(negate(i16, (1, 0))), "NEGATE 'y': the input zero point is 1"),
+    (changed(cast(f32, f32)), "CAST 'y': its types are (f32 -> f32)"),
+    (changed(slice_(), x=shape(3, 4, 18)), "size [2, 4, 17] are not a part of shape [3, 4, 18]"),
+    (changed(slice_(), size=data(np.int64([-1, 4, 17]))), "size [-1, 4, 17] are not a part"),
+    (changed(slice_(), x=shape(3, 4)), "SLICE 'y': start has 3 values, not 2"),
+    (changed(pad(), padding=data(np.int64([-1] * 6))), "PAD 'y': padding is [-1, -1"),
+    (changed(pad(), padding=data(np.int64([1 << 62] * 6)), y={"shape": None}), "over the limit"),
+    (changed(concat(), a=shape(3, 5, 1)), "an input has shape [3, 4, 17], not [3, 5, 17]"),
+    (changed(concat(), a={"type": "INT16"}), "CONCAT 'y': its types are (i16 i8 -> i8)"),
+    (changed(concat(), inputs=[]), "CONCAT 'y': its types are (-> i8)"),
+    (changed(transpose(), perms=[0, 0, 1, 2]), "TRANSPOSE 'y': perms [0, 0, 1, 2] is not an order"),
+    (changed(tile(), multiples=data(np.int64([1, 0, 1]))), "TILE 'y': multiples is [1, 0, 1]"),
+    (changed(gather(constants="indices"), x=shape(2, 5, 19)), "an index is 5, outside 0 to 4"),
     (changed(rescale(zeros=(1, 0))), "RESCALE 'y': the input zero point is 1"),
     (changed(rescale(i8, i16, (0, 2))), "RESCALE 'y': the output zero point is 2"),
     (changed(rescale(np.uint16, i8, (7, 0))), "that of u16 must be 0 or 32768"),
@@ -137,30 +184,28 @@ def test_a_long_cycle():
 
 
 def test_one_error_lists_all_that_is_unsupported():
-    model = changed(conv2d(), pad=[1, 0, 0, 0])
-    model.op("ADD", ["y", "y"], None, "INT32", "sum")
-    model.op("ADD", ["sum", "y"], None, "INT32", "total")
-    model.op("ABS", ["y"], None, "INT32", "size")
+    model = changed(rescale(), rounding_mode="INEXACT_ROUND")
+    model.op("SIN", [model.input((2,), "FP32")], None, "FP32", "wave")
+    model.op("SIN", ["wave"], None, "FP32", "ripple")
+    model.op("ERF", ["wave"], None, "FP32", "bell")
     narrow, zero = model.input((-1, 2, 2), "INT16"), model.const(i16([0]))
     model.op("MATMUL", [narrow, narrow, zero, zero], None, "INT48", "wide")
-    model.input((1,), "FP16", "half")
+    model.input((1,), "INT48", "long")
     assert re.findall(r"\n  (.*)", refusal(model, UnsupportedError)) == [
-        "ABS: 'size'",
-        "ADD: 'sum', 'total'",
-        "CONV2D with padding (no graph operation pads an array): 'y'",
+        "ERF: 'bell'",
         "MATMUL with type i48: 'wide'",
-        "graph input with type f16: 'half'",
+        "RESCALE with INEXACT_ROUND (it has no one right result; use SINGLE_ROUND): 'y'",
+        "SIN: 'wave', 'ripple'",
+        "graph input with type i48: 'long'",
     ]
 
 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (changed(conv2d(), w=shape(6, 3, 1, 11)), "CONV2D with a 3x1 kernel"),
-        (changed(conv2d(), w={"shape": None}), "CONV2D with a ?x? kernel"),
         (changed(rescale(), rounding_mode="INEXACT_ROUND"), "RESCALE with INEXACT_ROUND"),
         (changed(clamp(), x={"variable": True}), "CLAMP with a variable"),
-        (cases.reshape().model.returning("t1"), "graph output with type shape: 't1'"),
+        (reshape().model.returning("t1"), "graph output with type shape: 't1'"),
     ],
 )
 def test_unsupported_form(model, message):

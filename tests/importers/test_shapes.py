@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
-from importers import cases
+from importers.cases.data import slice_
+from importers.cases.drafts import assert_same_bits
+from importers.cases.elementwise import clamp
+from importers.cases.sums import layer
 from importers.writer import write
 
 import augend as ag
@@ -11,7 +14,7 @@ from augend.importers import import_model
 
 
 def dynamic(declared=(-1, 1, 1, 70)):
-    model, inputs, (sums, _) = cases.layer()
+    model, inputs, (sums, _) = layer()
     model.nodes = model.nodes[:5]
     model.declared("x")["shape"], model.declared("y")["shape"] = declared, (-1, 1, 1, 6)
     model.outputs = [model.reshape("y", (-1, 6))]
@@ -22,11 +25,11 @@ def dynamic(declared=(-1, 1, 1, 70)):
 def test_shapes_fix_open_dimensions(declared, batch):
     data, x, expected = dynamic(declared)
     program = ag.load(data, shapes={"x": [np.int64(batch), 1, 1, 70]})
-    cases.assert_same_bits(program(x[:batch]), [expected[:batch]])
+    assert_same_bits(program(x[:batch]), [expected[:batch]])
 
 
 def test_a_static_shape_may_be_repeated():
-    data = write(cases.clamp().model)
+    data = write(clamp().model)
     assert import_model(data, "m", {"x": (7, 11)}) == import_model(data, "m", None)
 
 
@@ -48,3 +51,10 @@ def test_a_static_shape_may_be_repeated():
 def test_wrong_shapes(shapes, message):
     with pytest.raises(InputError, match=message):
         import_model(dynamic()[0], "model", shapes)
+
+
+def test_a_slice_may_take_the_rest_of_a_dynamic_dimension():
+    model, (x,), expected = slice_()
+    model.declared("x")["shape"][0] = model.declared("y")["shape"][0] = -1
+    model.declared("size")["data"] = np.array([-1, 4, 17], "<i8").tobytes()
+    assert_same_bits(ag.load(write(model), shapes={"x": x.shape})(x), expected)

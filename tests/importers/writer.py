@@ -3,18 +3,10 @@
 import flatbuffers
 import numpy as np
 
-OPERATORS = {
-    "CONV2D": 3,
-    "MATMUL": 7,
-    "CLAMP": 11,
-    "ADD": 15,
-    "ABS": 32,
-    "RESHAPE": 57,
-    "RESCALE": 66,
-    "CONST": 67,
-    "IDENTITY": 68,
-    "CONST_SHAPE": 75,
-}
+from augend.importers.tosa import schema
+
+# The reference tests hold these numbers to those of Arm's serializer.
+OPERATORS = {name: number for number, name in schema.OPERATORS.items()}
 ENUMS = {
     "BOOL": 1,
     "INT8": 3,
@@ -23,16 +15,12 @@ ENUMS = {
     "INT48": 6,
     "FP32": 7,
     "FP16": 8,
+    "BF16": 9,
     "PROPAGATE": 1,
     "IGNORE": 2,
     "SINGLE_ROUND": 1,
     "INEXACT_ROUND": 2,
     "DOUBLE_ROUND": 3,
-}
-ATTRIBUTES = {
-    "CONV2D": ("pad", "stride", "dilation", "local_bound", "acc_type"),
-    "CLAMP": ("min_val", "max_val", "nan_mode"),
-    "RESCALE": ("scale32", "rounding_mode", "per_channel", "input_unsigned", "output_unsigned"),
 }
 
 
@@ -53,7 +41,7 @@ def _tensor(tensor):
 
 def _node(node):
     code = OPERATORS.get(node["op"], node["op"])
-    fields = tuple(_attribute(name, node[name]) for name in ATTRIBUTES.get(node["op"], ()))
+    fields = tuple(_attribute(name, node[name]) for name in schema.ATTRIBUTES.get(node["op"], ()))
     return code, np.uint8(node.get("attribute_type", code)), fields, node["inputs"], node["outputs"]
 
 

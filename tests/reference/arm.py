@@ -9,11 +9,22 @@ import json
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from tosa_tools import tosa_reference_model as reference
 from tosa_tools import tosa_serializer as ts
 
-STORAGE = {"INT8": "i1", "INT16": "<i2", "INT32": "<i4", "FP32": "<f4", "SHAPE": "<i8"}
+STORAGE = {
+    "BOOL": "?",
+    "INT8": "i1",
+    "INT16": "<i2",
+    "INT32": "<i4",
+    "FP16": "<f2",
+    "BF16": ml_dtypes.bfloat16,
+    "FP32": "<f4",
+    "SHAPE": "<i8",
+}
+SETTERS = {name.upper(): name for name in dir(ts.TosaSerializerAttribute)}
 ENUMS = {"acc_type": ts.DType, "nan_mode": ts.NanPropagationMode, "rounding_mode": ts.RoundingMode}
 
 
@@ -42,8 +53,7 @@ def serialize(model):
         )
         attribute = ts.TosaSerializerAttribute()
         fields = {k: getattr(ENUMS[k], v) if k in ENUMS else v for k, v in node.items()}
-        name = "MatMul" if op == ts.Op.MATMUL else "".join(map(str.capitalize, op.name.split("_")))
-        getattr(attribute, f"{name}Attribute")(**fields)
+        getattr(attribute, SETTERS[f"{op.name.replace('_', '')}ATTRIBUTE"])(**fields)
         block.addOperator(op, inputs, outputs, attribute)
     return bytes(writer.serialize())
 

@@ -1,58 +1,15 @@
 """Native code against Arm's TOSA reference model, on files from Arm's serializer."""
 
-import json
-import os
-import subprocess
-from pathlib import Path
-
 import numpy as np
 import pytest
-from importers.cases import CASES, Draft, assert_same_bits, conv2d, f32, matmul
-
-import augend as ag
+from importers.cases import CASES
+from importers.cases.drafts import Draft, assert_same_bits, f32
+from importers.cases.sums import conv2d, matmul
+from reference.tools import Arm
 
 pytestmark = pytest.mark.reference
 
-TIME_LIMIT_SECONDS = 120
 RUNS = 6
-
-
-class Arm:
-    """Collects models in a folder, and has one child process run them all: it can abort."""
-
-    def __init__(self, folder):
-        self.python = os.environ.get("AUGEND_TOSA_PYTHON")
-        if not self.python:
-            pytest.skip("set AUGEND_TOSA_PYTHON to a Python that has tosa-tools")
-        self.folder, self.runs = folder, {}
-
-    def add(self, name, model, runs):
-        """`model` is a file's bytes or a Model, and `runs` has a list of inputs for each run."""
-        if isinstance(model, bytes):
-            (self.folder / f"{name}.tosa").write_bytes(model)
-        else:
-            (self.folder / f"{name}.json").write_text(json.dumps(vars(model)))
-        np.savez(self.folder / f"{name}.in.npz", *map(np.stack, zip(*runs, strict=True)))
-        self.runs[name] = runs
-
-    def run(self):
-        command = [self.python, "-I", Path(__file__).with_name("arm.py"), self.folder]
-        environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-        child = subprocess.run(
-            command, capture_output=True, text=True, env=environment, timeout=TIME_LIMIT_SECONDS
-        )
-        assert child.returncode == 0, child.stderr[-2000:]
-
-    def results(self, name):
-        """For each run, our outputs and Arm's."""
-        program = ag.load(self.folder / f"{name}.tosa")
-        with np.load(self.folder / f"{name}.out.npz") as file:
-            stacks = list(file.values())
-        for n, inputs in enumerate(self.runs[name]):
-            ours = program(*inputs)
-            ours = ours if isinstance(ours, tuple) else (ours,)
-            pairs = zip(stacks, ours, strict=True)
-            yield ours, [stack[n].view(like.dtype).reshape(like.shape) for stack, like in pairs]
 
 
 def variations(case):
@@ -61,7 +18,10 @@ def variations(case):
     for _ in range(RUNS - 1 if case.inputs else 0):
         pairs = zip(case.model.inputs, case.inputs, strict=True)
         runs.append(
-            [draft.random(x.shape, x.dtype.type) if name in "abwx" else x for name, x in pairs]
+            [
+                draft.random(x.shape, x.dtype.type) if name in list("abwx") else x
+                for name, x in pairs
+            ]
         )
     return runs
 
@@ -102,19 +62,3 @@ def test_float_sums_differ_only_by_rounding(tmp_path):
     arm.run()
     [((ours,), (theirs,))] = arm.results("floats")
     assert (abs(ours - theirs) <= k * np.finfo(f32).eps * (abs(a) @ abs(b))).all()
-
-
-def test_anomaly_detection(shared, tmp_path):
-    arm, rng = Arm(tmp_path), np.random.default_rng(0)
-    samples = [
-        *(np.full(640, value) for value in (-128, -1, 0, 1, 127)),
-        *rng.choice([-128, 127], (40, 640)),
-        *rng.integers(-128, 128, (100, 640)),
-        # Smooth spectra, like the real inputs, keep the layers away from their limits.
-        *(rng.normal(rng.uniform(-60, 90), 8, 640).clip(-128, 127) for _ in range(100)),
-    ]
-    runs = [[sample.astype(np.int8).reshape(1, 640)] for sample in samples]
-    arm.add("ad01", (shared / "models/ad01_int8.tosa").read_bytes(), runs)
-    arm.run()
-    for ours, theirs in arm.results("ad01"):
-        assert_same_bits(ours, theirs)

@@ -29,6 +29,17 @@ _DOT_DIMENSIONS = (
     "lhs_contracting_dimensions",
     "rhs_contracting_dimensions",
 )
+_CONVOLUTION_DIMENSIONS = (
+    ("input_batch_dimension", "input_spatial_dimensions", "input_feature_dimension"),
+    (
+        "kernel_output_feature_dimension",
+        "kernel_spatial_dimensions",
+        "kernel_input_feature_dimension",
+    ),
+    ("output_batch_dimension", "output_spatial_dimensions", "output_feature_dimension"),
+)
+_REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
+_WINDOWED = ("stablehlo.convolution", "stablehlo.reduce_window")
 _ALGORITHM_TYPES = ("lhs_precision_type", "rhs_precision_type", "accumulation_type")
 _ALGORITHM_NUMBERS = (
     "lhs_component_count",
@@ -158,7 +169,7 @@ def _plain(attribute: Any) -> Any:
         return attribute.value_bytes.decode(errors="backslashreplace")
     if isinstance(attribute, ir.BoolAttr | ir.IntegerAttr | ir.FloatAttr | ir.FlatSymbolRefAttr):
         return attribute.value
-    if isinstance(attribute, ir.DenseI64ArrayAttr):
+    if isinstance(attribute, ir.DenseI64ArrayAttr | ir.DenseBoolArrayAttr):
         return list(attribute)
     if isinstance(attribute, ir.ArrayAttr):
         return [_plain(item) for item in attribute]
@@ -183,6 +194,10 @@ def _plain_stablehlo(attribute: Any) -> Any:
             return kind(attribute).value
     if dialect.DotDimensionNumbers.isinstance(attribute):
         return [getattr(dialect.DotDimensionNumbers(attribute), name) for name in _DOT_DIMENSIONS]
+    if dialect.ConvDimensionNumbers.isinstance(attribute):
+        numbers = dialect.ConvDimensionNumbers(attribute)
+        axes = ([getattr(numbers, name) for name in names] for names in _CONVOLUTION_DIMENSIONS)
+        return [[first, *spatial, last] for first, spatial, last in axes]
     if dialect.DotAlgorithm.isinstance(attribute):
         algorithm = dialect.DotAlgorithm(attribute)
         return {
@@ -215,7 +230,7 @@ def _walk(block: Any) -> Iterator[Any]:
     for view in block.operations:
         operation = view.operation
         yield operation
-        if operation.name not in ("stablehlo.reduce", "stablehlo.composite"):
+        if operation.name not in (*_REDUCTIONS, "stablehlo.composite"):
             for region in operation.regions:
                 for inner in region.blocks:
                     yield from _walk(inner)
@@ -226,8 +241,10 @@ def _attributes(operation: Any, constants: _Constants) -> dict[str, Any]:
     if operation.name == "stablehlo.constant":
         return constants.add(given["value"]) or {}
     attributes = _plain_entries(given)
-    if operation.name == "stablehlo.reduce":
+    if operation.name in _REDUCTIONS:
         attributes["combiner"] = _combiner(operation)
+    if operation.name in _WINDOWED and "padding" in attributes:
+        attributes["padding"] = list(given["padding"])
     return attributes
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from augend.importers.names import layer_name
 from augend.importers.shapes import Declared
 from augend.ir.window import Shape
 from augend.numerics import dtypes
@@ -71,6 +72,12 @@ class Node:
     @property
     def label(self) -> str:
         return f"{self.operation} at {self.place}"
+
+    @property
+    def layer(self) -> str:
+        """What the report calls its sum: the scopes that the user named, without JAX's own."""
+        scopes = (s for s in self.scope.split("/")[:-1] if not s.startswith(("jit(", "pjit(")))
+        return layer_name("/".join(scopes)) or self.operation
 
     @property
     def result(self) -> Declaration:

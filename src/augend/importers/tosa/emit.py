@@ -13,6 +13,7 @@ from augend.importers.tosa.operators import OPERATORS
 from augend.ir.builder import Builder
 from augend.ir.core import Function, Location
 from augend.ir.window import Shape
+from augend.lang.arithmetic import cast
 from augend.lang.capture import finish_graph
 from augend.lang.trace import Trace
 from augend.lang.values import Tensor
@@ -32,6 +33,9 @@ def emit_graph(
             trace.pinned = builder.location = Location(node=node.label)
             result = OPERATORS[node.operator].emit(node, *(operands[t] for t in node.inputs))
             _check_shape(node, result.shape)
+            if not isinstance(result, Operand):
+                # A float is rounded here, once. An integer that does not fit is an error.
+                result = Operand(result if result.dtype is node.dtype else cast(result, node.dtype))
             operands[node.outputs[0]] = result
         trace.pinned = Location(node="the graph's outputs")
         # A graph may give one tensor more than once.

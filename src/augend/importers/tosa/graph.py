@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from augend.errors import InputError
-from augend.importers.names import quoted
+from augend.importers.names import layer_name, quoted
 from augend.importers.shapes import Declared
-from augend.numerics.dtypes import f32, i8, i16, i32, i64
+from augend.numerics.dtypes import DType, bf16, boolean, f16, f32, i8, i16, i32, i64
 
-STORAGE = {"i8": i8, "i16": i16, "i32": i32, "f32": f32, "shape": i64}
+STORAGE = {"bool": boolean, "shape": i64} | {t.name: t for t in (i8, i16, i32, f16, bf16, f32)}
 """The types that can be imported, and what holds each."""
 
 
@@ -33,6 +33,16 @@ class Node:
     inputs: tuple[Declaration, ...]
     outputs: tuple[Declaration, ...]
     attributes: Mapping[str, Any]
+
+    @property
+    def dtype(self) -> DType:
+        """That of the result."""
+        return STORAGE[self.outputs[0].type]
+
+    @property
+    def layer(self) -> str:
+        """What the report calls its sum."""
+        return layer_name(self.outputs[0].name) or self.operator.lower()
 
     def need(self, condition: object, problem: str) -> None:
         if not condition:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from augend.importers.flatbuffer import Table
 
@@ -38,15 +38,26 @@ def _one_of(names: Mapping[int, str]) -> Callable[[Table, int], str]:
     return lambda table, field: names.get(table.int32(field), "unknown")
 
 
-ATTRIBUTES: dict[str, dict[str, Callable[[Table, int], Any]]] = {
-    "CLAMP": {"min_val": Table.raw, "max_val": Table.raw, "nan_mode": _one_of(_NAN_MODES)},
-    "CONV2D": {
-        "pad": Table.int32s,
-        "stride": Table.int32s,
-        "dilation": Table.int32s,
-        "local_bound": Table.flag,
-        "acc_type": _one_of(TYPES),
-    },
+_Fields: TypeAlias = dict[str, Callable[[Table, int], Any]]
+
+_AXIS: _Fields = {"axis": Table.int32}
+_NAN_MODE: _Fields = {"nan_mode": _one_of(_NAN_MODES)}
+_ACCUMULATOR: _Fields = {"acc_type": _one_of(TYPES)}
+_PRODUCTS: _Fields = {"local_bound": Table.flag, **_ACCUMULATOR}
+_POOL: _Fields = dict.fromkeys(("kernel", "stride", "pad"), Table.int32s)
+_CONVOLUTION: _Fields = {**dict.fromkeys(("pad", "stride", "dilation"), Table.int32s), **_PRODUCTS}
+
+ATTRIBUTES: dict[str, _Fields] = {
+    **dict.fromkeys(("CONV2D", "CONV3D", "DEPTHWISE_CONV2D"), _CONVOLUTION),
+    **dict.fromkeys(("CONCAT", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_SUM", "REVERSE"), _AXIS),
+    **dict.fromkeys(("ARGMAX", "REDUCE_MAX", "REDUCE_MIN"), _AXIS | _NAN_MODE),
+    **dict.fromkeys(("MAXIMUM", "MINIMUM"), _NAN_MODE),
+    "ARITHMETIC_RIGHT_SHIFT": {"round": Table.flag},
+    "AVG_POOL2D": _POOL | _ACCUMULATOR,
+    "CLAMP": {"min_val": Table.raw, "max_val": Table.raw, **_NAN_MODE},
+    "MAX_POOL2D": _POOL | _NAN_MODE,
+    "TRANSPOSE": {"perms": Table.int32s},
+    "TRANSPOSE_CONV2D": {"out_pad": Table.int32s, "stride": Table.int32s, **_PRODUCTS},
     "RESCALE": {
         "scale32": Table.flag,
         "rounding_mode": _one_of(_ROUNDING_MODES),

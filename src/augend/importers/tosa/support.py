@@ -24,7 +24,7 @@ def check_support(graph: Graph) -> None:
         rows = "".join(f"\n  {form}: {listed(places[form])}" for form in sorted(places))
         raise UnsupportedError(
             f"Augend cannot import these, listed with the tensors that they give:{rows}\n"
-            f"It imports {', '.join(sorted(OPERATORS))}, in the forms that docs/formats.md lists. "
+            "docs/formats.md lists the operators and types that it imports. "
             "Export the model with only those, or the part of it that has no others."
         )
 
@@ -36,8 +36,9 @@ def _unsupported_forms(node: Node) -> Iterator[str]:
         return
     kinds = _unsupported_kinds(node.inputs + node.outputs)
     if not kinds:
-        types = [" ".join(tensor.type for tensor in side) for side in (node.inputs, node.outputs)]
-        signature = " -> ".join(types).strip()
+        inputs, outputs = ([t.type for t in side] for side in (node.inputs, node.outputs))
+        inputs = list(dict.fromkeys(inputs)) if operator.takes_a_list else inputs
+        signature = " ".join([*inputs, "->", *outputs])
         allowed = listed([f"({other})" for other in operator.signatures])
         node.need(signature in operator.signatures, f"its types are ({signature}), not {allowed}")
     for form in kinds or operator.unsupported(node):

@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from augend.importers import division, floats
 from augend.importers.stablehlo.module import Node
-from augend.importers.stablehlo.operations import data, elementwise, floats, products, sums
+from augend.importers.stablehlo.operations import (
+    data,
+    elementwise,
+    precision,
+    products,
+    sums,
+    windows,
+)
 
 
 class Operation(NamedTuple):
@@ -51,7 +59,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "ceil": floats.ceil,
     "chlo.square": elementwise.square,
     "clamp": elementwise.clamp,
-    "divide": elementwise.divide,
+    "divide": division.divide,
     "exponential_minus_one": floats.exponential_minus_one,
     "is_finite": floats.is_finite,
     "log_plus_one": floats.log_plus_one,
@@ -59,7 +67,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "round_nearest_afz": floats.round_away_from_zero,
     "rsqrt": floats.rsqrt,
     "select": elementwise.select,
-    "sign": elementwise.sign,
+    "sign": division.sign,
 }
 _ANNOTATIONS = (
     "optimization_barrier",
@@ -83,14 +91,16 @@ OPERATIONS = {
     "concatenate": Operation(data.concatenate),
     "constant": Operation(data.constant, data.unsupported_constant),
     "convert": Operation(elementwise.convert),
-    "dot": Operation(products.dot, products.unsupported_dot),
-    "dot_general": Operation(products.dot_general, products.unsupported_dot),
+    "convolution": Operation(windows.convolution, windows.unsupported_convolution),
+    "dot": Operation(products.dot, products.unsupported_product),
+    "dot_general": Operation(products.dot_general, products.unsupported_product),
     "iota": Operation(data.iota),
     "pad": Operation(data.pad),
     "power": Operation(_of_operands(floats.power), _unless_floats),
     "reduce": Operation(sums.reduce, sums.unsupported_reduce),
-    "reduce_precision": Operation(floats.reduce_precision, floats.unsupported_precision),
-    "remainder": Operation(_of_operands(elementwise.remainder), _unless_integers),
+    "reduce_precision": Operation(precision.reduce_precision, precision.unsupported_precision),
+    "reduce_window": Operation(windows.reduce_window, sums.unsupported_reduce),
+    "remainder": Operation(_of_operands(division.remainder), _unless_integers),
     "reshape": Operation(data.reshape),
     "reverse": Operation(data.reverse),
     "slice": Operation(data.strided_slice),

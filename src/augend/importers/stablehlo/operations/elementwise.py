@@ -6,12 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from augend.importers.floats import truncated
 from augend.importers.stablehlo.module import Node
-from augend.importers.stablehlo.operations.floats import truncated
-from augend.lang.arithmetic import cast, elementwise, maximum, minimum, where
+from augend.lang.arithmetic import elementwise, maximum, minimum, where
 from augend.lang.trace import current
 from augend.lang.values import Symbolic
-from augend.numerics.dtypes import boolean, i32, i64
+from augend.numerics.dtypes import boolean
 
 ON_TRUTH_VALUES = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
@@ -38,30 +38,6 @@ def clamp(low: Symbolic, x: Symbolic, high: Symbolic) -> Any:
 
 def select(condition: Symbolic, if_true: Symbolic, if_false: Symbolic) -> Any:
     return where(condition, if_true, if_false)
-
-
-def sign(x: Symbolic) -> Any:
-    with current().at_full_width():
-        return where(x > 0, 1, where(x < 0, -1, x))
-
-
-def _magnitude(divisor: Symbolic) -> Any:
-    return abs(cast(divisor, i32 if divisor.dtype.bits < 32 else i64))
-
-
-def divide(a: Symbolic, b: Symbolic) -> Any:
-    """An integer quotient is rounded toward zero, where the graph's is rounded down."""
-    if a.dtype.is_float:
-        return a / b
-    size = _magnitude(b)
-    return (a // size + cast((a < 0) & (a % size != 0), i32)) * sign(b)
-
-
-def remainder(a: Symbolic, b: Symbolic) -> Any:
-    """It has the sign of `a`."""
-    size = _magnitude(b)
-    rest = a % size
-    return where((a < 0) & (rest != 0), rest - size, rest)
 
 
 def compare(node: Node, a: Symbolic, b: Symbolic) -> Any:

@@ -1,13 +1,12 @@
-"""dot and dot_general, as a matmul between transposes and reshapes."""
+"""dot and dot_general, as a matmul between transposes and reshapes, and the types of products."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 from augend.errors import InputError, UnsupportedError
-from augend.importers.names import layer_name
 from augend.importers.stablehlo.module import ELEMENT_TYPES, Node
 from augend.lang.arithmetic import cast, common_float
 from augend.lang.products import matmul
@@ -19,19 +18,19 @@ _PRECISION_TYPES = {**ELEMENT_TYPES, "tf32": tf32}
 
 
 def dot(node: Node, a: Symbolic, b: Symbolic) -> Any:
-    return _product(node, _unwidened(a), _unwidened(b))
+    return product(node, unwidened(a), unwidened(b))
 
 
 def dot_general(node: Node, a: Symbolic, b: Symbolic) -> Any:
-    a, b = _unwidened(a), _unwidened(b)
+    a, b = unwidened(a), unwidened(b)
     a_batch, b_batch, a_summed, b_summed = node.attributes["dot_dimension_numbers"]
     rows = [axis for axis in range(a.ndim) if axis not in a_batch + a_summed]
     columns = [axis for axis in range(b.ndim) if axis not in b_batch + b_summed]
     left, right = _matrices(a, a_batch, rows, a_summed), _matrices(b, b_batch, b_summed, columns)
-    return _product(node, left, right).reshape(node.result.shape)
+    return product(node, left, right).reshape(node.result.shape)
 
 
-def _unwidened(x: Symbolic) -> Symbolic:
+def unwidened(x: Symbolic) -> Symbolic:
     """Integers are multiplied exactly at any width, and much faster at the one they came in."""
     widening = x.value.made_by("cast") if isinstance(x, Tile) else None
     source = widening.operands[0] if widening else None
@@ -47,7 +46,8 @@ def _matrices(
     return x.transpose((*batch, *rows, *columns)).reshape((*(x.shape[n] for n in batch), *sizes))
 
 
-def _product(node: Node, a: Symbolic, b: Symbolic) -> Any:
+def product(node: Node, a: Symbolic, b: Symbolic, multiply: Callable[..., Any] = matmul) -> Any:
+    """`multiply`, in the types and with the precision that the node asks for."""
     dtype, algorithm = node.result.dtype, _algorithm(node)
     a, b = (cast(x, u8) if x.dtype is boolean else x for x in (a, b))
     if algorithm is None and (a.dtype.is_float or b.dtype.is_float):
@@ -60,16 +60,10 @@ def _product(node: Node, a: Symbolic, b: Symbolic) -> Any:
             algorithm = DotAlgorithm.PRESETS["F32_F32_F32"]
     if a.dtype is b.dtype is i32:
         # The sum of whole products could need more than 64 bits. That of each half's cannot.
-        high = matmul(cast(a >> 16, i16), b, name=f"{_name(node)}.high")
-        return (high << 16) + matmul(cast(a & 0xFFFF, u16), b, name=f"{_name(node)}.low")
+        high = multiply(cast(a >> 16, i16), b, name=f"{node.layer}.high")
+        return (high << 16) + multiply(cast(a & 0xFFFF, u16), b, name=f"{node.layer}.low")
     out_dtype = None if dtype is boolean else dtype
-    return matmul(a, b, algorithm=algorithm, out_dtype=out_dtype, name=_name(node))
-
-
-def _name(node: Node) -> str:
-    """The scopes that the user named, without JAX's own."""
-    scopes = [part for part in node.scope.split("/")[:-1] if not part.startswith(("jit(", "pjit("))]
-    return layer_name("/".join(scopes)) or node.operation
+    return multiply(a, b, algorithm=algorithm, out_dtype=out_dtype, name=node.layer)
 
 
 def _algorithm(node: Node) -> DotAlgorithm | None:
@@ -83,7 +77,7 @@ def _algorithm(node: Node) -> DotAlgorithm | None:
     return resolved(algorithm)[1]
 
 
-def unsupported_dot(node: Node) -> str | None:
+def unsupported_product(node: Node) -> str | None:
     floats = [operand.dtype.is_float for operand in node.operands]
     if any(floats) and not node.result.dtype.is_float:
         return "float operands and an integer result"

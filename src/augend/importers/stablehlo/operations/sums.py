@@ -24,19 +24,23 @@ _COMBINERS = {
 }
 
 
-def _combiner(node: Node) -> str | None:
+def combiner(node: Node) -> str | None:
     name = _COMBINERS.get(node.attributes["combiner"], "")
     if node.result.dtype is boolean:
         return {"or": "max", "and": "min"}.get(ON_TRUTH_VALUES.get(name, name))
     return name if name in REDUCTIONS else None
 
 
-def reduce(node: Node, x: Symbolic, start: Symbolic) -> Any:
-    name, dtype, axes = _combiner(node), node.result.dtype, node.attributes["dimensions"]
-    assert name is not None, "unsupported_reduce has refused it"
+def terms_of(node: Node, x: Symbolic) -> Symbolic:
     # JAX widens before every sum of narrow floats, which must not hide them from promotion.
-    x = Tile(before_widening(x.read())) if name == "add" else x
-    x = cast(x, f64) if dtype is f64 else x
+    x = Tile(before_widening(x.read())) if combiner(node) == "add" else x
+    return cast(x, f64) if node.result.dtype is f64 else x
+
+
+def reduce(node: Node, x: Symbolic, start: Symbolic) -> Any:
+    name, dtype, axes = combiner(node), node.result.dtype, node.attributes["dimensions"]
+    assert name is not None, "unsupported_reduce has refused it"
+    x = terms_of(node, x)
     if constant_of(start.read()) == identity(name, dtype):
         return REDUCTIONS[name](x, axes, out_dtype=dtype)
     return elementwise(name, REDUCTIONS[name](x, axes), start)
@@ -45,7 +49,7 @@ def reduce(node: Node, x: Symbolic, start: Symbolic) -> Any:
 def unsupported_reduce(node: Node) -> str | None:
     if len(node.results) > 1:
         return "several operands, as argmax has"
-    return None if _combiner(node) else "a body other than a sum, maximum, minimum, any or all"
+    return None if combiner(node) else "a body other than a sum, maximum, minimum, any or all"
 
 
 def _norm(node: Node, x: Symbolic, what: str = "batch_norm") -> BatchNorm:

@@ -2,76 +2,95 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from augend.importers.names import layer_name
-from augend.importers.shapes import shown
+from augend.importers.placing import check_padded, reversed_along, spread, spread_shape
 from augend.importers.tosa.graph import Node
-from augend.importers.tosa.operands import Operand, checked_zero, need_rank, need_shape, scalar
+from augend.importers.tosa.operands import (
+    Operand,
+    need_accumulator,
+    need_rank,
+    need_shape,
+    scalar,
+    without_zero_points,
+)
+from augend.importers.tosa.operators.windows import Sliding, numbers, sliding
 from augend.lang import products
-from augend.lang.arithmetic import cast
+from augend.lang.convolution import convolve
 from augend.lang.values import Symbolic
 
 
-def matmul(node: Node, a: Operand, b: Operand, a_zero: Operand, b_zero: Operand) -> Operand:
+def _summed(node: Node, product: Callable[..., Any], zeros: tuple[Operand, ...]) -> Any:
+    if node.dtype.is_float:
+        return without_zero_points(node, product(out_dtype=node.dtype, name=node.layer), *zeros)
+    points = [scalar(node, zero, "a zero point").parameter for zero in zeros]
+    return product(zero_points=points, name=node.layer)
+
+
+def matmul(node: Node, a: Operand, b: Operand, *zeros: Operand) -> Any:
     need_rank(node, a, 3, "the first operand")
     need_rank(node, b, 3, "the second operand")
     batch, rows, depth = a.shape
     need_shape(node, b, (batch, depth, b.shape[2]), "the second operand")
     # Without a batch it is the plain product that users' own graphs have.
     left, right = (x.array[0] if batch == 1 else x.array for x in (a, b))
-    total = _product(node, left, right, (a_zero, b_zero))
-    return Operand(total.reshape(batch, rows, b.shape[2]))
+    total = _summed(node, partial(products.matmul, left, right), zeros)
+    return total.reshape(batch, rows, b.shape[2])
 
 
-def unsupported_conv2d(node: Node) -> Iterator[str]:
-    _check_window(node)
-    shape = node.inputs[1].shape or (None,) * 4
-    node.need(len(shape) == 4, f"the weight has shape {shown(shape)}, but must have 4 dimensions")
-    if shape[1:3] != (1, 1):
-        yield f"a {shape[1] or '?'}x{shape[2] or '?'} kernel (only 1x1 is a matrix product)"
-    elif any(node.attributes["pad"]):
-        yield "padding (no graph operation pads an array)"
+def _need_filters(node: Node, x: Operand, weight: Operand, rank: int, channel_axis: int) -> None:
+    need_accumulator(node, x)
+    need_rank(node, x, rank, "the input")
+    need_rank(node, weight, rank, "the weight")
+    shape = tuple(x.shape[-1] if n == channel_axis else size for n, size in enumerate(weight.shape))
+    need_shape(node, weight, shape, "the weight")
 
 
-def _check_window(node: Node) -> None:
-    for name, count, least in (("pad", 4, 0), ("stride", 2, 1), ("dilation", 2, 1)):
-        values = node.attributes[name]
-        node.need(len(values) == count, f"{name} has {len(values)} values, not {count}")
-        node.need(min(values) >= least, f"{name} is {list(values)}, but must be at least {least}")
-
-
-def conv2d(
-    node: Node, x: Operand, weight: Operand, bias: Operand, x_zero: Operand, weight_zero: Operand
-) -> Operand:
-    """A 1x1 kernel, on which dilation has no effect."""
-    accumulator, wanted = node.attributes["acc_type"], node.outputs[0].type
-    node.need(accumulator == wanted, f"acc_type is {accumulator}, not {wanted}")
-    need_rank(node, x, 4, "the input")
-    (_, height, width, depth), channels = x.shape, weight.shape[0]
-    need_shape(node, weight, (channels, 1, 1, depth), "the weight")
+def _convolved(
+    node: Node,
+    x: Symbolic,
+    filters: Symbolic,
+    bias: Operand,
+    zeros: tuple[Operand, ...],
+    steps: Sliding,
+) -> Any:
     if bias.shape != (1,):
-        need_shape(node, bias, (channels,), "the bias")
-    down, across = node.attributes["stride"]
+        need_shape(node, bias, filters.shape[:1], "the bias")
+    offsets, groups = bias.array.broadcast(filters.shape[:1]), x.shape[-1] // filters.shape[-1]
+    product = partial(convolve, x, filters, offsets, groups=groups, **steps._asdict())
+    return _summed(node, product, zeros)
+
+
+def convolution(node: Node, x: Operand, weight: Operand, bias: Operand, *zeros: Operand) -> Any:
+    rank = 5 if node.operator == "CONV3D" else 4
+    _need_filters(node, x, weight, rank, rank - 1)
+    steps = sliding(node, x.shape, weight.shape[1:-1])
+    return _convolved(node, x.array, weight.array, bias, zeros, steps)
+
+
+def depthwise(node: Node, x: Operand, weight: Operand, bias: Operand, *zeros: Operand) -> Any:
+    _need_filters(node, x, weight, 4, 2)
+    kernel = weight.shape[:2]
+    filters = weight.array.reshape(*kernel, -1, 1).transpose(2, 0, 1, 3)
+    return _convolved(node, x.array, filters, bias, zeros, sliding(node, x.shape, kernel))
+
+
+def transposed(node: Node, x: Operand, weight: Operand, bias: Operand, *zeros: Operand) -> Any:
+    """A convolution by the reversed filters, of the input with its zero point between pixels."""
+    _need_filters(node, x, weight, 4, 3)
+    widths, kernel = numbers(node, "out_pad", 4, None), weight.shape[1:3]
+    ends = zip(kernel, widths[::2], widths[1::2], strict=True)
+    padding = tuple((taps - 1 + before, taps - 1 + after) for taps, before, after in ends)
+    pitches = (1, *numbers(node, "stride", 2, 1), 1)
+    shape = spread_shape(x.shape, pitches, ((0, 0), *padding, (0, 0)))
     node.need(
-        (height - 1) % down == (width - 1) % across == 0,
-        f"stride {[down, across]} does not end on the last element of a {height}x{width} input",
+        min(map(min, padding)) >= 0 and shape[1] >= kernel[0] and shape[2] >= kernel[1],
+        f"out_pad {list(widths)} cuts off too much for a {kernel[0]}x{kernel[1]} kernel",
     )
-    pixels, matrix = x.array[:, ::down, ::across], weight.array.reshape(channels, depth).T
-    return Operand(_product(node, pixels, matrix, (x_zero, weight_zero), bias.array))
-
-
-def _product(
-    node: Node, a: Symbolic, b: Symbolic, zeros: tuple[Operand, ...], bias: Symbolic | None = None
-) -> Symbolic:
-    points = [scalar(node, zero, "a zero point") for zero in zeros]
-    name = layer_name(node.outputs[0].name) or node.operator.lower()
-    given = [point.parameter for point in points] if a.dtype.is_integer else None
-    total: Symbolic = products.matmul(a, b, zero_points=given, bias=bias, name=name)
-    for point in points if given is None else ():
-        if point.values is None:
-            # Subtracting zero changes no bit, not even the sign of a zero.
-            total -= cast(checked_zero(point.array != 0, "a zero point of floats"), total.dtype)
-        else:
-            node.need(point.values == 0, f"a zero point of {a.dtype} is {point.values}, not 0")
-    return total
+    check_padded(shape)
+    filler = scalar(node, zeros[0], "a zero point").inline
+    pixels, filters = spread(x.array, filler, pitches, [(0, 0)] * 4), weight.array
+    steps = Sliding((1, 1), padding, (1, 1))
+    return _convolved(node, pixels, reversed_along(filters, (1, 2)), bias, zeros, steps)
