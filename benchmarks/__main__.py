@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 
 from benchmarks import environment, markdown, startup
-from benchmarks.cases import CASES, Case
+from benchmarks.cases import CASES, Model, Row
 from benchmarks.inner_loop import inner_loop
 from benchmarks.peers import PEERS
 
@@ -61,17 +61,20 @@ def _is_picked(name: str, arguments: argparse.Namespace) -> bool:
     return matches(arguments.rows or [""]) and not matches(arguments.exclude)
 
 
-def _race(cases: list[Case], arguments: argparse.Namespace) -> bool:
+def _race(cases: list[Row], arguments: argparse.Namespace) -> bool:
     """Whether all of Augend's results were right."""
     # These load NumPy, so they wait until the environment is prepared.
     from augend.runtime.llvm import host_cpu
-    from benchmarks import race
+    from benchmarks import models, race
 
+    if not models.FOLDER.is_dir() and any(isinstance(case, Model) for case in cases):
+        print("The models are left out: their folder, ../shared/models, is absent.")
+        cases = [case for case in cases if not isinstance(case, Model)]
     packages = dict.fromkeys(("augend", "llvmlite", *arguments.peers))
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
     print(f"{host_cpu()}, target {arguments.target}, {arguments.rounds} rounds; {versions}.")
     print(race.LEGEND)
-    widest = max(len(case.name) for case in cases)
+    widest = max((len(case.name) for case in cases), default=0)
     table = markdown.Table(race.HEADER, (widest, 0, 8, 16, 8, 8, 0, 0, 32, 0))
     all_right = True
     for threads in arguments.threads:
@@ -82,12 +85,11 @@ def _race(cases: list[Case], arguments: argparse.Namespace) -> bool:
     return all_right
 
 
-def _disassemble(cases: list[Case], arguments: argparse.Namespace) -> None:
-    from benchmarks.race import own_entry
-    from benchmarks.work import Work
+def _disassemble(cases: list[Row], arguments: argparse.Namespace) -> None:
+    from benchmarks.race import entries
 
     for case in cases:
-        program, _ = own_entry(Work(case), arguments.threads[0], arguments.target)
+        program = entries(case, (), threads=arguments.threads[0], target=arguments.target)[0]
         print(f"{case.name}\n```\n{inner_loop(program._assembly())}\n```\n")
 
 

@@ -21,10 +21,49 @@ class Case(NamedTuple):
         weights = "constant" if self.constant else "per-call"
         return f"{self.kind} {self.group} {'x'.join(map(str, self.shape))} {weights}"
 
+
+class Layer(NamedTuple):
+    """An f32 NCHW convolution of one square image, with constant weights and padding k // 2."""
+
+    group: str
+    inputs: int
+    outputs: int
+    size: int
+    side: int
+    stride: int = 1
+
     @property
-    def operations(self) -> int:
-        m, k, n = self.shape
-        return 2 * m * k * n
+    def is_winograd(self) -> bool:
+        return "winograd" in self.group
+
+    @property
+    def reach(self) -> float:
+        return 1.5 if self.is_winograd else 1.0
+
+    @property
+    def name(self) -> str:
+        step = f" stride {self.stride}" * (self.stride > 1)
+        shape = f"{self.inputs}->{self.outputs} {self.size}x{self.size}{step} at {self.side}"
+        return f"{self.group} {shape}"
+
+    @property
+    def result_side(self) -> int:
+        return (self.side - 1) // self.stride + 1
+
+
+class Model(NamedTuple):
+    """One of MLPerf Tiny's, whose files are in ../shared/models."""
+
+    title: str
+    stem: str
+    reach: float = 1.0
+
+    @property
+    def name(self) -> str:
+        return f"model {self.title}"
+
+
+Row = Case | Layer | Model
 
 
 def _rows(
@@ -41,8 +80,10 @@ def _rows(
 
 
 _LARGE = "128x384x1536 512x512x512 1024x1024x1024"
+_SQUARES = (64, 64, 3, 56), (256, 256, 3, 14)
+_OTHERS = (128, 128, 3, 28), (96, 160, 3, 37), (512, 512, 3, 7)
 
-CASES = [
+CASES: list[Row] = [
     *_rows("int8", "tiny", "2x3x2 32x64x32 64x64x32", constant=3.0, per_call=3.0),
     *_rows("int8", "large", _LARGE, constant=1.05, per_call=1.05),
     *_rows("int8", "gemv", "1x4096x4096", constant=1.2, per_call=3.0),
@@ -53,10 +94,18 @@ CASES = [
     *_rows("f32", "gemv", "1x4096x4096", constant=1.0, per_call=1.0),
     *_rows("bf16", "large", "512x512x512 1024x1024x1024", constant=1.0, per_call=1.0),
     *_rows("bf16", "gemv", "1x4096x4096", constant=1.0, per_call=1.0),
+    *(Layer(group, *shape) for group in ("conv", "winograd") for shape in _SQUARES),
+    Layer("conv", 3, 64, 7, 224, 2),
+    Layer("conv", 256, 64, 1, 56),
+    Model("anomaly", "ad01_int8"), Model("keywords", "kws_int8"), Model("ResNet-8", "resnet8_int8"),
     # Other shapes of the same classes, to show that nothing is tuned to the ones above.
     *_rows("int8", "unlisted tiny", "5x7x3 24x48x40", per_call=3.0),
     *_rows("int8", "unlisted large", "256x1024x256 384x1536x384 640x640x1280",
            constant=1.05, per_call=1.05),
     *_rows("int8", "unlisted gemv", "1x3072x5120", constant=1.2, per_call=3.0),
     *_rows("int8", "unlisted ragged", "61x515x93 301x333x777", constant=1.05, per_call=1.05),
+    *(Layer(f"unlisted {group}", *shape) for group in ("conv", "winograd") for shape in _OTHERS),
+    Layer("unlisted conv", 64, 128, 3, 56, 2),
+    Layer("unlisted conv", 3, 32, 3, 208),
+    Layer("unlisted conv", 128, 512, 1, 28),
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import numpy as np
 
 import augend as ag
 from benchmarks.dense_relu import dense_relu
-from benchmarks.work import ZERO_POINTS, Contender, Work
+from benchmarks.work import ZERO_POINTS, Contender, LayerWork, Work
 
 
 def matmul(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
@@ -41,3 +41,14 @@ def users_kernel(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
     return program, Contender(
         "dense_relu", lambda: program(x, y), lambda _: np.array_equal(y, expected)
     )
+
+
+def conv2d(work: LayerWork, **options: Any) -> tuple[ag.Program, Contender]:
+    x, y, layer = work.x, work.output(), work.layer
+    program = ag.compile(
+        lambda x: ag.conv2d(x, work.w, stride=layer.stride, padding=work.padding),
+        x,
+        precision=ag.Precision(winograd=layer.is_winograd),
+        **options,
+    )
+    return program, Contender("ag.conv2d", lambda: program(x, out=y), lambda _: work.matches(y))

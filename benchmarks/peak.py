@@ -24,6 +24,7 @@ class _Step(NamedTuple):
 _SUMS = {"x86_64": range(12), "aarch64": [*range(12), *range(16, 28)]}
 _FMA256 = _Step("vfmadd231ps %ymm14, %ymm15, %ymm{i}", 8)
 _FMLA = _Step("fmla v{i}.4s, v14.4s, v15.4s", 4)
+_HALVES = _Step("vdpbf16ps %zmm14, %zmm15, %zmm{i}", 32)
 _PAIRS = "vpmaddubsw %ymm14, %ymm15, %ymm12; vpmaddwd %ymm13, %ymm12, %ymm12; "
 
 # The int8 step and the f32 step, by the feature that allows them, fastest first.
@@ -55,8 +56,11 @@ class PeakLoop:
 
 
 @cache
-def peak_loop(target: Target, is_float: bool) -> PeakLoop | None:
-    """None for a target with no vector multiply-add of its own."""
+def peak_loop(target: Target, instruction: str) -> PeakLoop | None:
+    """For the types that an instruction takes. None without a vector multiply-add."""
+    is_float = target.instruction(instruction).acc.is_float
+    if instruction == "vdpbf16ps":
+        return PeakLoop(_HALVES, machine_for(target))
     for feature, steps in _STEPS.items():
         if feature in target.processor.features:
             return PeakLoop(steps[is_float], machine_for(target))

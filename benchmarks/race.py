@@ -5,22 +5,22 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import augend as ag
-from benchmarks import markdown, ours, peers
-from benchmarks.cases import Case
+from benchmarks import markdown, models, ours, peers
+from benchmarks.cases import Layer, Model, Row
 from benchmarks.peak import peak_loop
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
-from benchmarks.work import Contender, Work
+from benchmarks.work import Contender, LayerWork, Work
 
 HEADER = ("case", "threads", "Augend", "fastest peer", "its time", "ratio", "reach", "of peak",
           "fastest doing less", "notes")  # fmt: skip
 LEGEND = (
-    "Shapes are M x K x N. The ratio is the fastest peer's time over ours for the same result, as "
+    "Products are M x K x N. The ratio is the fastest peer's time over ours for the same result, as "
     "the median of the rounds; a miss is in bold. The peak is one core's, times the threads. "
-    "A peer "
-    "that does less skips a zero point or returns f32; its ratio follows its name."
+    "A peer that does less skips a zero point or a transpose, or returns f32; its ratio follows "
+    "its name."
 )
 
 
@@ -34,7 +34,7 @@ class Result(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    case: Case
+    case: Row
     threads: int
     own: Result
     rivals: list[Result]
@@ -42,22 +42,28 @@ class Outcome(NamedTuple):
     share_of_peak: float | None
 
 
-def own_entry(work: Work, threads: int, target: str) -> tuple[ag.Program, Contender]:
-    build = ours.users_kernel if work.case.kind == "kernel" else ours.matmul
-    return build(work, threads=threads, target=target)
-
-
-def race(case: Case, threads: int, target: str, peer_names: Sequence[str], rounds: int) -> Outcome:
+def entries(
+    case: Row, peer_names: Sequence[str], **options: Any
+) -> tuple[ag.Program, Contender, list[Contender], Contender | None]:
+    """Our program and its call, its rivals, and the eager call if that is timed too."""
+    threads = options["threads"]
+    if isinstance(case, Model):
+        program, own, rival = models.entries(case, **options)
+        return program, own, [rival], None
+    if isinstance(case, Layer):
+        layer = LayerWork(case)
+        return *ours.conv2d(layer, **options), peers.convolutions(peer_names, layer, threads), None
     work = Work(case)
-    program, own = own_entry(work, threads, target)
     if case.kind == "kernel":
-        rivals = [ours.matmul(work, threads=threads, target=target)[1]]
-    else:
-        rivals = peers.contenders(peer_names, work, threads)
-    with_eager = "tiny" in case.group and not case.constant
-    contenders = [own, *rivals, *([ours.eager_matmul(work)] if with_eager else [])]
-    is_timed = "vdpbf16ps" not in program.report.to_dict()["instructions"]
-    peak = peak_loop(program.target, work.is_float) if is_timed else None
+        return *ours.users_kernel(work, **options), [ours.matmul(work, **options)[1]], None
+    eager = ours.eager_matmul(work) if "tiny" in case.group and not case.constant else None
+    return *ours.matmul(work, **options), peers.contenders(peer_names, work, threads), eager
+
+
+def race(case: Row, threads: int, target: str, peer_names: Sequence[str], rounds: int) -> Outcome:
+    program, own, rivals, eager_call = entries(case, peer_names, threads=threads, target=target)
+    contenders, report = [own, *rivals, *filter(None, [eager_call])], program.report.to_dict()
+    peak = peak_loop(program.target, report["instructions"][0])
 
     calls = [contender.call for contender in contenders] + ([peak] if peak else [])
     times = interleaved([partial(seconds_per_call, call) for call in calls], rounds)
@@ -70,8 +76,8 @@ def race(case: Case, threads: int, target: str, peer_names: Sequence[str], round
     if peak:
         # The loop's best round, since a disturbed one would flatter us.
         peak_rate = threads * peak.operations / min(times[-1])
-        share = case.operations / results[0].seconds / peak_rate
-    eager = results.pop() if with_eager else None
+        share = report["operations"] / results[0].seconds / peak_rate
+    eager = results.pop() if eager_call else None
     return Outcome(case, threads, results[0], results[1:], eager, share)
 
 

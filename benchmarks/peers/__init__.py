@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from benchmarks.work import Contender, Work
+    from benchmarks.work import Contender, LayerWork, Work
 
 PEERS = ("onnxruntime", "openvino", "torch", "numpy")
 
@@ -22,3 +22,9 @@ def contenders(names: Sequence[str], work: Work, threads: int) -> list[Contender
     ]
     natives = (module.in_bf16 for module in modules if hasattr(module, "in_bf16"))
     return [*wide, *(contender for native in natives for contender in native(work, threads))]
+
+
+def convolutions(names: Sequence[str], work: LayerWork, threads: int) -> list[Contender]:
+    modules = [import_module(f"{__name__}.with_{name}") for name in names]
+    able = (module.convolutions for module in modules if hasattr(module, "convolutions"))
+    return [contender for found in able for contender in found(work, threads)]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Array, Contender, Work
+from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Array, Contender, LayerWork, Work
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
@@ -20,7 +21,17 @@ def contenders(work: Work, threads: int) -> Iterator[Contender]:
         constants["zb"] = np.array(ZERO_POINTS[1], np.int8)
     c = work.output()
     model = _model("MatMul" if work.is_float else "MatMulInteger", inputs, constants, c)
+    yield Contender("ONNX Runtime", _bound(model, inputs, c, threads), lambda _: work.matches(c))
 
+
+def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
+    inputs, y = {"x": work.x}, work.output()
+    attributes = {"strides": [work.layer.stride] * 2, "pads": [work.padding] * 4}
+    model = _model("Conv", inputs, {"w": work.w}, y, **attributes)
+    yield Contender("ONNX Runtime", _bound(model, inputs, y, threads), lambda _: work.matches(y))
+
+
+def _bound(model: bytes, inputs: dict[str, Array], c: Array, threads: int) -> Callable[[], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -30,16 +41,18 @@ def contenders(work: Work, threads: int) -> Iterator[Contender]:
         binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
     binding.bind_output("c", "cpu", 0, c.dtype, c.shape, c.ctypes.data)
     run = session.run_with_iobinding
-    yield Contender("ONNX Runtime", lambda: run(binding), lambda _: work.matches(c))
+    return lambda: run(binding)
 
 
-def _model(op: str, inputs: dict[str, Array], constants: dict[str, Array], c: Array) -> bytes:
+def _model(
+    op: str, inputs: dict[str, Array], constants: dict[str, Array], c: Array, **attributes: Any
+) -> bytes:
     def declared(name: str, array: Array) -> onnx.ValueInfoProto:
         dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         return onnx.helper.make_tensor_value_info(name, dtype, array.shape)
 
     graph = onnx.helper.make_graph(
-        [onnx.helper.make_node(op, [*inputs, *constants], ["c"])],
+        [onnx.helper.make_node(op, [*inputs, *constants], ["c"], **attributes)],
         "product",
         [declared(name, array) for name, array in inputs.items()],
         [declared("c", c)],

@@ -10,7 +10,7 @@ import numpy as np
 import openvino
 import openvino.opset13 as ops
 
-from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Array, Contender, Work
+from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Array, Contender, LayerWork, Work
 
 # Its int8 kernels are chosen by matching a dequantisation, and a scale of one is folded away first.
 _SCALE = 0.5
@@ -52,6 +52,13 @@ def in_bf16(work: Work, threads: int) -> Iterator[Contender]:
     c = work.output()
     call = _request(product, parameters, tensors, c, hint, threads)
     yield Contender("OpenVINO", call, lambda _: work.matches(c, rounding=2**-8))
+
+
+def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
+    x, y, pads = ops.parameter(work.x.shape, np.float32), work.output(), [work.padding] * 2
+    result = ops.convolution(x, ops.constant(work.w), [work.layer.stride] * 2, pads, pads, [1, 1])
+    call = _request(result, [x], [openvino.Tensor(work.x, shared_memory=True)], y, "f32", threads)
+    yield Contender("OpenVINO", call, lambda _: work.matches(y))
 
 
 def _request(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Contender, Work
+from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Contender, LayerWork, Work
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
@@ -93,3 +93,24 @@ def in_bf16(work: Work, threads: int) -> Iterator[Contender]:
         packed = torch.ops.mkldnn._reorder_linear_weight(b.T.contiguous(), len(a))
         onednn = torch.ops.mkldnn._linear_pointwise.default
         yield Contender("PyTorch oneDNN", lambda: onednn(a, packed, None, "none", [], ""), is_right)
+
+
+def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
+    torch.set_num_threads(threads)
+    torch.set_grad_enabled(False)
+    x, w = torch.from_numpy(work.x), torch.from_numpy(work.w)
+    stride, padding = [work.layer.stride] * 2, [work.padding] * 2
+
+    def is_right(returned: torch.Tensor) -> bool:
+        return work.matches(returned.numpy())
+
+    yield Contender("PyTorch conv2d", lambda: torch.conv2d(x, w, None, stride, padding), is_right)
+    steps = padding, stride, [1, 1], 1
+    packed = torch.ops.mkldnn._reorder_convolution_weight(w, *steps, list(x.shape))
+    onednn, rest = (
+        torch.ops.mkldnn._convolution_pointwise.default,
+        (packed, None, *steps, "none", [], ""),
+    )
+    yield Contender("PyTorch oneDNN", lambda: onednn(x, *rest).contiguous(), is_right)
+    last = x.contiguous(memory_format=torch.channels_last)
+    yield Contender("PyTorch oneDNN, NHWC", lambda: onednn(last, *rest), is_right, "no transposes")
