@@ -16,6 +16,7 @@ from augend.numerics.floats import computed_in
 _UNROLL = 4
 _SHORT_EXPRESSION = 8
 _FEWEST_TRANSPOSED = 3
+_PLANE_BYTES, _READ_AHEAD_BYTES = 1024, 128
 
 
 def _loop_shape(tiles: Tiles, accesses: Sequence[Op], shape: Sequence[int]) -> list[int]:
@@ -76,13 +77,19 @@ def _transposing(
         for op, size in sizes.items()
     }
 
+    def are_planes(op: Op, across: int) -> bool:
+        """So many streams, so far apart, are more than the hardware's prefetcher follows."""
+        return abs(tiles.strides(op)[1][across]) > _PLANE_BYTES
+
     def square(others: tuple[Index, ...], top: Index, rows: int, left: Index, count: int) -> None:
         def place(row: Index, column: Index) -> tuple[Index, ...]:
             return (*others[:axis], row, *others[axis:], column)
 
         types = {}
         for op in turned:
-            patches = (Patch(place(top, left + n), axis, rows, lanes) for n in range(count))
+            patches = [Patch(place(top, left + n), axis, rows, lanes) for n in range(count)]
+            for patch in patches if are_planes(op, last) else ():
+                tiles.prefetch(op, patch, _READ_AHEAD_BYTES)
             lines = vectors.transposed(code, [tiles.load(op, patch) for patch in patches])
             for row, line in enumerate(lines[:rows]):
                 code.do(f"store {line}, {code.offset(squares[op], Index(row * sizes[op]))}")
@@ -94,7 +101,9 @@ def _transposing(
                 return code.let(types[op], f"load {types[op]}, {pointer}")
 
             tiles.given = {op: held(op) for op in turned}
-            tiles.store(store, Patch(place(top + row, left), last, count, lanes))
+            tiles.store(store, patch := Patch(place(top + row, left), last, count, lanes))
+            if are_planes(store, axis):
+                tiles.prefetch(store, patch, shape[last] * _item_bytes(store))
 
         is_short = len(tree(store.operands[1])) <= _SHORT_EXPRESSION // 2
         in_steps(tiles, rows, 1, one_row, lanes if is_short else 1)

@@ -160,6 +160,12 @@ class Tiles:
             offset += index * stride
         return self.code.offset(self.frame.pointer(op.operands[0]), offset + extra)
 
+    def prefetch(self, op: Op, patch: Patch, ahead: int) -> None:
+        """Asks for the line that lies so many bytes after a patch, if there is one."""
+        is_write, into_l2, is_data = int(op.name == "store"), 2, 1
+        flags = (Reg("i32", str(flag)) for flag in (is_write, into_l2, is_data))
+        self.code.call("void", "llvm.prefetch.p0", self._address(op, patch, ahead), *flags)
+
     def _gather(self, op: Op, patch: Patch) -> Reg:
         code, (table, indices) = self.code, op.operands
         assert table.op is not None

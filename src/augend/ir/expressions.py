@@ -163,10 +163,8 @@ def producer(value: Value) -> Value:
 
 def joined_parts(value: Value) -> Sequence[Value]:
     """What a value has been copied together from."""
-    if joining := value.made_by("pad", "concat"):
-        return joining.operands
-    op = value.made_by("map")
-    return op.operands[1:] if op and op.attrs["fn"] == "where" and op.attrs.get("wide") else ()
+    op = value.made_by("pad", "concat")
+    return op.operands if op else ()
 
 
 def before_widening(value: Value) -> Value:

@@ -15,6 +15,7 @@ from augend.lang import kernels as ag
 from augend.lang.arithmetic import cast
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
+from augend.library import by_taps
 from augend.library.buffers import strides_of
 from augend.library.operands import Call, Machine, Operands, multiply
 from augend.library.results import Result
@@ -84,6 +85,8 @@ def _as_taken(builder: Builder, x: Value, zeros: Values, dtype: DType) -> tuple[
 
 def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Value:
     """The same convolution, of an image that is already padded."""
+    if by_taps.suits(op, machine):
+        return by_taps.prepared(builder, op, operands, machine)
     (init, x, w, *rest), padding = operands, op.attrs["padding"]
     zeros: Values = rest
     is_copied = any(map(any, padding))
@@ -118,6 +121,8 @@ def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: R
         return
     if is_depthwise(op):
         _depthwise(call, op, operands, result)
+    elif by_taps.suits(op, machine):
+        by_taps.convolve(call, machine, op, operands, result)
     elif not (_is_pointwise(op) and _as_matmul(call, op, operands, result)):
         _by_lines(call, machine, op, operands, result)
 

@@ -44,8 +44,7 @@ def _through_copies(
         if not any(wide):
             return None
         both = (builder.cast(new or old, f32) for new, old in zip(wide, parts, strict=True))
-        kept = source.op.operands[: -len(parts)]
-        return builder.emit(source.op.name, *kept, *both, **source.op.attrs)
+        return builder.emit(source.op.name, *both, **source.op.attrs)
 
     return _through_views(builder, value, change)
 

@@ -40,6 +40,33 @@ def in_blocks(
     builder.loop([Span.of(name, 0, -(-extent // size))], (), step, **attrs)
 
 
+def _in_even_blocks(
+    builder: Builder,
+    name: str,
+    extent: int,
+    most: int,
+    unit: int,
+    body: Callable[[Index, int], None],
+) -> None:
+    """Like `in_blocks`, but the last few give up a `unit` each, so that none is very short."""
+    count = -(-extent // most)
+    size = round_up(-(-extent // max(count, 1)), unit)
+    if extent % unit or extent % size == 0:
+        in_blocks(builder, name, extent, size, body)
+        return
+    name, long = builder.index_name(name), count - (count * size - extent) // unit
+    block = Index.of(name)
+
+    def step(_: Values) -> None:
+        builder.branch(
+            block.less(long),
+            lambda: body(block * size, size),
+            lambda: body(block * (size - unit) + long * unit, size - unit),
+        )
+
+    builder.loop([Span.of(name, 0, count)], (), step)
+
+
 def store_part(builder: Builder, store: Op, buffer: Value, value: Value, part: Window) -> None:
     """The work of a store for one block of what it writes."""
     spread = Window.whole(value.shape).broadcast(part.base)
@@ -78,6 +105,25 @@ def stripe(
 def product_of(value: Value) -> Op | None:
     """The `mma` that a tile is computed from, if there is one."""
     return next((part for part in tree(value) if part.name == "mma"), None)
+
+
+class _HoldScattered(Rewriter):
+    """Sums whose rows would be stored element by element wait in a buffer, to be transposed."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.held = {
+            part
+            for op in function.body.walk()
+            if op.name == "store" and op.window.size and product_of(op.operands[1])
+            if op.window.strided()[1][-1] not in (0, 1) and op.window.shape[0] > 1
+            for part in tree(op.operands[1])
+            if part.name == "drain"
+        }
+
+    def rewrite(self, op: Op) -> Values:
+        results = self.copy(op)
+        return [self.builder.spill(results[0])] if op in self.held else results
 
 
 class _Columns(Rewriter):
@@ -122,18 +168,20 @@ class _Rows(Rewriter):
         if product is None:
             return self.copy(op)
         (buffer, value), (rows, columns) = self.mapped(op.operands), op.window.shape
-        size = _rows_for(columns, self.target.instruction(product.attrs["instruction"]))
+        instruction = self.target.instruction(product.attrs["instruction"])
 
         def block(top: Index, count: int) -> None:
             part = Window.block((rows, columns), (top, 0), (count, columns))
             store_part(self.builder, op, buffer, value, part)
 
-        in_blocks(self.builder, "row", rows, size, block)
+        most = _rows_for(columns, instruction)
+        _in_even_blocks(self.builder, "row", rows, most, instruction.rows, block)
         return ()
 
 
 def split_columns(function: Function, target: Target) -> Function:
-    return _Columns(function, target).run()
+    holding = _HoldScattered(function)
+    return _Columns(holding.run() if holding.held else function, target).run()
 
 
 def split_rows(function: Function, target: Target) -> Function:

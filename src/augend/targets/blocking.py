@@ -119,3 +119,15 @@ def winograd_block(target: Target, threads: int, depth: int, sums: Type) -> tupl
     tasks = images * -(-down // band)
     width = likely_instruction(target, sums, sums).block[1]
     return band, _even(channels, width, -(-channels // -(-threads // tasks)))
+
+
+def tap_block(target: Target, threads: int, filters: Type, result: Shape) -> tuple[int, int, int]:
+    """The lines and channels of a task that sums tap by tap, and the terms of each product."""
+    (images, height, width, channels), depth = result, filters.shape[-2]
+    instruction, cache = likely_instruction(target, filters, filters), target.processor.l2_bytes
+    bn, item = min(channels, instruction.block[1]), instruction.b.itemsize
+    bk = _even(depth, 16, 2 * target.processor.l1_bytes // (bn * item))
+    band = _even(height, 1, cache // (2 * width * (depth * item + bn * 4)))
+    tasks = images * -(-channels // bn)
+    bands = round_up(-(-height // band) * tasks, threads) // tasks
+    return _even(height, 1, -(-height // bands)), bn, bk
