@@ -1,12 +1,16 @@
-"""ET-SoC-1's multiplies, against recorded outputs of the vendor's emulator and against fractions."""
+"""ET-SoC-1's multiplies, against the vendor's emulator and against fractions."""
 
 from fractions import Fraction
 
 import numpy as np
 import pytest
 from floats.exactly import assert_values
+from lanes.programs import simulate
+from lanes.shires import ET, product
 
+from augend.numerics.dtypes import as_dtype
 from augend.sim.adders import fused, truncating
+from augend.sim.matrix import multiply_add
 
 TINY = 2.0**-126
 
@@ -104,3 +108,29 @@ def test_a_stack_gives_the_bits_of_each_product(adder, dtype):
     a, b = (rng.standard_normal(shape).astype(dtype) for shape in ((5, 3, 8), (5, 8, 4)))
     start = rng.standard_normal((5, 3, 4)).astype(np.float32)
     assert_values(adder(start, a, b), np.stack(list(map(adder, start, a, b))), np.float32)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "f32_k16",
+        "f32_k256",
+        "f32_tiny",
+        "f32_special",
+        "f16_k32",
+        "f16_k512",
+        "i8_k128",
+        "u8i8_k128",
+    ],
+)
+def test_the_emulators_recorded_bits(name, shared):
+    with np.load(shared / "data" / "etsoc1-multiplies.npz") as recorded:
+        a, b, c = (recorded[f"{name}_{part}"] for part in "abc")
+    (y,) = simulate(product(len(b), *(as_dtype(x.dtype).name for x in (a, b))).parse(), [a, b], ET)
+    assert (y.dtype, y.tobytes()) == (c.dtype, c.tobytes())
+
+
+def test_an_integer_sum_wraps():
+    a = np.full((16, 33088), 255, np.uint8)
+    total = multiply_add(ET.instruction("ima.u8.u8"), None, a, a.T)
+    assert (total == -2_143_420_096).all()

@@ -7,9 +7,8 @@ import numpy as np
 from lanes.interleaving import Model, slowest_schedules
 from lanes.programs import inputs_for, simulate
 
+from augend.check.lanes import skeleton_of, verify_protocol
 from augend.check.lanes.program import decode
-from augend.check.lanes.protocol import Protocol
-from augend.check.lanes.steps import Skeleton
 from augend.errors import ProtocolError
 from augend.interp import interpret
 from augend.ir.phases import AccPhase, StorePhase
@@ -61,7 +60,7 @@ def mutants(block, target):
 
 def refusal(function, target, reuse=True):
     try:
-        Protocol(Skeleton(decode(function, target)), reuse).verify()
+        verify_protocol(skeleton_of(decode(function, target), reuse))
     except ProtocolError as error:
         return str(error)
     return None

@@ -58,11 +58,11 @@ class Source:
             (old,) = re.findall(rf"(?m)^.*# {label}$", body)
             indent = old[: len(old) - len(old.lstrip())]
             body = body.replace(old, textwrap.indent(f"{new or 'pass'}  # {label}", indent))
-        return Source(self.params, body)
+        return type(self)(self.params, body)
 
     def sub(self, old, new):
         assert old in self.params + self.body
-        return Source(self.params.replace(old, new), self.body.replace(old, new))
+        return type(self)(self.params.replace(old, new), self.body.replace(old, new))
 
     def line(self, label):
         ends = [line.endswith(f"# {label}") for line in self.body.splitlines()]

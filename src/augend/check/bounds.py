@@ -86,7 +86,9 @@ def _product(
         errors.append((_WINOGRAD_GROWTH * _bound([(FORMATS[total].unit, roundings)]), 1))
     else:
         # No order of summation rounds a term more often than there are terms.
-        errors.append((FORMATS[total].unit, terms + count - 1))
+        # Rounding toward zero loses twice as much, and a step that takes two terms less than that.
+        truncates = any(i.adder == "truncating" and contains(i.a, formats[0]) for i in used)
+        errors.append((FORMATS[total].unit * (1 + truncates), terms + count - 1))
     if is_narrow(total):
         errors.append((FORMATS[f32].unit, terms))
     if op.attrs.get("imprecise") or op.attrs.get("instruction"):

@@ -41,7 +41,9 @@ def verify_engine(function: Function, target: Target, protocol: bool = True) -> 
         raise KernelError(f"code is emitted from engine IR, not from the {function.level} level")
     verify(function)
     check_use_once(function)
-    check_races(function)
+    # The protocol of workers compares all their iterations anyway, and far more quickly.
+    if not (target.has_lanes and target.fabric.has_workers):
+        check_races(function)
     for op in function.body.walk():
         if op.blocks and op.results:
             raise _refuse(op, "at the engine level, loops and branches pass values through buffers")

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from augend.check.points import evaluate
 from augend.errors import KernelError
 from augend.ir.builder import walk_with_ranges
 from augend.ir.core import Block, Function, Op, Span, Value
@@ -24,10 +25,6 @@ _Points: TypeAlias = dict[str, Array]
 _STEP = "step number"
 _SEVERAL = -1
 _BATCH = 1 << 16
-_UFUNCS: dict[str, np.ufunc] = {
-    "*": np.multiply, "//": np.floor_divide, "%": np.mod, "min": np.minimum, "max": np.maximum,
-    "<": np.less, "==": np.equal,
-}  # fmt: skip
 
 
 class _Access(NamedTuple):
@@ -191,11 +188,4 @@ def _pick(points: _Points, which: Array | slice) -> _Points:
 
 
 def _evaluate(index: Index, points: _Points) -> Array:
-    total = np.full(len(points[_STEP]), index.constant)
-    for atom, factor in index.terms:
-        if isinstance(atom, str):
-            total += factor * points[atom]
-        else:
-            sides = _evaluate(atom.left, points), _evaluate(atom.right, points)
-            total += factor * _UFUNCS[atom.kind](*sides)
-    return total
+    return evaluate(index, points, points[_STEP].shape)

@@ -127,4 +127,5 @@ def _add_three(addends: Array, exponents: Array) -> Array:
     wide = (result * step).view(np.int64) & ~0x1FFFFFFF
     # Plain addition has the right infinities and NaNs, and the right sign for an exact zero.
     plain = addends[0] + addends[1] + addends[2]
-    return np.where(np.isfinite(plain) & (is_inexact | ~cancels), wide.view(np.float64), plain)
+    is_plain = ~np.isfinite(plain) | (cancels & ~is_inexact)
+    return np.asarray(np.where(is_plain, plain, wide.view(np.float64)))

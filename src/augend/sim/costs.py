@@ -16,7 +16,7 @@ from augend.targets.descriptors import residue
 from augend.targets.layout import block_of
 from augend.targets.paths import move_cost
 from augend.targets.record import Fabric, Target
-from augend.targets.timing import STRONGEST_FIRST, Basis
+from augend.targets.timing import STRONGEST_FIRST, Basis, Cost
 from augend.targets.vector_ops import is_emulated, listing
 
 _UNALIGNED = 2
@@ -57,7 +57,10 @@ def price(work: Work, target: Target) -> Priced:
         return Priced(cycles, unit.evidence.kind, m * k * n / peak)
     if isinstance(work, Move):
         return _move(work, target)
-    assert isinstance(work, Vector)
+    if not isinstance(work, Vector):
+        assert fabric.timing.caches is not None
+        upkeep = fabric.timing.caches.upkeep
+        return Priced(upkeep.cycles(*_cached_runs(work.target, fabric)), upkeep.basis)
     listed = [listing(function, fabric) for function in work.functions]
     is_listed = all(op and op.evidence.kind != "guessed" for op in listed)
     basis = fabric.timing.vector.basis if is_listed else "guessed"
@@ -99,7 +102,8 @@ def _expression(work: Vector, fabric: Fabric) -> float:
         if op.name == "load":
             varying[op.result] = op.window.distinct_shape
             continue
-        shape = varying[op.result] = np.broadcast_shapes(*(varying[v] for v in op.operands))
+        spread = op.operands[1:] if op.name == "gather" else op.operands
+        shape = varying[op.result] = np.broadcast_shapes(*(varying[v] for v in spread))
         if op.name == "fold":
             shape, varying[op.result] = op.operands[1].shape, op.result.shape
         if op not in work.functions:
@@ -111,8 +115,36 @@ def _expression(work: Vector, fabric: Fabric) -> float:
         size = prod(shape) * max(value.dtype.itemsize for value in values)
         steps = 1 if listing(op, fabric) else timing.unlisted_ops
         arithmetic += steps * size / timing.vector.bytes_per_cycle
+    if timing.caches:
+        reach = dict(timing.caches.reach)
+        costs = [(x, reach[x.buffer.memory.space]) for x in (work.target, *work.loads.values())]
+        if work.op.attrs.get("through"):
+            costs[0] = work.target, timing.caches.through
+        return timing.vector.start + arithmetic + sum(_cached(*pair, fabric) for pair in costs)
     accesses = sum(_access(operand, fabric) for operand in (work.target, *work.loads.values()))
     return timing.vector.start + max(accesses, arithmetic)
+
+
+def _cached(operand: Operand, cost: Cost, fabric: Fabric) -> float:
+    """A hart waits for each access. Elements that are not side by side take a cycle each."""
+    window = operand.window
+    inner = [stride for stride in window.strided()[1] if stride][-1:]
+    apart = 0 if inner in ([], [1]) else prod(window.distinct_shape)
+    return cost.cycles(*_cached_runs(operand, fabric)) + apart
+
+
+def _cached_runs(operand: Operand, fabric: Fabric) -> tuple[int, int]:
+    """How many and how long, in the memory's order. Gaps within a line are part of a run."""
+    buffer, window = operand
+    item, shape = buffer.type.dtype.itemsize, window.distinct_shape
+    moves = [(abs(s) * item, n) for s, n in zip(window.strided()[1], shape, strict=True) if n > 1]
+    runs, size = 1, item
+    for stride, n in sorted(moves):
+        if runs == 1 and (stride <= size or stride < fabric.line_bytes):
+            size += stride * (n - 1)
+        else:
+            runs *= n
+    return runs, size
 
 
 def _access(operand: Operand, fabric: Fabric) -> float:

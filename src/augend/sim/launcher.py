@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from augend.check.lanes import skeleton_of
 from augend.check.lanes.instructions import Move, Product, Work
-from augend.check.lanes.program import decode
+from augend.check.lanes.program import Program, decode
 from augend.check.lanes.protocol import Protocol
-from augend.check.lanes.steps import Skeleton
 from augend.check.lanes.unroll import Part, unroll
+from augend.check.lanes.workers.protocol import check_workers
+from augend.check.lanes.workers.roster import Roster
 from augend.errors import InputError
-from augend.ir import meanings
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.failures import failure
 from augend.ir.index import Index, variables
-from augend.ir.meanings import Indices, OutOfRange
-from augend.ir.ops import OPS
-from augend.numerics import exact
+from augend.ir.meanings import Indices
 from augend.numerics.dtypes import Array
 from augend.sim.device import POISON, Device
-from augend.sim.matrix import multiply_add
-from augend.sim.storage import Storage
+from augend.sim.lockstep import run_workers
+from augend.sim.storage import Places, Storage
+from augend.sim.values import Status
 from augend.targets.descriptors import slot_bytes
 from augend.targets.record import Target
 
@@ -42,21 +42,23 @@ def launch(function: Function, target: Target, arrays: Sequence[Array], device: 
     program, given = decode(function, target), _bind(function, arrays)
     params = {value: _slot(target, value, array) for value, array in given.items()}
     device.launches += 1
-    device.leftovers |= Protocol(Skeleton(program)).launch(device.leftovers, device.launches)
+    skeleton, status = skeleton_of(program), Status()
+    if isinstance(skeleton, Roster):
+        check_workers(skeleton)
+    else:
+        device.leftovers |= Protocol(skeleton).launch(device.leftovers, device.launches)
 
     # The lanes are now known to keep all conflicting accesses in program order, so every
     # schedule leaves the same bytes as this one.
-    parts = {op: _runs_of(work) for op, work in program.work.items()}
-    status: list[Op] = []
     with np.errstate(all="ignore"):
-        for core, _, runs in unroll(function.body, parts):
-            storage = Storage(device, core, params)
-            for work, at in runs:
-                _execute(work, at, storage, status)
+        if isinstance(skeleton, Roster):
+            run_workers(skeleton, device, params, status)
+        else:
+            _run_lanes(program, device, params, status)
     for param in (param for param in function.params if param.is_written):
         _bytes_of(given[param.value])[...] = params[param.value][: param.value.type.nbytes]
-    if status:
-        raise failure(status[0]).error()
+    if status.failed:
+        raise failure(status.failed).error()
 
 
 def _bind(function: Function, arrays: Sequence[Array]) -> dict[Value, Array]:
@@ -87,46 +89,38 @@ def _slot(target: Target, value: Value, array: Array) -> Array:
     )
 
 
-def _runs_of(work: Work) -> Part[tuple[Work, Indices]]:
-    indices = [index for op in (work.op, *tree(work.op.operands[1])) for index in op.own_indices()]
+def _run_lanes(
+    program: Program, device: Device, params: Mapping[Value, Array], status: Status
+) -> None:
+    parts = {op: _runs_of(work) for op, work in program.work.items()}
+    places: dict[int, Places] = {}
+    for core, _, runs in unroll(program.function.body, parts):
+        storage = Storage(device, core, params, places)
+        for work, ops, at in runs:
+            _execute(work, ops, at, storage, status)
+
+
+def _runs_of(work: Work) -> Part[tuple[Work, list[Op], Indices]]:
+    ops = tree(work.op.operands[1])
+    indices = [index for op in (work.op, *ops) for index in op.own_indices()]
     indices += [operand.buffer.start for operand in (work.target, *work.loads.values())]
-    return Part(map(Index.of, variables(*indices)), lambda at: [(work, at)])
+    computed = [op for op in ops if op.name != "load"]
+    return Part(map(Index.of, variables(*indices)), lambda at: [(work, computed, at)])
 
 
-def _execute(work: Work, at: Indices, storage: Storage, status: list[Op]) -> None:
-    """`status` collects the ops whose checks fail. The launch goes on, with poison for results."""
-    if isinstance(work, Product):
-        zero = np.zeros((), work.instruction.acc.numpy)
-        start = storage.read(work.start, at) if work.start else zero
-        left, right = storage.read(work.left, at), storage.read(work.right, at)
-        try:
-            storage.write(work.target, at, multiply_add(work.instruction, start, left, right))
-        except OutOfRange:
-            status.append(work.op.operands[1].op or work.op)
-        return
+def _execute(work: Work, ops: list[Op], at: Indices, storage: Storage, status: Status) -> None:
     if isinstance(work, Move) and work.transfer:
         storage.replay(work.source.buffer, work.target.buffer, work.transfer, at)
         return
-    values = {value: storage.read(operand, at) for value, operand in work.loads.items()}
-    for op in tree(work.op.operands[1]):
-        if op.name != "load":
-            try:
-                result = OPS[op.name].meaning(op, at, *(values[v] for v in op.operands))
-            except OutOfRange:
-                status.append(op)
-                result = meanings.alloc(op, at)
-            values[op.result] = np.asarray(result)
-    stored = values[work.op.operands[1]]
+    if isinstance(work, Product):
+        start = storage.read(work.start, at) if work.start else None
+        left, right = storage.read(work.left, at), storage.read(work.right, at)
+        stored = status.product(work, start, left, right)
+    else:
+        values = {value: storage.read(operand, at) for value, operand in work.loads.items()}
+        for op in ops:
+            values[op.result] = status.result(op, at, [values[v] for v in op.operands])
+        stored = values[work.op.operands[1]]
     if work.is_atomic:
-        stored = _add(work.op, storage.read(work.target, at), stored, status)
+        stored = status.added(work.op, storage.read(work.target, at), stored)
     storage.write(work.target, at, stored)
-
-
-def _add(store: Op, old: Array, new: Array, status: list[Op]) -> Array:
-    dtype = store.operands[0].dtype
-    if not dtype.is_integer:
-        return np.asarray(old + new)
-    total = np.asarray(exact.widen(old, 2 * dtype.max) + exact.widen(new, 2 * dtype.max))
-    if not exact.fits(total, dtype):
-        status.append(store)
-    return exact.wrap(total, dtype)

@@ -8,28 +8,34 @@ from augend.ir.meanings import OutOfRange
 from augend.numerics import exact
 from augend.numerics.dtypes import Array
 from augend.numerics.floats import rounded
+from augend.sim.adders import fused, truncating
 from augend.targets.record import Instruction
 
+_ADDERS = {"fused": fused, "truncating": truncating}
 
-def multiply_add(instruction: Instruction, start: Array, left: Array, right: Array) -> Array:
-    """`start + left @ right`, as one instruction computes it.
+
+def multiply_add(instruction: Instruction, start: Array | None, left: Array, right: Array) -> Array:
+    """`start + left @ right`, as one instruction computes it. The matrices may come in stacks.
 
     Raises `OutOfRange` for an overflow of which nobody knows the outcome.
     """
     dtype = instruction.acc
+    if instruction.adder:
+        return _ADDERS[instruction.adder](start, left, right)
+    start = np.zeros((), dtype.numpy) if start is None else start
     if dtype.is_float:
         start, left, right = (x.astype(np.float64) for x in (start, left, right))
         if instruction.chain is None:
             return rounded(start + left @ right, dtype)
         return rounded(_to_bits(start + _in_chains(instruction, left, right), 24), dtype)
-    terms = left.shape[1]
+    terms = left.shape[-1]
     bound = exact.magnitude(start) + terms * exact.magnitude(left) * exact.magnitude(right)
     total = exact.widen(start, bound)
     if instruction.overflow == "wraps" or bound <= dtype.max:
         return exact.wrap(total + exact.integer_product(left, right), dtype)
     for first in range(0, terms, instruction.depth):
         step = slice(first, first + instruction.depth)
-        total = total + exact.integer_product(left[:, step], right[step])
+        total = total + exact.integer_product(left[..., step], right[..., step, :])
         if instruction.overflow == "unknown" and not exact.fits(total, dtype):
             raise OutOfRange
         total = np.clip(total, dtype.min, dtype.max)
@@ -48,12 +54,16 @@ def _in_chains(instruction: Instruction, left: Array, right: Array) -> Array:
     assert instruction.chain is not None
     group = 2 if instruction.pair_bits else 1
     span, chains = instruction.chain * group, []
-    for first in range(0, left.shape[1], span):
-        total = np.zeros((len(left), right.shape[1]))
-        for k in range(first, min(first + span, left.shape[1]), group):
-            term = left[:, k, None] * right[k]
+
+    def product(k: int) -> Array:
+        return np.asarray(left[..., k, None] * right[..., k, None, :])
+
+    for first in range(0, left.shape[-1], span):
+        total = np.zeros(())
+        for k in range(first, min(first + span, left.shape[-1]), group):
+            term = product(k)
             if instruction.pair_bits:
-                other = left[:, k + 1, None] * right[k + 1] if k + 1 < len(right) else 0
+                other = product(k + 1) if k + 1 < left.shape[-1] else 0
                 term = _to_bits(term + other, instruction.pair_bits)
             total = _to_bits(total + term, 24)
         chains.append(total)

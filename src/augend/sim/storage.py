@@ -28,38 +28,84 @@ def _layout(memory: Memory, type: Type) -> tuple[Array, Array]:
     return places, np.flatnonzero(is_padding)
 
 
-class Storage:
-    """The device's memories and the bytes of one launch's parameters, as one core sees them."""
+class Places:
+    """Where the elements of an operand lie in its buffer, as far as that is known beforehand."""
 
-    def __init__(self, device: Device, core: int, params: Mapping[Value, Array]) -> None:
-        self._device, self._core, self._params = device, core, params
+    def __init__(self, operand: Operand) -> None:
+        self.buffer, self.window = buffer, window = operand
+        self.is_plain = buffer.size == 0 or block_of(buffer.memory, buffer.type) is None
+        self.offset, strides = window.strided()
+        self.variables = self.offset.variables()
+        self._dtype = buffer.type.dtype.numpy
+        self._strides = tuple(stride * self._dtype.itemsize for stride in strides)
+        reaches = [stride * (n - 1) for stride, n in zip(strides, window.shape, strict=True)]
+        self._before, self._span = -sum(min(r, 0) for r in reaches), sum(map(abs, reaches))
+        self._in_blocks: dict[int, Array] = {}
+        self._spoilt: dict[int, Array] = {}
+
+    def view(self, stored: Array, at: Indices) -> Array:
+        """Of a plain buffer's bytes."""
+        start = self.offset.evaluate(at) * self._dtype.itemsize if self.window.size else 0
+        return np.ndarray(self.window.shape, self._dtype, stored, start, self._strides)
+
+    def everywhere(self, stored: Array) -> tuple[Array, int]:
+        """Its view at every offset that it can have, and the lowest of those."""
+        item = self._dtype.itemsize
+        shape = len(stored) // item - self._span, *self.window.shape
+        strides = item, *self._strides
+        return np.ndarray(shape, self._dtype, stored, self._before * item, strides), self._before
+
+    def in_blocks(self, at: Indices) -> Array:
+        """How many elements from the buffer's start each one is stored."""
+        if (offset := self.offset.evaluate(at)) not in self._in_blocks:
+            places = _layout(self.buffer.memory, self.buffer.type)[0]
+            self._in_blocks[offset] = self.window.of(places, at)
+        return self._in_blocks[offset]
+
+    def spoilt(self, at: Indices) -> Array:
+        """The chip writes whole blocks, so whatever lay in this padding is gone."""
+        if (offset := self.offset.evaluate(at)) not in self._spoilt:
+            memory, type = self.buffer.memory, self.buffer.type
+            padding, written = _layout(memory, type)[1], np.zeros(type.shape, bool)
+            self.window.of(written, at)[...] = True
+            self._spoilt[offset] = padding[written.ravel()[owners(memory, type)[padding]]]
+        return self._spoilt[offset]
+
+
+class Storage:
+    """The device's memories and the bytes of one launch's parameters, as one core sees them.
+
+    `known` keeps each operand's places, by its identity, for all cores.
+    """
+
+    def __init__(
+        self, device: Device, core: int, params: Mapping[Value, Array], known: dict[int, Places]
+    ) -> None:
+        self._device, self._core, self._params, self._known = device, core, params, known
+
+    def places(self, operand: Operand) -> Places:
+        return self._known.get(id(operand)) or self._known.setdefault(id(operand), Places(operand))
 
     def read(self, operand: Operand, at: Indices) -> Array:
-        buffer, window = operand
-        stored = self._stored(buffer, at)
-        if _is_plain(buffer):
-            return window.of(stored, at).copy()
-        return np.asarray(stored[window.of(_layout(buffer.memory, buffer.type)[0], at)])
+        places, stored = self.places(operand), self.bytes_of(operand.buffer, at)
+        if places.is_plain:
+            return places.view(stored, at).copy()
+        return np.asarray(stored.view(operand.buffer.type.dtype.numpy).take(places.in_blocks(at)))
 
     def write(self, operand: Operand, at: Indices, values: Array) -> None:
-        buffer, window = operand
-        stored = self._stored(buffer, at)
-        if _is_plain(buffer):
-            window.of(stored, at)[...] = values
+        places, stored = self.places(operand), self.bytes_of(operand.buffer, at)
+        if places.is_plain:
+            places.view(stored, at)[...] = values
             return
-        places, padding = _layout(buffer.memory, buffer.type)
-        stored[window.of(places, at)] = values
-        if len(padding):
-            # The chip writes whole blocks, so whatever lay in their padding is gone.
-            written = np.zeros(buffer.type.shape, bool)
-            window.of(written, at)[...] = True
-            spoilt = padding[written.ravel()[owners(buffer.memory, buffer.type)[padding]]]
-            stored.view(np.uint8).reshape(len(stored), -1)[spoilt] = POISON
+        dtype = operand.buffer.type.dtype
+        stored.view(dtype.numpy)[places.in_blocks(at)] = values
+        if len(spoilt := places.spoilt(at)):
+            stored.reshape(-1, dtype.itemsize)[spoilt] = POISON
 
     def replay(self, source: Buffer, target: Buffer, transfer: Transfer, at: Indices) -> None:
         """Moves whole words, as the descriptors say."""
         word = self._device.target.fabric.word_bytes
-        reads, writes = self._bytes(source, at), self._bytes(target, at)
+        reads, writes = self.bytes_of(source, at), self.bytes_of(target, at)
         first_read, first_write = transfer.source.evaluate(at), transfer.target.evaluate(at)
         for each in transfer.descriptors:
             lead = (first_read + each.source) % word
@@ -68,16 +114,8 @@ class Storage:
             place = first_write + each.target - lead
             np.ndarray(counts, np.uint8, writes, place, strides[1])[...] = words
 
-    def _bytes(self, buffer: Buffer, at: Indices) -> Array:
+    def bytes_of(self, buffer: Buffer, at: Indices) -> Array:
         if buffer.param:
             return self._params[buffer.value]
         start = buffer.start.evaluate(at)
         return self._device.bytes_of(buffer.memory, self._core, buffer.unit, start, buffer.size)
-
-    def _stored(self, buffer: Buffer, at: Indices) -> Array:
-        size = buffer.type.nbytes if _is_plain(buffer) else buffer.size
-        return self._bytes(buffer, at)[:size].view(buffer.type.dtype.numpy)
-
-
-def _is_plain(buffer: Buffer) -> bool:
-    return buffer.size == 0 or block_of(buffer.memory, buffer.type) is None

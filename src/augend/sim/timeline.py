@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from operator import itemgetter
@@ -199,8 +199,16 @@ class Stage:
             tuple(event for event, times in sorted(signals[own].items()) for _ in times)
             for own in self.classes
         ]
-        self.slowest = max(self.classes, key=lambda own: own.end)
-        self.cycles = self.slowest.end
+        slowest = max(self.classes, key=lambda own: own.end)
+        self.cycles, self.critical = slowest.end, Counter(span.work for span in slowest.spans)
+        self.runs: Counter[Work] = Counter()
+        for own in dict.fromkeys(self.classes):
+            for work, runs in Counter(span.work for span in own.spans).items():
+                self.runs[work] += runs * own.size
+        self.workers = {(core, 0) for core, own in enumerate(self.classes) if own.spans}
+
+    def spans(self) -> Iterator[tuple[int, int, Busy]]:
+        return ((core, 0, span) for core, own in enumerate(self.classes) for span in own.spans)
 
     def _advance(self, lanes: list[_Lane]) -> None:
         """Takes each lane, and those that it releases, to its next instruction."""

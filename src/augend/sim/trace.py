@@ -14,20 +14,27 @@ def _label(work: Work) -> str:
         return f"{work.source.buffer.memory.space} to {work.target.buffer.memory.space}"
     if isinstance(work, Product):
         return work.instruction.name
-    assert isinstance(work, Vector)
+    if not isinstance(work, Vector):
+        return work.op.name
     names = (str(function.attrs.get("fn", function.name)) for function in work.functions)
     return ", ".join(dict.fromkeys(names)) or "copy"
 
 
+def _numbered(name: str, number: int, count: int) -> str:
+    """Viewers sort by name."""
+    return f"{name} {number:0{len(str(count - 1))}}"
+
+
 def chrome_trace(times: LaneTimes) -> str:
-    target = times.target
-    microseconds = 1e6 / target.fabric.timing.hertz
-    queues = [(lane, unit) for lane in target.fabric.lanes for unit in range(lane.units)]
+    target, fabric = times.target, times.target.fabric
+    microseconds = 1e6 / fabric.timing.hertz
+    queues = [(lane, unit) for lane in fabric.lanes for unit in range(lane.units)]
     names: dict[tuple[int, int], str] = {}
     events: list[dict[str, Any]] = []
-    for core, work, start, end in times.spans():
-        track = 1 + core * len(queues) + queues.index(work.queue)
-        names[core + 1, track] = str(work.queue)
+    for core, worker, (work, start, end) in times.spans():
+        track = 1 + (core * fabric.workers + worker) * len(queues) + queues.index(work.queue)
+        owner = _numbered(fabric.names[1], worker, fabric.workers) + " "
+        names[core + 1, track] = owner * fabric.has_workers + str(work.queue)
         details = {
             "source": str(work.op.location),
             "shape": work.target.window.shape,
@@ -39,8 +46,7 @@ def chrome_trace(times: LaneTimes) -> str:
         events.append({"name": _label(work), "ph": "X", **timing, "args": details})
     for (process, track), name in names.items():
         where = {"ph": "M", "pid": process, "tid": track}
-        # Viewers sort by name.
-        core_name = f"core {process - 1:0{len(str(target.fabric.cores - 1))}}"
+        core_name = _numbered(fabric.names[0], process - 1, fabric.cores)
         events.append({"name": "process_name", **where, "args": {"name": core_name}})
         events.append({"name": "thread_name", **where, "args": {"name": name}})
     about = {"target": target.name, "times": "estimated by a simulator, not measured"}

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from augend.check.hazards import Timeline
 from augend.check.lanes.buffers import check_apart, check_owners
 from augend.check.lanes.guesses import guesses
-from augend.check.lanes.program import decode
+from augend.check.lanes.program import Program, decode
 from augend.check.lanes.protocol import Protocol
 from augend.check.lanes.resources import check_channels, used_bytes
 from augend.check.lanes.spills import check_spills
 from augend.check.lanes.steps import Skeleton
+from augend.check.lanes.workers.protocol import check_workers
+from augend.check.lanes.workers.roster import Roster
 from augend.ir.core import Function
 from augend.targets.record import Target
 
@@ -23,7 +25,7 @@ class Findings(NamedTuple):
     cores_used: int
     notes: list[str]
     assumes: list[str]
-    skeleton: Skeleton
+    skeleton: Skeleton | Roster
 
 
 def check_room(function: Function, target: Target) -> None:
@@ -44,6 +46,19 @@ def verify_lanes(function: Function, target: Target, protocol: bool) -> Findings
     used = used_bytes(program)
     check_channels(program)
     check_spills(program)
-    skeleton = Skeleton(program)
-    notes = Protocol(skeleton).verify() if protocol else []
+    skeleton = skeleton_of(program)
+    notes = verify_protocol(skeleton) if protocol else []
     return Findings(used, program.cores, notes, assumes, skeleton)
+
+
+def skeleton_of(program: Program, reuse: bool = True) -> Skeleton | Roster:
+    """Without `reuse` no repeat is skipped, which is what the shortcuts are tested against."""
+    return (Roster if program.target.fabric.has_workers else Skeleton)(program, reuse)
+
+
+def verify_protocol(skeleton: Skeleton | Roster) -> list[str]:
+    """Proves that any number of launches is safe on every schedule. Returns notes."""
+    if isinstance(skeleton, Skeleton):
+        return Protocol(skeleton).verify()
+    check_workers(skeleton)
+    return []

@@ -8,7 +8,7 @@ from math import gcd
 
 from augend.check.hazards import Timeline
 from augend.errors import CapacityError, KernelError, ProtocolError
-from augend.ir.core import Op, Param, Type, Value
+from augend.ir.core import Function, Location, Op, Param, Type, Value
 from augend.ir.index import ZERO, Index, Ranges
 from augend.targets.layout import size_in
 from augend.targets.record import Memory, Target
@@ -48,8 +48,19 @@ class Buffer:
         return self.memory.holds == "shared"
 
     @property
+    def can_change(self) -> bool:
+        """Inputs and constants are never written, so reading them is always safe."""
+        return self.param is None or self.param.is_written
+
+    @property
     def end(self) -> int:
         return self.start.bounds(self.ranges)[1] + self.size
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The first byte of all its slots, and the end of their elements."""
+        low, high = self.start.bounds(self.ranges)
+        return low, high + self.type.nbytes
 
     def __str__(self) -> str:
         if self.param:
@@ -95,6 +106,17 @@ def placed_buffer(op: Op, target: Target, ranges: Ranges) -> Buffer:
             )
         )
     return buffer
+
+
+def unwritten_result(function: Function, param: Param) -> ProtocolError:
+    stores = (op for op in function.body.walk() if op.name == "store")
+    places = (op.location for op in stores if op.operands[0] is param.value)
+    return ProtocolError(
+        next(places, Location(node=function.name)).explain(
+            f"part of the result {param.name} is never written; store to all of it, "
+            'or give it the role "out"'
+        )
+    )
 
 
 def check_owners(timeline: Timeline, uses: Iterable[tuple[Op, Buffer]]) -> None:

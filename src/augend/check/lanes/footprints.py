@@ -53,7 +53,7 @@ class Locator:
         key = buffer, start, offset, shape, self._strides, self._word
         if key not in self._known:
             if self._is_plain:
-                runs = _strided_runs(shape, self._strides) + offset
+                runs = strided_runs(shape, self._strides) + offset
             else:
                 runs = _tiled_runs(buffer.memory, buffer.type, self.window, indices)
             runs = runs * buffer.type.dtype.itemsize + start
@@ -64,7 +64,7 @@ class Locator:
 
 
 @lru_cache(maxsize=256)
-def _strided_runs(shape: Shape, strides: Shape) -> Array:
+def strided_runs(shape: Shape, strides: Shape) -> Array:
     if 0 in shape:
         return np.zeros((0, 2), np.int64)
     moves = [(stride, n) for stride, n in zip(strides, shape, strict=True) if stride]

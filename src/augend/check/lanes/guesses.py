@@ -70,7 +70,14 @@ def _guesses(work: Work, fabric: Fabric) -> Iterator[str]:
 
 def _product_guesses(work: Product) -> Iterator[str]:
     instruction, buffer = work.instruction, work.target.buffer
-    if instruction.acc.is_float and instruction.chain:
+    if instruction.adder:
+        yield (
+            "The chip multiplies as its emulator does. Subnormal operands and sums count as zero, "
+            "which is an underflow and outside the error bound."
+        )
+        if instruction.adder == "truncating":
+            yield f"{instruction.name} rounds toward zero, so terms of one sign add up short."
+    elif instruction.acc.is_float and instruction.chain:
         yield (
             f"The matrix unit adds exact products in chains of {instruction.chain}, and those as a "
             "tree, as a third party found on one chip of this family."

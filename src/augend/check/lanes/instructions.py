@@ -36,6 +36,12 @@ class Operand(NamedTuple):
         """In elements of the buffer as it is declared, when broadcast to `shape`."""
         return self.window.broadcast(shape).strided()[1]
 
+    def is_block(self, shape: Shape) -> bool:
+        """Whether it is a dense matrix of that shape within one of the buffer as declared."""
+        base = self.buffer.type.shape
+        is_matrix = len(base) >= len(shape) == 2 and self.window.base == base
+        return is_matrix and self.window == Window.block(base, self.window.starts, shape)
+
     @property
     def end(self) -> End:
         return End(self.buffer.memory, self.buffer.type, self.window)
@@ -122,7 +128,8 @@ def decode_store(op: Op, target: Target, buffers: Mapping[Value, Buffer]) -> Wor
         raise refuse(op, "only a move fetches neighbours; drop that")
     if any(part.name == "mma" for part in parts):
         return _product(work, target)
-    if work.queue.lane.reaches:
+    is_own = any(operand.buffer.memory.per_worker for operand in (work.target, *loads.values()))
+    if work.queue.lane.reaches and not (is_own and op.operands[1] in loads):
         return _vector(work, fabric)
     return _move(work, fabric)
 
@@ -138,7 +145,7 @@ def _move(work: Work, fabric: Fabric) -> Move:
             f"compute on {fabric.vector_lane}",
         )
     start, end = source.buffer.memory, work.target.buffer.memory
-    route, way = fabric.route(start, end), f"from {start.name} to {end.name}"
+    route, way = fabric.route(start, end, work.queue.lane.name), f"from {start.name} to {end.name}"
     if route is None:
         ends = [other.target for other in fabric.routes if other.source == start.space]
         advice = f"go through {' or '.join(ends)}" if ends else "nothing can be moved out of it"
@@ -225,18 +232,18 @@ def _whole_matrix(
 ) -> Operand:
     what = "result" if role == "accumulators" else f"{role} operand"
     if operand is None or operand.buffer.memory.holds != role:
-        memory = target.memory_for(role).name
-        raise refuse(op, f"a product's {what} must be in {memory}; use a buffer there")
+        home = target.memory_for(role).name
+        raise refuse(op, f"a product's {what} must be in {home}; use a buffer there")
     shape, (offset, strides) = value.shape, operand.window.strided()
     whole = operand.window.shape == operand.buffer.type.shape[-2:] == shape
     dense = strides == Window.whole(shape).strided()[1]
     # Where terms lie across the partitions, each run of them is a matrix of its own.
-    partitions, window = operand.buffer.memory.partitions, operand.window
-    if partitions and role != "accumulators" and window.base == operand.buffer.type.shape:
-        is_block = len(window.base) == 2 and window == Window.block(
-            window.base, window.starts, shape
-        )
-        if is_block and window.starts[role == "left"].is_multiple_of(partitions):
+    memory, window = operand.buffer.memory, operand.window
+    if role != "accumulators" and operand.is_block(shape):
+        is_matrix = memory.partitions and len(window.base) == 2
+        if is_matrix and window.starts[role == "left"].is_multiple_of(memory.partitions):
+            return operand
+        if memory.per_worker:
             return operand
     if not (whole and dense and offset.is_multiple_of(prod(shape) or 1)):
         raise refuse(

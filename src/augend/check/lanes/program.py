@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from augend.check.lanes.buffers import Buffer, param_buffer, placed_buffer, refuse
 from augend.check.lanes.instructions import (
+    Operand,
     Queue,
     Work,
     decode_store,
@@ -16,6 +17,7 @@ from augend.check.lanes.instructions import (
     queue_of,
     unit_of,
 )
+from augend.check.lanes.workers.placement import check_buffer, check_place, check_work
 from augend.ir.builder import block_ranges
 from augend.ir.core import Block, Function, Op, Value
 from augend.ir.grid import trip_counts
@@ -33,13 +35,17 @@ class Channel(NamedTuple):
 
 @dataclass(eq=False)
 class Program:
-    """`ends` gives, for a signal or wait, each queue that it joins and its channel there."""
+    """`ends` gives, for a signal or wait, each queue that it joins and its channel there.
+
+    `upkeep` has the flushes and evictions, each with the window that it names as its target.
+    """
 
     function: Function
     target: Target
     cores: int = 1
     buffers: dict[Value, Buffer] = field(default_factory=dict)
     work: dict[Op, Work] = field(default_factory=dict)
+    upkeep: dict[Op, Work] = field(default_factory=dict)
     ends: dict[Op, list[tuple[Queue, Channel]]] = field(default_factory=dict)
     fences: dict[Op, Queue] = field(default_factory=dict)
     barriers: list[Op] = field(default_factory=list)
@@ -60,6 +66,7 @@ def decode(function: Function, target: Target) -> Program:
 
 def _decode_block(program: Program, block: Block, ranges: Ranges, around: tuple[Op, ...]) -> None:
     for op in block.ops:
+        check_place(op, around, program.target)
         if op.blocks:
             _check_control(program, op, around)
             inside = (*around, op)
@@ -67,16 +74,27 @@ def _decode_block(program: Program, block: Block, ranges: Ranges, around: tuple[
                 _decode_block(program, inner, inner_ranges, inside)
         elif op.name == "alloc":
             program.buffers[op.result] = placed_buffer(op, program.target, ranges)
+            check_buffer(program.buffers[op.result], around, program.target)
         elif op.name == "store":
             program.work[op] = decode_store(op, program.target, program.buffers)
+            check_work(program.work[op], program.target)
+        elif op.name in ("flush", "evict"):
+            program.upkeep[op] = _upkeep(op, program)
         elif op.name in ("signal", "wait"):
             program.ends[op] = _ends(op, program.target, ranges)
         elif op.name == "fence":
             program.fences[op] = queue_of(op, program.target.fabric)
-        elif op.name == "barrier":
+        elif op.name == "barrier" and not op.attrs.get("workers"):
             if around and "cores" in around[0].attrs:
                 raise refuse(op, "all cores must reach a barrier; put it between loops over cores")
             program.barriers.append(op)
+
+
+def _upkeep(op: Op, program: Program) -> Work:
+    queue, buffer = queue_of(op, program.target.fabric), program.buffers[op.operands[0]]
+    if not queue.lane.is_cached or buffer.memory.per_worker:
+        raise refuse(op, f"{queue} keeps no cache of {buffer.memory.name}; drop this {op.name}")
+    return Work(op, queue, Operand(buffer, op.window), {})
 
 
 def _check_control(program: Program, op: Op, around: tuple[Op, ...]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from augend.check.lanes.buffers import unwritten_result
 from augend.check.lanes.history import Access, History
 from augend.check.lanes.multicast import check_multicasts
 from augend.check.lanes.rules import check_event_lanes, check_fences, check_groups, check_phases
@@ -13,7 +14,6 @@ from augend.check.lanes.schedule import Leftovers, Schedule, Stall
 from augend.check.lanes.stalls import explain_stall
 from augend.check.lanes.steps import Skeleton, Step
 from augend.errors import DeadlockError, ProtocolError
-from augend.ir.core import Location
 
 
 class _Outcome(NamedTuple):
@@ -30,8 +30,8 @@ class Protocol:
     which cannot open a race, and `check_multicasts` shows that it cannot do so for ever.
     """
 
-    def __init__(self, skeleton: Skeleton, reuse: bool = True) -> None:
-        self._skeleton, self._reuse, self._traffic = skeleton, reuse, skeleton.traffic
+    def __init__(self, skeleton: Skeleton) -> None:
+        self._skeleton, self._reuse, self._traffic = skeleton, skeleton.reuse, skeleton.traffic
 
     def verify(self) -> list[str]:
         """Proves that any number of launches is safe on every schedule. Returns notes."""
@@ -100,14 +100,7 @@ class Protocol:
         for footprint in self._traffic.outputs:
             param = footprint.buffer.param
             if param and param.role == "result" and not history.covers(footprint):
-                stores = (op for op in program.work if op.operands[0] is param.value)
-                place = next((op.location for op in stores), Location(node=program.function.name))
-                raise ProtocolError(
-                    place.explain(
-                        f"part of the result {param.name} is never written; store to all of it, "
-                        'or give it the role "out"'
-                    )
-                )
+                raise unwritten_result(program.function, param)
 
 
 def _check_exit(leftovers: Leftovers) -> None:

@@ -24,7 +24,7 @@ def _stages(program: Program) -> Iterator[_Stage]:
     runs: list[list[Work]] = [[]]
     rows, columns = [1], program.target.fabric.columns
     for top in program.function.body.ops:
-        if top.name == "barrier":
+        if top.name == "barrier" and not top.attrs.get("workers"):
             runs.append([])
             rows.append(1)
         runs[-1] += [program.work[op] for op in top.walk() if op in program.work]

@@ -71,8 +71,8 @@ class Traffic(NamedTuple):
 
 
 class Skeleton:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, reuse: bool = True) -> None:
+        self.program, self.reuse = program, reuse
         lanes, memories = program.target.fabric.lanes, program.target.memories
         self.queues = [Queue(lane, unit) for lane in lanes for unit in range(lane.units)]
         self._flagged = [(m.name, u) for m in memories if m.flag_bytes for u in range(m.units)]
@@ -98,8 +98,8 @@ class Skeleton:
         parts = {op: self._work_part(work) for op, work in program.work.items()}
         parts |= {op: self._event_part(op) for op in program.ends}
         for op, queue in program.fences.items():
-            parts[op] = _always(Step("fence", op, self.queues.index(queue)))
-        parts |= {op: _always(Step("barrier", op)) for op in program.barriers}
+            parts[op] = Part.of(Step("fence", op, self.queues.index(queue)))
+        parts |= {op: Part.of(Step("barrier", op)) for op in program.barriers}
         cores: list[list[Step]] = [[] for _ in range(program.cores)]
         marks: dict[Wave, Step] = {}
         for core, wave, steps in unroll(program.function.body, parts):
@@ -187,13 +187,8 @@ class Skeleton:
         return bits
 
 
-def _always(step: Step) -> Part[Step]:
-    return Part([], lambda at: [step])
-
-
 def _is_tracked(buffer: Buffer, shared: bool) -> bool:
-    """Inputs and constants are never written, so reading them is always safe."""
-    return buffer.is_shared == shared and (buffer.param is None or buffer.param.is_written)
+    return buffer.is_shared == shared and buffer.can_change
 
 
 def _uses_shared(work: Work) -> bool:

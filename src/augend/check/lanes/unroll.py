@@ -10,9 +10,11 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
+from augend.check.lanes.pieces import pieces_without
+from augend.ir.builder import block_ranges
 from augend.ir.core import Block, Op
 from augend.ir.grid import placements
-from augend.ir.index import Index
+from augend.ir.index import Index, Ranges
 
 T = TypeVar("T")
 Indices: TypeAlias = dict[str, int]
@@ -25,6 +27,10 @@ class Part(Generic[T]):
         self.indices = tuple(dict.fromkeys(index for index in indices if not index.is_constant))
         self._items = items
         self._known: dict[tuple[int, ...], Sequence[T]] = {}
+
+    @staticmethod
+    def of(item: T) -> Part[T]:
+        return Part([], lambda at: [item])
 
     def items(self, at: Indices) -> Sequence[T]:
         key = tuple([index.evaluate(at) for index in self.indices]) if self.indices else ()
@@ -41,63 +47,69 @@ class Wave(NamedTuple):
     number: int
 
 
+Join: TypeAlias = Callable[[list[Sequence[T]]], Sequence[T]]
+"""Makes a loop's items from those of its iterations."""
+
+
+def _in_a_row(iterations: list[Sequence[T]]) -> list[T]:
+    return list(itertools.chain.from_iterable(iterations))
+
+
 def unroll(
-    block: Block, parts: Mapping[Op, Part[T]]
+    block: Block, parts: Mapping[Op, Part[T]], join: Join[T] = _in_a_row
 ) -> Iterator[tuple[int, Wave | None, Sequence[T]]]:
     """Runs of items in program order, each with the core that it is for."""
     for op in block.ops:
         if "cores" in op.attrs:
-            body = _block(op.blocks[0], parts)
-            for core, wave, at in placements(op) if body else ():
-                yield core, Wave(op, wave) if "grid" in op.attrs else None, _joined(body, at)
-        elif part := _part(op, parts):
+            body = _sequence(op.blocks[0].ops, parts, block_ranges(op, {})[0], join)
+            if body is None:
+                continue
+            for core, wave, at in placements(op):
+                yield core, Wave(op, wave) if "grid" in op.attrs else None, body.items(at)
+        elif part := _part(op, parts, {}, join):
             yield 0, None, part.items({})
 
 
-def _iterations(op: Op, at: Indices) -> Iterator[Indices]:
+def in_sequence(ops: Sequence[Op], parts: Mapping[Op, Part[T]], ranges: Ranges) -> Part[T]:
+    """Ops, with their loops and branches, as one part."""
+    return _sequence(ops, parts, ranges, _in_a_row) or Part([], lambda at: ())
+
+
+def iterations(op: Op, at: Indices) -> Iterator[Indices]:
     names = [span.name for span in op.spans]
     for point in itertools.product(*(span.values(at) for span in op.spans)):
         yield at | dict(zip(names, point, strict=True))
 
 
-def _block(block: Block, parts: Mapping[Op, Part[T]]) -> list[Part[T]]:
-    return [part for op in block.ops if (part := _part(op, parts))]
+def _sequence(
+    ops: Sequence[Op], parts: Mapping[Op, Part[T]], ranges: Ranges, join: Join[T]
+) -> Part[T] | None:
+    body = [part for op in ops if (part := _part(op, parts, ranges, join))]
+    if len(body) < 2:
+        return next(iter(body), None)
+    indices = (index for part in body for index in part.indices)
+    return Part(indices, lambda at: _in_a_row([part.items(at) for part in body]))
 
 
-def _joined(body: list[Part[T]], at: Indices) -> list[T]:
-    items: list[T] = []
-    for part in body:
-        items += part.items(at)
-    return items
-
-
-def _part(op: Op, parts: Mapping[Op, Part[T]]) -> Part[T] | None:
-    bodies = [_block(block, parts) for block in op.blocks]
-    if not any(bodies):
+def _part(op: Op, parts: Mapping[Op, Part[T]], ranges: Ranges, join: Join[T]) -> Part[T] | None:
+    if not op.blocks:
         return parts.get(op)
-    inner = [index for body in bodies for part in body for index in part.indices]
+    inside = block_ranges(op, ranges)
+    bodies = [_sequence(b.ops, parts, r, join) for b, r in zip(op.blocks, inside, strict=True)]
+    if not any(bodies):
+        return None
+    inner = [index for body in bodies if body for index in body.indices]
     if op.name == "if":
         condition = op.attrs["condition"]
-        return Part([condition, *inner], lambda at: _joined(bodies[not condition.evaluate(at)], at))
 
-    def repeat(at: Indices) -> list[T]:
-        items: list[T] = []
-        for point in _iterations(op, at):
-            items += _joined(bodies[0], point)
-        return items
+        def branch(at: Indices) -> Sequence[T]:
+            taken = bodies[not condition.evaluate(at)]
+            return taken.items(at) if taken else ()
 
-    own = {span.name for span in op.spans}
-    outer = (piece for index in inner for piece in _pieces_without(index, own))
-    return Part([*op.own_indices(), *outer], repeat)
+        return Part([condition, *inner], branch)
 
-
-def _pieces_without(index: Index, names: set[str]) -> Iterator[Index]:
-    """The largest pieces of `index` that do not use `names`. With `names`, they fix its value."""
-    free = {}
-    for atom, factor in index.terms:
-        if names.isdisjoint(Index(0, {atom: 1}).variables()):
-            free[atom] = factor
-        elif not isinstance(atom, str):
-            yield from _pieces_without(atom.left, names)
-            yield from _pieces_without(atom.right, names)
-    yield Index(0, free)
+    (body,), own = filter(None, bodies), {span.name for span in op.spans}
+    outer = (piece for index in inner for piece in pieces_without(index, own, inside[0]))
+    return Part(
+        [*op.own_indices(), *outer], lambda at: join(list(map(body.items, iterations(op, at))))
+    )

@@ -1,0 +1,68 @@
+"""What the outer loops' indices contribute to an index of an inner loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+from math import inf
+
+from augend.ir.index import Index, Ranges, Term, combine
+
+_ANY = -inf, inf
+
+
+def free_part(index: Index, names: Set[str]) -> Index:
+    """The terms that do not use `names`."""
+    terms = {
+        atom: n for atom, n in index.terms if names.isdisjoint(Index(0, {atom: 1}).variables())
+    }
+    return Index(0, terms)
+
+
+def pieces_without(
+    index: Index,
+    names: Set[str],
+    ranges: Ranges,
+    limits: tuple[float, float] = _ANY,
+    modulus: int = 0,
+) -> Iterator[Index]:
+    """Indices that do not use `names`, and together with them fix the value of `index`.
+
+    They take as few values as can be seen to matter. The value itself is only wanted as far as it
+    is within `limits`, or else only its remainder by `modulus`.
+    """
+    free = free_part(index, names)
+    rest = index - free
+    if free.terms and modulus:
+        yield free % modulus
+    elif free.terms:
+        low, high = rest.bounds(ranges) if limits != _ANY else (0, 0)
+        for kind, limit in (("max", limits[0] - high), ("min", limits[1] - low)):
+            free = free if abs(limit) == inf else combine(kind, free, Index(int(limit)))
+        yield free
+    for atom, _ in rest.terms:
+        if isinstance(atom, Term):
+            is_all = index == Index(0, {atom: 1})
+            yield from _of_term(atom, names, ranges, limits if is_all else _ANY, modulus)
+
+
+def _of_term(
+    term: Term, names: Set[str], ranges: Ranges, limits: tuple[float, float], modulus: int
+) -> Iterator[Index]:
+    kind, left, right = term
+    if kind in ("min", "max") and left.is_constant:
+        left, right = right, left
+    number, (low, high) = right.constant, limits
+    if not right.is_constant:
+        yield from pieces_without(left, names, ranges)
+        yield from pieces_without(right, names, ranges)
+    elif kind in ("%", "//"):
+        period = number if kind == "%" else number * modulus
+        yield from pieces_without(left, names, ranges, modulus=period)
+    else:
+        wanted = {
+            "<": (number - 1, number),
+            "==": (number - 1, number + 1),
+            "min": (min(low, number), min(high, number)),
+            "max": (max(low, number), max(high, number)),
+        }
+        yield from pieces_without(left, names, ranges, wanted.get(kind, _ANY))

@@ -1,0 +1,128 @@
+"""Sets of bytes, as runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from augend.numerics.dtypes import Array
+
+_FAR = np.array([1 << 62])
+
+
+class Runs:
+    """They are in order, and neither overlap nor touch."""
+
+    __slots__ = ("starts", "stops")
+
+    def __init__(self, starts: Array, stops: Array) -> None:
+        self.starts, self.stops = starts, stops
+
+    @staticmethod
+    def merged(starts: Array, stops: Array) -> Runs:
+        """From runs in any order, none of them empty."""
+        if len(starts) < 2:
+            return Runs(starts, stops)
+        starts, stops = np.sort(starts), np.sort(stops)
+        is_gap = np.ones(len(starts) + 1, bool)
+        is_gap[1:-1] = starts[1:] > stops[:-1]
+        return Runs(starts[is_gap[:-1]], stops[is_gap[1:]])
+
+    @staticmethod
+    def between(start: int, stop: int) -> Runs:
+        return Runs(np.array([start]), np.array([stop])) if start < stop else NO_BYTES
+
+    @staticmethod
+    def union(several: Sequence[Runs]) -> Runs:
+        several = [runs for runs in several if runs]
+        if len(several) < 2:
+            return several[0] if several else NO_BYTES
+        starts, stops = zip(*((runs.starts, runs.stops) for runs in several), strict=True)
+        return Runs.merged(np.concatenate(starts), np.concatenate(stops))
+
+    @property
+    def size(self) -> int:
+        return int((self.stops - self.starts).sum())
+
+    def copies(self, offsets: Array) -> tuple[Array, Array]:
+        """The starts and stops of one copy at each offset."""
+        return np.add.outer(offsets, self.starts).ravel(), np.add.outer(offsets, self.stops).ravel()
+
+    def lines(self, size: int) -> Runs:
+        """All of each line that they touch."""
+        return Runs.merged(*to_lines(self.starts, self.stops, size))
+
+    def whole_lines(self, size: int) -> Runs:
+        """The lines that they fill."""
+        stops, starts = to_lines(self.stops, self.starts, size)
+        return Runs(starts[starts < stops], stops[starts < stops])
+
+    def __bool__(self) -> bool:
+        return len(self.starts) > 0
+
+    def __or__(self, other: Runs) -> Runs:
+        return Runs.union([self, other])
+
+    def __and__(self, other: Runs) -> Runs:
+        if not (self and other):
+            return NO_BYTES
+        # Each half is in order already, which the stable sort takes advantage of.
+        starts = np.sort(np.concatenate([self.starts, other.starts]), kind="stable")[1:]
+        stops = np.sort(np.concatenate([self.stops, other.stops]), kind="stable")[:-1]
+        is_in_both = starts < stops
+        return Runs(starts[is_in_both], stops[is_in_both])
+
+    def __sub__(self, other: Runs) -> Runs:
+        if not (self and other):
+            return self
+        gaps = np.concatenate([-_FAR, other.stops]), np.concatenate([other.starts, _FAR])
+        return self & Runs(*gaps)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Runs) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[bytes, bytes]:
+        return self.starts.tobytes(), self.stops.tobytes()
+
+
+NO_BYTES = Runs(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+
+def to_lines(starts: Array, stops: Array, size: int) -> tuple[Array, Array]:
+    return starts // size * size, (stops + (size - 1)) // size * size
+
+
+class Claims:
+    """Runs in any order, each with an owner. The methods find two that overlap and have different
+    owners, and give their places."""
+
+    def __init__(self, starts: Array, stops: Array, owners: Array) -> None:
+        self._order = order = np.argsort(starts)
+        self._starts, self._stops, self._owners = starts[order], stops[order], owners[order]
+        self._reach = np.maximum.accumulate(self._stops)
+        self._changes = self._owners[1:] != self._owners[:-1]
+
+    def clash(self) -> tuple[int, int] | None:
+        clashes = self._changes & (self._starts[1:] < self._reach[:-1])
+        if not clashes.any():
+            return None
+        later = clashes.argmax() + 1
+        return int(self._order[self._stops[:later].argmax()]), int(self._order[later])
+
+    def clash_with(self, starts: Array, stops: Array, owners: Array) -> tuple[int, int] | None:
+        """One of these, which must have no `clash`, and one of the given runs."""
+        firsts = self._reach.searchsorted(starts, "right")
+        lasts = self._starts.searchsorted(stops) - 1
+        places = np.flatnonzero(firsts <= lasts)
+        firsts, lasts = firsts[places], lasts[places]
+        turns = np.concatenate([[0], self._changes.cumsum()])
+        clashes = (self._owners[firsts] != owners[places]) | (turns[firsts] != turns[lasts])
+        if not clashes.any():
+            return None
+        first, place = firsts[clashes.argmax()], places[clashes.argmax()]
+        own = first + (self._owners[first:] != owners[place]).argmax()
+        return int(self._order[own]), int(place)

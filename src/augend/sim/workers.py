@@ -1,0 +1,167 @@
+"""The times of one stage on a target with workers.
+
+An issuer runs its iterations back to back, and an interval lasts as long as the busiest issuer of
+any worker. Each kind of iteration and of interval is timed once, so nothing is approximated.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from augend.check.lanes.buffers import Buffer
+from augend.check.lanes.instructions import Work
+from augend.check.lanes.workers.acts import Act
+from augend.check.lanes.workers.roster import Roster, Shift, Stage, Visit
+from augend.ir.core import Op
+from augend.numerics.dtypes import Array
+from augend.sim.costs import Priced
+from augend.sim.timeline import Busy
+
+
+class _Iteration(NamedTuple):
+    """The `cycles` of each issuer, and how often it `runs` each instruction."""
+
+    cycles: Array
+    runs: Array
+    spans: list[Busy]
+
+
+class _Load(NamedTuple):
+    """The same, for each worker."""
+
+    cycles: Array
+    runs: Array
+
+
+class WorkerClocks:
+    """Times the visits of a roster."""
+
+    def __init__(self, roster: Roster, prices: Mapping[Op, Priced]) -> None:
+        program = roster.program
+        self.fabric, self._prices = program.target.fabric, prices
+        self.works = list((program.work | program.upkeep).values())
+        self._places = {work: place for place, work in enumerate(self.works)}
+        self._issuers = [lane.name for lane in self.fabric.lanes]
+        self.stand_ins = {v: first for shift in roster.shifts for v, first in _stand_ins(shift)}
+        self._iteration, self._visit = cache(self._time_iteration), cache(self._time_visit)
+        self.interval = cache(self._time_interval)
+
+    def _issuer(self, work: Work) -> int:
+        return self._issuers.index(work.queue.lane.issuer or work.queue.lane.name)
+
+    def _time_iteration(self, acts: tuple[Act, ...]) -> _Iteration:
+        now, free, spans = defaultdict[str, float](float), defaultdict[Hashable, float](float), []
+        for act in acts:
+            name, issuer = act.lane.name, act.lane.issuer or act.lane.name
+            if act.work is None:
+                now[issuer] = max(now[issuer], now[name])
+                continue
+            stream = (act.lane.stream,) if act.lane.stream else name
+            start = max(now[issuer], now[name], free[stream])
+            now[name] = free[stream] = start + self._prices[act.op].cycles
+            spans.append(Busy(act.work, start, now[name]))
+        cycles, runs = np.zeros(len(self._issuers)), np.zeros(len(self.works), np.int64)
+        for work, end in {span.work: span.end for span in spans}.items():
+            cycles[self._issuer(work)] = max(cycles[self._issuer(work)], end)
+        np.add.at(runs, [self._places[span.work] for span in spans], 1)
+        return _Iteration(cycles, runs, spans)
+
+    def _iterations(self, visit: Visit) -> Iterator[tuple[_Iteration, Array]]:
+        """Each kind, with the numbers of its iterations."""
+        for crew, acts in zip(visit.shift.crews, visit.shift.acts, strict=True):
+            for kind, places in acts.at(visit):
+                yield self._iteration(tuple(acts.items[kind])), crew.numbers[places]
+
+    def _time_visit(self, visit: Visit) -> _Load:
+        load, workers = self._time_interval(()), visit.shift.loop.attrs["workers"]
+        for iteration, numbers in self._iterations(visit):
+            counts = np.bincount(numbers % workers, minlength=self.fabric.workers)
+            load.cycles[...] += np.outer(counts, iteration.cycles)
+            load.runs[...] += np.outer(counts, iteration.runs)
+        return load
+
+    def _time_interval(self, visits: tuple[Visit, ...]) -> _Load:
+        cycles = np.zeros((self.fabric.workers, len(self._issuers)))
+        runs = np.zeros((self.fabric.workers, len(self.works)), np.int64)
+        for load in map(self._visit, visits):
+            cycles += load.cycles
+            runs += load.runs
+        return _Load(cycles, runs)
+
+    def spans(self, visits: Sequence[Visit], start: float) -> Iterator[tuple[int, Busy]]:
+        """Of one interval, each with its worker."""
+        now = np.full((self.fabric.workers, len(self._issuers)), start)
+        for visit in visits:
+            kinds = {n: kind for kind, numbers in self._iterations(visit) for n in numbers.tolist()}
+            for number, iteration in sorted(kinds.items()):
+                worker = number % visit.shift.loop.attrs["workers"]
+                for work, first, last in iteration.spans:
+                    offset = float(now[worker, self._issuer(work)])
+                    yield worker, Busy(work, offset + first, offset + last)
+                now[worker] += iteration.cycles
+
+
+def _stand_ins(shift: Shift) -> Iterator[tuple[Visit, Visit]]:
+    firsts: dict[tuple[int, ...], Visit] = {}
+    rows = zip(shift.visits, *(acts.rows.tolist() for acts in shift.acts), strict=True)
+    return ((visit, firsts.setdefault(tuple(kinds), visit)) for visit, *kinds in rows)
+
+
+class WorkerStage:
+    """It also lasts at least as long as the bus takes to move each byte that it touches once."""
+
+    def __init__(self, clocks: WorkerClocks, stage: Stage, bus: str) -> None:
+        self._clocks, timing, works = clocks, clocks.fabric.timing, clocks.works
+        self._barrier = timing.caches.barrier_cycles if timing.caches else timing.barrier_cycles
+        self._cores = {
+            core: [tuple([clocks.stand_ins[visit] for visit in each]) for each in intervals]
+            for core, intervals in stage.items()
+        }
+        self.workers: set[tuple[int, int]] = set()
+        self.cycles, barriers = 0.0, 0.0
+        runs, critical = np.zeros((2, len(works)), np.int64)
+        for core, intervals in self._cores.items():
+            loads = [(clocks.interval(each), n) for each, n in Counter(intervals).items()]
+            own = np.sum([n * load.runs for load, n in loads], axis=0)
+            self.workers |= {(core, worker) for worker in np.flatnonzero(own.any(axis=1)).tolist()}
+            runs += own.sum(axis=0)
+            waits = (len(intervals) - 1) * self._barrier
+            cycles = waits + sum(n * float(load.cycles.max()) for load, n in loads)
+            if cycles > self.cycles:
+                busiest = [n * load.runs[load.cycles.max(axis=1).argmax()] for load, n in loads]
+                self.cycles, barriers, critical = cycles, waits, np.sum(busiest, axis=0)
+        self.runs, self.critical = (
+            Counter({work: n for work, n in zip(works, counts.tolist(), strict=True) if n})
+            for counts in (runs, critical)
+        )
+        on_bus = timing.bus.cycles(0, _off_chip_bytes(self.runs, len(stage))) if timing.bus else 0
+        self.cycles = max(self.cycles, on_bus)
+        self.shared: dict[tuple[str, Hashable], float] = {
+            (bus, None): on_bus,
+            ("barriers", None): barriers,
+        }
+
+    def spans(self) -> Iterator[tuple[int, int, Busy]]:
+        for core, intervals in self._cores.items():
+            start = 0.0
+            for visits in intervals:
+                yield from ((core, *span) for span in self._clocks.spans(visits, start))
+                start += float(self._clocks.interval(visits).cycles.max()) + self._barrier
+
+
+def _off_chip_bytes(runs: Counter[Work], cores: int) -> int:
+    touched: Counter[Buffer] = Counter()
+    for work, count in runs.items():
+        for buffer, window in (work.target, *work.loads.values()):
+            if buffer.memory.is_global and work.op.name == "store":
+                touched[buffer] += count * prod(window.distinct_shape) * buffer.type.dtype.itemsize
+    return sum(
+        min(size, (buffer.end - buffer.extent[0]) * (1 if buffer.is_shared else cores))
+        for buffer, size in touched.items()
+    )
