@@ -51,7 +51,7 @@ def check_races(function: Function) -> None:
             accesses = [_Access(op, where) for op, where in inside if _touches(op, buffer)]
             if all(access.op.attrs.get("atomic") for access in accesses):
                 continue
-            if not all(_is_striped(accesses, span.name) for span in loop.spans):
+            if not all(_is_striped(accesses, span.name, ranges) for span in loop.spans):
                 _compare_elements(function, loop, buffer)
 
 
@@ -59,27 +59,33 @@ def _touches(op: Op, buffer: Value) -> bool:
     return op.name in ("load", "store") and op.operands[0] is buffer and op.window.size > 0
 
 
-def keeps_to_stripes(loop: Op, accesses: Sequence[tuple[Op, Ranges]], axes: int) -> bool:
+def keeps_to_stripes(
+    loop: Op, outer: Ranges, accesses: Sequence[tuple[Op, Ranges]], axes: int
+) -> bool:
     """Whether the first `axes` axes of their base alone keep the iterations' accesses apart."""
-    return all(_is_striped([_Access(*a) for a in accesses], s.name, axes) for s in loop.spans)
+    found = [_Access(*access) for access in accesses]
+    return all(_is_striped(found, span.name, outer, axes) for span in loop.spans)
 
 
-def _is_striped(accesses: list[_Access], name: str, axes: int | None = None) -> bool:
+def _is_striped(accesses: list[_Access], name: str, outer: Ranges, axes: int | None = None) -> bool:
     """Whether each value of an index keeps to its own stripe along some axis."""
     bases = {access.op.window.base for access in accesses}
     for axis in range(len(bases.pop()[:axes]) if len(bases) == 1 else 0):
-        for pitch in _likely_pitches(accesses, name, axis):
-            extents = [access.extent(axis, Index.of(name) * pitch) for access in accesses]
+        # What the loops around add to every access moves all the stripes together.
+        terms = set.intersection(*(set(a.op.window.starts[axis].terms) for a in accesses))
+        moved = Index(0, {atom: n for atom, n in terms if atom in outer})
+        for pitch in _likely_pitches(accesses, name, axis, moved):
+            extents = [access.extent(axis, Index.of(name) * pitch + moved) for access in accesses]
             if max(high for _, high in extents) - min(low for low, _ in extents) < abs(pitch):
                 return True
     return not accesses
 
 
-def _likely_pitches(accesses: list[_Access], name: str, axis: int) -> Iterator[int]:
+def _likely_pitches(accesses: list[_Access], name: str, axis: int, moved: Index) -> Iterator[int]:
     lowest: dict[int, int] = {}
     for access in accesses:
         yield dict(access.op.window.starts[axis].terms).get(name, 0)
-        first, low = access.ranges[name][0], access.extent(axis, Index())[0]
+        first, low = access.ranges[name][0], access.extent(axis, moved)[0]
         lowest[first] = min(low, lowest.get(first, low))
     # Where every part of the loop is one iteration, the index no longer appears.
     for (first, low), (second, next_low) in itertools.pairwise(sorted(lowest.items())):
