@@ -140,7 +140,7 @@ INVALID = [
     (changed(conv2d(), bias=shape(-1)), "CONST 'bias': a constant has the dynamic shape [?]"),
     (changed(clamp(), x=shape(0, 3)), "tensor 'x' has a dimension of 0"),
     (changed(clamp(), x=shape(-2, 3)), "tensor 'x' has a dimension of -2"),
-    (changed(clamp(), x=shape(*[1] * 17)), "tensor 'x' has 17 dimensions"),
+    (changed(clamp(), x=shape(*[1] * 7)), "tensor 'x' has 7 dimensions, over the limit of 6"),
     (changed(clamp(), x=shape(*[1 << 30] * 3)), "elements, over the limit"),
     (
         changed(matmul(), a=shape(1, 1 << 20, 1), b=shape(1, 1, 1 << 20), y={"shape": None}),

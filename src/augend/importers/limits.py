@@ -9,6 +9,8 @@ MAX_FILE_BYTES = 1 << 31
 MAX_LIST_LENGTH = 200_000
 MAX_NAME_BYTES = 1 << 16
 MAX_RANK = 16
+MAX_TOSA_RANK = 6
+"""That of TOSA's level 8K, beyond which Arm's tools call a graph invalid."""
 MAX_ELEMENTS = (1 << 31) - 1
 MAX_CALL_DEPTH = 100
 MAX_POSITIONS = 1 << 26
@@ -24,10 +26,10 @@ def parser_bytes(file_bytes: int) -> int:
     return (4 << 30) + 16 * file_bytes
 
 
-def shape_problem(shape: Sequence[int]) -> str | None:
+def shape_problem(shape: Sequence[int], max_rank: int = MAX_RANK) -> str | None:
     """Why no tensor may have this shape, as the end of a sentence about the tensor."""
-    if len(shape) > MAX_RANK:
-        return f"has {len(shape)} dimensions, over the limit of {MAX_RANK}"
+    if len(shape) > max_rank:
+        return f"has {len(shape)} dimensions, over the limit of {max_rank}"
     if min(shape, default=1) < 1:
         return f"has a dimension of {min(shape)}, but each must be at least 1"
     if prod(shape) > MAX_ELEMENTS:

@@ -83,6 +83,7 @@ def multiply(dtype=i32, count=0, constants="s"):
     first, second = draft.random((9, 1), dtype), draft.random((1, 20), dtype)
     # A shifted product must fit.
     second >>= max(32 - count, 0) * (count > 0)
+    second |= count == 63  # Arm's own sum would overflow for the two least values.
     y = (first.astype(object) * second.astype(object) + (1 << count) // 2) >> count
     operands = draft.operands(first=first, second=second, s=i8([count]))
     return draft.finish("MUL", operands, _low_bits(y, i32))

@@ -52,6 +52,8 @@ def window_sums(x, kernel, stride, pad):
 def matmul(shape=(1, 5, 19, 7), zeros=(0, 0), dtype=i8, constants="za zb", result=None):
     draft, (batch, m, k, n) = Draft(constants), shape
     a, b = draft.random((batch, m, k), dtype), draft.random((batch, k, n), dtype)
+    # TOSA may sum those in f16, which is exact only for small terms.
+    b = np.sign(b) if result is f16 else b
     za, zb = (np.array([zero], dtype) for zero in zeros)
     expected = (wide(a) - zeros[0]) @ (wide(b) - zeros[1])
     expected = expected.astype(result or (i32 if dtype is i8 else f32))
@@ -206,7 +208,7 @@ CASES = {
     "conv2d with run-time operands": partial(conv2d, zeros=(127, -3), constants=""),
     "conv2d f32": partial(conv2d, dtype=f32),
     "conv2d f32 with one bias and strides": partial(conv2d, biases=1, stride=[2, 4], dtype=f32),
-    "matmul f16": partial(matmul, dtype=f16, result=f16),
+    "matmul f16": partial(matmul, dtype=f16, constants="b za zb", result=f16),
     "matmul f16 to f32": partial(matmul, dtype=f16),
     "matmul bf16": partial(matmul, dtype=bf16),
     "conv2d 3x3": partial(conv2d, zeros=(-128, 0), **_SAME),

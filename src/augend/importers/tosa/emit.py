@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from augend.errors import InputError
-from augend.importers.limits import shape_problem
+from augend.importers.limits import MAX_TOSA_RANK, shape_problem
 from augend.importers.shapes import agrees, shown
 from augend.importers.tosa.graph import STORAGE, Declaration, Graph, Node
 from augend.importers.tosa.operands import Operand
@@ -49,5 +49,5 @@ def _check_shape(node: Node, shape: Shape) -> None:
         agrees(output.shape, shape),
         f"its result has shape {shown(shape)}, but is declared as {shown(output.shape)}",
     )
-    if output.type != "shape" and (problem := shape_problem(shape)):
+    if output.type != "shape" and (problem := shape_problem(shape, MAX_TOSA_RANK)):
         raise InputError(f"{node.label}: its result {problem}; use smaller inputs")

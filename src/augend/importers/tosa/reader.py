@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from augend.errors import InputError, UnsupportedError
 from augend.importers.flatbuffer import Flatbuffer, Table, damaged
-from augend.importers.limits import shape_problem
+from augend.importers.limits import MAX_TOSA_RANK, shape_problem
 from augend.importers.names import quoted
 from augend.importers.tosa import schema
 from augend.importers.tosa.graph import Declaration, Graph, Node, invalid, node_label
@@ -53,7 +53,7 @@ def _tensor(table: Table, file: Flatbuffer) -> Declaration:
     name, extents, code = table.string(0), table.int32s(1), table.int32(2)
     if code not in schema.TYPES:
         raise invalid(f"tensor {quoted(name)} has the unknown type number {code}")
-    if problem := shape_problem([1 if n == _DYNAMIC else n for n in extents]):
+    if problem := shape_problem([1 if n == _DYNAMIC else n for n in extents], MAX_TOSA_RANK):
         raise InputError(f"tensor {quoted(name)} {problem}; correct the model or export it again")
     is_variable, is_unranked = table.flag(4), table.flag(5)
     shape = None if is_unranked else tuple(None if n == _DYNAMIC else n for n in extents)

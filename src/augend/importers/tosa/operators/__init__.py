@@ -71,7 +71,7 @@ OPERATORS = {
     "TRANSPOSE": Operator(data.transpose, _UNARY(*_ALL)),
     "REVERSE": Operator(data.reverse, _UNARY(*_ALL)),
     "TILE": Operator(data.tile, _each("T shape -> T", *_ALL)),
-    "GATHER": Operator(data.gather, _each("T i32 -> T", *_NUMBERS)),
+    "GATHER": Operator(data.gather, _each("T i32 -> T", *_ALL)),
     "MATMUL": Operator(
         products.matmul,
         ("i8 i8 i8 i8 -> i32", "f16 f16 f16 f16 -> f16", *_each("T T T T -> f32", *_FLOATS)),
