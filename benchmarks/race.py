@@ -17,8 +17,8 @@ from benchmarks.work import Contender, LayerWork, Work
 HEADER = ("case", "threads", "Augend", "fastest peer", "its time", "ratio", "reach", "of peak",
           "fastest doing less", "notes")  # fmt: skip
 LEGEND = (
-    "Products are M x K x N. The ratio is the fastest peer's time over ours for the same result, as "
-    "the median of the rounds; a miss is in bold. The peak is one core's, times the threads. "
+    "Products are M x K x N. The ratio is the fastest peer's time over ours for the same result, "
+    "as the median of the rounds; a miss is in bold. The peak is one core's, times the threads. "
     "A peer that does less skips a zero point or a transpose, or returns f32; its ratio follows "
     "its name."
 )

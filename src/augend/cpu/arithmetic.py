@@ -14,16 +14,13 @@ from augend.cpu.vectors import (
     intrinsic,
     parts,
     resize_items,
-    shuffle,
     splat,
     vector,
 )
 from augend.ir.core import Op
-from augend.ir.expressions import constant_of
 from augend.ir.scalar import SCALARS
 from augend.numerics.dtypes import DType, boolean
 from augend.numerics.elementary import ROUTINES
-from augend.numerics.exact import DOUBLE_ROUNDING_STEP
 
 Outcome: TypeAlias = tuple[Reg, Reg | None]
 
@@ -36,8 +33,6 @@ def compute(code: Code, op: Op, operands: Sequence[Reg]) -> Outcome:
         return _cast(code, op, operands[0])
     if op.name == "require":
         return operands[0], _outside(code, operands[0], dtype, op.attrs["low"], op.attrs["high"])
-    if op.name == "rescale":
-        return _rescale(code, op, *operands), None
     name = op.attrs["fn"]
     if name == "where":
         return code.select(*operands), None
@@ -132,7 +127,7 @@ def _outside(code: Code, value: Reg, dtype: DType, low: int, high: int) -> Reg:
     return compare(code, "icmp ugt", moved, splat(high - low, value.type))
 
 
-def _clamp(code: Code, value: Reg, signed: bool, low: int, high: int) -> Reg:
+def clamp(code: Code, value: Reg, signed: bool, low: int, high: int) -> Reg:
     sign = "s" if signed else "u"
     capped = intrinsic(code, f"{sign}min", value, splat(high, value.type))
     return intrinsic(code, f"{sign}max", capped, splat(low, value.type))
@@ -151,7 +146,7 @@ def _cast(code: Code, op: Op, value: Reg) -> Outcome:
     if source.is_float:
         return _float_to_integer(code, op, value, type)
     if op.attrs.get("saturate"):
-        value = _clamp(
+        value = clamp(
             code, value, bool(source.min), max(source.min, dtype.min), min(source.max, dtype.max)
         )
     fault = _outside(code, value, source, dtype.min, dtype.max) if op.attrs.get("check") else None
@@ -174,40 +169,3 @@ def _float_to_integer(code: Code, op: Op, value: Reg, type: str) -> Outcome:
     return code.select(
         large, splat(dtype.max, type), code.select(low, splat(dtype.min, type), result)
     ), None
-
-
-def _rescale(code: Code, op: Op, value: Reg, multiplier: Reg, shift: Reg, zero: Reg) -> Reg:
-    dtype, lanes = op.result.dtype, parts(value)[0]
-    known_shift = constant_of(op.operands[2])
-    is_double = op.attrs["rounding"] == "double" and (known_shift is None or known_shift > 31)
-
-    def scaled(value: Reg, multiplier: Reg, shift: Reg, zero: Reg) -> Reg:
-        type = value.type
-        product = code.binary("mul", value, multiplier)
-        half = code.binary("shl", splat(1, type), code.binary("sub", shift, splat(1, type)))
-        if is_double:
-            doubles = compare(code, "icmp sgt", shift, splat(31, type))
-            step = code.select(doubles, splat(DOUBLE_ROUNDING_STEP, type), splat(0, type))
-            # The multiplier is not negative, so the product's sign is the value's where it matters.
-            negative = compare(code, "icmp slt", product, splat(0, type))
-            half = code.select(
-                negative, code.binary("sub", half, step), code.binary("add", half, step)
-            )
-        result = code.binary("ashr", code.binary("add", product, half), shift)
-        return _clamp(code, code.binary("add", result, zero), True, dtype.min, dtype.max)
-
-    operands = (value, multiplier, shift, zero)
-    if lanes == 1 or op.operands[0].dtype.bits == 64:
-        return resize_items(
-            code, scaled(*(resize_items(code, x, 64) for x in operands)), dtype.bits
-        )
-    # Even and odd lanes are widened where they lie, which spares two shuffles each way.
-    pairs = vector("i64", lanes // 2)
-    thirty_two, halves = splat(32, pairs), []
-    for odd in (False, True):
-        wide = [code.convert("bitcast", x, pairs) for x in operands]
-        wide = wide if odd else [code.binary("shl", x, thirty_two) for x in wide]
-        result = scaled(*(code.binary("ashr", x, thirty_two) for x in wide))
-        halves.append(code.convert("bitcast", result, value.type))
-    order = [lane - lane % 2 + lane % 2 * lanes for lane in range(lanes)]
-    return resize_items(code, shuffle(code, halves[0], halves[1], order), dtype.bits)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from augend.cpu import vectors
 from augend.cpu.code import Reg
@@ -15,6 +16,7 @@ from augend.numerics.floats import computed_in
 
 _UNROLL = 4
 _SHORT_EXPRESSION = 8
+_WORTH_KEEPING = 8
 _FEWEST_TRANSPOSED = 3
 _PLANE_BYTES, _READ_AHEAD_BYTES = 1024, 128
 
@@ -48,6 +50,10 @@ def elementwise(tiles: Tiles, store: Op) -> None:
         if turned := [op for op in scattered if tiles.strides(op)[1][axis] == _item_bytes(op)]:
             _transposing(tiles, store, shape, axis, turned, lanes)
             return
+    shared = [op for op in parts if tiles.axes_of(op.result) == {len(outer)}]
+    if outer and len(shared) >= _WORTH_KEEPING:
+        _in_strips(tiles, store, shape, lanes)
+        return
     step = lanes * (_UNROLL if not scattered and len(parts) <= _SHORT_EXPRESSION else 1)
 
     def line(at: tuple[Index, ...]) -> None:
@@ -60,6 +66,27 @@ def elementwise(tiles: Tiles, store: Op) -> None:
         in_steps(tiles, extent, step, run)
 
     nested(tiles, outer, line)
+
+
+def _in_strips(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> None:
+    """What all lines share stays in registers, while a strip one vector wide runs down them."""
+    *outer, extent = shape
+    is_small = prod(shape) * _item_bytes(store) <= tiles.frame.target.processor.l1_bytes
+    cut = 0 if is_small else len(outer) - 1
+
+    def sheet(before: tuple[Index, ...]) -> None:
+        def strip(left: Index, count: int) -> None:
+            def patch(*place: Index) -> Patch:
+                return Patch((*before, *place, left), len(outer), count, lanes)
+
+            tiles.prepare(
+                store.operands[1], patch(*[ZERO] * (len(outer) - cut)), *range(cut, len(outer))
+            )
+            nested(tiles, outer[cut:], lambda place: tiles.store(store, patch(*place)))
+
+        in_steps(tiles, extent, lanes, strip)
+
+    nested(tiles, outer[:cut], sheet)
 
 
 def _item_bytes(access: Op) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from augend.cpu.code import Code, Reg
 from augend.ir.core import Function, Op, Value, round_up
+from augend.numerics.dtypes import Array
 from augend.targets.record import Target
 
 STATUS, PARALLEL_FOR, SCRATCH, PACKED, CONSTANTS, FIRST_SLOT = range(6)
@@ -16,7 +17,8 @@ _PAGE = 4096
 
 class Layout(NamedTuple):
     slots: list[Value]
-    constants: list[Value]
+    constants: dict[Value, Array]
+    """The cache key covers the values of the integer ones, so code may depend on those."""
     checks: list[Op]
     """Last op first: status n means `checks[n - 1]`, and the largest status wins."""
     used_bytes: dict[str, int]
@@ -35,7 +37,7 @@ class Layout(NamedTuple):
                 used["accumulators"] = max(used["accumulators"], op.result.type.nbytes)
         return Layout(
             [param.value for param in function.params if not param.is_constant],
-            [param.value for param in function.params if param.is_constant],
+            function.constant_values(),
             [op for op in reversed(ops) if op.attrs.get("check")],
             used,
             max((op.attrs.get("cores", 1) for op in ops), default=1),
@@ -79,7 +81,7 @@ class Frame:
         if buffer.op is None:
             if buffer in layout.slots:
                 return self.word(FIRST_SLOT + layout.slots.index(buffer))
-            return self.word(layout.constants.index(buffer), self.word(CONSTANTS))
+            return self.word(list(layout.constants).index(buffer), self.word(CONSTANTS))
         role = next(m.holds for m in self.target.memories if m.name == buffer.op.attrs["memory"])
         start = self.word(PACKED if role == "constants" else SCRATCH)
         if role == "private":

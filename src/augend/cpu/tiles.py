@@ -10,6 +10,7 @@ from augend.cpu.arithmetic import compute
 from augend.cpu.code import Code, Reg
 from augend.cpu.floats import to_memory, to_register
 from augend.cpu.frame import Frame
+from augend.cpu.rescale import Rescale
 from augend.cpu.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
 from augend.ir.core import Op, Value
@@ -75,6 +76,7 @@ class Tiles:
         """Loads that have been made another way, for the patch at hand."""
         self._faults: dict[Op, list[Reg]] = {}
         self._strides: dict[Op, tuple[Index, Shape]] = {}
+        self._rescales: dict[Op, Rescale] = {}
         self._moves: dict[Value, frozenset[int]] = {}
 
     def strides(self, op: Op) -> tuple[Index, Shape]:
@@ -112,11 +114,11 @@ class Tiles:
         result: Reg = self.code.once((self, value, patch), lambda: self._compute(value, patch))
         return result
 
-    def prepare(self, value: Value, patch: Patch, axis: int) -> None:
-        """Computes now whatever does not change along `axis`, ahead of a loop over it."""
+    def prepare(self, value: Value, patch: Patch, *axes: int) -> None:
+        """Computes now whatever does not change along some axes, ahead of the loops over them."""
 
         def is_steady(op: Op) -> bool:
-            return axis not in self.axes_of(op.result)
+            return self.axes_of(op.result).isdisjoint(axes)
 
         def is_leaf(op: Op) -> bool:
             return op.name in ("drain", "gather") or is_steady(op)
@@ -145,9 +147,12 @@ class Tiles:
             case "drain":
                 assert self.sums is not None
                 return self.sums(patch)
-        result, fault = compute(
-            code, op, [self.evaluate(operand, patch) for operand in op.operands]
-        )
+        operands = [self.evaluate(operand, patch) for operand in op.operands]
+        if op.name == "rescale":
+            if op not in self._rescales:
+                self._rescales[op] = Rescale(code, op, self.frame.layout.constants)
+            return self._rescales[op].emit(*operands)
+        result, fault = compute(code, op, operands)
         if fault is not None and op.attrs.get("check"):
             if not all(patch.active):
                 fault = code.select(vectors.mask(patch.active), fault, splat(0, fault.type))

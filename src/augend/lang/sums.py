@@ -42,9 +42,12 @@ def block_shape(a: Tensor, b: Tensor) -> tuple[int, int, int]:
         )
     assert trace.block_shape is not None
     first, second = (Type("tile", x.dtype, x.shape) for x in (left, right))
-    constants = {param.value for param in trace.builder.params if param.is_constant}
-    constant = sources(right.read()) <= constants
-    return trace.block_shape(first, second, constant)
+    return trace.block_shape(first, second, is_constant(right))
+
+
+def is_constant(array: Symbolic) -> bool:
+    constants = {param.value for param in current().builder.params if param.is_constant}
+    return sources(array.read()) <= constants
 
 
 def acc(shape: tuple[int, int], dtype: DTypeLike, *, init: Any = None) -> Accumulator:

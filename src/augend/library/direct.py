@@ -13,6 +13,7 @@ from augend.ir.meanings import is_depthwise
 from augend.ir.window import Shape
 from augend.lang import kernels as ag
 from augend.lang.arithmetic import cast
+from augend.lang.sums import is_constant
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
 from augend.library import by_taps
@@ -98,7 +99,7 @@ def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Va
         is_copied |= not _is_pointwise(op) and (is_scattered and is_dense)
         if x.dtype.is_float and (is_copied or not _is_pointwise(op)):
             x, w = builder.cast(x, taken), builder.cast(w, taken)
-        elif is_copied or not _is_pointwise(op):
+        elif x.dtype.is_integer:
             x, zeros = _as_taken(builder, x, zeros, taken)
     if is_copied:
         fill = builder.cast(zeros[0], x.dtype) if zeros else builder.const(0, x.dtype)
@@ -204,8 +205,13 @@ def _depthwise(call: Call, op: Op, operands: Operands, result: Result) -> None:
     seen = seen.transpose(*range(rank + 1, 2 * rank + 1), *range(rank + 1), -1)[..., None]
     wide = dtype if dtype.is_float or max(x.dtype.bits, w.dtype.bits) > 8 else i32
     seen, filters = cast(seen, wide), cast(w[..., 0].transpose(*range(1, rank + 1), 0), wide)
-    if zeros:
-        seen, filters = seen - zeros[0], filters - zeros[1]
+    start = init.broadcast((channels,)) if dtype.is_integer else None
+    filters = filters - zeros[1] if zeros else filters
+    if zeros and is_constant(filters):
+        # Its zero point then costs nothing for each pixel.
+        start = start - ag.sum(filters, axis=tuple(range(rank))) * zeros[0]
+    elif zeros:
+        seen = seen - zeros[0]
     filters = filters.reshape(*sizes, *[1] * (rank + 1), *split)
 
     def closed(total: Symbolic) -> Tile:
@@ -213,5 +219,5 @@ def _depthwise(call: Call, op: Op, operands: Operands, result: Result) -> None:
         return Tile(current().builder.emit("cast", total.read(), dtype=dtype, **marks))
 
     result = result.arranged(lambda array: array.reshape(*array.shape[:-1], *split))
-    start = init.broadcast((channels,)).reshape(split) if dtype.is_integer else None
+    start = None if start is None else start.reshape(split)
     call(depthwise, seen, filters, start, result.y, closed, result.epilogue)

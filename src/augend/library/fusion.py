@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import users_of
-from augend.ir.ops import is_elementwise, is_product
+from augend.ir.ops import is_elementwise, is_product, may_fail
 from augend.ir.window import Window
+from augend.numerics.dtypes import i64
 
 _LONGEST_EPILOGUE = 32
 
@@ -46,10 +48,21 @@ def fuse(graph: Function) -> list[Group]:
             for user in users[op.result]:
                 if order[user] not in waiting:
                     heapq.heappush(waiting, order[user])
-        ops = group.ops[:length]
+        ops = _without_widening(group.ops[:length], users)
         groups.append(Group(ops, {op.result: group.back[op.result] for op in ops}))
         claimed.update(ops)
     return groups
+
+
+def _without_widening(ops: list[Op], users: Mapping[Value, Sequence[Op]]) -> list[Op]:
+    """A sum widens its terms as it reads them, so they are stored as they are."""
+    last = max(place for place, op in enumerate(ops) if op.name != "view")
+    is_widening = (
+        ops[last].name == "cast" and ops[last].result.dtype is i64 and not may_fail(ops[last])
+    )
+    is_summed = all(user.name == "reduce" for user in users[ops[-1].result])
+    is_alone = len(users[ops[last].operands[0]]) == 1 and ops[last].operands[0].op is ops[last - 1]
+    return ops[:last] if is_widening and is_summed and is_alone else ops
 
 
 def _joins(op: Op, group: Group) -> bool:
