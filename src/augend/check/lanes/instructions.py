@@ -292,7 +292,12 @@ def _vector(work: Work, fabric: Fabric) -> Vector:
     if root.name == "drain" and (fold := root.operands[0].made_by("fold")):
         acc = fold.operands[0].made_by("acc")
         functions, leaves = [fold], [(acc or fold).operands[0], fold.operands[1]]
-    if fabric.is_programmable:
+    if fabric.has_workers:
+        # A worker is a processor, so a fold may stand anywhere in its expression.
+        parts = [part for part in tree(root.result) if part.name not in ("acc", "drain")]
+        functions = [part for part in parts if _is_function(part) or part.name == "fold"]
+        leaves = [part.result for part in parts if part not in functions]
+    elif fabric.is_programmable:
         parts = tree(*leaves)
         functions = [*filter(_is_function, parts), *functions]
         leaves = [part.result for part in parts if not _is_function(part)]
