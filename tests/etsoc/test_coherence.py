@@ -131,7 +131,14 @@ def test_integer_sums_are_not_reloaded():
         (PRODUCT.edit(left="move(l <- u[0:16, 0:32:2], load0)"), "dense rows", "left"),
         (PRODUCT.edit(left="move(l[0:16, 8:16] <- u[0:16, 0:8], load0)"), "column 0", "left"),
         (PRODUCT.edit(drain="move(y[0:16, 0:12] <- c[0:16, 0:12], STORE)"), "48 bytes", "drain"),
-        (product(16).edit(l="l = alloc(f32, (16, 32), LEFT, 0)").sub("(l <-", "(l[0:16, 0:16] <-").sub("l @", "l[0:16, 0:16] @"), "one line wide", "l"),
+        (
+            product(16)
+            .edit(l="l = alloc(f32, (16, 32), LEFT, 0)")
+            .sub("(l <-", "(l[0:16, 0:16] <-")
+            .sub("l @", "l[0:16, 0:16] @"),
+            "one line wide",
+            "l",
+        ),
         (
             product(32, "f16", "f16").edit(
                 first="fma.f16(c <- 0 + l[0:16, 0:3] @ r[0:3, 0:16], (16, 16))"

@@ -1,5 +1,7 @@
 """What imported operators compute, in the interpreter and in native code."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from importers.cases import CASES, sums
@@ -96,6 +98,23 @@ def test_a_result_that_tosa_leaves_open_is_an_error(name):
         values[...] = 1 if position and name == "sub int32" else -(2**31)
     with pytest.raises(ag.AccumulatorOverflowError, match="'y'"):
         native(model, *inputs)
+
+
+@pytest.mark.parametrize("count", [1, 2, 16, 30, 31, 32])
+def test_a_shifted_product_overflows_only_if_its_result_does(count):
+    model, rng = Model(), np.random.default_rng(count)
+    operands = model.input((1,), "INT32"), model.input((1,), "INT32"), model.const(np.int8([count]))
+    program = ag.load(write(model.returning(model.op("MUL", operands, (1,), "INT32"))))
+    factors = [-(2**31), 2**31 - 1, 2**count + 1, -(2**count), *rng.integers(-(2**31), 2**31, 50)]
+    for a, limit, step in product(map(int, factors), (-(2**31), 2**31), range(-3, 4)):
+        a = min(max(a, -(2**31)), 2**31 - 1)
+        b = min(max((limit << count) // a + step, -(2**31)), 2**31 - 1)
+        exact = (a * b + 2 ** (count - 1)) >> count
+        if -(2**31) <= exact < 2**31:
+            assert program(np.int32([a]), np.int32([b])) == exact
+        else:
+            with pytest.raises(ag.AccumulatorOverflowError):
+                program(np.int32([a]), np.int32([b]))
 
 
 @pytest.mark.parametrize(

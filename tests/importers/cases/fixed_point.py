@@ -178,7 +178,10 @@ CASES = {
         for count in (0, 31)
     },
     **{f"mul {dtype.__name__}": partial(multiply, dtype) for dtype in INTEGERS},
-    **{f"mul with a shift of {count}": partial(multiply, i32, count) for count in (1, 31, 63)},
+    **{
+        f"mul with a shift of {count}": partial(multiply, i32, count)
+        for count in (1, 17, 30, 31, 32, 63)
+    },
     **{f"mul with a run-time shift of {n}": partial(multiply, i32, n, "") for n in (0, 30)},
     "mul int8 with a run-time shift": partial(multiply, i8, constants=""),
     "clz": leading_zeros,

@@ -16,13 +16,14 @@ from augend.importers.tosa.operands import (
     scalar,
 )
 from augend.ir.expressions import constant_of
-from augend.lang.arithmetic import cast, elementwise, limited, maximum, minimum, where
+from augend.lang.arithmetic import cast, limited, maximum, minimum, symbolic, where
 from augend.lang.arranging import gather
+from augend.lang.rescaling import rescale
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
 from augend.numerics.dtypes import i8, i32, i64
 
-_LONGEST_PRODUCT_SHIFT = 63
+_HIGH_SHIFT, _LONGEST_PRODUCT_SHIFT = 31, 63
 _TABLE_STEPS, _TABLE_FRACTION_BITS = 512, 7
 
 
@@ -63,7 +64,22 @@ def shift_right(node: Node, x: Operand, shift: Operand) -> Any:
 
 def shift_right_unsigned(node: Node, x: Operand, shift: Operand) -> Any:
     array, count = _shifted(node, x, shift)
-    return low_bits((array & ((1 << node.dtype.bits) - 1)) >> count, node.dtype)
+    kept = _wrapping("shl", node.dtype.max >> count, symbolic(1)) | 1
+    return low_bits((array >> count) & kept, node.dtype)
+
+
+def _shifted_product(a: Any, b: Any, count: int) -> Any:
+    """Without i64, which NPUs' vector units lack. Only a result that does not fit overflows."""
+    a = a.broadcast(np.broadcast_shapes(a.shape, b.shape))
+    # A multiplier cannot be negative, so the sign bit of `b` is multiplied by itself.
+    high = rescale(a, b & i32.max, _HIGH_SHIFT, out_dtype=i32) - (a & (b >> _HIGH_SHIFT))
+    if count == _HIGH_SHIFT:
+        return high
+    low, gap = _wrapping("mul", a, b) & i32.max, _HIGH_SHIFT - count
+    rest = _rounded_shift(low, symbolic(count))
+    # The carry from rounding the low part takes the place of the one that `high` has had.
+    high += (rest >> gap) - (low >> (_HIGH_SHIFT - 1))
+    return (high << gap) | (rest & ((1 << gap) - 1))
 
 
 def multiply(node: Node, first: Operand, second: Operand, shift: Operand) -> Any:
@@ -79,6 +95,8 @@ def multiply(node: Node, first: Operand, second: Operand, shift: Operand) -> Any
     count = limited(shift.parameter, 0, _LONGEST_PRODUCT_SHIFT, "the shift")
     if shift.values == 0:
         return _wrapping("mul", a, b)
+    if shift.values is not None and shift.values <= _HIGH_SHIFT:
+        return _shifted_product(a, b, int(shift.values))
     scaled = _rounded_shift(cast(a, i64) * b, count)
     return where(count == 0, low_bits(scaled, i32), scaled) if shift.values is None else scaled
 
@@ -99,10 +117,6 @@ def table(node: Node, x: Operand, entries: Operand) -> Any:
         return gather(entries.array, x.array - i8.min)
     need_shape(node, entries, (_TABLE_STEPS + 1,), "the table")
     step = (x.array >> _TABLE_FRACTION_BITS) + _TABLE_STEPS // 2
-    if entries.values is None:
-        start = cast(gather(entries.array, step), i32)
-        start, slope = start << _TABLE_FRACTION_BITS, gather(entries.array, step + 1) - start
-    else:
-        wide = entries.values.astype(np.int32)
-        start, slope = gather(wide[:-1] << _TABLE_FRACTION_BITS, step), gather(np.diff(wide), step)
-    return start + slope * elementwise("and", x.array, (1 << _TABLE_FRACTION_BITS) - 1)
+    start, end = (gather(entries.array, place) for place in (step, step + 1))
+    fraction = x.array & ((1 << _TABLE_FRACTION_BITS) - 1)
+    return (start << _TABLE_FRACTION_BITS) + (end - start) * fraction
