@@ -29,7 +29,7 @@ from augend.passes.lanes.constants import fold_setup
 from augend.passes.lanes.corrections import separate_corrections
 from augend.passes.lanes.distribute import distribute
 from augend.passes.lanes.double_buffer import double_buffer
-from augend.passes.lanes.fit import fit_accumulators
+from augend.passes.lanes.fit import drop_empty_products, fit_accumulators
 from augend.passes.lanes.routes import route_to_lanes
 from augend.passes.lanes.strategies import pick_instructions, strategies
 from augend.passes.lanes.synchronize import synchronize
@@ -44,6 +44,13 @@ from augend.passes.split import split_columns, split_rows
 from augend.passes.stacks import unstack_products
 from augend.passes.stage import stage_copies
 from augend.passes.threads import assign_threads
+from augend.passes.workers.barriers import insert_barriers
+from augend.passes.workers.coherence import keep_coherent
+from augend.passes.workers.dealing import deal_to_workers
+from augend.passes.workers.packing import pack_operands
+from augend.passes.workers.slots import alternate_slots
+from augend.passes.workers.spread import spread_over_cores
+from augend.passes.workers.waits import insert_waits
 from augend.passes.zero_points import fold_zero_points
 from augend.targets.record import Target
 from augend.targets.sweeps import spreading_cycles
@@ -132,12 +139,13 @@ def lower(function: Function, options: Options, watch: Watch = lambda *_: None) 
     check_races(then.function)
     if protocol:
         check_phases(then.function)
-    if not target.has_lanes:
+    if not target.has_lanes or target.fabric.has_workers:
         then(serialize_atomics)
     then.function, proof = prove(then.function, options.overflow, target)
     watch("prove", then.function)
     if target.has_lanes:
-        then(unstack_products)
+        if not target.fabric.has_workers:
+            then(unstack_products)
         return Lowered(source, proof, *_on_lanes(then.function, target, protocol, watch))
 
     if then.function.level == "tile":
@@ -159,8 +167,12 @@ def _onto_lanes(then: _Steps, target: Target, bits: int | None, notes: list[str]
     """Sums stay in the matrix unit's own memory, and lanes carry tiles to and from it."""
     from augend.check.lanes import check_room
 
+    has_workers = target.fabric.has_workers
     then(pick_instructions, target, bits)
-    then(fit_accumulators, target, notes)
+    if has_workers:
+        then(drop_empty_products)
+    else:
+        then(fit_accumulators, target, notes)
     then(separate_corrections, target)
     then(place_accumulators, target)
     then(expand_reductions)
@@ -168,21 +180,39 @@ def _onto_lanes(then: _Steps, target: Target, bits: int | None, notes: list[str]
     then(materialize)
     then(stage_copies)
     then(fold_setup)
-    then(distribute, target, notes)
+    if has_workers:
+        then(spread_over_cores, target)
+    else:
+        then(distribute, target, notes)
     distributed, refusals = then.function, []
     for squeeze in _SQUEEZES:
         then.function = distributed
         try:
-            then(route_to_lanes, target, squeeze)
-            then(double_buffer, target)
-            then(plan_memory, target)
-            then(synchronize, target)
+            (_within_clusters if has_workers else _within_cores)(then, target, squeeze)
             check_room(then.function, target)
         except CapacityError as refusal:
             refusals.append(refusal)
         else:
             return then.function
     raise refusals[0]
+
+
+def _within_cores(then: _Steps, target: Target, squeeze: float) -> None:
+    then(route_to_lanes, target, squeeze)
+    then(double_buffer, target)
+    then(plan_memory, target)
+    then(synchronize, target)
+
+
+def _within_clusters(then: _Steps, target: Target, squeeze: float) -> None:
+    """All the workers of a core take part in each of its stores."""
+    then(pack_operands, target, squeeze)
+    then(deal_to_workers, target)
+    then(alternate_slots, target)
+    then(plan_memory, target)
+    then(keep_coherent, target)
+    then(insert_waits, target)
+    then(insert_barriers, target)
 
 
 def _on_lanes(

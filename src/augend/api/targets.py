@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from functools import cache
 
-from augend.errors import InputError, UnsupportedError
+from augend.errors import InputError
 from augend.runtime import llvm
 from augend.targets.ascend import ASCEND_TARGETS
 from augend.targets.cpus import TRIPLES, cpu_targets
+from augend.targets.etsoc import ETSOC1
 from augend.targets.record import Target
 from augend.targets.trainium import TRAINIUM_TARGETS
 from augend.targets.xdna import XDNA2
 
-_PLANNED = ("etsoc1",)
-
 
 @cache
 def _records() -> dict[str, Target]:
-    targets = (*cpu_targets(llvm.host_architecture()), *ASCEND_TARGETS, XDNA2, *TRAINIUM_TARGETS)
+    npus = (*ASCEND_TARGETS, XDNA2, *TRAINIUM_TARGETS, ETSOC1)
+    targets = (*cpu_targets(llvm.host_architecture()), *npus)
     return {target.name: target for target in targets}
 
 
@@ -48,8 +48,6 @@ def find_target(target: str | Target) -> Target:
     if name in _records():
         return _records()[name]
     choices = ", ".join(["cpu", *_records()])
-    if name in _PLANNED:
-        raise UnsupportedError(f"target {name} is not implemented; choose one of {choices}")
     raise InputError(f"there is no target {target!r}; choose one of {choices}")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from augend.ir.builder import Values
 from augend.ir.core import Function, Op
 from augend.ir.rewrite import Rewriter
-from augend.library import direct, winograd
+from augend.library import banded, direct, winograd
 from augend.library.operands import Call, Machine, Operands
 from augend.library.results import Result
 
@@ -16,7 +16,7 @@ class _Prepare(Rewriter):
         self.machine = machine
 
     def rewrite(self, op: Op) -> Values:
-        if op.name != "conv":
+        if op.name != "conv" or (banded.plan(self.machine.target, op) and banded.pads_itself(op)):
             return self.copy(op)
         if op.attrs.get("winograd"):
             return [winograd.prepared(self.builder, op, self.mapped(op.operands))]
@@ -33,5 +33,7 @@ def prepare_convolutions(graph: Function, machine: Machine) -> Function:
 def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
     if op.attrs.get("winograd"):
         winograd.convolve(call, machine, operands, result)
+    elif bands := banded.plan(machine.target, op):
+        banded.convolve(call, machine.target, bands, op, operands, result)
     else:
         direct.convolve(call, machine, op, operands, result)

@@ -76,6 +76,7 @@ def _offsets(function: Function, target: Target) -> dict[_Zone, dict[Op, int]]:
     timeline, lanes = Timeline(function), lanes_using(function)
     packed = {b for op in function.body.ops if op.name == "setup" for b in stored_buffers(op)}
     last, pooled = last_uses(timeline), {memory.within for memory in target.memories}
+    has_workers = target.has_lanes and target.fabric.has_workers
     ends = [timeline.end[stage[-1]] for stage in stages(function.body)]
 
     zones: dict[_Zone, dict[Op, int]] = defaultdict(dict)
@@ -97,7 +98,7 @@ def _offsets(function: Function, target: Target) -> dict[_Zone, dict[Op, int]]:
         if memory.holds == "accumulators":
             # Sums can outlast a stage, and have no room to keep apart by lanes.
             zone = zone._replace(lanes=frozenset())
-        elif memory.physical in pooled:
+        elif memory.physical in pooled or (has_workers and not memory.is_global):
             zone = zone._replace(stage=bisect_left(ends, now))
         size = size_in(memory, op.result.type)
         taken[zone] = [place for place in taken[zone] if place[2] >= now]

@@ -14,10 +14,11 @@ from augend.check.chains import Box
 from augend.check.hazards import Timeline
 from augend.check.phases import infer_phases
 from augend.ir.builder import Values
-from augend.ir.core import Function, Op, Value
+from augend.ir.core import Function, Op, Value, round_up
 from augend.ir.expressions import constant_of
 from augend.ir.phases import AccPhase, StorePhase
 from augend.ir.rewrite import Rewriter
+from augend.ir.window import Window
 from augend.passes.lanes.conditions import condition_for
 from augend.passes.lanes.homes import distinct, homes_of
 from augend.targets.record import Route, Target
@@ -81,6 +82,11 @@ class _Case(NamedTuple):
     phase: AccPhase | StorePhase
 
 
+class _Sums(NamedTuple):
+    buffer: Value
+    window: Window
+
+
 class _Accumulate(Rewriter):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
@@ -88,7 +94,9 @@ class _Accumulate(Rewriter):
         self.around = Timeline(function).around
         self.direct: dict[Op, Op] = {}
         self.in_place: set[Op] = set()
-        if target.fabric.reaches(self.memory):
+        # Workers hold a few tiles at a time, so the whole sum gets an ordinary buffer.
+        self.fabric, self.is_ordinary = target.fabric, target.fabric.has_workers
+        if self.is_ordinary or target.fabric.reaches(self.memory):
             self.in_place = _read_in_place(function)
         else:
             route = target.fabric.route(self.memory, target.memory_for("shared"))
@@ -96,7 +104,7 @@ class _Accumulate(Rewriter):
             self.direct = _direct_stores(function, route)
         self.deferred = set(self.direct.values())
         self.starting = defaultdict(list)
-        self.buffers: dict[Op, list[Value]] = {}
+        self.buffers: dict[Op, list[_Sums]] = {}
 
         chains = [chain for home in distinct(self.homes) for chain in home.chains]
         phases = infer_phases(chains, has_flags=self.memory.flag_bytes is not None)
@@ -114,11 +122,8 @@ class _Accumulate(Rewriter):
     def rewrite(self, op: Op) -> Values | None:
         builder = self.builder
         for home in self.starting[op]:
-            builder.location, type = home.acc.location, home.acc.result.type
-            self.buffers[home.acc] = [
-                builder.emit("alloc", dtype=type.dtype, shape=type.shape, memory=self.memory.name)
-                for _ in range(home.copies)
-            ]
+            builder.location = home.acc.location
+            self.buffers[home.acc] = [self._new(home.acc.result) for _ in range(home.copies)]
             builder.location = op.location
         if op in self.direct:
             self._store(self.direct[op], self.new[op.operands[0]], op)
@@ -130,7 +135,7 @@ class _Accumulate(Rewriter):
         if op in self.in_place and len(cases := {case for _, case in self.cases[op]}) == 1:
             case = cases.pop()
             if case and not case.is_first:
-                return [builder.load(self.buffers[self.homes[op.operands[0]].acc][case.copy])]
+                return [builder.load(*self.buffers[self.homes[op.operands[0]].acc][case.copy])]
         if op.name == "drain":
             buffer = builder.emit("alloc", dtype=op.result.dtype, shape=op.result.shape)
             self._store(op, buffer, None)
@@ -139,6 +144,12 @@ class _Accumulate(Rewriter):
             self._by_case(op, lambda case: self._product(op, case))
         # The sum is in memory now. This stands in where loops carry it, until it is seen unused.
         return [builder.const(0, op.result.dtype)]
+
+    def _new(self, acc: Value) -> _Sums:
+        (rows, columns), memory = acc.shape, None if self.is_ordinary else self.memory.name
+        shape = rows, round_up(columns, self.fabric.per_line(acc.dtype))
+        buffer = self.builder.emit("alloc", dtype=acc.dtype, shape=shape, memory=memory)
+        return _Sums(buffer, Window.block(shape, (0, 0), acc.shape))
 
     def _by_case(self, op: Op, emit: Callable[[_Case], None]) -> None:
         spans = [span for outer in self.around[op] for span in outer.spans]
@@ -163,23 +174,22 @@ class _Accumulate(Rewriter):
         return self.new[init] if number is None else self.builder.const(number, init.dtype)
 
     def _product(self, op: Op, case: _Case) -> None:
-        builder, buffer = self.builder, self.buffers[self.homes[op.result].acc][case.copy]
-        init = self._start(op) if case.is_first else builder.load(buffer)
-        total = builder.emit("acc", init, dtype=buffer.dtype, shape=buffer.shape)
+        builder, (buffer, window) = self.builder, self.buffers[self.homes[op.result].acc][case.copy]
+        init = self._start(op) if case.is_first else builder.load(buffer, window)
+        total = builder.emit("acc", init, dtype=buffer.dtype, shape=window.shape)
         total = builder.emit(
             "mma", total, *self.mapped(op.operands[1:]), instruction=op.attrs["instruction"]
         )
-        builder.store(
-            buffer, builder.emit("drain", total, wrap=buffer.dtype.is_integer), phase=case.phase
-        )
+        drained = builder.emit("drain", total, wrap=buffer.dtype.is_integer)
+        builder.store(buffer, drained, window, phase=case.phase)
 
     def _store(self, drain: Op, target: Value, store: Op | None) -> None:
         builder, buffers = self.builder, self.buffers[self.homes[drain.operands[0]].acc]
 
         def emit(case: _Case) -> None:
-            buffer, is_unwritten, phase = buffers[case.copy], case.is_first, case.phase
+            sums, is_unwritten, phase = buffers[case.copy], case.is_first, case.phase
             # Unverified, a final store of an unwritten sum must stall as it would on the chip.
-            value = self._start(drain) if is_unwritten and not phase else builder.load(buffer)
+            value = self._start(drain) if is_unwritten and not phase else builder.load(*sums)
             builder.store(
                 target,
                 builder.cast(value, target.dtype),

@@ -8,6 +8,7 @@ there the products keep their zero points, and only what constants decide is tak
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from math import prod
 
 from augend.check.hazards import Timeline
 from augend.ir.builder import Values
@@ -39,7 +40,7 @@ def _rows_are_alike(value: Value) -> bool:
 
 def _is_in_memory(value: Value) -> bool:
     view = value.made_by("view")
-    return _is_in_memory(view.operands[0]) if view else bool(value.made_by("load"))
+    return _is_in_memory(view.operands[0]) if view else bool(value.made_by("load", "copy"))
 
 
 def _takes_bias(home: Home, target: Target) -> bool:
@@ -47,10 +48,11 @@ def _takes_bias(home: Home, target: Target) -> bool:
     # The first product reads the bias, so it has to be in scope for all of them.
     if home.first is not acc or sum(op.name == "acc" for op in home.ops) > 1:
         return False
-    if choose(home.products[0], target).instruction.acc is not acc.result.dtype:
+    instruction = choose(home.products[0], target).instruction
+    if instruction.acc is not acc.result.dtype:
         return False
-    if target.fabric.has_one_processor:
-        return True
+    if target.fabric.is_programmable:
+        return instruction.resumes
     memory = next((memory for memory in target.memories if memory.holds == "bias"), None)
     if memory is None or constant_of(init) is not None or not _rows_are_alike(init):
         return False
@@ -112,6 +114,8 @@ class _Correct(Rewriter):
         zero, (rows, columns) = builder.const(0, init.dtype), op.result.shape
         if home.acc in self.biased and self.in_place:
             start, init = init, zero
+        elif home.acc in self.biased and self.target.fabric.has_workers:
+            start, init = zero if constant_of(init) == 0 else self._in_memory(init), zero
         elif home.acc in self.biased:
             row = builder.view(
                 builder.spread(init, (rows, columns)),
@@ -135,6 +139,10 @@ class _Correct(Rewriter):
         """A programmable core adjusts what is not constant itself, tile by tile as it arrives."""
         if self.in_place and not self._is_constant(value):
             return adjust(self._in_memory(value))
+        view = value.made_by("view")
+        if view and self.target.fabric.has_workers and self._is_constant(value):
+            # No window of the constant may say this view, but one of its copy does.
+            value = self.builder.view(self.builder.emit("copy", view.operands[0]), view.window)
         value, zero = adjust(value)
         # A constant is packed, so that a DMA can take its tiles whole.
         return self.builder.emit("copy", value) if self.in_place else self._in_memory(value), zero
@@ -156,16 +164,19 @@ class _Correct(Rewriter):
         )
 
         def column_sums(start: Value) -> Value:
-            return wrapping.sums((1, columns), start, "fold", builder.cast(b, dtype), columns=True)
+            terms = builder.cast(self._as_matrix(b, 1), dtype)
+            return wrapping.sums((1, columns), start, "fold", terms, columns=True)
 
         def row_sums(start: Value) -> Value:
-            return wrapping.sums((rows, 1), start, "fold", builder.cast(a, dtype))
+            return wrapping.sums(
+                (rows, 1), start, "fold", builder.cast(self._as_matrix(a, 0), dtype)
+            )
 
         beside = self.beside[op.result] = list(self.beside[op.operands[0]])
         home = self.homes[op.result]
         if not self.in_place:
             if choice.a.has_zero_point:
-                term = wrapping.column_term(column_sums, a.shape[1], zero_a, zero_b)
+                term = wrapping.column_term(column_sums, prod(a.shape) // rows, zero_a, zero_b)
                 beside[0] = wrapping.apply("add", beside[0], term)
             if choice.b.has_zero_point:
                 beside[1] = wrapping.apply("add", beside[1], wrapping.row_term(row_sums, zero_b))
@@ -179,6 +190,19 @@ class _Correct(Rewriter):
         return builder.emit(
             "mma", total, *operands, instruction=instruction.name, phase=op.attrs.get("phase")
         )
+
+    def _as_matrix(self, operand: Value, side: int) -> Value:
+        """With the matrices of a stack end to end along their terms."""
+        builder, (*stack, rows, columns) = self.builder, operand.shape
+        if not stack:
+            return operand
+        last = len(stack)
+        order = range(last + 2) if side else (last, *range(last), last + 1)
+        held = builder.emit(
+            "copy", builder.view(operand, Window.whole(operand.shape).transpose(order))
+        )
+        shape = (prod(stack) * rows, columns) if side else (rows, prod(stack) * columns)
+        return builder.view(held, Window.whole(shape))
 
     def _is_alone(self, product: Op, home: Home) -> bool:
         """Whether a product follows its `acc` directly, and is the only one."""

@@ -206,7 +206,7 @@ class _Fit(Rewriter):
 
 
 def _is_empty(op: Op) -> bool:
-    return op.name == "mma" and 0 in (*op.result.shape, op.operands[1].shape[1])
+    return op.name == "mma" and 0 in (*op.result.shape, *op.operands[1].shape)
 
 
 class _DropEmpty(Rewriter):
@@ -228,5 +228,9 @@ class _DropEmpty(Rewriter):
         return self.copy(op)
 
 
+def drop_empty_products(function: Function) -> Function:
+    return _DropEmpty(function).run()
+
+
 def fit_accumulators(function: Function, target: Target, notes: list[str]) -> Function:
-    return _Fit(_DropEmpty(function).run(), target, notes).run()
+    return _Fit(drop_empty_products(function), target, notes).run()

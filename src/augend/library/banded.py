@@ -1,0 +1,196 @@
+"""A convolution for cores with a memory of their own: each packs a band of the image, by chunks.
+
+Output channels are the rows of each product and pixels its columns, as NCHW stores them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from augend.ir.core import Op, round_up
+from augend.ir.meanings import is_depthwise
+from augend.ir.window import Shape
+from augend.lang import kernels as ag
+from augend.library.operands import Call, Operands
+from augend.library.results import Result
+from augend.numerics.dtypes import DType
+from augend.targets.bands import Bands, Layer, plan_bands
+from augend.targets.blocking import likely_instruction
+from augend.targets.record import Instruction, Target
+
+_MOST_EDGES = 8
+"""Each output row or column that sees padding takes code of its own."""
+
+_inlined: Callable[[Any], Any] = ag.kernel
+"""A function of the library has the language's loops and branches only if it is a kernel."""
+
+
+class Slide(NamedTuple):
+    """How a filter moves along one axis of the image, which has `before` elements of padding."""
+
+    stride: int
+    dilation: int
+    before: int
+
+
+class Packing(NamedTuple):
+    """A packed row is a multiple of `row_unit` elements long, and a plane one of `plane_unit`."""
+
+    bands: Bands
+    dtype: DType
+    row_unit: int
+    plane_unit: int
+    channels_at_once: int
+
+
+def _inside(first: int, count: int, step: int, extent: int) -> tuple[slice, slice]:
+    """Which of `count` places from `first` on are in the image, and where they are in it."""
+    low = int(min(max(-(first // step), 0), count))
+    high = int(min(max(-((first - extent) // step), low), count))
+    start = first + low * step if high > low else 0
+    return slice(low, high), slice(start, start + max((high - low - 1) * step + 1, 0), step)
+
+
+def _as_rows(planes: Any, height: int, width: int, pitch: int) -> Any:
+    """The last axis of a matrix, as rows that start `pitch` apart."""
+    return ag.windows(planes, (1, width), (1, pitch))[:, :height, 0]
+
+
+@_inlined
+def _by_edges(axes: Sequence[tuple[Slide, int, slice]], extents: Shape, given: Any) -> None:
+    """Packs in branches, so that the rest is not compiled anew for bands that see padding."""
+    if not axes:
+        _pack(*given)
+        return
+    (slide, taps, band), *others = axes
+    reach = int(band.stop - band.start - 1) * slide.stride + (taps - 1) * slide.dilation
+    first = band.start * slide.stride - slide.before
+    if first < 0:  # noqa: SIM114
+        _by_edges(others, extents[1:], given)
+    elif first + reach < extents[0]:
+        _by_edges(others, extents[1:], given)
+    else:
+        _by_edges(others, extents[1:], given)
+
+
+@_inlined
+def _pack(
+    packed: Any,
+    x: Any,
+    fill: Any,
+    bands: tuple[slice, slice],
+    shape: tuple[int, int],
+    slides: tuple[Slide, Slide],
+    channels_at_once: int,
+) -> None:
+    """For each tap and channel, a plane of `shape`: what the tap meets in a band, and padding."""
+    (copies, across, channels, _), (rows, pitch) = packed.shape, shape
+    counts = rows, int(bands[1].stop - bands[1].start)
+    for *tap, k in ag.parallel(range(copies), range(across), ag.tiles(channels, channels_at_once)):
+        (inner, source_rows), (middle, source_columns) = [
+            _inside(band.start * s.stride + at * s.dilation - s.before, count, s.stride, extent)
+            for band, s, at, count, extent in zip(bands, slides, tap, counts, x.shape[1:])  # noqa: B905
+        ]
+        planes = _as_rows(packed[*tap, k], rows, pitch, pitch)
+        packed[*tap, k, : inner.start * pitch] = fill
+        planes[:, inner, : middle.start] = fill
+        planes[:, inner, middle] = x[k, source_rows, source_columns]
+        planes[:, inner, middle.stop :] = fill
+        packed[*tap, k, inner.stop * pitch :] = fill
+
+
+@ag.kernel
+def by_bands(
+    x: ag.Tensor,
+    w: ag.Tensor,
+    init: ag.Tensor,
+    zeros: tuple[ag.Tensor, ...],
+    y: ag.Out,
+    dtype: DType,
+    epilogue: Callable[[Any, Any], Any],
+    slides: tuple[Slide, Slide],
+    packing: Packing,
+) -> None:
+    """`x` and `y` are by image, group, channel, row and column. `w` is by group, and then OHWI."""
+    (images, groups, outputs, *size), (down, across, inputs) = y.shape, w.shape[2:]
+    (vertical, horizontal), bands = slides, packing.bands
+    copies, stack = (1, down) if bands.shares_rows else (down, 1)
+    fill = zeros[0] if zeros else 0
+    for n, g, i, j, o in ag.parallel(
+        range(images),
+        range(groups),
+        ag.tiles(size[0], bands.rows),
+        ag.tiles(size[1], bands.columns),
+        ag.tiles(outputs, bands.outputs),
+    ):
+        count, height, width = y[n, g, o, i, j].shape
+        pitch, rows = round_up(width, packing.row_unit), height + (stack - 1) * vertical.dilation
+        acc = ag.acc((count, height * pitch), dtype, init=init[g, o, None])
+        for c in ag.tiles(inputs, bands.chunk):
+            chunk = x[n, g, c]
+            plane = round_up(rows * pitch, packing.plane_unit)
+            packed = ag.scratch((copies, across, len(chunk), plane), packing.dtype)
+            given = packed, chunk, fill, (i, j), (rows, pitch), slides, packing.channels_at_once
+            _by_edges(((vertical, down, i), (horizontal, across, j)), chunk.shape[1:], given)
+            terms = packed.reshape(-1, plane)
+            shifted = ag.windows(terms, (1, height * pitch), (1, vertical.dilation * pitch))
+            slabs = w[g, o, :, :, c]
+            slabs = ag.cast(slabs, packing.dtype) if dtype.is_float else slabs
+            acc = ag.mma(
+                acc,
+                slabs.reshape(count, stack, -1).transpose(1, 0, 2),
+                shifted[:, :stack, 0].transpose(1, 0, 2),
+                zero_points=(zeros[1][g, o], zeros[0]) if zeros else None,
+            )
+        y[n, g, o, i, j] = epilogue(_as_rows(ag.drain(acc), height, width, pitch), (n, g, o, i, j))
+
+
+def _instruction(target: Target, op: Op) -> Instruction:
+    return likely_instruction(target, op.operands[2].type, op.operands[1].type)
+
+
+def plan(target: Target, op: Op) -> Bands | None:
+    """None where this is not the way to compute a convolution."""
+    (x, w), groups = op.operands[1:3], op.attrs["groups"]
+    has_workers = target.has_lanes and target.fabric.has_workers
+    if (
+        not has_workers
+        or len(x.shape) != 4
+        or is_depthwise(op)
+        or 0 in (*x.shape, *op.result.shape)
+    ):
+        return None
+    (images, height, width, outputs), (_, down, across, inputs) = op.result.shape, w.shape
+    rows = op.attrs["strides"][0], op.attrs["dilations"][0]
+    layer = Layer(images * groups, inputs, outputs // groups, height, width, (down, across), *rows)
+    return plan_bands(target, _instruction(target, op), layer)
+
+
+def pads_itself(op: Op) -> bool:
+    sides = zip(op.attrs["padding"], op.attrs["strides"], strict=True)
+    return sum(-(-width // stride) for pair, stride in sides for width in pair) <= _MOST_EDGES
+
+
+def convolve(
+    call: Call, target: Target, bands: Bands, op: Op, operands: Operands, result: Result
+) -> None:
+    (init, x, w, zeros), groups, unit = operands, op.attrs["groups"], _instruction(target, op)
+
+    def by_group(array: Any) -> Any:
+        split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
+        return split.transpose(0, 3, 4, 1, 2) if array.ndim > 1 else split
+
+    dtype = unit.b if x.dtype.is_float else x.dtype
+    packing = Packing(
+        bands,
+        dtype,
+        target.limits(unit)[2] if bands.shares_rows else 1,
+        target.fabric.per_line(dtype),
+        bands.chunk // target.fabric.workers if bands.chunk % target.fabric.workers == 0 else 1,
+    )
+    given = op.attrs["strides"], op.attrs["dilations"], (pair[0] for pair in op.attrs["padding"])
+    init, *lines = (by_group(array.broadcast(w.shape[:1])) for array in (init, *zeros[1:]))
+    filters, result = w.reshape(groups, -1, *w.shape[1:]), result.arranged(by_group)
+    arrays = by_group(x), filters, init, (*zeros[:1], *lines), result.y
+    call(by_bands, *arrays, op.result.dtype, result.epilogue, tuple(map(Slide, *given)), packing)

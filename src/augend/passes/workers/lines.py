@@ -1,0 +1,78 @@
+"""How a window lies on the lines of a cache, and how to cut it so that no two parts share one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import gcd, prod
+
+from augend.ir.builder import Builder
+from augend.ir.core import Span, round_up
+from augend.ir.index import Index
+from augend.ir.window import Shape, Window
+
+_WORTH_SHARING_LINES = 2
+"""A cut may break lines if its parts are then this many times smaller."""
+
+
+def _runs(window: Window) -> tuple[int, list[int]]:
+    """The elements in each contiguous run, and the strides that lead from one run to the next."""
+    moves = zip(window.strided()[1], window.shape, strict=True)
+    length, between = 1, []
+    for stride, count in sorted((stride, count) for stride, count in moves if stride):
+        if stride == length:
+            length *= count
+        else:
+            between.append(stride)
+    return length, between
+
+
+def starts_lines(window: Window, per_line: int) -> bool:
+    """Whether each run starts a line. Two such windows share a line only if they overlap."""
+    is_aligned = window.strided()[0].is_multiple_of(per_line)
+    return is_aligned and all(stride % per_line == 0 for stride in _runs(window)[1])
+
+
+def fills_lines(window: Window, per_line: int) -> bool:
+    return starts_lines(window, per_line) and _runs(window)[0] % per_line == 0
+
+
+def _cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
+    strides, sizes = window.strided()[1], list(window.shape)
+    for axis in sorted(range(len(sizes)), key=lambda axis: -abs(strides[axis])):
+        extent, unit = sizes[axis], per_line // gcd(per_line, strides[axis])
+        sizes[axis] = min(extent, round_up(-(-extent // count), unit if keeps_lines else 1))
+        count //= -(-extent // sizes[axis])
+        if keeps_lines and unit > 1:
+            break
+    return tuple(sizes)
+
+
+def part_shape(window: Window, count: int, per_line: int, must_keep_lines: bool = False) -> Shape:
+    """Of at most `count` parts. They start lines if the window does, and that costs little."""
+    loose, aligned = (_cut(window, count, per_line, keeps) for keeps in (False, True))
+    is_cheap = prod(aligned) <= max(_WORTH_SHARING_LINES * prod(loose), per_line)
+    return aligned if starts_lines(window, per_line) and (is_cheap or must_keep_lines) else loose
+
+
+def in_parts(
+    builder: Builder, shape: Shape, sizes: Shape, body: Callable[[Window], None], **attrs: object
+) -> None:
+    """One parallel loop over the blocks of `shape`. Short last blocks have their own branches."""
+    names = [builder.index_name(f"part{axis}") for axis in range(max(len(shape), 1))]
+    counts = [-(-extent // size) for extent, size in zip(shape, sizes, strict=True)] or [1]
+
+    def choose(extents: Sequence[int]) -> None:
+        axis = len(extents)
+        if axis == len(shape):
+            starts = [Index.of(name) * size for name, size in zip(names, sizes, strict=False)]
+            body(Window.block(shape, starts, tuple(extents)).map_starts(builder.simplify))
+            return
+        whole, rest = divmod(shape[axis], sizes[axis])
+        builder.branch(
+            Index.of(names[axis]).less(whole),
+            lambda: choose([*extents, sizes[axis]]),
+            lambda: choose([*extents, rest]),
+        )
+
+    spans = [Span.of(name, 0, count) for name, count in zip(names, counts, strict=True)]
+    builder.loop(spans, (), lambda _: choose([]), parallel=True, **attrs)

@@ -1,0 +1,57 @@
+"""Lets packed operands take turns at two slots, so that one is filled while the other is read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from augend.ir.builder import Values
+from augend.ir.core import Function, Op, Value
+from augend.ir.grid import wave_of
+from augend.ir.index import ZERO, Index
+from augend.ir.rewrite import Rewriter
+from augend.passes.lanes.moves import memory_of
+from augend.passes.lanes.stages import stages
+from augend.passes.memory import lanes_using
+from augend.targets.record import Target
+
+
+def _number(ops: Sequence[Op], buffers: set[Value], before: Index, found: dict[Op, Index]) -> int:
+    """Finds how many of `buffers` a core has allocated before each, and returns how many `ops` add.
+
+    Where paths differ in that, a slot may come twice running, which costs a barrier.
+    """
+    count = 0
+    for op in ops:
+        if op.name == "alloc" and op.result in buffers:
+            found[op], count = before + count, count + 1
+        elif op.name == "if":
+            count += max(_number(arm.ops, buffers, before + count, found) for arm in op.blocks)
+        elif op.name == "for" and (each := _number(op.blocks[0].ops, buffers, ZERO, {})):
+            _number(op.blocks[0].ops, buffers, before + count + wave_of(op) * each, found)
+            trips = prod(max((span.stop - span.start).constant, 2) for span in op.spans)
+            count += each * -(-trips // op.attrs.get("cores", 1))
+    return count
+
+
+class _Slots(Rewriter):
+    def __init__(self, function: Function, target: Target) -> None:
+        super().__init__(function)
+        lanes, memory, self.numbers = lanes_using(function), target.memory_for("vectors"), {}
+        held = [buffer for buffer in lanes if memory_of(target, buffer) == memory]
+        loads = [r.lane for r in target.fabric.routes if r.source == memory.name and r.by_lines]
+        ops = function.body.ops
+        for stage in stages(function.body):
+            used = {v for top in stage for op in top.walk() for v in op.operands}
+            own = [op for op in ops if op in stage or (op.name == "alloc" and op.result in used)]
+            for lane in loads:
+                found: dict[Op, Index] = {}
+                if _number(own, {b for b in held if lane in lanes[b]}, ZERO, found) > 1:
+                    self.numbers.update(found)
+
+    def rewrite(self, op: Op) -> Values:
+        return self.copy(op, slot=self.numbers[op] % 2) if op in self.numbers else self.copy(op)
+
+
+def alternate_slots(function: Function, target: Target) -> Function:
+    return _Slots(function, target).run()
