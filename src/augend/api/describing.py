@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from augend.api.accumulators import describe_sums
 from augend.api.options import Options
 from augend.api.pipeline import Lowered, Plan
+from augend.api.schedules import describe_schedules
 from augend.ir.core import Function
 from augend.ir.failures import claim
 from augend.report import SCHEMA
@@ -51,6 +52,7 @@ def describe(
         "notes": notes + (findings.notes if findings else []),
         "assumes": findings.assumes if findings else [],
         "estimate": times.estimate() if times else None,
+        "stages": list(describe_schedules(engine, target)),
         "plans": [_plan(plan, plan.times) for plan in lowered.plans if plan.times],
     }
 

@@ -69,6 +69,24 @@ def _strategies(report: Facts) -> Iterator[list[str]]:
         yield [report["target"], name, str(plan["cycles"]), *spent]
 
 
+def _stages(report: Facts) -> Iterator[_Section]:
+    if not report["stages"]:
+        return
+    (core, worker), stages = report["stages"][0]["names"], list(enumerate(report["stages"], 1))
+    keys = ("blocks", "tiles", "workers", "chunks", "buffers", "output")
+    header = ["stage", "product", f"{core}s", "blocks", "tiles in one", f"its {worker}s", *keys[3:]]
+    rows = [
+        [str(number), product["where"], str(stage["cores"]), *(str(product[key]) for key in keys)]
+        for number, stage in stages
+        for product in stage["products"]
+    ]
+    yield _Section(f"Products on {report['target']}", header, rows)
+    columns = ["address", "bytes", "buffers", "holds", "largest"]
+    regions = [(number, region) for number, stage in stages for region in stage["scratchpad"]]
+    if rows := [[str(n), *(str(region[key]) for key in columns)] for n, region in regions]:
+        yield _Section(f"Map of each {core}'s {regions[0][1]['memory']}", ["stage", *columns], rows)
+
+
 def _sections(reports: Sequence[Facts]) -> Iterator[_Section]:
     targets = [report["target"] for report in reports]
     # Verdicts are about the true sums, so every target has the same.
@@ -105,6 +123,8 @@ def _sections(reports: Sequence[Facts]) -> Iterator[_Section]:
     for name in dict.fromkeys(name for by_name in memories for name in by_name):
         rows.append([name, *(_use(by_name.get(name)) for by_name in memories)])
     yield _Section("Plan", ["", *targets], rows)
+    for report in reports:
+        yield from _stages(report)
     if rows := [row for report in reports for row in _strategies(report)]:
         header = ["target", "strategy", "cycles", "computing", "moving"]
         yield _Section("Strategies compared, by estimate", header, rows)
