@@ -29,7 +29,7 @@ from augend.passes.lanes.constants import fold_setup
 from augend.passes.lanes.corrections import separate_corrections
 from augend.passes.lanes.distribute import distribute
 from augend.passes.lanes.double_buffer import double_buffer
-from augend.passes.lanes.fit import drop_empty_products, fit_accumulators
+from augend.passes.lanes.fit import fit_accumulators
 from augend.passes.lanes.routes import route_to_lanes
 from augend.passes.lanes.strategies import pick_instructions, strategies
 from augend.passes.lanes.synchronize import synchronize
@@ -169,10 +169,7 @@ def _onto_lanes(then: _Steps, target: Target, bits: int | None, notes: list[str]
 
     has_workers = target.fabric.has_workers
     then(pick_instructions, target, bits)
-    if has_workers:
-        then(drop_empty_products)
-    else:
-        then(fit_accumulators, target, notes)
+    then(fit_accumulators, target, notes)
     then(separate_corrections, target)
     then(place_accumulators, target)
     then(expand_reductions)

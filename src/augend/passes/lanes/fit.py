@@ -134,7 +134,8 @@ class _Fit(Rewriter):
     def __init__(self, function: Function, target: Target, notes: list[str]) -> None:
         super().__init__(function)
         self.target, self.homes = target, homes_of(function)
-        self.split = _split_homes(distinct(self.homes), target)
+        # Workers take a sum of any size, tile by tile.
+        self.split = {} if target.fabric.has_workers else _split_homes(distinct(self.homes), target)
         for acc, reason in self.split.items():
             if self.homes[acc.result].has_phases and target.memory_for("accumulators").flag_bytes:
                 advice = "Written phases keep it from being split, so you can also leave them out"
@@ -228,9 +229,5 @@ class _DropEmpty(Rewriter):
         return self.copy(op)
 
 
-def drop_empty_products(function: Function) -> Function:
-    return _DropEmpty(function).run()
-
-
 def fit_accumulators(function: Function, target: Target, notes: list[str]) -> Function:
-    return _Fit(drop_empty_products(function), target, notes).run()
+    return _Fit(_DropEmpty(function).run(), target, notes).run()

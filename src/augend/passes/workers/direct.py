@@ -8,7 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from augend.ir.core import Block, Function, Op, Value
-from augend.ir.expressions import sources
+from augend.ir.expressions import constant_of, sources
 from augend.ir.index import ONE, ZERO, Index
 from augend.ir.rewrite import stored_buffers
 from augend.ir.window import Window, row_major
@@ -32,20 +32,28 @@ class _Irregular(Exception):
     """The text alone does not say which product ends the sum."""
 
 
-def _last_products(ops: Sequence[Op], sums: Value, when: Index) -> Iterator[tuple[Op, Index]]:
+def _holds_the_total(store: Op, target: Target) -> bool:
+    """Whether the accumulators have the whole sum after this store, and not just its terms."""
+    mma = product_of(store.operands[1])
+    if mma is None or store.window != Window.whole(store.operands[0].shape):
+        return False
+    assert mma.operands[0].op is not None
+    is_first = constant_of(mma.operands[0].op.operands[0]) == 0
+    return is_first or target.instruction(mma.attrs["instruction"]).resumes
+
+
+def _last_stores(ops: Sequence[Op], sums: Value, when: Index) -> Iterator[tuple[Op, Index]]:
     op = next((op for op in reversed(ops) if sums in stored_buffers(op)), None)
-    if op is None or (op.name == "store" and op.window != Window.whole(sums.shape)):
+    if op is None:
         raise _Irregular
     if op.name == "store":
-        if not product_of(op.operands[1]):
-            raise _Irregular
         yield op, when
     for span in op.spans:
         if not (span.stop - span.start).is_constant:
             raise _Irregular
         when *= ONE - Index.of(span.name).less(span.stop - 1)
     for block in op.blocks:
-        yield from _last_products(block.ops, sums, when)
+        yield from _last_stores(block.ops, sums, when)
 
 
 def _as_matrix(store: Op, per_line: int) -> Window | None:
@@ -105,8 +113,9 @@ def direct_exits(function: Function, target: Target) -> dict[Op, Exit]:
                     and _stores_once(stage, buffer)
                 ):
                     try:
-                        last = list(_last_products(block.ops[:place], sums, ONE))
+                        last = list(_last_stores(block.ops[:place], sums, ONE))
                     except _Irregular:
                         continue
-                    exits.update((product, Exit(op, window, when)) for product, when in last)
+                    if all(_holds_the_total(product, target) for product, _ in last):
+                        exits.update((product, Exit(op, window, when)) for product, when in last)
     return exits

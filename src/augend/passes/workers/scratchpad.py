@@ -73,7 +73,7 @@ def share_scratchpad(function: Function, target: Target, squeeze: float) -> Scra
             if life.max() + sizes[buffer] <= most:
                 life += sizes[buffer]
                 found.held.add(buffer)
-        found.room.update(dict.fromkeys(products, max(capacity - used.max(), capacity // 8)))
+        found.room.update(dict.fromkeys(products, max(capacity - int(used.max()), capacity // 8)))
     return found
 
 
