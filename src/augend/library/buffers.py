@@ -34,6 +34,11 @@ def strides_of(value: Value) -> Shape | None:
     return found.get(value)
 
 
+def is_scattered(value: Value) -> bool:
+    """Whether the elements along the last axis lie apart."""
+    return (strides_of(value) or (1,))[-1] > 1
+
+
 def new_buffer(dtype: DType, shape: Shape, like: Sequence[int] | None = None) -> Out:
     """Its axes lie in the order of the strides in `like`. Axes without one keep their places."""
     order, strides = list(range(len(shape))), like or ()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from augend.ir.builder import Builder, Values
 from augend.ir.core import Op, Type, Value
 from augend.lang import kernels as ag
-from augend.library.buffers import strides_of
+from augend.library.buffers import is_scattered
 from augend.library.operands import Call, Machine, Operands
 from augend.library.results import Result
 from augend.numerics.dtypes import DType
@@ -21,6 +21,8 @@ from augend.targets import blocking
 _FEWEST_CHANNELS = 128
 """With fewer, bringing the sums back for each tap costs more than the padding does. It is the same
 on every CPU, since adding a zero can change the sign of a sum that is zero."""
+_WIDE_RIM = 1 / 8
+"""With so much padding for each pixel, half as many channels will do."""
 
 
 class Sliding(NamedTuple):
@@ -83,15 +85,18 @@ def suits(op: Op, machine: Machine) -> bool:
         return False
     _, *sizes, depth = op.operands[2].shape
     is_plain = len(sizes) == 2 and op.attrs["groups"] == 1 and 0 not in op.result.shape
-    return bool(is_plain and max(sizes) > 1 and depth >= _FEWEST_CHANNELS)
+    image = op.operands[1].shape[1:-1]
+    rim = sum(sum(pair) / max(n, 1) for pair, n in zip(op.attrs["padding"], image, strict=True))
+    fewest = _FEWEST_CHANNELS // (2 if rim >= _WIDE_RIM else 1)
+    return bool(is_plain and max(sizes) > 1 and depth >= fewest)
 
 
 def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Value:
     """The same convolution, of an image whose channels lie together in the instruction's type."""
     init, x, w = operands
     taken = blocking.image_type(machine.target, x.type, w.type, op.result.dtype)
-    is_scattered, x = (strides_of(x) or (1,))[-1] > 1, builder.cast(x, taken)
-    if is_scattered:
+    x = builder.cast(x, taken)
+    if is_scattered(x):
         x = builder.emit("pad", x, builder.const(0, taken), widths=((0, 0),) * 4, dense=True)
     return builder.emit("conv", init, x, builder.cast(w, taken), **op.attrs)
 

@@ -10,14 +10,14 @@ from augend.ir.builder import Builder, Values
 from augend.ir.core import Op, Type, Value
 from augend.ir.expressions import constant_of
 from augend.ir.meanings import is_depthwise
-from augend.ir.window import Shape
+from augend.ir.window import Shape, padded_shape
 from augend.lang import kernels as ag
 from augend.lang.arithmetic import cast
 from augend.lang.sums import is_constant
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
 from augend.library import by_taps
-from augend.library.buffers import strides_of
+from augend.library.buffers import is_scattered
 from augend.library.operands import Call, Machine, Operands, multiply
 from augend.library.results import Result
 from augend.numerics.dtypes import DType, i8, i32, u8
@@ -85,26 +85,24 @@ def _as_taken(builder: Builder, x: Value, zeros: Values, dtype: DType) -> tuple[
 
 
 def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Value:
-    """The same convolution, of an image that is already padded."""
+    """The same convolution, of an image that is padded and lies as its kernel reads it best."""
     if by_taps.suits(op, machine):
         return by_taps.prepared(builder, op, operands, machine)
-    (init, x, w, *rest), padding = operands, op.attrs["padding"]
-    zeros: Values = rest
+    (init, x, w), zeros, padding = operands[:3], operands[3:], op.attrs["padding"]
+    widths, is_dense = ((0, 0), *padding, (0, 0)), not is_depthwise(op)
     is_copied = any(map(any, padding))
-    is_dense = True
     if not machine.target.has_lanes and not is_depthwise(op):
         taken = blocking.image_type(machine.target, x.type, w.type, op.result.dtype)
-        is_scattered = (strides_of(x) or (1,))[-1] > 1
-        is_dense = not blocking.reads_planes(machine.target, x.type, w.type)
-        is_copied |= not _is_pointwise(op) and (is_scattered and is_dense)
-        if x.dtype.is_float and (is_copied or not _is_pointwise(op)):
-            x, w = builder.cast(x, taken), builder.cast(w, taken)
-        elif x.dtype.is_integer:
+        if x.dtype.is_integer:
             x, zeros = _as_taken(builder, x, zeros, taken)
+        if is_copied or not _is_pointwise(op):
+            x, w = (builder.cast(v, taken) if v.dtype.is_float else v for v in (x, w))
+            padded = Type("tile", x.dtype, padded_shape(x.shape, widths))
+            is_dense = not blocking.reads_planes(machine.target, padded, w.type)
+            is_copied |= is_dense and is_scattered(x)
     if is_copied:
         fill = builder.cast(zeros[0], x.dtype) if zeros else builder.const(0, x.dtype)
-        is_dense &= not is_depthwise(op)
-        x = builder.emit("pad", x, fill, widths=((0, 0), *padding, (0, 0)), dense=is_dense)
+        x = builder.emit("pad", x, fill, widths=widths, dense=is_dense)
     attrs = {**op.attrs, "padding": ((0, 0),) * len(padding), "padded": padding}
     return builder.emit("conv", init, x, w, *zeros, **attrs)
 

@@ -15,7 +15,7 @@ CYCLES_WORTH_THREADS = 10_000
 
 _TASKS_PER_THREAD = 4
 _CACHE_LINE = 64
-_FEWEST_TO_TRANSPOSE = 8
+_CACHE_WAY, _PLANES_IN_A_SET = 4096, 4
 _LONGEST_LINE = 1024
 LONG_LINE = 12
 """So many pixels fill the registers of any instruction."""
@@ -91,8 +91,11 @@ def image_type(target: Target, x: Type, w: Type, total: DType) -> DType:
 
 
 def reads_planes(target: Target, x: Type, w: Type) -> bool:
-    """Whether a convolution had better leave an image's channels apart than gather them."""
-    return likely_instruction(target, x, w).depth == 1 and x.shape[-1] < _FEWEST_TO_TRANSPOSE
+    """Whether a convolution can leave the channels of `x` in planes, and spare a transpose."""
+    instruction, channels = likely_instruction(target, x, w), x.shape[-1]
+    pitch = prod(x.shape[1:-1]) * instruction.a.itemsize
+    sets = {channel * pitch % _CACHE_WAY // _CACHE_LINE for channel in range(channels)}
+    return instruction.depth == 1 and channels <= _PLANES_IN_A_SET * len(sets)
 
 
 def line_block(
