@@ -13,25 +13,28 @@ from augend.ir.expressions import constant_of
 from augend.ir.index import variables
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.ir.window import Window
+from augend.numerics.dtypes import Array
 
 
-def _sure_stores(
-    ops: Sequence[Op], buffer: Value, at: Mapping[str, int]
-) -> Iterator[tuple[Window, Mapping[str, int]]]:
-    """The stores that run whatever the indices of the loops around the buffer are."""
-    for op in ops:
-        if buffer not in stored_buffers(op) or not variables(*op.own_indices()) <= at.keys():
-            continue
-        if op.name == "store":
-            yield op.window, at
+def _mark_stores(ops: Sequence[Op], buffer: Value, at: Mapping[str, int], written: Array) -> None:
+    """Marks what is written whatever the indices of the loops around the buffer are."""
+    for op in (op for op in ops if buffer in stored_buffers(op)):
+        if not variables(*op.own_indices()) <= at.keys():
+            if op.name == "if":
+                arms = written.copy(), written.copy()
+                for block, arm in zip(op.blocks, arms, strict=True):
+                    _mark_stores(block.ops, buffer, at, arm)
+                np.logical_and(*arms, out=written)
+        elif op.name == "store":
+            op.window.of(written, at)[...] = True
         elif op.name == "if":
             taken = op.blocks[0 if op.attrs["condition"].evaluate(at) else 1]
-            yield from _sure_stores(taken.ops, buffer, at)
+            _mark_stores(taken.ops, buffer, at, written)
         else:
             names = [span.name for span in op.spans]
             for point in itertools.product(*(span.values(at) for span in op.spans)):
                 inner = {**at, **dict(zip(names, point, strict=True))}
-                yield from _sure_stores(op.blocks[0].ops, buffer, inner)
+                _mark_stores(op.blocks[0].ops, buffer, inner, written)
 
 
 def _is_overwritten(buffer: Value, later: Sequence[Op]) -> bool:
@@ -40,8 +43,7 @@ def _is_overwritten(buffer: Value, later: Sequence[Op]) -> bool:
         return all(op.operands[0] is not buffer for op in reads)
 
     written = np.zeros(buffer.shape, bool)
-    for window, at in _sure_stores(list(itertools.takewhile(is_blind, later)), buffer, {}):
-        window.of(written, at)[...] = True
+    _mark_stores(list(itertools.takewhile(is_blind, later)), buffer, {}, written)
     return bool(written.all())
 
 
