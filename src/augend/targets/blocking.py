@@ -16,7 +16,7 @@ CYCLES_WORTH_THREADS = 10_000
 _TASKS_PER_THREAD = 4
 _CACHE_LINE = 64
 _CACHE_WAY, _PLANES_IN_A_SET = 4096, 4
-_LONGEST_LINE = 1024
+_LONGEST_LINE, _PIXELS_WORTH_A_BAND = 1024, 192
 LONG_LINE = 12
 """So many pixels fill the registers of any instruction."""
 
@@ -104,7 +104,7 @@ def line_block(
     """The lines, pixels of a line and channels that a task of a convolution should have."""
     instruction, (*outer, lines, m, n) = likely_instruction(target, a, b), result
     terms, width = max(prod(b.shape[1:-1]), 1), instruction.block[1]
-    bn = _even(n, width, target.processor.l2_bytes // (4 * terms * instruction.b.itemsize))
+    bn = _even(n, width, target.processor.l2_bytes // (2 * terms * instruction.b.itemsize))
     tasks = prod(outer) * -(-n // bn)
     wanted = -(-threads * _TASKS_PER_THREAD // max(tasks, 1)) if threads > 1 else 1
     bm = _even(m, instruction.block[0], min(m * lines // wanted, _LONGEST_LINE))
@@ -132,5 +132,7 @@ def tap_block(target: Target, threads: int, filters: Type, result: Shape) -> tup
     bk = _even(depth, 16, 2 * target.processor.l1_bytes // (bn * item))
     band = _even(height, 1, cache // (2 * width * (depth * item + bn * 4)))
     tasks = images * -(-channels // bn)
-    bands = round_up(-(-height // band) * tasks, threads) // tasks
+    # More bands even out the threads, but each reads its filters again.
+    spread = min(threads * _TASKS_PER_THREAD // tasks, height * width // _PIXELS_WORTH_A_BAND)
+    bands = round_up(max(-(-height // band), spread * (threads > 1)) * tasks, threads) // tasks
     return _even(height, 1, -(-height // bands)), bn, bk
