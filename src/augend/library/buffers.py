@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from augend.ir.core import Op, Value
 from augend.ir.expressions import tree
-from augend.ir.window import Shape
+from augend.ir.ops import is_product
+from augend.ir.window import Shape, Window
 from augend.lang.trace import current
 from augend.lang.values import Out
 from augend.numerics.dtypes import DType
@@ -19,10 +20,16 @@ def strides_of(value: Value) -> Shape | None:
     def through(op: Op) -> Shape | None:
         if op.name == "load":
             return op.window.strided()[1]
+        if is_product(op) or op.attrs.get("dense"):
+            return Window.whole(op.result.shape).strided()[1]
         if op.name == "view":
             known = found[op.operands[0]] if op.window.base == op.operands[0].shape else None
             return op.window.strided(known)[1]
-        alike = (v for v in op.operands if v.shape == op.result.shape or op.name == "reduce")
+        alike = (
+            v
+            for v in op.operands
+            if v.shape == op.result.shape or op.name in ("reduce", "pad", "concat")
+        )
         return next(filter(None, map(found.get, alike)), None)
 
     for op in tree(value):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from augend.ir.builder import Builder, Values
 from augend.ir.core import Op, Type, Value
 from augend.lang import kernels as ag
+from augend.library import kernels
 from augend.library.buffers import is_scattered
 from augend.library.operands import Call, Machine, Operands
 from augend.library.results import Result
@@ -21,6 +22,8 @@ from augend.targets import blocking
 _FEWEST_CHANNELS = 128
 """With fewer, bringing the sums back for each tap costs more than the padding does. It is the same
 on every CPU, since adding a zero can change the sign of a sum that is zero."""
+_MOST_TAPS = 9
+"""Along one axis. Each column of the filter takes code of its own."""
 _WIDE_RIM = 1 / 8
 """With so much padding for each pixel, half as many channels will do."""
 
@@ -37,12 +40,14 @@ class Sliding(NamedTuple):
         return place * self.stride + tap * self.dilation - self.before
 
 
+@kernels.helper
 def _reach(axis: Sliding, tap: Any, first: Any, stop: Any) -> tuple[Any, Any]:
     """Of these places, the first and the end of those at which a tap meets a real pixel."""
     origin = axis.pixel(0, tap)
     return max(first, -(origin // axis.stride)), min(stop, -((origin - axis.extent) // axis.stride))
 
 
+@kernels.helper
 def _at(array: Any, index: Any) -> Any:
     """The limits change nothing, but they let one loop serve every tap."""
     return array[min(max(index, 0), len(array) - 1)]
@@ -88,7 +93,7 @@ def suits(op: Op, machine: Machine) -> bool:
     image = op.operands[1].shape[1:-1]
     rim = sum(sum(pair) / max(n, 1) for pair, n in zip(op.attrs["padding"], image, strict=True))
     fewest = _FEWEST_CHANNELS // (2 if rim >= _WIDE_RIM else 1)
-    return bool(is_plain and max(sizes) > 1 and depth >= fewest)
+    return bool(is_plain and 1 < max(sizes) <= _MOST_TAPS and depth >= fewest)
 
 
 def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Value:

@@ -8,6 +8,9 @@ from typing import Any
 from augend.lang import kernels as ag
 from augend.numerics.dtypes import DType
 
+helper: Callable[[Any], Any] = ag.kernel
+"""A function of the library has the language's loops, branches and limits only as a kernel."""
+
 
 @ag.kernel
 def matmul(

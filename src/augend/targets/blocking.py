@@ -30,13 +30,15 @@ def block_shape(
     rows, width = instruction.block
     item = instruction.b.itemsize
     processor = target.processor
-    # Memory delivers several rows side by side faster than one packed run.
+    # With narrow vectors, memory delivers several rows side by side faster than one packed run.
     is_from_memory = m == 1 and instruction.depth == 1 and k * n * item > 16 * processor.l2_bytes
+    is_from_memory &= not b_is_constant or processor.vector_bytes < _CACHE_LINE
     is_unpacked = m <= 4 * rows and not b_is_constant and k * n * item > processor.l1_bytes
     if is_unpacked or is_from_memory:
         # Each weight is hardly reused, so stream a few long rows at a time.
         bn = _even(n, width, min(-(-n // threads), processor.l2_bytes // (16 * max(m, 1))))
-        fewest = 16 // b.dtype.itemsize if is_from_memory else min(16, 8 * instruction.depth)
+        streams = max(16, processor.vector_bytes // 2) // b.dtype.itemsize
+        fewest = streams if is_from_memory else min(16, 8 * instruction.depth)
         return max(m, 1), bn, min(k, max(fewest, 1 << (4 * m - 1).bit_length()))
     bk = _even(k, 64, processor.l2_bytes // (4 * width * item))
     bn = _even(n, width, processor.l2_bytes // (4 * bk * item))
