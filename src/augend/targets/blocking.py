@@ -107,10 +107,14 @@ def line_block(
     instruction, (*outer, lines, m, n) = likely_instruction(target, a, b), result
     terms, width = max(prod(b.shape[1:-1]), 1), instruction.block[1]
     bn = _even(n, width, target.processor.l2_bytes // (2 * terms * instruction.b.itemsize))
-    tasks = prod(outer) * -(-n // bn)
-    wanted = -(-threads * _TASKS_PER_THREAD // max(tasks, 1)) if threads > 1 else 1
+    if threads == 1:
+        return lines, m if m <= _LONGEST_LINE else _even(m, instruction.block[0], _LONGEST_LINE), bn
+    wanted = -(-threads * _TASKS_PER_THREAD // (prod(outer) * -(-n // bn)))
     bm = _even(m, instruction.block[0], min(m * lines // wanted, _LONGEST_LINE))
-    return max(1, lines // wanted), bm if lines < wanted or m > _LONGEST_LINE else m, bn
+    # Short tasks let a thread that is ahead take over from the other.
+    worthwhile = CYCLES_WORTH_THREADS * instruction.products_per_cycle / (m * terms * bn)
+    bl = max(1, min(lines // wanted, int(worthwhile)))
+    return bl, bm if lines < wanted or m > _LONGEST_LINE else m, bn
 
 
 def winograd_block(target: Target, threads: int, depth: int, sums: Type) -> tuple[int, int]:
