@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from augend.cpu import vectors
 from augend.cpu.code import Code, Reg
@@ -15,6 +17,8 @@ from augend.errors import KernelError
 from augend.ir.core import Op, Panel, round_up
 from augend.ir.index import ZERO, Index
 from augend.ir.window import Window, row_major
+
+_MOST_STREAMS, _STREAM_AHEAD_BYTES = 32, 512
 
 SHORT_LOOP = 8
 """Loops of a few light steps are written out: leaving one costs as much as its work."""
@@ -69,11 +73,17 @@ def pack(tiles: Tiles, store: Op, layout: Panel) -> None:
 def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]) -> None:
     code, (buffer, value), start = tiles.code, store.operands, panel_start(store, place)
     (depth, columns), size = store.window.shape[-2:], buffer.dtype.itemsize
-    loads = walked_loads(value)
+    loads, cache = walked_loads(value), tiles.frame.target.processor.l2_bytes
+    is_dense = all(tiles.strides(op)[1][-1] in (0, op.result.dtype.itemsize) for op in loads)
+    # The next shallow panel of a large matrix is further along the same rows.
+    large = (op for op in loads if op.operands[0].type.nbytes > 4 * cache)
+    streamed = list(large) if is_dense and depth <= _MOST_STREAMS else []
 
     def write(top: Index, rows: int, left: Index, count: int, lanes: int) -> None:
         patch = Patch((*place, top, left), len(place) + 1, count, lanes, layout.group, rows)
         packed = to_memory(code, tiles.evaluate(value, patch), buffer.dtype)
+        for op, row in product(streamed, range(rows)):
+            tiles.prefetch(op, replace(patch, at=(*place, top + row, left)), _STREAM_AHEAD_BYTES)
         if rows < layout.group:
             # Zero rows make whatever the other operand has there count for nothing.
             packed = code.select(vectors.mask(patch.active), packed, splat(0, packed.type))
@@ -96,7 +106,7 @@ def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]
         )
 
     # Either way the source is read in the order in which it lies.
-    if all(tiles.strides(op)[1][-1] in (0, op.result.dtype.itemsize) for op in loads):
+    if is_dense:
         in_steps(tiles, depth, layout.group, row_group, SHORT_LOOP)
     else:
         in_steps(tiles, columns, layout.lanes, strip)

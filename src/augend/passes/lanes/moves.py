@@ -54,7 +54,9 @@ class Form(NamedTuple):
         steps, extent, first, is_one_run = [0] * len(strides), 1, 0, True
         for stride, axis in sorted((abs(s), axis) for axis, s in enumerate(strides) if s):
             # What a sliding window sees twice is held twice.
-            is_one_run &= stride - extent < per_word and (stride >= extent or not window.may_overlap)
+            is_one_run &= stride - extent < per_word and (
+                stride >= extent or not window.may_overlap
+            )
             least = extent + per_word - 1
             step = stride if is_one_run else least + (stride - least) % per_word
             span = window.shape[axis] - 1
