@@ -1,5 +1,6 @@
 """Hand-written engine programs, and ways to run them."""
 
+import itertools
 import re
 import textwrap
 from dataclasses import replace
@@ -290,3 +291,44 @@ def vector(value, source="i32", result="i32", shape=(3, 5), out_shape=None):
         move(y <- v, OUT)  # send
         """,
     )
+
+
+def random_program(rng, most_turns=2):
+    """Copies between three cells on three lanes, with pairs of events put anywhere among them."""
+    lines = []
+    for row in range(rng.integers(2, 4)):
+        a, b = (f"u[{n} : {n + 1}, 0:8]" for n in rng.permutation(3)[:2])
+        there = f"[{row} : {row + 1}, 0:8]"
+        choices = [f"move({a} <- x{there}, IN)", f"move({a} <- {b}, V)"]
+        lines.append(rng.choice([*choices, f"move(y{there} <- {a}, OUT)"]))
+    pairs = [*itertools.permutations(["IN", "V", "OUT"], 2), ("OUT", "S"), ("S", "IN")]
+    for _ in range(rng.integers(1, 5)):
+        event = "{}, {}, {}".format(*pairs[rng.integers(len(pairs))], rng.integers(2))
+        for name in ("signal", "wait"):
+            lines.insert(rng.integers(len(lines) + 1), f"{name}({event})")
+    start = ["u = alloc(i32, (3, 8), 'UB', 0)", "move(u <- x, IN)", "op.barrier()"]
+    loop = [
+        f"for i in range({rng.integers(1, most_turns + 1)}):",
+        *(f"    {line}" for line in lines),
+    ]
+    return Source("x: in i32(3, 8), y: out i32(3, 8)", "\n".join(start + loop))
+
+
+TINY = {"staging": 8192, "left": 1024, "right": 1024, "accumulators": 2048, "vectors": 16384}
+
+
+def tiny(target, cores):
+    memories = tuple(m._replace(capacity=TINY.get(m.holds, m.capacity)) for m in target.memories)
+    instructions = tuple(i._replace(block=(16, 16)) for i in target.instructions)
+    return with_fabric(replace(target, memories=memories, instructions=instructions), cores=cores)
+
+
+def matmul(target, dtype, m, k, n, zero_points=None, constant=False):
+    a, b = np.zeros((m, k), dtype), np.ones((k, n), dtype)
+    if constant:
+        program = ag.compile(lambda a: ag.matmul(a, b, zero_points=zero_points), a, target=target)
+    else:
+        program = ag.compile(
+            lambda a, b: ag.matmul(a, b, zero_points=zero_points), a, b, target=target
+        )
+    return ag.parse(program.ir("engine"), program.constants)

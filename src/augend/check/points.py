@@ -1,8 +1,8 @@
-"""Evaluates indices at many points of a loop nest at once."""
+"""Evaluates indices at many points of a loop nest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import TypeAlias
 
@@ -20,6 +20,8 @@ _UFUNCS: dict[str, np.ufunc] = {
     "<": np.less, "==": np.equal,
 }  # fmt: skip
 
+_WORTH_COMPILING = 40
+
 
 def evaluate(index: Index, points: Points, shape: Shape) -> Array:
     total = np.full(shape, index.constant)
@@ -30,6 +32,35 @@ def evaluate(index: Index, points: Points, shape: Shape) -> Array:
             sides = (evaluate(side, points, shape) for side in (atom.left, atom.right))
             total += factor * _UFUNCS[atom.kind](*sides)
     return total
+
+
+class Evaluator:
+    """Gives the `values` of some indices at one point after another. Once they are in demand, it
+    makes a Python function of them, which is several times as quick."""
+
+    def __init__(self, indices: Sequence[Index]) -> None:
+        self._indices, self._calls = indices, 0
+        self.values: Callable[[Mapping[str, int]], tuple[int, ...]] = self._interpreted
+
+    def _interpreted(self, at: Mapping[str, int]) -> tuple[int, ...]:
+        self._calls += 1
+        if self._calls == _WORTH_COMPILING:
+            self.values = eval(f"lambda at: ({''.join(f'{_code(i)},' for i in self._indices)})")
+        return tuple([index.evaluate(at) for index in self._indices])
+
+
+def _code(index: Index) -> str:
+    """Of the program's text it has only integers, and names as string literals."""
+    terms = [f"{index.constant:d}"]
+    for atom, factor in index.terms:
+        if isinstance(atom, str):
+            code = f"at[{atom!r}]"
+        elif atom.kind in ("min", "max"):
+            code = f"{atom.kind}({_code(atom.left)}, {_code(atom.right)})"
+        else:
+            code = f"({_code(atom.left)} {atom.kind} {_code(atom.right)})"
+        terms.append(code if factor == 1 else f"{factor:d} * {code}")
+    return f"({' + '.join(terms)})"
 
 
 def alike(indices: Iterable[Index], points: Points, shape: Shape) -> tuple[Array, Array]:

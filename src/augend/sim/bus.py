@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
 from itertools import count
 from math import inf
 from typing import Generic, TypeVar
@@ -28,6 +29,15 @@ class FairShare(Generic[T]):
 
     def next_end(self) -> float:
         return self._now + (self.flows[0][0] - self._served) * self._streams if self.flows else inf
+
+    def rests(self, now: float) -> list[tuple[float, T]]:
+        """The cycles that each flow's streams still need, in the order in which they will end."""
+        served = self._served + (now - self._now) / (self._streams or 1)
+        return [(needed - served, tag) for needed, _, _, tag in sorted(self.flows)]
+
+    def postpone(self, cycles: float, retag: Callable[[T], T]) -> None:
+        self._now += cycles
+        self.flows = [(needed, order, n, retag(tag)) for needed, order, n, tag in self.flows]
 
     def finish(self) -> tuple[float, T]:
         self._now = self.next_end()

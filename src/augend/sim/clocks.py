@@ -12,12 +12,14 @@ from typing import Any, Protocol
 from augend.check.lanes import skeleton_of
 from augend.check.lanes.instructions import Product, Vector, Work
 from augend.check.lanes.program import decode
-from augend.check.lanes.schedule import Leftovers, Schedule, Stall
-from augend.check.lanes.steps import Skeleton
+from augend.check.lanes.schedule import Leftovers, Pause, Schedule, Stall
+from augend.check.lanes.steps import Skeleton, Step
+from augend.check.lanes.stretches import Stretch
 from augend.check.lanes.workers.roster import Roster
 from augend.ir.core import Function, Op
 from augend.sim.costs import Priced, price
-from augend.sim.timeline import Busy, Stage, Steps, script
+from augend.sim.scripts import script
+from augend.sim.timeline import Busy, Stage
 from augend.sim.workers import WorkerClocks, WorkerStage
 from augend.targets.record import Target
 from augend.targets.timing import STRONGEST_FIRST
@@ -46,11 +48,15 @@ def _lane_stages(skeleton: Skeleton, prices: Mapping[Op, Priced], bus: str) -> I
     script_of = cache(partial(script, skeleton, prices=prices))
     has_neighbours = any(lane.shared_by != "core" for lane in fabric.lanes)
     left_set: list[tuple[int, ...]] = [()] * len(skeleton.cores)
-    for cores in zip(*map(cache(_between_barriers), skeleton.cores), strict=True):
+    for cores in zip(
+        *map(cache(partial(_between_barriers, skeleton)), skeleton.cores), strict=True
+    ):
         scripts = list(map(script_of, cores))
-        grids = (step.op.attrs["grid"] for step in cores[0] if step.kind == "wave")
+        marks = (part for part in cores[0].parts if isinstance(part, Step))
+        grids = (mark.op.attrs["grid"] for mark in marks if mark.kind == "wave")
         columns = next((grid.columns for grid in grids), fabric.columns)
-        yield (stage := Stage(scripts, left_set, columns if has_neighbours else None, bus))
+        stage = Stage(scripts, left_set, columns if has_neighbours else None, bus, skeleton.reuse)
+        yield stage
         left_set = stage.left_set
 
 
@@ -73,7 +79,7 @@ class LaneTimes:
             self._stages = list(_lane_stages(skeleton, self._prices, bus))
         lengths = (stage.cycles + fabric.timing.barrier_cycles for stage in self._stages[:-1])
         self._starts = list(accumulate(lengths, initial=0.0))
-        self.cycles = ceil(self._starts[-1] + self._stages[-1].cycles)
+        self.cycles = ceil(round(self._starts[-1] + self._stages[-1].cycles, 3))
 
     @property
     def seconds(self) -> float:
@@ -140,9 +146,13 @@ def _kind(work: Product | Vector) -> str:
     return _VECTOR_WORK.get(work.target.buffer.memory.holds, "elementwise")
 
 
-def _between_barriers(steps: Steps) -> list[Steps]:
-    places = [place for place, step in enumerate(steps) if step.kind == "barrier"]
-    return [steps[first + 1 : last] for first, last in pairwise([-1, *places, len(steps)])]
+def _between_barriers(skeleton: Skeleton, steps: Stretch[Step]) -> list[Stretch[Step]]:
+    parts = steps.parts
+    places = [
+        n for n, part in enumerate(parts) if isinstance(part, Step) and part.kind == "barrier"
+    ]
+    ends = pairwise([-1, *places, len(parts)])
+    return [skeleton.stretches.of(parts[first + 1 : last]) for first, last in ends]
 
 
 def lane_times(skeleton: Skeleton | Roster, may_stall: bool) -> LaneTimes | None:
@@ -150,7 +160,7 @@ def lane_times(skeleton: Skeleton | Roster, may_stall: bool) -> LaneTimes | None
     if may_stall and isinstance(skeleton, Skeleton):
         try:
             for steps in dict.fromkeys(skeleton.cores):
-                Schedule(skeleton, steps, Leftovers()).run()
+                Schedule(skeleton, steps.flat(), Pause.at_launch(skeleton, Leftovers())).run()
         except Stall:
             return None
     return LaneTimes(skeleton)

@@ -46,7 +46,7 @@ def launch(function: Function, target: Target, arrays: Sequence[Array], device: 
     if isinstance(skeleton, Roster):
         check_workers(skeleton)
     else:
-        device.leftovers |= Protocol(skeleton).launch(device.leftovers, device.launches)
+        device.leftovers |= Protocol(skeleton, device.launches).leftovers(device.leftovers)
 
     # The lanes are now known to keep all conflicting accesses in program order, so every
     # schedule leaves the same bytes as this one.

@@ -11,19 +11,19 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from math import inf
+from typing import NamedTuple
 
-from augend.check.lanes.instructions import Move, Work
+from augend.check.lanes.instructions import Work
 from augend.check.lanes.multicast import GROUPS, group_of
-from augend.check.lanes.steps import Skeleton, Step
-from augend.ir.core import Op
-from augend.ir.phases import AccPhase
 from augend.sim.bus import FairShare
-from augend.sim.costs import Priced
+from augend.sim.scripts import Item, NextWave, Script, Task, Wave
 from augend.targets.record import Scope
 
-Steps: TypeAlias = tuple[Step, ...]
+_TICKS = 1 << 12
+"""Times count as equal if they round to the same of so many parts of a cycle."""
+
+_CHECKPOINTS_TRIED = 4
 
 
 class Busy(NamedTuple):
@@ -34,85 +34,12 @@ class Busy(NamedTuple):
     end: float
 
 
-@dataclass(slots=True, eq=False)
-class _Task:
-    work: Work
-    price: Priced
-    scope: Scope
-
-
-class _Wave(NamedTuple):
-    number: int
-
-
-_Item: TypeAlias = _Task | _Wave | int
-
-
-class Script(NamedTuple):
-    """For each lane, its tasks, and the events that it waits for (n) and signals (~n)."""
-
-    lanes: list[list[_Item]]
-    waves: set[int]
-
-
-def script(skeleton: Skeleton, steps: Steps, prices: Mapping[Op, Priced]) -> Script:
-    lanes: list[list[_Item]] = [[] for _ in skeleton.queues]
-    items: dict[Step, _Item] = {}
-    multicasting: set[int] = set()
-    for step in set(steps):
-        if step.kind in ("signal", "wait"):
-            items[step] = step.event if step.kind == "wait" else ~step.event
-        elif step.touches is not None:
-            work = skeleton.program.work[step.op]
-            scope = work.shared_by if isinstance(work, Move) else "core"
-            items[step] = _Task(work, prices[step.op], scope)
-            multicasting.update([step.lane] if scope != "core" else ())
-    waves, flags = set(), _Flags(lanes, len(skeleton.events))
-    for step in steps:
-        if step.phase:
-            flags.add(step, items[step])
-        elif step in items:
-            lanes[step.lane].append(items[step])
-        elif step.kind == "wave":
-            waves.add(step.event)
-            for lane in multicasting:
-                lanes[lane].append(_Wave(step.event))
-    flags.finish()
-    return Script(lanes, waves)
-
-
-class _Flags:
-    """Turns each hand-over by a unit flag into an event of its own."""
-
-    def __init__(self, lanes: list[list[_Item]], first_event: int) -> None:
-        self._lanes, self._events = lanes, count(first_event)
-        self._changed: list[tuple[int, tuple[int, int]]] = []
-        """The flags that were last changed by the task at a lane's place."""
-        self._signals: dict[tuple[int, int], list[int]] = defaultdict(list)
-
-    def add(self, step: Step, task: _Item) -> None:
-        items = self._lanes[step.lane]
-        for place in (place for flags, place in self._changed if flags & step.flags):
-            items.append(event := next(self._events))
-            self._signals[place].append(~event)
-        items.append(task)
-        if step.phase is not AccPhase.PARTIAL:
-            kept = ((flags & ~step.flags, place) for flags, place in self._changed)
-            self._changed = [*filter(itemgetter(0), kept), (step.flags, (step.lane, len(items)))]
-
-    def finish(self) -> None:
-        for (lane, place), signals in sorted(self._signals.items(), reverse=True):
-            self._lanes[lane][place:place] = signals
-
-
 @dataclass(eq=False)
 class Class:
     """Cores that keep the same time. `peers` counts, by class, those in one row or column."""
 
     script: Script
     size: int = 0
-    end: float = 0
-    spans: list[Busy] = field(default_factory=list)
     groups: dict[Scope, Hashable] = field(default_factory=dict)
     peers: dict[Scope, Counter[Class]] = field(default_factory=dict)
 
@@ -150,7 +77,7 @@ class _Lane:
     """`signals` and `held`, by event, are those of its core."""
 
     owner: Class
-    items: list[_Item]
+    items: list[Item]
     signals: dict[int, deque[float]]
     held: dict[int, _Lane]
     at: int = 0
@@ -158,57 +85,60 @@ class _Lane:
     wave: int = 0
     multicasts: int = 0
     """How many it has made in this wave."""
+    peers: tuple[int, ...] = ()
 
 
-class Stage:
-    """`classes` has each core's. `shared` has the busy cycles of each stream, and of the bus.
+class _Checkpoint(NamedTuple):
+    time: float
+    places: list[int]
+    shared: dict[tuple[str, Hashable], float]
 
-    `found_set` has, for each core, the events that earlier stages have left set.
+
+class _Clocks:
+    """Runs the lanes of a stage's classes. With `spans` it lists every instruction there.
+
+    Otherwise it looks, at each mark of the longest lane, whether all clocks have stood like this
+    before. If so, what happened since will happen again for as long as the lanes' items repeat, and
+    it moves them all ahead by those periods.
     """
 
     def __init__(
         self,
-        scripts: Sequence[Script],
-        found_set: Sequence[tuple[int, ...]],
-        columns: int | None,
+        found_set: Mapping[Class, tuple[int, ...]],
         bus: str,
+        spans: dict[Class, list[Busy]] | None,
     ) -> None:
-        self.classes = _classes(scripts, found_set, columns)
         self.shared: dict[tuple[str, Hashable], float] = defaultdict(float)
-        self._bus, self._bus_name = FairShare[tuple[list[_Lane], float, float]](), bus
+        self.signals: dict[Class, dict[int, deque[float]]] = {}
+        self.lanes: list[_Lane] = []
+        self._spans, self._bus_name = spans, bus
+        self._bus = FairShare[tuple[list[_Lane], float, float]]()
         self._free: dict[tuple[str, Hashable], float] = defaultdict(float)
         self._ready: list[tuple[float, int, list[_Lane]]] = []
         self._gathering: dict[Hashable, list[_Lane]] = defaultdict(list)
         self._order = count()
-        lanes, signals = [], dict[Class, dict[int, deque[float]]]()
-        for own, events in dict(zip(self.classes, found_set, strict=True)).items():
-            signals[own], held = defaultdict(deque), dict[int, _Lane]()
+        self._seen: dict[Hashable, list[_Checkpoint]] = defaultdict(list)
+        for own, events in found_set.items():
+            signals, held = self.signals.setdefault(own, defaultdict(deque)), dict[int, _Lane]()
             for event in events:
-                signals[own][event].append(0)
-            lanes += [_Lane(own, items, signals[own], held) for items in own.script.lanes if items]
-        self._advance(list(lanes))
+                signals[event].append(0)
+            self.lanes += [_Lane(own, items, signals, held) for items in _lanes_of(own) if items]
+        self._longest = max(self.lanes, key=lambda lane: len(lane.items), default=None)
+        self._is_at_mark = False
+        self._run()
+
+    def _run(self) -> None:
+        self._advance(list(self.lanes))
         while self._ready or self._bus.flows:
+            if self._is_at_mark:
+                self._skip_periods()
             if self._ready and self._ready[0][0] <= self._bus.next_end():
                 start, _, members = heapq.heappop(self._ready)
                 self._start(start, members)
             else:
                 time, (members, start, end) = self._bus.finish()
                 self._finish(members, start, max(time, end))
-        assert all(lane.at == len(lane.items) for lane in lanes), "the checker rules out a stall"
-        self.left_set = [
-            tuple(event for event, times in sorted(signals[own].items()) for _ in times)
-            for own in self.classes
-        ]
-        slowest = max(self.classes, key=lambda own: own.end)
-        self.cycles, self.critical = slowest.end, Counter(span.work for span in slowest.spans)
-        self.runs: Counter[Work] = Counter()
-        for own in dict.fromkeys(self.classes):
-            for work, runs in Counter(span.work for span in own.spans).items():
-                self.runs[work] += runs * own.size
-        self.workers = {(core, 0) for core, own in enumerate(self.classes) if own.spans}
-
-    def spans(self) -> Iterator[tuple[int, int, Busy]]:
-        return ((core, 0, span) for core, own in enumerate(self.classes) for span in own.spans)
+        assert all(x.at == len(x.items) for x in self.lanes), "the checker rules out a stall"
 
     def _advance(self, lanes: list[_Lane]) -> None:
         """Takes each lane, and those that it releases, to its next instruction."""
@@ -227,31 +157,34 @@ class Stage:
                         break
                     elif (time := signals[item].popleft()) > lane.now:
                         lane.now = time
-                elif type(item) is _Task:
+                elif type(item) is Task:
                     self._offer(lane, item)
                     break
-                elif type(item) is _Wave:
-                    lane.wave, lane.multicasts = item.number, 0
+                elif type(item) is NextWave:
+                    lane.wave, lane.multicasts = lane.wave + item.ahead, 0
+                    lane.peers = item.peers
+                elif lane is self._longest:
+                    self._is_at_mark = self._spans is None
                 at += 1
             lane.at = at
 
-    def _offer(self, lane: _Lane, task: _Task) -> None:
+    def _offer(self, lane: _Lane, task: Task) -> None:
         members, start = [lane], lane.now
         if task.scope != "core":
             lane.multicasts += 1
-            group, peers = lane.owner.groups[task.scope], lane.owner.peers[task.scope]
-            if len(peers) > 1:
+            if (peers := lane.peers[GROUPS.index(task.scope)]) > 1:
+                group = lane.owner.groups[task.scope]
                 key = group, task.work.queue.lane.name, lane.wave, lane.multicasts
                 members = self._gathering[key]
                 members.append(lane)
-                if len(members) < sum([lane.wave in peer.script.waves for peer in peers]):
+                if len(members) < peers:
                     return
                 start = max([member.now for member in self._gathering.pop(key)])
         heapq.heappush(self._ready, (start, next(self._order), members))
 
     def _start(self, now: float, members: list[_Lane]) -> None:
         first, task = members[0].owner, members[0].items[members[0].at]
-        assert isinstance(task, _Task)
+        assert isinstance(task, Task)
         lane, price = task.work.queue.lane, task.price
         start, end, streams, turns = now, now + price.cycles, first.size, 1
         if lane.shared_by != "core":
@@ -269,10 +202,120 @@ class Stage:
 
     def _finish(self, members: list[_Lane], start: float, end: float) -> None:
         for member in members:
-            task = member.items[member.at]
-            assert isinstance(task, _Task)
-            member.owner.spans.append(Busy(task.work, start, end))
-            if end > member.owner.end:
-                member.owner.end = end
+            if self._spans is not None:
+                task = member.items[member.at]
+                assert isinstance(task, Task)
+                self._spans[member.owner].append(Busy(task.work, start, end))
             member.now, member.at = end, member.at + 1
         self._advance(members)
+
+    def _skip_periods(self) -> None:
+        self._is_at_mark = False
+        now = min(self._ready[0][0] if self._ready else inf, self._bus.next_end())
+        earlier = self._seen[self._state(now)]
+        skips = [(self._periods(then), then) for then in earlier[-_CHECKPOINTS_TRIED:]]
+        earlier.append(_Checkpoint(now, [lane.at for lane in self.lanes], dict(self.shared)))
+        periods, then = max(skips, key=lambda s: s[0] * (now - s[1].time), default=(0, earlier[0]))
+        if not periods:
+            return
+        later = periods * (now - then.time)
+        for lane, place in zip(self.lanes, then.places, strict=True):
+            if lane.at > place:
+                lane.at, lane.now = lane.at + periods * (lane.at - place), lane.now + later
+        for key, cycles in self.shared.items():
+            self.shared[key] += periods * (cycles - then.shared.get(key, 0))
+        for signals in self.signals.values():
+            signals.update(
+                {e: deque(time + later for time in times) for e, times in signals.items()}
+            )
+        self._free.update({stream: time + later for stream, time in self._free.items()})
+        self._ready = [(time + later, order, members) for time, order, members in self._ready]
+        self._bus.postpone(later, lambda tag: (tag[0], tag[1] + later, tag[2] + later))
+
+    def _state(self, now: float) -> Hashable:
+        """All that the future depends on, but for the items. Times before `now` are alike."""
+
+        def left(time: float) -> int:
+            return round((time - now) * _TICKS) if time > now else 0
+
+        running = [lane for lane in self.lanes if lane.at < len(lane.items)]
+        wave = max((lane.wave for lane in running), default=0)
+        return (
+            *(
+                (x, left(x.now), x.wave and x.wave - wave - 1, x.multicasts, x.peers)
+                for x in running
+            ),
+            *(
+                (own, event, *map(left, times))
+                for own, signals in self.signals.items()
+                for event, times in signals.items()
+                if times
+            ),
+            *((stream, left(time)) for stream, time in self._free.items()),
+            *((left(time), *members) for time, _, members in sorted(self._ready)),
+            *((left(now + rest), left(end), *who) for rest, (who, _, end) in self._bus.rests(now)),
+            *map(tuple, self._gathering.values()),
+        )
+
+    def _periods(self, then: _Checkpoint) -> int:
+        """How many more times every lane has the items that it has passed since then."""
+        moved = [(x.items, n, x.at - n) for x, n in zip(self.lanes, then.places, strict=True)]
+        for periods in count():
+            for items, first, length in moved:
+                start = first + (periods + 1) * length
+                if items[start : start + length + 1] != items[first : first + length + 1]:
+                    return periods
+        raise AssertionError("the longest lane has moved, and it ends")
+
+
+def _lanes_of(own: Class) -> list[list[Item]]:
+    """Each of its waves is told how many classes of its row and of its column have a part in it."""
+    waves, last = dict[Item, Item](), -1
+    for number in own.script.waves:
+        peers = (sum(number in p.script.waves for p in own.peers.get(s, ())) for s in GROUPS)
+        waves[Wave(number)], last = NextWave(number - last, tuple(peers)), number
+    lanes = enumerate(own.script.lanes)
+    return [[waves.get(i, i) for i in x] if n in own.script.multicasting else x for n, x in lanes]
+
+
+class Stage:
+    """`found_set` has, for each core, the events that earlier stages have left set. Without `reuse`
+    no period is skipped."""
+
+    def __init__(
+        self,
+        scripts: Sequence[Script],
+        found_set: Sequence[tuple[int, ...]],
+        columns: int | None,
+        bus: str,
+        reuse: bool,
+    ) -> None:
+        self._classes = classes = _classes(scripts, found_set, columns)
+        found = dict(zip(classes, found_set, strict=True))
+        # Classes that share nothing have periods of their own.
+        is_coupled = columns or any(script.uses_bus for script in scripts)
+        self._groups = [found] if is_coupled else [dict([pair]) for pair in found.items()]
+        self._bus = bus
+        groups = [
+            _Clocks(group, bus, None if reuse else defaultdict(list)) for group in self._groups
+        ]
+        self.shared = {key: cycles for clocks in groups for key, cycles in clocks.shared.items()}
+        signals = {own: pending for clocks in groups for own, pending in clocks.signals.items()}
+        self.left_set = [
+            tuple(event for event, times in sorted(signals[own].items()) for _ in times)
+            for own in classes
+        ]
+        lanes = (lane for clocks in groups for lane in clocks.lanes)
+        last = max(lanes, key=lambda lane: lane.now, default=None)
+        self.cycles = last.now if last else 0.0
+        self.critical = last.owner.script.runs if last else Counter[Work]()
+        self.runs: Counter[Work] = Counter()
+        for own in dict.fromkeys(classes):
+            self.runs.update({work: runs * own.size for work, runs in own.script.runs.items()})
+        self.workers = {(core, 0) for core, own in enumerate(classes) if own.script.runs}
+
+    def spans(self) -> Iterator[tuple[int, int, Busy]]:
+        spans: dict[Class, list[Busy]] = defaultdict(list)
+        for group in self._groups:
+            _Clocks(group, self._bus, spans)
+        return ((core, 0, span) for core, own in enumerate(self._classes) for span in spans[own])

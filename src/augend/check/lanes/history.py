@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cache
 from itertools import repeat
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.footprints import Footprint
-from augend.check.lanes.schedule import Clock
+from augend.check.lanes.schedule import Past
 from augend.check.lanes.steps import Skeleton, Touches
 from augend.errors import ProtocolError
 from augend.ir.core import Op
 
+T = TypeVar("T")
+
 
 @dataclass(slots=True, eq=False)
 class Access:
-    """One run of an instruction. `epoch` counts the barriers before it."""
+    """One run of an instruction, at a `position` among its core's steps."""
 
     op: Op
-    core: int
-    epoch: int
     lane: int
-    clock: Clock
+    position: int
+    core: int = 0
+    epoch: int = 0
+    """The barriers before it. A core's clocks know of them anyway."""
 
 
 @dataclass(slots=True, eq=False)
@@ -37,20 +42,72 @@ class _Write:
 _Users = dict[Hashable, dict[tuple[int, int], dict[int, Access]]]
 """By storage, by core and lane, and by cell. A lane's last access stands for its earlier ones."""
 
+_ByCell: TypeAlias = tuple[tuple[int, ...], tuple[T, ...]]
+"""Cells in order, and what each has."""
+
+_FrozenUsers = frozenset[tuple[Hashable, tuple[int, int], _ByCell[Access]]]
+
+
+class Frozen(NamedTuple):
+    writes: _ByCell[_Write] = ((), ())
+    reads: _FrozenUsers = frozenset()
+    adds: _FrozenUsers = frozenset()
+
+
+class Freezer:
+    """Makes equal histories of one core's own memories compare equal."""
+
+    def __init__(self) -> None:
+        self.access, self.write = cache(Access), cache(_Write)
+
+
+def _thawed(frozen: _FrozenUsers) -> _Users:
+    users: _Users = defaultdict(lambda: defaultdict(dict))
+    for storage, user, cells in frozen:
+        users[storage][user] = dict(zip(*cells, strict=True))
+    return users
+
+
+def _replaced(cells: dict[int, T], new: Callable[[T], T]) -> _ByCell[T]:
+    table = {old: new(old) for old in set(cells.values())}
+    order = tuple(sorted(cells))
+    return order, tuple(map(table.__getitem__, map(cells.__getitem__, order)))
+
 
 class History:
     """Takes accesses in program order. Two that conflict must be in that order on every schedule.
 
     With `by_buffer`, bytes that were written as part of another buffer count as unwritten. Most
-    cells of a footprint have the same past, so each is looked at only once.
+    cells of a footprint have the same past, so each is looked at only once. `follows` says whether
+    an access is certain to follow an earlier one on another lane of its core.
     """
 
-    def __init__(self, skeleton: Skeleton, by_buffer: bool) -> None:
-        self._skeleton, self._by_buffer = skeleton, by_buffer
-        self._writes: dict[int, _Write] = {}
-        self._multicast: list[_Write] = []
-        self._reads: _Users = defaultdict(lambda: defaultdict(dict))
-        self._adds: _Users = defaultdict(lambda: defaultdict(dict))
+    def __init__(
+        self,
+        skeleton: Skeleton,
+        by_buffer: bool,
+        follows: Callable[[Access, Access], bool],
+        entry: Frozen,
+    ) -> None:
+        self._skeleton, self._by_buffer, self._follows = skeleton, by_buffer, follows
+        self._writes = dict(zip(*entry.writes, strict=True))
+        self._reads, self._adds = _thawed(entry.reads), _thawed(entry.adds)
+
+    def frozen(self, past: Past, freezer: Freezer) -> Frozen:
+        def access(old: Access) -> Access:
+            return freezer.access(old.op, old.lane, past.position(old.lane, old.position))
+
+        reads, adds = (
+            frozenset(
+                (storage, user, _replaced(cells, access))
+                for storage, users in table.items()
+                for user, cells in users.items()
+                if cells
+            )
+            for table in (self._reads, self._adds)
+        )
+        writes = _replaced(self._writes, lambda old: freezer.write(access(old.access), old.holder))
+        return Frozen(writes, reads, adds)
 
     def record(self, access: Access, touches: Touches) -> None:
         for footprint in touches.reads:
@@ -66,9 +123,12 @@ class History:
 
     def forget_multicasts(self) -> None:
         """A buffer that cores share may be refilled in a wave that this core has no part in."""
-        for write in self._multicast:
-            write.holder = None
-        self._multicast.clear()
+
+        def forgotten(write: _Write) -> _Write:
+            is_kept = write.holder is None or write.holder.memory.shared_by == "core"
+            return write if is_kept else _Write(write.access, None)
+
+        self._writes = dict(zip(*_replaced(self._writes, forgotten), strict=True))
 
     def covers(self, footprint: Footprint) -> bool:
         writes = map(self._writes.get, footprint.cells)
@@ -85,7 +145,7 @@ class History:
         if buffer.memory.is_global:
             kept = kept + [c for c in words.cells if self._has_value(self._writes.get(c), buffer)]
         self._write(access, words, None)
-        self._writes.update(dict.fromkeys(kept, self._new_write(access, buffer)))
+        self._writes.update(dict.fromkeys(kept, _Write(access, buffer)))
 
     def _use(
         self, access: Access, footprint: Footprint, adds: bool, needs_values: bool = True
@@ -110,22 +170,16 @@ class History:
                     self._order(other, verb, access, "overwrites", footprint)
         for last in filter(None, dict.fromkeys(map(self._writes.get, cells))):
             self._order(last.access, "writes", access, "overwrites", footprint)
-        self._writes.update(zip(cells, repeat(self._new_write(access, holder))))
-
-    def _new_write(self, access: Access, holder: Buffer | None) -> _Write:
-        write = _Write(access, holder)
-        if holder is not None and holder.memory.shared_by != "core":
-            self._multicast.append(write)
-        return write
+        self._writes.update(zip(cells, repeat(_Write(access, holder))))
 
     def _order(self, first: Access, did: str, second: Access, does: str, where: Footprint) -> None:
+        if first.epoch < second.epoch:
+            return
         if first.core == second.core:
-            if second.clock[first.lane] >= first.clock[first.lane]:
+            if first.lane == second.lane or self._follows(second, first):
                 return
             a, b = (str(self._skeleton.queues[access.lane]) for access in (first, second))
             fix = f"between the two, signal on {a} and wait for it on {b}"
-        elif first.epoch < second.epoch:
-            return
         else:
             a, b = f"core {first.core}", f"core {second.core}"
             fix = "put op.barrier() between the two, or give each core its own part"

@@ -3,97 +3,140 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import cache
+from itertools import count
 from typing import NamedTuple
 
 from augend.check.lanes.buffers import unwritten_result
-from augend.check.lanes.history import Access, History
+from augend.check.lanes.history import Access, Freezer, Frozen, History
 from augend.check.lanes.multicast import check_multicasts
-from augend.check.lanes.rules import check_event_lanes, check_fences, check_groups, check_phases
-from augend.check.lanes.schedule import Leftovers, Schedule, Stall
+from augend.check.lanes.rules import Carried, Phases, check_phases, check_rules
+from augend.check.lanes.schedule import Clock, Leftovers, Pause, Schedule, Stall
 from augend.check.lanes.stalls import explain_stall
 from augend.check.lanes.steps import Skeleton, Step
+from augend.check.lanes.stretches import Shortcut, Stretch
 from augend.errors import DeadlockError, ProtocolError
 
 
-class _Outcome(NamedTuple):
-    shared: list[Access]
-    leftovers: Leftovers
-    lost_signal: ProtocolError | None
-    first_held: Step | None
+class _State(NamedTuple):
+    """Of one core, between two of its steps."""
+
+    pause: Pause
+    history: Frozen = Frozen()
+    rules: Carried = Carried()
+    phases: Phases = Phases()
+
+
+_STEPS_TO_PAUSE, _CELLS_PER_STEP = 100, 8
+"""Saving and restoring a state takes as long as so many steps, and one more for so many cells."""
 
 
 class Protocol:
-    """With `reuse`, a core that starts as another did and has the same steps is not run again.
+    """A stretch of steps that meets a state that it has met before is not run again, on any core.
 
-    That is exact, since the two have the same clocks. A multicast only holds a core up for longer,
-    which cannot open a race, and `check_multicasts` shows that it cannot do so for ever.
+    That is exact, since the state holds all that later steps can tell. A multicast only holds a
+    core up for longer, which cannot open a race, and `check_multicasts` shows that it cannot do so
+    for ever. With a `launch` number, only what goes wrong in that launch is an error.
     """
 
-    def __init__(self, skeleton: Skeleton) -> None:
-        self._skeleton, self._reuse, self._traffic = skeleton, skeleton.reuse, skeleton.traffic
+    def __init__(self, skeleton: Skeleton, launch: int | None = None) -> None:
+        self._skeleton, self._launch, self._traffic = skeleton, launch, skeleton.traffic
+        self._freezer = Freezer()
+        self._ends: dict[tuple[_State, Stretch[Step]], _State] = {}
+        shortest = _STEPS_TO_PAUSE + self._traffic.cells // _CELLS_PER_STEP
+        self._shortcut = Shortcut(self._advance, shortest)
 
     def verify(self) -> list[str]:
         """Proves that any number of launches is safe on every schedule. Returns notes."""
-        notes = [check_phases(steps) for steps in dict.fromkeys(self._skeleton.cores)]
-        for leftovers in self._run({}, None):
-            _check_exit(leftovers)
-        return [note for note in dict.fromkeys(notes) if note]
+        states = self._run({})
+        for state in states:
+            _check_exit(state.pause.leftovers(self._skeleton, Leftovers(), None))
+        return list(dict.fromkeys(state.phases.note for state in states if state.phases.note))
 
-    def launch(self, entry: Mapping[int, Leftovers], number: int) -> dict[int, Leftovers]:
-        """What each core that a launch uses is left with. Only what goes wrong now is an error."""
-        return dict(enumerate(self._run(entry, number)))
+    def leftovers(self, entry: Mapping[int, Leftovers]) -> dict[int, Leftovers]:
+        """What each core that the launch uses is left with."""
+        return {
+            core: state.pause.leftovers(self._skeleton, entry.get(core, Leftovers()), self._launch)
+            for core, state in enumerate(self._run(entry))
+        }
 
-    def _run(self, entry: Mapping[int, Leftovers], launch: int | None) -> list[Leftovers]:
-        skeleton, outcomes = self._skeleton, []
-        known: dict[tuple[tuple[Step, ...], Leftovers], _Outcome] = {}
-        for core, steps in enumerate(skeleton.cores):
-            key = steps, entry.get(core, Leftovers())
-            outcome = known.get(key) if self._reuse else None
-            if outcome is None:
-                outcome = known[key] = self._run_core(core, *key, launch)
-            outcomes.append(outcome)
-
-        check_multicasts(skeleton.program, [outcome.first_held for outcome in outcomes])
-        history = History(skeleton, by_buffer=launch is None)
-        accesses = [iter(outcome.shared) for outcome in outcomes]
-        for core, touches in self._traffic.shared:
-            history.record(replace(next(accesses[core]), core=core), touches)
-        # A missing wait loses signals too, but the race that it opens says more.
-        for outcome in outcomes:
-            if outcome.lost_signal:
-                raise outcome.lost_signal
-        self._check_results(history)
-        return [outcome.leftovers for outcome in outcomes]
-
-    def _run_core(
-        self, core: int, steps: Sequence[Step], entry: Leftovers, launch: int | None
-    ) -> _Outcome:
+    def _run(self, entry: Mapping[int, Leftovers]) -> list[_State]:
         skeleton = self._skeleton
-        check_event_lanes(skeleton, steps)
-        check_fences(skeleton, steps)
-        check_groups(skeleton, steps)
-        schedule = Schedule(skeleton, steps, entry)
+        starts = [
+            _State(Pause.at_launch(skeleton, entry.get(core, Leftovers())))
+            for core in range(len(skeleton.cores))
+        ]
+        states = [self._run_core(core, start) for core, start in enumerate(starts)]
+        check_multicasts(skeleton.program, [state.pause.first_held for state in states])
+        history = self._compare_cores([start.pause for start in starts])
+        # A missing wait loses signals too, but the race that it opens says more.
+        for state in states:
+            if state.pause.lost_signal:
+                raise ProtocolError(state.pause.lost_signal)
+        self._check_results(history)
+        return states
+
+    def _run_core(self, core: int, start: _State) -> _State:
+        steps = self._skeleton.cores[core]
+        if not self._skeleton.reuse:
+            return self._advance(start, steps.flat(), core)
+        if (start, steps) not in self._ends:
+            try:
+                self._ends[start, steps] = self._shortcut.run(start, steps)
+            except (ProtocolError, Stall):
+                # The full run explains a fault, and lets a step wait for one in a later stretch.
+                self._ends[start, steps] = self._advance(start, steps.flat(), core)
+        return self._ends[start, steps]
+
+    def _advance(self, state: _State, steps: Sequence[Step], core: int | None = None) -> _State:
+        skeleton, is_proof = self._skeleton, self._launch is None
+        phases = check_phases(steps, state.phases) if is_proof else state.phases
+        rules = check_rules(skeleton, steps, state.rules)
+        schedule = Schedule(skeleton, steps, state.pause)
         try:
             schedule.run()
         except Stall:
-            kind = ProtocolError if launch is None else DeadlockError
+            if core is None:
+                raise
+            kind = ProtocolError if is_proof else DeadlockError
             raise kind(explain_stall(schedule, core)) from None
 
-        history, shared, epoch = History(skeleton, by_buffer=launch is None), [], 0
+        def follows(second: Access, first: Access) -> bool:
+            return schedule.clocks[second.position][first.lane] >= first.position
+
+        history = History(skeleton, is_proof, follows, state.history)
         for position, step in enumerate(steps):
             if step.touches is not None:
-                access = Access(step.op, core, epoch, step.lane, schedule.clocks[position])
-                history.record(access, step.touches)
-                if step.uses_shared:
-                    shared.append(access)
-            elif step.kind == "barrier":
-                epoch += 1
+                history.record(Access(step.op, step.lane, position, core or 0), step.touches)
             elif step.kind == "wave":
                 history.forget_multicasts()
-        return _Outcome(
-            shared, schedule.leftovers(launch), schedule.lost_signal, schedule.first_held
-        )
+        pause, past = schedule.pause()
+        return _State(pause, history.frozen(past, self._freezer), rules, phases)
+
+    def _compare_cores(self, starts: Sequence[Pause]) -> History:
+        """Here a position counts only a core's steps that use the shared memory. Clocks are needed
+        only if two lanes of a core meet there between barriers, and then take a full run."""
+        skeleton = self._skeleton
+
+        @cache
+        def clocks(stretch: Stretch[Step], start: Pause) -> list[Clock]:
+            schedule = Schedule(skeleton, steps := stretch.flat(), start)
+            schedule.run()
+            return [schedule.clocks[n] for n, step in enumerate(steps) if step.uses_shared]
+
+        clocks_of = cache(lambda core: clocks(skeleton.cores[core], starts[core]))
+
+        def follows(second: Access, first: Access) -> bool:
+            own: list[Clock] = clocks_of(first.core)
+            return own[second.position][first.lane] >= own[first.position][first.lane]
+
+        history = History(skeleton, self._launch is None, follows, Frozen())
+        lanes = {work: skeleton.queues.index(work.queue) for work in skeleton.program.work.values()}
+        positions = [count() for _ in skeleton.cores]
+        for core, epoch, work, touches in self._traffic.shared:
+            access = Access(work.op, lanes[work], next(positions[core]), core, epoch)
+            history.record(access, touches)
+        return history
 
     def _check_results(self, history: History) -> None:
         program = self._skeleton.program

@@ -1,19 +1,51 @@
-"""Rules about one core's steps in program order, which need no clocks."""
+"""Rules about one core's steps in program order, which need no clocks.
+
+Each takes what it carries over from the steps before, and returns that for the steps after.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from augend.check.lanes.instructions import Product
 from augend.check.lanes.steps import Skeleton, Step
 from augend.errors import ProtocolError
 from augend.ir.phases import AccPhase
 
+_Users: TypeAlias = frozenset[tuple[tuple[int, str], Step]]
+_Last: TypeAlias = frozenset[tuple[int, Step]]
 
-def check_event_lanes(skeleton: Skeleton, steps: Sequence[Step]) -> None:
+
+class Phases(NamedTuple):
+    """Unit flags by how they were last used, and the last product for each of them. There is a
+    `note` once two results have been outstanding."""
+
+    phased: int = 0
+    plain: int = 0
+    outstanding: int = 0
+    products: tuple[tuple[int, Step], ...] = ()
+    note: str | None = None
+
+
+class Carried(NamedTuple):
+    users: _Users = frozenset()
+    unfenced: _Last = frozenset()
+    not_products: _Last = frozenset()
+
+
+def check_rules(skeleton: Skeleton, steps: Sequence[Step], carried: Carried) -> Carried:
+    return Carried(
+        _check_event_lanes(skeleton, steps, carried.users),
+        _check_fences(skeleton, steps, carried.unfenced),
+        _check_groups(skeleton, steps, carried.not_products),
+    )
+
+
+def _check_event_lanes(skeleton: Skeleton, steps: Sequence[Step], carried: _Users) -> _Users:
     """Where lanes share events, each has one signalling and one waiting lane between barriers."""
     shared = [not event.channel.lanes for event in skeleton.events]
-    users: dict[tuple[int, str], Step] = {}
+    users = dict(carried)
     for step in steps if any(shared) else ():
         if step.kind == "barrier":
             users.clear()
@@ -28,10 +60,11 @@ def check_event_lanes(skeleton: Skeleton, steps: Sequence[Step]) -> None:
                         "put a barrier between them"
                     )
                 )
+    return frozenset(users.items())
 
 
-def check_fences(skeleton: Skeleton, steps: Sequence[Step]) -> None:
-    unfenced: dict[int, Step] = {}
+def _check_fences(skeleton: Skeleton, steps: Sequence[Step], carried: _Last) -> _Last:
+    unfenced = dict(carried)
     for step in steps:
         if step.kind == "barrier":
             unfenced.clear()
@@ -41,6 +74,7 @@ def check_fences(skeleton: Skeleton, steps: Sequence[Step]) -> None:
             if step.lane in unfenced:
                 _check_overlap(skeleton, unfenced[step.lane], step)
             unfenced[step.lane] = step
+    return frozenset(unfenced.items())
 
 
 def _check_overlap(skeleton: Skeleton, first: Step, second: Step) -> None:
@@ -60,9 +94,9 @@ def _check_overlap(skeleton: Skeleton, first: Step, second: Step) -> None:
         )
 
 
-def check_groups(skeleton: Skeleton, steps: Sequence[Step]) -> None:
+def _check_groups(skeleton: Skeleton, steps: Sequence[Step], carried: _Last) -> _Last:
     """In a memory that holds groups, a product adds only to what products have written."""
-    program, others = skeleton.program, dict[int, Step]()
+    program, others = skeleton.program, dict(carried)
     for step in steps if any(memory.holds_groups for memory in program.target.memories) else ():
         write = step.touches.write if step.touches else None
         if write is None or not write.buffer.memory.holds_groups:
@@ -80,37 +114,36 @@ def check_groups(skeleton: Skeleton, steps: Sequence[Step]) -> None:
                         "value to its result"
                     )
                 )
+    return frozenset(others.items())
 
 
-def check_phases(steps: Sequence[Step]) -> str | None:
-    """Both sides use a unit flag, or neither. Returns a note if two results are outstanding."""
-    phased = plain = outstanding = 0
-    note = None
-    for position, step in enumerate(steps):
+def check_phases(steps: Sequence[Step], carried: Phases) -> Phases:
+    """Both sides use a unit flag, or neither."""
+    phased, plain, outstanding, products, note = carried
+
+    def last_product(flags: int) -> Step:
+        return next(step for own, step in reversed(products) if own & flags)
+
+    for step in (step for step in steps if step.flags):
         flags = step.flags
-        if not flags:
-            continue
         if step.kind != "product":
             if wrong := flags & (plain if step.phase else phased):
-                raise _one_sided(step, _last_product(steps, position, wrong))
+                raise _one_sided(step, last_product(wrong))
             outstanding &= ~flags
-        elif step.phase:
-            phased, plain = phased | flags, plain & ~flags
-        else:
-            phased, plain = phased & ~flags, plain | flags
+            continue
+        phased, plain = (
+            (phased | flags, plain & ~flags) if step.phase else (phased & ~flags, plain | flags)
+        )
         if step.phase is AccPhase.FINAL:
             if outstanding and not note:
                 note = (
                     f"{step.op.location}: two final results are outstanding, this one and that of "
-                    f"{_last_product(steps, position, outstanding).op.location}. That is safe if "
-                    "each block has a unit flag, but not if a core has only one."
+                    f"{last_product(outstanding).op.location}. That is safe if each block has a "
+                    "unit flag, but not if a core has only one."
                 )
             outstanding |= flags
-    return note
-
-
-def _last_product(steps: Sequence[Step], position: int, flags: int) -> Step:
-    return next(s for s in reversed(steps[:position]) if s.kind == "product" and s.flags & flags)
+        products = (*((own & ~flags, s) for own, s in products if own & ~flags), (flags, step))
+    return Phases(phased, plain, outstanding, products, note)
 
 
 def _one_sided(store: Step, product: Step) -> ProtocolError:

@@ -17,7 +17,7 @@ def explain_stall(schedule: Schedule, core: int) -> str:
         return step.op.location.explain(f"deadlock: {where} waits here for ever, {reason}")
 
     for step in (steps[at] for at in heads):
-        for flags, origin in schedule.entry.flags:
+        for flags, origin in schedule.entry.stale:
             if step.phase and flags & step.flags:
                 return stuck(
                     step,
@@ -56,7 +56,7 @@ def _unmatched(schedule: Schedule, position: int) -> str:
             "add the signal, or drop this wait"
         )
     if step.kind == "product":
-        setter = next(steps[at] for flags, at in schedule.setters if flags & step.flags)
+        setter = next(other for flags, other, _ in schedule.setters if flags & step.flags)
         return (
             f"on the unit flag of the final product at {setter.op.location}; store that result "
             "with phase=ag.StorePhase.FINAL first, or make that product PARTIAL"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -11,6 +12,7 @@ from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.footprints import Footprint, Locator, cut_into_cells
 from augend.check.lanes.instructions import Move, Operand, Product, Queue, Work
 from augend.check.lanes.program import Channel, Program
+from augend.check.lanes.stretches import Stretch, Stretches
 from augend.check.lanes.unroll import Indices, Part, Wave, unroll
 from augend.ir.core import Op
 from augend.ir.phases import AccPhase, StorePhase
@@ -63,18 +65,33 @@ class Step:
     uses_shared: bool = False
 
 
-class Traffic(NamedTuple):
-    """`shared` has, in program order, the core and touches of each step that `uses_shared`."""
+class Shared(NamedTuple):
+    """A step that `uses_shared`, after `epoch` barriers."""
 
-    shared: list[tuple[int, Touches]]
+    core: int
+    epoch: int
+    work: Work
+    touches: Touches
+
+
+class Traffic(NamedTuple):
+    """`shared` is in program order. `cells` counts those of the cores' own memories."""
+
+    shared: list[Shared]
     outputs: list[Footprint]
+    cells: int
 
 
 class Skeleton:
+    """Cores with equal steps have one stretch. Barriers are at its top."""
+
     def __init__(self, program: Program, reuse: bool = True) -> None:
         self.program, self.reuse = program, reuse
         lanes, memories = program.target.fabric.lanes, program.target.memories
         self.queues = [Queue(lane, unit) for lane in lanes for unit in range(lane.units)]
+        self.stretches = Stretches[Step](lambda step: step.kind == "barrier")
+        self.signallers: dict[int, set[int]] = defaultdict(set)
+        """The lanes that signal each event."""
         self._flagged = [(m.name, u) for m in memories if m.flag_bytes for u in range(m.units)]
         self._events: dict[Event, int] = {}
         self._footprints: dict[Hashable, Footprint] = {}
@@ -84,55 +101,60 @@ class Skeleton:
     @cached_property
     def traffic(self) -> Traffic:
         """Footprints know their cells only once this has been read. The clocks need neither."""
+        own = list(self._footprints.values())
         outputs = [
             self._locator(Operand(buffer, Window.whole(buffer.type.shape))).at({})
             for buffer in self.program.buffers.values()
             if buffer.param and buffer.param.is_written
         ]
-        traffic = Traffic(self._shared_touches(), outputs)
+        shared = list(self._shared_steps())
         cut_into_cells(list(self._footprints.values()))
-        return traffic
+        return Traffic(shared, outputs, len({cell for each in own for cell in each.cells}))
 
-    def _core_steps(self) -> list[tuple[Step, ...]]:
+    def _core_steps(self) -> list[Stretch[Step]]:
         program = self.program
-        parts = {op: self._work_part(work) for op, work in program.work.items()}
+        parts: dict[Op, Part[Step | Stretch[Step]]] = {}
+        parts |= {op: self._work_part(work) for op, work in program.work.items()}
         parts |= {op: self._event_part(op) for op in program.ends}
         for op, queue in program.fences.items():
             parts[op] = Part.of(Step("fence", op, self.queues.index(queue)))
         parts |= {op: Part.of(Step("barrier", op)) for op in program.barriers}
-        cores: list[list[Step]] = [[] for _ in range(program.cores)]
+        cores: list[list[Step | Stretch[Step]]] = [[] for _ in range(program.cores)]
         marks: dict[Wave, Step] = {}
-        for core, wave, steps in unroll(program.function.body, parts):
+        for core, wave, steps in unroll(program.function.body, parts, self.stretches.loop):
             if wave:
                 cores[core].append(marks.setdefault(wave, Step("wave", wave.loop, 0, wave.number)))
-            cores[core] += steps
+            cores[core] += self.stretches.loop([steps])
             if core == 0 and program.barriers:
-                barriers = [step for step in steps if step.kind == "barrier"]
+                barriers = [s for s in steps if isinstance(s, Step) and s.kind == "barrier"]
                 for other in cores[1:]:
                     other += barriers
-        return [tuple(steps) for steps in cores]
+        return list(map(self.stretches.of, cores))
 
-    def _shared_touches(self) -> list[tuple[int, Touches]]:
-        parts = {
-            op: self._touches_part(work, shared=True)
-            for op, work in self.program.work.items()
-            if _uses_shared(work)
-        }
-        runs = unroll(self.program.function.body, parts)
-        return [(core, touches) for core, _, run in runs for touches in run]
+    def _shared_steps(self) -> Iterator[Shared]:
+        parts: dict[Op, Part[tuple[Work, Touches] | None]] = {}
+        parts |= {op: Part.of(None) for op in self.program.barriers}
+        for op, work in self.program.work.items():
+            if _uses_shared(work):
+                parts[op] = self._touches_part(work, shared=True)
+        epoch = 0
+        for core, _, run in unroll(self.program.function.body, parts):
+            for item in run:
+                if item is None:
+                    epoch += 1
+                else:
+                    yield Shared(core, epoch, *item)
 
     def _event_part(self, op: Op) -> Part[Step]:
         def steps(at: Indices) -> list[Step]:
             number = op.attrs["event"].evaluate(at)
-            return [
-                Step(
-                    "signal" if op.name == "signal" else "wait",
-                    op,
-                    self.queues.index(queue),
-                    self._events.setdefault(Event(channel, number), len(self._events)),
-                )
-                for queue, channel in self.program.ends[op]
-            ]
+            found = []
+            for queue, channel in self.program.ends[op]:
+                lane = self.queues.index(queue)
+                event = self._events.setdefault(Event(channel, number), len(self._events))
+                found.append(Step("signal" if op.name == "signal" else "wait", op, lane, event))
+                self.signallers[event].update([lane] if op.name == "signal" else ())
+            return found
 
         return Part([op.attrs["event"]], steps)
 
@@ -140,7 +162,7 @@ class Skeleton:
         local = self._touches_part(work, shared=False)
 
         def steps(at: Indices) -> list[Step]:
-            (touches,) = local.items(at)
+            ((_, touches),) = local.items(at)
             step = Step("other", work.op, self.queues.index(work.queue), touches=touches)
             if isinstance(work, Product) and touches.write:
                 step.kind, step.flags = "product", self._flags([touches.write])
@@ -151,7 +173,7 @@ class Skeleton:
 
         return Part(local.indices, steps)
 
-    def _touches_part(self, work: Work, shared: bool) -> Part[Touches]:
+    def _touches_part(self, work: Work, shared: bool) -> Part[tuple[Work, Touches]]:
         reads, writes = (
             [self._locator(operand) for operand in group if _is_tracked(operand.buffer, shared)]
             for group in (work.loads.values(), [work.target])
@@ -164,11 +186,11 @@ class Skeleton:
         if isinstance(work, Move) and reads and work.op.attrs.get("neighbours"):
             reads, peeks = [], self._locator(work.source, word)
 
-        def touches(at: Indices) -> list[Touches]:
+        def touches(at: Indices) -> list[tuple[Work, Touches]]:
             found = tuple([read.at(at) for read in reads])
             write = writes[0].at(at) if writes else None
             words = (locator.at(at) if locator else None for locator in (covers, peeks))
-            return [Touches(found, write, work.is_atomic, *words)]
+            return [(work, Touches(found, write, work.is_atomic, *words))]
 
         return Part(indices, touches)
 

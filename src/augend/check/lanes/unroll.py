@@ -11,29 +11,33 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from augend.check.lanes.pieces import pieces_without
+from augend.check.points import Evaluator
 from augend.ir.builder import block_ranges
 from augend.ir.core import Block, Op
 from augend.ir.grid import placements
 from augend.ir.index import Index, Ranges
 
 T = TypeVar("T")
+Item = TypeVar("Item", covariant=True)
 Indices: TypeAlias = dict[str, int]
 
 
-class Part(Generic[T]):
+class Part(Generic[Item]):
     """A piece of program, whose items depend only on the values of `indices`."""
 
-    def __init__(self, indices: Iterable[Index], items: Callable[[Indices], Sequence[T]]) -> None:
+    def __init__(
+        self, indices: Iterable[Index], items: Callable[[Indices], Sequence[Item]]
+    ) -> None:
         self.indices = tuple(dict.fromkeys(index for index in indices if not index.is_constant))
-        self._items = items
-        self._known: dict[tuple[int, ...], Sequence[T]] = {}
+        self._items, self._key = items, Evaluator(self.indices)
+        self._known: dict[tuple[int, ...], Sequence[Item]] = {}
 
     @staticmethod
     def of(item: T) -> Part[T]:
         return Part([], lambda at: [item])
 
-    def items(self, at: Indices) -> Sequence[T]:
-        key = tuple([index.evaluate(at) for index in self.indices]) if self.indices else ()
+    def items(self, at: Indices) -> Sequence[Item]:
+        key = self._key.values(at)
         found = self._known.get(key)
         if found is None:
             found = self._known[key] = self._items(at)
