@@ -122,7 +122,7 @@ class Intervals:
         line, states = self._fabric.line_bytes, dict[_Frozen, _Frozen]()
 
         def compared(interval: tuple[Visit, ...]) -> _Merged:
-            return self._compare(interval, self._own)
+            return self._compare(interval, self._own, {})
 
         def after(state: _Frozen, interval: tuple[Visit, ...]) -> _Frozen:
             ledger = _Ledger(line, state)
@@ -158,35 +158,48 @@ class Intervals:
             and not _extent(buffer) - ledger.values(buffer)
         }
         wanted = {s: [use for use in self._shared[s] if use.buffer not in settled] for s in shifts}
+        known: dict[Hashable, _Merged] = {}
         cores = {
-            core: [self._compare(i, wanted) for i in intervals if any(wanted[v.shift] for v in i)]
+            core: [self._compare(interval, wanted, known) for interval in intervals]
             for core, intervals in stage.items()
         }
+        joined = {core: _joined(intervals) for core, intervals in cores.items()}
         spreads = (
             _Spread(access, runs.starts, runs.stops, np.full(len(runs.starts), core))
-            for core, intervals in cores.items()
-            for access, runs in _joined(intervals).items()
+            for core, merged in joined.items()
+            for access, runs in merged.items()
         )
         self._check_apart(list(spreads), "op.barrier()", f"another {self._fabric.names[0]}")
-        for intervals in cores.values():
-            for interval in intervals:
+        for core, intervals in cores.items():
+            is_one = self._roster.reuse and _have_no_order(intervals, self._fabric.line_bytes)
+            for interval in [joined[core]] if is_one else filter(None, intervals):
                 ledger.take(interval)
             ledger.buffered.clear()
 
-    def _compare(self, interval: Sequence[Visit], uses: Mapping[Shift, list[Use]]) -> _Merged:
-        spreads = [
-            spread
-            for place, visit in enumerate(interval)
-            for use in uses[visit.shift]
-            for spread in self._spreads(use, visit, place, len(interval))
-        ]
-        self._check_apart(spreads, "op.barrier(workers=True)", "another iteration")
-        return _joined({s.access: Runs.merged(s.starts, s.stops)} for s in spreads)
+    def _compare(
+        self,
+        interval: Sequence[Visit],
+        uses: Mapping[Shift, list[Use]],
+        known: dict[Hashable, _Merged],
+    ) -> _Merged:
+        """One that is `known` but for a shift of each storage by whole lines is not compared."""
+        origins: dict[Hashable, int] = {}
+        found, key = [], list[Hashable]()
+        for place, visit in enumerate(interval):
+            for use in uses[visit.shift]:
+                anchors = evaluate(use.anchor, {**visit.at, **use.crew.points}, use.crew.numbers.shape)
+                anchors -= origins.setdefault(use.buffer.storage, int(anchors[0]))
+                found.append((use, visit, anchors, use.crew.numbers * len(interval) + place))
+                key += id(use), place, use.kinds.rows[visit.row], anchors.tobytes()
+        if (merged := known.get(tuple(key))) is None or not self._roster.reuse:
+            spreads = [spread for each in found for spread in self._spreads(*each)]
+            self._check_apart(spreads, "op.barrier(workers=True)", "another iteration")
+            merged = _joined({s.access: Runs.merged(s.starts, s.stops)} for s in spreads)
+            known[tuple(key)] = merged
+        return {a: runs.shifted(origins[a.buffer.storage]) for a, runs in merged.items()}
 
-    def _spreads(self, use: Use, visit: Visit, place: int, visits: int) -> Iterator[_Spread]:
-        numbers = use.crew.numbers
-        anchors = evaluate(use.anchor, {**visit.at, **use.crew.points}, numbers.shape)
-        owners = (numbers * visits + place) * len(self._issuers) + self._issuers.index(use.issuer)
+    def _spreads(self, use: Use, visit: Visit, anchors: Array, numbers: Array) -> Iterator[_Spread]:
+        owners = numbers * len(self._issuers) + self._issuers.index(use.issuer)
         for kind, places in use.kinds.at(visit):
             for access, runs in use.kinds.items[kind]:
                 whose = owners[places].repeat(len(runs.starts))
@@ -225,6 +238,20 @@ def _joined(several: Iterable[_Merged]) -> _Merged:
         for access, runs in merged.items():
             parts[access].append(runs)
     return {access: Runs.union(own) for access, own in parts.items()}
+
+
+def _have_no_order(intervals: Sequence[_Merged], line: int) -> bool:
+    """Whether they only write, and no line twice."""
+    storages: dict[Hashable, list[Runs]] = defaultdict(list)
+    for access, runs in (pair for interval in intervals for pair in interval.items()):
+        if access.kind != "write":
+            return False
+        storages[access.buffer.storage].append(runs)
+    for several in storages.values():
+        starts, stops = map(np.sort, to_lines(*Runs.ends(several), line))
+        if (stops[:-1] > starts[1:]).any():
+            return False
+    return True
 
 
 def _clash(claimed: list[_Spread], others: list[_Spread]) -> tuple[Access, Access] | None:

@@ -38,12 +38,15 @@ class Runs:
         several = [runs for runs in several if runs]
         if len(several) < 2:
             return several[0] if several else NO_BYTES
-        starts, stops = zip(*((runs.starts, runs.stops) for runs in several), strict=True)
-        return Runs.merged(np.concatenate(starts), np.concatenate(stops))
+        return Runs.merged(*Runs.ends(several))
 
-    @property
-    def size(self) -> int:
-        return int((self.stops - self.starts).sum())
+    @staticmethod
+    def ends(several: Sequence[Runs]) -> tuple[Array, Array]:
+        starts, stops = zip(*((runs.starts, runs.stops) for runs in several), strict=True)
+        return np.concatenate(starts), np.concatenate(stops)
+
+    def shifted(self, offset: int) -> Runs:
+        return Runs(self.starts + offset, self.stops + offset)
 
     def copies(self, offsets: Array) -> tuple[Array, Array]:
         """The starts and stops of one copy at each offset."""
