@@ -218,3 +218,30 @@ def test_a_long_chain_compiles():
 
     x = np.arange(5, dtype=np.int16)
     assert_same(ag.compile(chain, x)(x), chain(x))
+
+
+@pytest.mark.parametrize("rounding", ["single", "double"])
+@pytest.mark.parametrize(
+    ("multiplier", "shift", "bits"),
+    [(2**30, 31, 29), (2**30, 32, 29), (2**30, 45, 29), (2**31 - 1, 32, 31), (1234567891, 31, 28),
+     (1234567891, 62, 31), (None, (33, 41), 31), (None, (32, 36), 31), (None, (28, 36), 20)],
+)  # fmt: skip
+def test_rescale_where_limits_allow_a_shorter_way(rounding, multiplier, shift, bits):
+    rng = np.random.default_rng(bits)
+    multiplier = multiplier or rng.integers(2**30, 2**31, 19, np.int32)
+    shift = shift if np.ndim(shift) == 0 else np.linspace(*shift, 19).astype(np.int32)
+    x = edgy(rng, (40, 19), np.int32) >> rng.integers(0, 32, (40, 19), np.int32)
+    x[0], ends = np.arange(-9, 10), [(ag.i8, -128), (ag.i8, 5), (ag.i32, 0)]
+
+    def scaled(x):
+        settings = ({"zero_points": (0, zero), "out_dtype": dtype} for dtype, zero in ends)
+        return [
+            ag.rescale(x >> 31 - bits, multiplier, shift, rounding=rounding, **s) for s in settings
+        ]
+
+    for path in (PATHS[0], PATHS[-1]):
+        for result, (dtype, zero) in zip(ag.compile(scaled, x, target=path)(x), ends, strict=True):
+            expected = wide_rescale(
+                x >> 31 - bits, multiplier, shift, 0, zero, rounding, dtype.numpy
+            )
+            assert_same(result, expected)

@@ -75,8 +75,8 @@ def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]
     (depth, columns), size = store.window.shape[-2:], buffer.dtype.itemsize
     loads, cache = walked_loads(value), tiles.frame.target.processor.l2_bytes
     is_dense = all(tiles.strides(op)[1][-1] in (0, op.result.dtype.itemsize) for op in loads)
-    # The next shallow panel of a large matrix is further along the same rows.
-    large = (op for op in loads if op.operands[0].type.nbytes > 4 * cache)
+    # The next shallow panel is further along the same rows. That pays only beyond the caches.
+    large = (op for op in loads if op.operands[0].type.nbytes > 16 * cache)
     streamed = list(large) if is_dense and depth <= _MOST_STREAMS else []
 
     def write(top: Index, rows: int, left: Index, count: int, lanes: int) -> None:

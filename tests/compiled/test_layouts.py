@@ -1,0 +1,31 @@
+"""Stores whose loads lie in another order."""
+
+import numpy as np
+import pytest
+from support import PATHS, assert_same, edgy, wide_matmul
+
+import augend as ag
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_transposes_and_steps(seed):
+    rng = np.random.default_rng(seed)
+    dtype = [np.int8, np.int16, np.float32, np.int64, np.float16][seed % 5]
+    shape, order = tuple(rng.choice([1, 3, 4, 17, 35], 3)), tuple(rng.permutation(3).tolist())
+    x = rng.integers(-9, 9, shape).astype(dtype)
+    other = rng.integers(-9, 9, x.transpose(order).shape).astype(dtype)
+
+    def moved(x, other):
+        return x.transpose(order), x.transpose(order) * other - other, x[..., ::2], x[..., 1::2] > 0
+
+    program = ag.compile(moved, x, other, target=PATHS[seed // 5 % len(PATHS)])
+    for result, expected in zip(program(x, other), moved(x.astype(int), other), strict=True):
+        assert_same(result, expected)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_product_that_is_stored_transposed(path):
+    rng = np.random.default_rng(0)
+    a, b, c = (edgy(rng, shape, np.int8) for shape in ((37, 9), (9, 70), (70, 37)))
+    program = ag.compile(lambda a, b, c: ag.matmul(a, b).T + c, a, b, c, target=path)
+    assert_same(program(a, b, c), wide_matmul(a, b).T + c)
