@@ -1,5 +1,7 @@
 """Casts and elementwise arithmetic in every float type."""
 
+import math
+
 import numpy as np
 import pytest
 from floats.exactly import NARROW, STORED, assert_values, doubles, every_value, ladder, nearest
@@ -75,14 +77,15 @@ def test_each_step_of_narrow_arithmetic_is_rounded(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("log", 1.5), ("tanh", 3)])
+@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("log", 1.5), ("tanh", 3), ("erf", 20)])
 def test_functions_are_close_and_alike_on_every_path(name, ulps, dtype):
     rng, info = np.random.default_rng(1), np.finfo(dtype)
     magnitudes = 2.0 ** rng.uniform(np.log2(info.smallest_subnormal), info.maxexp - 1, 3000)
     x = [magnitudes, -magnitudes, rng.uniform(-2, 2, 9000), rng.uniform(-1, 1, 9000) * info.maxexp]
     x = np.concatenate([*x, [0.0, -0.0, 1.0, np.inf, -np.inf, np.nan]]).astype(dtype)
     with np.errstate(all="ignore"):
-        exact = getattr(np, name)(x.astype(np.longdouble))
+        function = getattr(np, name, np.vectorize(math.erf))
+        exact = function(x.astype(np.longdouble))
         rounded = exact.astype(dtype)
     for target in PATHS:
         result, (interpreted,) = both(lambda x: elementwise(name, x), x, target=target)

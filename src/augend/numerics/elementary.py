@@ -1,4 +1,4 @@
-"""exp, log and tanh from additions, multiplications and divisions alone.
+"""exp, log, tanh and erf from additions, multiplications and divisions alone.
 
 Each is written once, for NumPy's arrays and for the CPU's vectors, so all paths give one result.
 """
@@ -6,7 +6,7 @@ Each is written once, for NumPy's arrays and for the CPU's vectors, so all paths
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import factorial, inf, log, nan, sqrt
+from math import factorial, inf, log, nan, pi, sqrt
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,6 +20,10 @@ _LOG_TWO = {
     52: (0.6931471803691238, 1.9082149292705877e-10),
 }
 _EXP_TERMS, _LOG_TERMS = {23: 7, 52: 13}, {23: 4, 52: 10}
+_ERF_IS_ONE, _ERF_TERMS = {23: 3.9375, 52: 6.0}, 100
+# A minimax fit of erf(x) / x in x squared, to 2e-8.
+_ERF_ABOVE = 1.1283791, 0.19106874, 0.05282181, 0.0037901974, 0.0002847582, 2.0359244e-06
+_ERF_BELOW = 1.0, 0.50266296, 0.1143697, 0.015018808, 0.0011672478, 3.7939e-05
 
 
 class Floats(Protocol):
@@ -96,7 +100,25 @@ def _log(floats: Floats, x: Any) -> Any:
     return floats.where(x > 0.0, result, floats.where(x >= 0.0, -inf, nan))
 
 
-ROUTINES: dict[str, Callable[[Floats, Any], Any]] = {"exp": _exp, "log": _log, "tanh": _tanh}
+def _erf(floats: Floats, x: Any) -> Any:
+    size, limit = floats.copysign(x, 1.0), _ERF_IS_ONE[floats.form.fraction_bits]
+    size = floats.where(size > limit, limit, size)
+    s = size * size
+    if floats.form.fraction_bits == 23:
+        result = size * _polynomial(s, _ERF_ABOVE) / _polynomial(s, _ERF_BELOW)
+    else:
+        # Every term of this series is positive, so nothing cancels.
+        series: Any = 1.0
+        for n in reversed(range(1, _ERF_TERMS)):
+            series = s / (n + 0.5) * series + 1.0
+        result = size * (2 / sqrt(pi)) * _exp(floats, s * -1.0) * series
+        result = floats.where(size >= limit, 1.0, result)
+    return floats.copysign(floats.where(result > 1.0, 1.0, result), x)
+
+
+ROUTINES: dict[str, Callable[[Floats, Any], Any]] = {
+    "exp": _exp, "log": _log, "tanh": _tanh, "erf": _erf,
+}  # fmt: skip
 
 
 class _Arrays:

@@ -187,7 +187,9 @@ class Intervals:
         found, key = [], list[Hashable]()
         for place, visit in enumerate(interval):
             for use in uses[visit.shift]:
-                anchors = evaluate(use.anchor, {**visit.at, **use.crew.points}, use.crew.numbers.shape)
+                anchors = evaluate(
+                    use.anchor, {**visit.at, **use.crew.points}, use.crew.numbers.shape
+                )
                 anchors -= origins.setdefault(use.buffer.storage, int(anchors[0]))
                 found.append((use, visit, anchors, use.crew.numbers * len(interval) + place))
                 key += id(use), place, use.kinds.rows[visit.row], anchors.tobytes()
