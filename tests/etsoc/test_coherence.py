@@ -5,7 +5,7 @@ import pytest
 from lanes.programs import A2, GEMV, assert_refused, assert_right, inputs_for, simulate, verify
 from lanes.shires import ET, SWAP, ShireSource, chunked, product
 
-from augend.errors import CapacityError, KernelError, ProtocolError
+from augend.errors import AccumulatorOverflowError, CapacityError, KernelError, ProtocolError
 
 PRODUCT, CHUNKED = product(48, m=32), chunked()
 
@@ -185,6 +185,19 @@ def test_the_simulator_refuses_what_was_not_verified():
     verify(source, ET, protocol=False)
     with pytest.raises(ProtocolError, match="missing flush"):
         simulate(source.parse(), inputs_for(source.parse()), ET)
+
+
+def test_a_check_that_fails_in_one_of_many_iterations_is_reported():
+    source = ShireSource(
+        "x: in i32(8, 16), y: result i8(8, 16)",
+        """
+        for i in minions(8):
+            narrow = op.cast(op.load(x[i, 0:16]), dtype=i8, check=True)  # cast
+            op.store(y[i, 0:16], narrow, lane=hart1, through=True)
+        """,
+    )
+    with pytest.raises(AccumulatorOverflowError, match=source.line("cast")):
+        simulate(source.parse(), [np.eye(8, 16, 15, np.int32) * 128], ET)
 
 
 def test_spills_keep_the_bits_of_one_chain():

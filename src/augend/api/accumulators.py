@@ -86,6 +86,12 @@ def _notes(lowered: Lowered, floats: dict[str, FloatSum], options: Options) -> l
     precision, target, notes = options.precision, options.target, []
     if lowered.source.level == "engine" and precision.auto_cast != "none":
         notes.append("this is engine IR, whose types are taken as written, so nothing is auto-cast")
+    notes += (
+        f"{name} uses Winograd's transform, so its error bound is relative to the sum of each "
+        "|weight| times the largest |input| of its 4 x 4 tile"
+        for name, total in floats.items()
+        if total.bound_kind
+    )
     if not precision.mixed_precision_accumulation:
         return notes
     if not target.promotes_sums:

@@ -74,7 +74,7 @@ def _is_striped(accesses: list[_Access], name: str, outer: Ranges, axes: int | N
         # What the loops around add to every access moves all the stripes together.
         terms = set.intersection(*(set(a.op.window.starts[axis].terms) for a in accesses))
         moved = Index(0, {atom: n for atom, n in terms if atom in outer})
-        for pitch in _likely_pitches(accesses, name, axis, moved):
+        for pitch in dict.fromkeys(_likely_pitches(accesses, name, axis, moved)):
             extents = [access.extent(axis, Index.of(name) * pitch + moved) for access in accesses]
             if max(high for _, high in extents) - min(low for low, _ in extents) < abs(pitch):
                 return True

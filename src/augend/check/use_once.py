@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import TypeAlias
 
-from augend.check.skeleton import Walk, has_sums
+from augend.check.skeleton import Walk
 from augend.errors import ProtocolError
 from augend.ir.core import Function, Op
 
@@ -22,14 +24,28 @@ class _Link:
 Links: TypeAlias = Sequence[_Link | None]
 
 
+def _is_in_doubt(op: Op) -> bool:
+    """Not so if it has no accumulator but those that one line makes and one beside it takes."""
+    if any(value.type.kind == "acc" for value in (*op.operands, *op.results)):
+        return True
+    for block in op.blocks:
+        lines = [line for line in block.ops if not line.blocks]
+        made = Counter(v for line in lines for v in line.results if v.type.kind == "acc")
+        taken = Counter(v for line in lines for v in line.operands if v.type.kind == "acc")
+        if made != taken or any(_is_in_doubt(inner) for inner in block.ops if inner.blocks):
+            return True
+    return False
+
+
 class _Uses(Walk[_Link | None]):
     def __init__(self) -> None:
         super().__init__()
         self.open: dict[_Link, None] = {}
         self.made = 0
+        self._is_in_doubt = cache(_is_in_doubt)
 
     def step(self, op: Op) -> Links:
-        return super().step(op) if has_sums(op) else [None] * len(op.results)
+        return super().step(op) if self._is_in_doubt(op) else [None] * len(op.results)
 
     def visit(self, op: Op) -> Links:
         start = op

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from augend.check.lanes import skeleton_of
+from augend.check.lanes import Findings, skeleton_of
 from augend.check.lanes.instructions import Move, Product, Work
 from augend.check.lanes.program import Program, decode
 from augend.check.lanes.protocol import Protocol
+from augend.check.lanes.steps import Skeleton
 from augend.check.lanes.unroll import Part, unroll
 from augend.check.lanes.workers.protocol import check_workers
 from augend.check.lanes.workers.roster import Roster
@@ -28,10 +29,17 @@ from augend.targets.descriptors import slot_bytes
 from augend.targets.record import Target
 
 
-def launch(function: Function, target: Target, arrays: Sequence[Array], device: Device) -> None:
+def launch(
+    function: Function,
+    target: Target,
+    arrays: Sequence[Array],
+    device: Device,
+    findings: Findings | None = None,
+) -> None:
     """Runs engine IR. `arrays` has one C-contiguous array for each parameter but the constants.
 
-    A launch that races or stalls raises before it changes any array, memory, event or flag.
+    A launch that races or stalls raises before it changes any array, memory, event or flag. If
+    the function's `findings` prove it safe and the device has nothing set, it is not checked again.
     """
     if device.target != target:
         other = "another record of that name" if device.target.name == target.name else target.name
@@ -39,14 +47,12 @@ def launch(function: Function, target: Target, arrays: Sequence[Array], device: 
             f"this Device is for {device.target.name}, but the program is for {other}; "
             "make a Device from the program's target"
         )
-    program, given = decode(function, target), _bind(function, arrays)
+    skeleton = findings.skeleton if findings else skeleton_of(decode(function, target))
+    given, status = _bind(function, arrays), Status()
     params = {value: _slot(target, value, array) for value, array in given.items()}
     device.launches += 1
-    skeleton, status = skeleton_of(program), Status()
-    if isinstance(skeleton, Roster):
-        check_workers(skeleton)
-    else:
-        device.leftovers |= Protocol(skeleton, device.launches).leftovers(device.leftovers)
+    if not (findings and findings.is_proved) or any(map(any, device.leftovers.values())):
+        _check(skeleton, device)
 
     # The lanes are now known to keep all conflicting accesses in program order, so every
     # schedule leaves the same bytes as this one.
@@ -54,11 +60,18 @@ def launch(function: Function, target: Target, arrays: Sequence[Array], device: 
         if isinstance(skeleton, Roster):
             run_workers(skeleton, device, params, status)
         else:
-            _run_lanes(program, device, params, status)
+            _run_lanes(skeleton.program, device, params, status)
     for param in (param for param in function.params if param.is_written):
         _bytes_of(given[param.value])[...] = params[param.value][: param.value.type.nbytes]
     if status.failed:
         raise failure(status.failed).error()
+
+
+def _check(skeleton: Skeleton | Roster, device: Device) -> None:
+    if isinstance(skeleton, Roster):
+        check_workers(skeleton)
+    else:
+        device.leftovers |= Protocol(skeleton, device.launches).leftovers(device.leftovers)
 
 
 def _bind(function: Function, arrays: Sequence[Array]) -> dict[Value, Array]:

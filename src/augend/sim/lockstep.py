@@ -103,11 +103,12 @@ class _Stack:
             numbers = evaluate(op.attrs["value"], {**at, **self._points}, (self._count,))
             stack = _of_rank(numbers.astype(op.result.dtype.numpy), len(shape))
             return np.broadcast_to(stack, (self._count, *shape))
-        if is_elementwise(op):
-            return _of_rank(
-                compute(op, at, [_of_rank(x, len(shape)) for x in operands]), len(shape)
-            )
         count = max(map(len, operands), default=1)
+        if is_elementwise(op):
+            stacks = [_of_rank(x, len(shape)) for x in operands]
+            return np.broadcast_to(compute(op, at, stacks), (count, *shape))
+        if op.name == "gather" and len(operands[0]) == 1:
+            return compute(op, at, [operands[0][0], operands[1]])
         return np.stack([compute(op, at, [x[n % len(x)] for x in operands]) for n in range(count)])
 
     def _read(self, operand: Operand, at: Indices) -> Array:

@@ -7,10 +7,12 @@ any worker. Each kind of iteration and of interval is timed once, so nothing is 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
 from math import prod
-from typing import NamedTuple
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,33 +25,36 @@ from augend.numerics.dtypes import Array
 from augend.sim.costs import Priced
 from augend.sim.timeline import Busy
 
+A = TypeVar("A")
+B = TypeVar("B")
 
-class _Iteration(NamedTuple):
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Iteration:
     """The `cycles` of each issuer, and how often it `runs` each instruction."""
 
     cycles: Array
-    runs: Array
+    runs: Counter[Work]
     spans: list[Busy]
 
 
-class _Load(NamedTuple):
-    """The same, for each worker."""
+class _Interval(NamedTuple):
+    """How often all workers together, and the busiest, run each kind of iteration."""
 
-    cycles: Array
-    runs: Array
+    cycles: float
+    workers: set[int]
+    iterations: Counter[_Iteration]
+    critical: Counter[_Iteration]
 
 
 class WorkerClocks:
     """Times the visits of a roster."""
 
     def __init__(self, roster: Roster, prices: Mapping[Op, Priced]) -> None:
-        program = roster.program
-        self.fabric, self._prices = program.target.fabric, prices
-        self.works = list((program.work | program.upkeep).values())
-        self._places = {work: place for place, work in enumerate(self.works)}
+        self.fabric, self._prices = roster.program.target.fabric, prices
         self._issuers = [lane.name for lane in self.fabric.lanes]
         self.stand_ins = {v: first for shift in roster.shifts for v, first in _stand_ins(shift)}
-        self._iteration, self._visit = cache(self._time_iteration), cache(self._time_visit)
+        self._iteration, self._shares = cache(self._time_iteration), cache(self._deal_out)
         self.interval = cache(self._time_interval)
 
     def _issuer(self, work: Work) -> int:
@@ -66,11 +71,10 @@ class WorkerClocks:
             start = max(now[issuer], now[name], free[stream])
             now[name] = free[stream] = start + self._prices[act.op].cycles
             spans.append(Busy(act.work, start, now[name]))
-        cycles, runs = np.zeros(len(self._issuers)), np.zeros(len(self.works), np.int64)
+        cycles = np.zeros(len(self._issuers))
         for work, end in {span.work: span.end for span in spans}.items():
             cycles[self._issuer(work)] = max(cycles[self._issuer(work)], end)
-        np.add.at(runs, [self._places[span.work] for span in spans], 1)
-        return _Iteration(cycles, runs, spans)
+        return _Iteration(cycles, Counter(span.work for span in spans), spans)
 
     def _iterations(self, visit: Visit) -> Iterator[tuple[_Iteration, Array]]:
         """Each kind, with the numbers of its iterations."""
@@ -78,21 +82,27 @@ class WorkerClocks:
             for kind, places in acts.at(visit):
                 yield self._iteration(tuple(acts.items[kind])), crew.numbers[places]
 
-    def _time_visit(self, visit: Visit) -> _Load:
-        load, workers = self._time_interval(()), visit.shift.loop.attrs["workers"]
-        for iteration, numbers in self._iterations(visit):
-            counts = np.bincount(numbers % workers, minlength=self.fabric.workers)
-            load.cycles[...] += np.outer(counts, iteration.cycles)
-            load.runs[...] += np.outer(counts, iteration.runs)
-        return load
+    def _deal_out(self, visit: Visit) -> list[tuple[_Iteration, Array]]:
+        """Each kind, with how often each worker runs it."""
+        workers = visit.shift.loop.attrs["workers"]
+        return [
+            (iteration, np.bincount(numbers % workers, minlength=self.fabric.workers))
+            for iteration, numbers in self._iterations(visit)
+            if iteration.spans
+        ]
 
-    def _time_interval(self, visits: tuple[Visit, ...]) -> _Load:
+    def _time_interval(self, visits: tuple[Visit, ...]) -> _Interval:
+        shares = [share for visit in visits for share in self._shares(visit)]
         cycles = np.zeros((self.fabric.workers, len(self._issuers)))
-        runs = np.zeros((self.fabric.workers, len(self.works)), np.int64)
-        for load in map(self._visit, visits):
-            cycles += load.cycles
-            runs += load.runs
-        return _Load(cycles, runs)
+        for iteration, counts in shares:
+            cycles += np.outer(counts, iteration.cycles)
+        busiest = cycles.max(axis=1).argmax()
+        interval = _Interval(float(cycles.max()), set(), Counter(), Counter())
+        for iteration, counts in shares:
+            interval.workers.update(np.flatnonzero(counts).tolist())
+            interval.iterations[iteration] += int(counts.sum())
+            interval.critical[iteration] += int(counts[busiest])
+        return interval
 
     def spans(self, visits: Sequence[Visit], start: float) -> Iterator[tuple[int, Busy]]:
         """Of one interval, each with its worker."""
@@ -117,7 +127,7 @@ class WorkerStage:
     """It also lasts at least as long as the bus takes to move each byte that it touches once."""
 
     def __init__(self, clocks: WorkerClocks, stage: Stage, bus: str) -> None:
-        self._clocks, timing, works = clocks, clocks.fabric.timing, clocks.works
+        self._clocks, timing = clocks, clocks.fabric.timing
         self._barrier = timing.caches.barrier_cycles if timing.caches else timing.barrier_cycles
         self._cores = {
             core: [tuple([clocks.stand_ins[visit] for visit in each]) for each in intervals]
@@ -125,20 +135,22 @@ class WorkerStage:
         }
         self.workers: set[tuple[int, int]] = set()
         self.cycles, barriers = 0.0, 0.0
-        runs, critical = np.zeros((2, len(works)), np.int64)
+        everywhere, slowest = Counter[tuple[Visit, ...]](), Counter[tuple[Visit, ...]]()
         for core, intervals in self._cores.items():
-            loads = [(clocks.interval(each), n) for each, n in Counter(intervals).items()]
-            own = np.sum([n * load.runs for load, n in loads], axis=0)
-            self.workers |= {(core, worker) for worker in np.flatnonzero(own.any(axis=1)).tolist()}
-            runs += own.sum(axis=0)
+            everywhere.update(own := Counter(intervals))
+            self.workers |= {(core, n) for each in own for n in clocks.interval(each).workers}
             waits = (len(intervals) - 1) * self._barrier
-            cycles = waits + sum(n * float(load.cycles.max()) for load, n in loads)
+            cycles = waits + sum(n * clocks.interval(each).cycles for each, n in own.items())
             if cycles > self.cycles:
-                busiest = [n * load.runs[load.cycles.max(axis=1).argmax()] for load, n in loads]
-                self.cycles, barriers, critical = cycles, waits, np.sum(busiest, axis=0)
+                self.cycles, barriers, slowest = cycles, waits, own
         self.runs, self.critical = (
-            Counter({work: n for work, n in zip(works, counts.tolist(), strict=True) if n})
-            for counts in (runs, critical)
+            _times(
+                _times(everywhere, lambda each: clocks.interval(each).iterations),
+                attrgetter("runs"),
+            ),
+            _times(
+                _times(slowest, lambda each: clocks.interval(each).critical), attrgetter("runs")
+            ),
         )
         on_bus = timing.bus.cycles(0, _off_chip_bytes(self.runs, len(stage))) if timing.bus else 0
         self.cycles = max(self.cycles, on_bus)
@@ -152,7 +164,15 @@ class WorkerStage:
             start = 0.0
             for visits in intervals:
                 yield from ((core, *span) for span in self._clocks.spans(visits, start))
-                start += float(self._clocks.interval(visits).cycles.max()) + self._barrier
+                start += self._clocks.interval(visits).cycles + self._barrier
+
+
+def _times(counts: Counter[A], parts_of: Callable[[A], Counter[B]]) -> Counter[B]:
+    """How often each part comes up in all."""
+    total: Counter[B] = Counter()
+    for whole, count in counts.items():
+        total.update({part: count * n for part, n in parts_of(whole).items() if n})
+    return total
 
 
 def _off_chip_bytes(runs: Counter[Work], cores: int) -> int:

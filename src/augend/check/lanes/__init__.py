@@ -26,6 +26,8 @@ class Findings(NamedTuple):
     notes: list[str]
     assumes: list[str]
     skeleton: Skeleton | Roster
+    is_proved: bool
+    """Whether the protocol has been checked."""
 
 
 def check_room(function: Function, target: Target) -> None:
@@ -48,7 +50,7 @@ def verify_lanes(function: Function, target: Target, protocol: bool) -> Findings
     check_spills(program)
     skeleton = skeleton_of(program)
     notes = verify_protocol(skeleton) if protocol else []
-    return Findings(used, program.cores, notes, assumes, skeleton)
+    return Findings(used, program.cores, notes, assumes, skeleton, protocol)
 
 
 def skeleton_of(program: Program, reuse: bool = True) -> Skeleton | Roster:

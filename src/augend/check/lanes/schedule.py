@@ -159,6 +159,8 @@ class Schedule:
 
     def _open_waits(self, event: int, past: Past) -> tuple[tuple[Step, int], ...]:
         """Those that a later signal might overtake."""
+        if not self._waits[event]:
+            return ()
         clocks = [self._now[lane] for lane in self.skeleton.signallers[event]]
         waits = dropwhile(
             lambda wait: all(clock[wait[0].lane] >= wait[1] for clock in clocks),
