@@ -15,7 +15,7 @@ from augend.ir.builder import Builder
 from augend.ir.core import Op, Type, Value, round_up
 from augend.ir.expressions import Restrictor, sources, tree
 from augend.ir.index import ZERO, Index
-from augend.ir.window import Axis, Shape, Window
+from augend.ir.window import REPEAT, Axis, Shape, Window
 from augend.passes.split import in_blocks
 from augend.targets.descriptors import End, Transfer, Unmovable, transfer
 from augend.targets.paths import path
@@ -53,10 +53,7 @@ class Form(NamedTuple):
         per_word, (lowest, strides) = max(word // item, 1), window.strided()
         steps, extent, first, is_one_run = [0] * len(strides), 1, 0, True
         for stride, axis in sorted((abs(s), axis) for axis, s in enumerate(strides) if s):
-            # What a sliding window sees twice is held twice.
-            is_one_run &= stride - extent < per_word and (
-                stride >= extent or not window.may_overlap
-            )
+            is_one_run &= stride - extent < per_word
             least = extent + per_word - 1
             step = stride if is_one_run else least + (stride - least) % per_word
             span = window.shape[axis] - 1
@@ -66,6 +63,18 @@ class Form(NamedTuple):
         shape = (round_up(extent + per_word - 1, per_word),)
         axes = [Axis(0, step) for step in steps]
         return Form(shape, Window.make(shape, [lowest % per_word + first], axes, window.shape))
+
+
+def _covering(window: Window) -> tuple[Window, Window]:
+    """The block that a sliding window reads, with each element once, and the window within it."""
+    below, spans = [0] * len(window.base), [1] * len(window.base)
+    for axis, n in zip(window.axes, window.shape, strict=True):
+        if axis != REPEAT:
+            below[axis.source] += max(-axis.step, 0) * (n - 1)
+            spans[axis.source] += abs(axis.step) * (n - 1)
+    starts = [start - skipped for start, skipped in zip(window.starts, below, strict=True)]
+    block = Window.block(window.base, starts, tuple(spans))
+    return block, Window.make(tuple(spans), below, window.axes, window.shape)
 
 
 class Mover:
@@ -116,6 +125,10 @@ class Mover:
         if load and self.target.fabric.dmas:
             source = end_of(self.target, load.operands[0], load.window)
             if not self._transfer(source, End(memory, value.type, form.window)):
+                if load.window.may_overlap:
+                    cover, inner = _covering(load.window)
+                    held = self.fetched(self.builder.load(load.operands[0], cover), memory, unit)
+                    return Restrictor(self.builder).part(held, inner)
                 form = Form.like(source, self.target.fabric.word_bytes)
         buffer = self._buffer(value, form, memory, unit)
         self._move_in_slices(buffer, form.window, value, unit)
