@@ -11,7 +11,7 @@ from augend.ir.verifier import verify
 PATHS = [target.name for target in all_targets() if runs_here(target)]
 """Every CPU path that this machine can run."""
 
-NPUS = ["ascend-a2", "ascend-a5", "xdna2", "trn2"]
+NPUS = ["ascend-a2", "ascend-a5", "xdna2", "trn2", "etsoc1"]
 """One of each kind. The other Trainiums differ only in what their own tests cover."""
 
 ASCENDS = [name for name in NPUS if name.startswith("ascend")]

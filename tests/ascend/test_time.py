@@ -16,6 +16,7 @@ LANES = {
     "asc": {"cube.M", "cube.FIX", "vector.V of unit 1"},
     "xdn": {"core", "tile.row", "core.out"},
     "trn": {"tensor", "vector", "dma.in"},
+    "ets": {"minion 00 hart1", "minion 00 load0", "minion 00 multiply"},
 }
 
 

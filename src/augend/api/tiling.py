@@ -31,12 +31,13 @@ def block_search(options: Options) -> BlockShape:
 
 
 def _block_for_workers(target: Target, a: Type, b: Type, _: bool) -> tuple[int, int, int]:
-    """A product is a convolution of one row of pixels with one tap. Packing cuts K to size."""
+    """A product is a convolution of one row of pixels with one tap."""
     from augend.targets.bands import Layer, plan_bands
 
     batch, m, k, n = (max(size, 1) for size in (prod(a.shape[:-2]), *a.shape[-2:], b.shape[-1]))
-    bands = plan_bands(target, blocking.likely_instruction(target, a, b), Layer(batch, k, m, 1, n))
-    return (bands.outputs, bands.columns, k) if bands else (m, n, k)
+    unit = blocking.likely_instruction(target, a, b)
+    bands = plan_bands(target, unit, Layer(batch, k, m, 1, n))
+    return (bands.outputs, bands.columns, bands.chunk) if bands else (m, n, k)
 
 
 @lru_cache(maxsize=1024)

@@ -9,21 +9,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from augend.ir.core import Op, round_up
+from augend.ir.expressions import constant_of
 from augend.ir.meanings import is_depthwise
 from augend.ir.window import Shape
 from augend.lang import kernels as ag
+from augend.lang.arithmetic import symbolic
+from augend.library.kernels import helper
 from augend.library.operands import Call, Operands
 from augend.library.results import Result
-from augend.numerics.dtypes import DType
+from augend.numerics.dtypes import DType, i8, u8
 from augend.targets.bands import Bands, Layer, plan_bands
 from augend.targets.blocking import likely_instruction
 from augend.targets.record import Instruction, Target
 
 _MOST_EDGES = 8
 """Each output row or column that sees padding takes code of its own."""
-
-_inlined: Callable[[Any], Any] = ag.kernel
-"""A function of the library has the language's loops and branches only if it is a kernel."""
 
 
 class Slide(NamedTuple):
@@ -39,6 +39,7 @@ class Packing(NamedTuple):
 
     bands: Bands
     dtype: DType
+    convert: Callable[[Any], Any]
     row_unit: int
     plane_unit: int
     channels_at_once: int
@@ -57,7 +58,7 @@ def _as_rows(planes: Any, height: int, width: int, pitch: int) -> Any:
     return ag.windows(planes, (1, width), (1, pitch))[:, :height, 0]
 
 
-@_inlined
+@helper
 def _by_edges(axes: Sequence[tuple[Slide, int, slice]], extents: Shape, given: Any) -> None:
     """Packs in branches, so that the rest is not compiled anew for bands that see padding."""
     if not axes:
@@ -74,7 +75,7 @@ def _by_edges(axes: Sequence[tuple[Slide, int, slice]], extents: Shape, given: A
         _by_edges(others, extents[1:], given)
 
 
-@_inlined
+@helper
 def _pack(
     packed: Any,
     x: Any,
@@ -82,12 +83,12 @@ def _pack(
     bands: tuple[slice, slice],
     shape: tuple[int, int],
     slides: tuple[Slide, Slide],
-    channels_at_once: int,
+    packing: Packing,
 ) -> None:
     """For each tap and channel, a plane of `shape`: what the tap meets in a band, and padding."""
     (copies, across, channels, _), (rows, pitch) = packed.shape, shape
-    counts = rows, int(bands[1].stop - bands[1].start)
-    for *tap, k in ag.parallel(range(copies), range(across), ag.tiles(channels, channels_at_once)):
+    counts, at_once = (rows, int(bands[1].stop - bands[1].start)), packing.channels_at_once
+    for *tap, k in ag.parallel(range(copies), range(across), ag.tiles(channels, at_once)):
         (inner, source_rows), (middle, source_columns) = [
             _inside(band.start * s.stride + at * s.dilation - s.before, count, s.stride, extent)
             for band, s, at, count, extent in zip(bands, slides, tap, counts, x.shape[1:])  # noqa: B905
@@ -95,7 +96,7 @@ def _pack(
         planes = _as_rows(packed[*tap, k], rows, pitch, pitch)
         packed[*tap, k, : inner.start * pitch] = fill
         planes[:, inner, : middle.start] = fill
-        planes[:, inner, middle] = x[k, source_rows, source_columns]
+        planes[:, inner, middle] = packing.convert(x[k, source_rows, source_columns])
         planes[:, inner, middle.stop :] = fill
         packed[*tap, k, inner.stop * pitch :] = fill
 
@@ -131,7 +132,7 @@ def by_bands(
             chunk = x[n, g, c]
             plane = round_up(rows * pitch, packing.plane_unit)
             packed = ag.scratch((copies, across, len(chunk), plane), packing.dtype)
-            given = packed, chunk, fill, (i, j), (rows, pitch), slides, packing.channels_at_once
+            given = packed, chunk, fill, (i, j), (rows, pitch), slides, packing
             _by_edges(((vertical, down, i), (horizontal, across, j)), chunk.shape[1:], given)
             terms = packed.reshape(-1, plane)
             shifted = ag.windows(terms, (1, height * pitch), (1, vertical.dilation * pitch))
@@ -148,6 +149,16 @@ def by_bands(
 
 def _instruction(target: Target, op: Op) -> Instruction:
     return likely_instruction(target, op.operands[2].type, op.operands[1].type)
+
+
+def _as_packed(op: Op, unit: Instruction) -> tuple[DType, int]:
+    """The type of the packed image, and its zero point if that can be taken out on the way."""
+    given, zero = op.operands[1].dtype, constant_of(op.operands[3]) if op.operands[3:] else None
+    if given.is_float:
+        return unit.b, 0
+    offset = int(zero or 0)
+    fits = (dtype for dtype in (i8, u8) if dtype.holds(given.min - offset, given.max - offset))
+    return next(((dtype, offset) for dtype in fits), (given, 0))
 
 
 def plan(target: Target, op: Op) -> Bands | None:
@@ -181,10 +192,12 @@ def convolve(
         split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
         return split.transpose(0, 3, 4, 1, 2) if array.ndim > 1 else split
 
-    dtype = unit.b if x.dtype.is_float else x.dtype
+    dtype, offset = _as_packed(op, unit)
+    zeros = [symbolic(0), zeros[1]] if offset else zeros
     packing = Packing(
         bands,
         dtype,
+        lambda pixels: pixels - offset if offset else pixels,
         target.limits(unit)[2] if bands.shares_rows else 1,
         target.fabric.per_line(dtype),
         bands.chunk // target.fabric.workers if bands.chunk % target.fabric.workers == 0 else 1,

@@ -17,9 +17,16 @@ from augend.ir.core import round_up
 from augend.targets.paths import move_cost
 from augend.targets.record import Instruction, Target
 
-_SLOTS = 2
-_CHUNKS_TRIED = 3
+SLOTS = 2
+"""One chunk is packed while the other is multiplied."""
+
+_CHUNKS_TRIED = 5
 _MOST_SIZES = 24
+_FEWEST_ROWS = 4
+_WEIGHT_OF_PACKING = 1 / 16
+"""Packing that the multiplies hide still takes some of their bandwidth."""
+_WEIGHT_OF_A_TAIL = 1.02
+"""Each size that leaves a shorter last block doubles the code."""
 
 
 class Layer(NamedTuple):
@@ -41,8 +48,8 @@ class Layer(NamedTuple):
 class Bands(NamedTuple):
     """A block's sizes. The input is packed once for each column of taps, shifted to suit it.
 
-    With `shares_rows`, a row is padded to `pitch` and serves all rows of taps. Otherwise each tap
-    has its own copy, and rows follow each other, which wastes nothing on a narrow image.
+    With `shares_rows`, a row is padded to whole tiles and serves all rows of taps. Otherwise each
+    tap has its own copy, and rows follow each other, which wastes nothing on a narrow image.
     """
 
     outputs: int
@@ -50,6 +57,26 @@ class Bands(NamedTuple):
     columns: int
     chunk: int
     shares_rows: bool
+
+
+class _Cut(NamedTuple):
+    blocks: int
+    cycles: float
+    bands: Bands
+
+
+def tile_shape(target: Target, unit: Instruction, rows: int, columns: int) -> tuple[int, int]:
+    """Of a worker's share of a product. Lower tiles give work to those that would have none."""
+    height, _, width = target.limits(unit)
+    across = -(-columns // width)
+    while height > _FEWEST_ROWS and -(-2 * rows // height) * across <= target.fabric.workers:
+        height //= 2
+    return min(height, rows), width
+
+
+def room_for_blocks(capacity: int) -> int:
+    """The rest of a core's memory is kept for operands that have to be packed again."""
+    return capacity - capacity // 8
 
 
 def _sizes(extent: int, unit: int) -> list[int]:
@@ -66,78 +93,106 @@ def _sizes(extent: int, unit: int) -> list[int]:
 
 class _Model:
     def __init__(self, target: Target, unit: Instruction, layer: Layer) -> None:
-        self.fabric, self.unit, self.layer = target.fabric, unit, layer
-        self.tile_rows, self.line, self.tile_columns = target.limits(unit)
+        self.target, self.fabric, self.unit, self.layer = target, target.fabric, unit, layer
+        self.height, self.line, self.width = target.limits(unit)
         own, caches = target.memory_for("vectors"), target.fabric.timing.caches
         assert caches is not None
-        self.capacity, self.caches = own.capacity or 0, caches
-        self.near, self.far = (
-            dict(caches.reach)[m.name] for m in (own, target.memory_for("shared"))
-        )
+        self.room, self.caches = room_for_blocks(own.capacity or 0), caches
+        reach = dict(caches.reach)
+        self.near, self.far = reach[own.name], reach[target.memory_for("shared").name]
         self.load = move_cost(target, own, target.memory_for("left"))
         self.chain = cache(self._chain)
-        self.chunks = sorted({*_sizes(layer.inputs, self.line), *range(1, min(layer.inputs, 3))})
+        few = (count for count in (1, 2, 4, 8) if count < layer.inputs)
+        self.chunks = sorted({*_sizes(layer.inputs, self.line), *few})
+
+    def cuts(self) -> Iterator[_Cut]:
+        layer = self.layer
+        for outputs, rows, columns, shares_rows in itertools.product(
+            _sizes(layer.outputs, self.height),
+            _sizes(layer.height, 1),
+            _sizes(layer.width, self.width),
+            (True, False) if layer.stride == 1 < layer.taps[0] else (False,),
+        ):
+            yield from self._with_chunks(Bands(outputs, rows, columns, 0, shares_rows))
 
     def _chain(self, rows: int, terms: int) -> float:
         """Of one tile. After an odd number of lines, the next left line has to wait."""
         unit, lines = self.unit, -(-terms // self.line)
         starts = -(-2 * terms // self.line) * self.fabric.timing.product_start
         left = self.load.cycles(rows, self.fabric.line_bytes)
-        loads = lines * left + self.load.cycles(terms, self.tile_columns * unit.b.itemsize)
-        multiplies = starts + unit.cycles_for(rows, terms, self.tile_columns)
+        loads = lines * left + self.load.cycles(terms, self.width * unit.b.itemsize)
+        multiplies = starts + unit.cycles_for(rows, terms, self.width)
         return max(loads, multiplies) + left * (1.5 if lines % 2 else 0.5)
 
     def _copying(self, runs: int, size: int) -> float:
-        return self.far.cycles(runs, size) + self.near.cycles(runs, size)
-
-    def cuts(self) -> Iterator[tuple[tuple[int, float], Bands]]:
-        """Each with its rank: the cores that it leaves idle, and then its cycles."""
-        layer = self.layer
-        shapes = itertools.product(
-            _sizes(layer.outputs, self.tile_rows),
-            _sizes(layer.height, 1),
-            _sizes(layer.width, self.tile_columns),
-            (True, False) if layer.stride == 1 < layer.taps[0] else (False,),
+        """A run that starts anywhere takes half a line more to fetch."""
+        return self.far.cycles(runs, size + self.fabric.line_bytes // 2) + self.near.cycles(
+            runs, size
         )
-        for outputs, rows, columns, shares_rows in shapes:
-            yield from self._with_chunks(Bands(outputs, rows, columns, 0, shares_rows))
 
-    def _with_chunks(self, block: Bands) -> Iterator[tuple[tuple[int, float], Bands]]:
+    def _leaving(self, block: Bands, tile: tuple[int, int]) -> float:
+        """For a tile's bytes to reach the result: directly, in whole lines, or byte by byte."""
+        layer, is_wide = self.layer, block.columns == self.layer.width
+        if block.columns % self.width == layer.width % self.width == 0:
+            return self.far.cycles(*tile)
+        runs = block.rows * layer.width, layer.height * layer.width
+        has_lines = is_wide and (
+            block.rows == layer.height or not any(n % self.width for n in runs)
+        )
+        way = self.far if has_lines else self.caches.through
+        return way.cycles(*tile) + 2 * self.near.cycles(*tile)
+
+    def _with_chunks(self, block: Bands) -> Iterator[_Cut]:
         (outputs, rows, columns, _, shares_rows), layer, fabric = block, self.layer, self.fabric
         (down, across), item, total = layer.taps, self.unit.a.itemsize, self.unit.acc.itemsize
-        pitch = round_up(columns, self.tile_columns) if shares_rows else columns
-        copies, packed_rows = (
-            (1, rows + (down - 1) * layer.dilation) if shares_rows else (down, rows)
-        )
-        tiles = -(-outputs // self.tile_rows) * -(-rows * pitch // self.tile_columns)
-        sums = outputs * round_up(rows * pitch, self.tile_columns) * total * (2 - self.unit.resumes)
-        planes = _SLOTS * copies * across * round_up(packed_rows * pitch * item, fabric.line_bytes)
-        slabs = _SLOTS * down * across * outputs * item
-        # The rest is kept for a filter that has to be padded, and for small buffers.
-        most = (self.capacity * 7 // 8 - sums) // (planes + slabs)
+        copies, stack = (1, down) if shares_rows else (down, 1)
+        pitch = round_up(columns, self.width) if shares_rows else columns
+        packed_rows = rows + (stack - 1) * layer.dilation
+        sums = outputs * round_up(rows * pitch, self.width) * total * (2 - self.unit.resumes)
+        planes = copies * across * round_up(packed_rows * pitch * item, fabric.line_bytes)
+        most = (self.room - sums) // (SLOTS * (planes + down * across * outputs * item))
+        if most < 1:
+            return
+
+        extents = layer.outputs, layer.height, layer.width
         blocks = layer.repeats * prod(
-            -(-extent // size) for extent, size in zip(layer[2:5], block, strict=False)
+            -(-n // size) for n, size in zip(extents, block, strict=False)
         )
-        is_direct = columns % self.tile_columns == layer.width % self.tile_columns == 0
-        tile_out = self.tile_rows, self.tile_columns * total
-        leaving = self.far.cycles(*tile_out) + (0 if is_direct else 2 * self.near.cycles(*tile_out))
-        spill = 2 * (self.near.cycles(*tile_out) + self.caches.upkeep.cycles(*tile_out))
-        turns, stack = -(-tiles // fabric.workers), down if shares_rows else 1
-        plane = self._copying(packed_rows, pitch * item) + 3 * self.caches.upkeep.start
+        tails = sum(n % size > 0 for n, size in zip(extents, block, strict=False))
+        height, width = tile_shape(self.target, self.unit, outputs, rows * pitch)
+        tiles, tile = -(-outputs // height) * -(-rows * pitch // width), (height, width * total)
+        waves, turns = -(-blocks // fabric.cores), -(-tiles // fabric.workers)
+        spilling = 2 * turns * (self.near.cycles(*tile) + self.caches.upkeep.cycles(*tile))
+        leaving = turns * self._leaving(block, tile)
+        # A plane takes a few stores, each with its eviction and flush.
+        plane = self._copying(packed_rows, pitch * item) + 6 * self.caches.upkeep.start
         fitting = self.chunks[: bisect_right(self.chunks, most)]
         for chunk in fitting[:: -max(len(fitting) // _CHUNKS_TRIED, 1)]:
             count, terms = -(-layer.inputs // chunk), copies * across * chunk
             packing = -(-terms // fabric.workers) * plane
-            packing += self._copying(-(-outputs * stack // fabric.workers), terms * item)
-            multiplying = turns * stack * self.chain(min(outputs, self.tile_rows), terms)
-            streaming = (count - 1) * max(packing, multiplying + turns * spill)
-            waves, last = -(-blocks // fabric.cores), multiplying + turns * leaving
-            cycles = waves * (streaming + count * self.caches.barrier_cycles)
-            cycles += packing + (waves - 1) * max(packing, last) + last
-            yield (max(fabric.cores - blocks, 0), cycles), block._replace(chunk=chunk)
+            slabs = self._copying(-(-outputs * stack // fabric.workers), terms * item)
+            # Rows that end inside a line are copied again, after a barrier.
+            packing += 2 * slabs + self.caches.barrier_cycles if terms % self.line else slabs
+            multiplying = turns * stack * self.chain(height, terms)
+            last, each = multiplying + leaving, self.caches.barrier_cycles
+            each += packing * _WEIGHT_OF_PACKING
+            streaming = (count - 1) * max(packing, multiplying + spilling) + count * each
+            cycles = packing + waves * streaming + (waves - 1) * max(packing, last) + last
+            cycles *= _WEIGHT_OF_A_TAIL ** (tails + (layer.inputs % chunk > 0))
+            yield _Cut(blocks, cycles, block._replace(chunk=chunk))
 
 
 @lru_cache(maxsize=256)
 def plan_bands(target: Target, unit: Instruction, layer: Layer) -> Bands | None:
-    """None if not even one channel of the filter fits. Tiles go to all cores before all workers."""
-    return min(_Model(target, unit, layer).cuts(), default=(None, None))[1]
+    """None if not even one channel of the filter fits.
+
+    Where there is a tile for each core, all get one before any gets two. Otherwise more cores than
+    one have to repay a barrier before and after.
+    """
+    fabric, cuts = target.fabric, list(_Model(target, unit, layer).cuts())
+    on_all = [cut for cut in cuts if cut.blocks >= fabric.cores]
+
+    def cycles(cut: _Cut) -> float:
+        return cut.cycles + 2 * fabric.timing.barrier_cycles * (cut.blocks > 1)
+
+    return min(on_all or cuts, key=cycles).bands if cuts else None

@@ -40,7 +40,7 @@ def _rows_are_alike(value: Value) -> bool:
 
 def _is_in_memory(value: Value) -> bool:
     view = value.made_by("view")
-    return _is_in_memory(view.operands[0]) if view else bool(value.made_by("load", "copy"))
+    return _is_in_memory(view.operands[0]) if view else bool(value.made_by("load"))
 
 
 def _takes_bias(home: Home, target: Target) -> bool:
@@ -139,10 +139,6 @@ class _Correct(Rewriter):
         """A programmable core adjusts what is not constant itself, tile by tile as it arrives."""
         if self.in_place and not self._is_constant(value):
             return adjust(self._in_memory(value))
-        view = value.made_by("view")
-        if view and self.target.fabric.has_workers and self._is_constant(value):
-            # No window of the constant may say this view, but one of its copy does.
-            value = self.builder.view(self.builder.emit("copy", view.operands[0]), view.window)
         value, zero = adjust(value)
         # A constant is packed, so that a DMA can take its tiles whole.
         return self.builder.emit("copy", value) if self.in_place else self._in_memory(value), zero
@@ -198,11 +194,9 @@ class _Correct(Rewriter):
             return operand
         last = len(stack)
         order = range(last + 2) if side else (last, *range(last), last + 1)
-        held = builder.emit(
-            "copy", builder.view(operand, Window.whole(operand.shape).transpose(order))
-        )
+        lined_up = builder.view(operand, Window.whole(operand.shape).transpose(order))
         shape = (prod(stack) * rows, columns) if side else (rows, prod(stack) * columns)
-        return builder.view(held, Window.whole(shape))
+        return builder.view(lined_up, Window.whole(shape))
 
     def _is_alone(self, product: Op, home: Home) -> bool:
         """Whether a product follows its `acc` directly, and is the only one."""

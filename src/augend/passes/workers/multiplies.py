@@ -18,6 +18,7 @@ from augend.passes.lanes.moves import memory_of
 from augend.passes.split import in_blocks, product_of
 from augend.passes.workers.direct import Exit
 from augend.passes.workers.lines import in_parts
+from augend.targets.bands import tile_shape
 from augend.targets.record import Target
 
 
@@ -40,7 +41,7 @@ class Multiplies:
         self.is_empty = constant_of(self.init) == 0
         self.overwrites = self.is_empty or not self.instruction.resumes
         self.terms = self.operands[0].shape[-1]
-        self.height, self.line, self.width = target.limits(self.instruction)
+        self.line = target.limits(self.instruction)[1]
 
     def emit(self, exit: Exit | None, way_out: Value | None) -> None:
         """`way_out` is the buffer that an `exit` writes."""
@@ -73,7 +74,8 @@ class Multiplies:
 
             builder.branch(exit.is_last if exit else ZERO, leave, spill)
 
-        sizes = (self.height, *[1] * (len(shape) - 2), self.width)
+        height, width = tile_shape(self.target, self.instruction, *self.window.shape)
+        sizes = (height, *[1] * (len(shape) - 2), width)
         in_parts(builder, shape, sizes, tile, workers=self.target.fabric.workers)
 
     def _move(self, buffer: Value, value: Value, window: Window | None = None) -> None:

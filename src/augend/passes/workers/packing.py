@@ -18,9 +18,8 @@ from augend.ir.window import Shape, Window
 from augend.passes.lanes.moves import is_on_chip
 from augend.passes.split import in_blocks, product_of
 from augend.passes.workers.scratchpad import is_loadable, share_scratchpad
+from augend.targets.bands import SLOTS
 from augend.targets.record import Target
-
-_SLOTS = 2
 
 
 def _slice(shape: Shape, axis: int, first: Index, count: int) -> Window:
@@ -51,7 +50,7 @@ class _Product:
         mma = product_of(self.value)
         assert mma is not None
         self.attrs, self.instruction = mma.attrs, self.target.instruction(mma.attrs["instruction"])
-        self.room = owner.scratchpad.room[store] // _SLOTS
+        self.room = owner.scratchpad.room[store] // SLOTS
         self.per_line = self.target.fabric.per_line(self.instruction.a)
         self.packs = [
             not (is_loadable(x, side, self.instruction, self.target) and is_on_chip(*sources(x)))

@@ -14,6 +14,7 @@ from augend.ir.expressions import sources
 from augend.passes.lanes.stages import stages
 from augend.passes.memory import buffers_of, last_uses
 from augend.passes.split import product_of
+from augend.targets.bands import room_for_blocks
 from augend.targets.layout import size_in
 from augend.targets.record import Instruction, Target
 
@@ -66,14 +67,18 @@ def share_scratchpad(function: Function, target: Target, squeeze: float) -> Scra
             op.operands[0] for op, mma in products.items() if not _resumes(mma, target)
         }
         sizes = {b: size_in(memory, b.type) * (1 + (b in twice)) for b in local[stage[0]]}
-        used, most = np.zeros(len(timeline.start), int), capacity - capacity // 8 * unready
+        used, most = (
+            np.zeros(len(timeline.start), int),
+            room_for_blocks(capacity) if unready else capacity,
+        )
         for buffer in sorted(sizes, key=lambda buffer: (buffer not in ready, sizes[buffer])):
             assert buffer.op is not None
             life = used[timeline.start[buffer.op] : last[buffer] + 1]
             if life.max() + sizes[buffer] <= most:
                 life += sizes[buffer]
                 found.held.add(buffer)
-        found.room.update(dict.fromkeys(products, max(capacity - int(used.max()), capacity // 8)))
+        left = capacity - min(int(used.max()), room_for_blocks(capacity))
+        found.room.update(dict.fromkeys(products, left))
     return found
 
 
