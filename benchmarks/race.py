@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import augend as ag
+from augend.api.peak import peak_loop
 from benchmarks import markdown, models, ours, peers
 from benchmarks.cases import Layer, Model, Row
-from benchmarks.peak import peak_loop
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
 from benchmarks.work import Contender, LayerWork, Work
 

@@ -88,8 +88,14 @@ def test_mistakes_exit_with_2(cli, command, message):
 @pytest.mark.parametrize(("model", "bindings"), [("product", "3"), ("kernel", "2")])
 def test_bench_counts_bindings_and_copies(cli, model, bindings):
     lines = cli(f"bench models.py:{model}").stdout.splitlines()
-    (row,) = (line.split() for line in lines if line.startswith("models.py"))
+    (row,) = (line.split() for line in lines if line.startswith(f"models.py:{model}"))
     assert row[-2:] == [bindings, "0"]
+
+
+def test_bench_lists_a_models_layers(cli):
+    printed = cli("bench models.py:layer").stdout
+    assert "matmul i8[2, 3] by i8[3, 4]" in printed
+    assert "of peak" in printed
 
 
 def test_bench_without_a_model_covers_the_small_shapes(cli, monkeypatch):

@@ -47,7 +47,7 @@ def reverse_add(shape=(2, 3), role="result", count=None, **fields):
     text = f"""{NO_SETUP}
     define void @augend_run(ptr %frame) {{
     start:
-      {words(a=5, b=6, c=7)}
+      {words(a=4, b=5, c=6)}
       br label %loop
     loop:
       %i = phi i64 [0, %start], [%next, %store]
@@ -88,7 +88,7 @@ def copier(dtype, shape=(), via_scratch=False):
     )
     text = f"""{NO_SETUP}
     define void @augend_run(ptr %frame) {{
-      {words(scratch=2, x=5, y=6)}
+      {words(scratch=2, x=4, y=5)}
       {copies}
       ret void
     }}"""

@@ -116,7 +116,7 @@ def test_out_slots_keep_unwritten_elements(call, layout):
 def test_outs_between_inputs_and_results_after(method):
     text = f"""define void @augend_setup(ptr %frame) {{ ret void }}
     define void @augend_run(ptr %frame) {{
-      {words(y=5, x=6, r=7)}
+      {words(y=4, x=5, r=6)}
       %value = load i8, ptr %x
       store i8 %value, ptr %y
       store i8 7, ptr %r
@@ -314,7 +314,9 @@ def test_no_references_leak():
 
 def test_setup_packs_constants_and_entry_owns_them():
     text = f"""define void @augend_setup(ptr %frame) {{
-      {words(scratch=2, packed=3, constants=4)}
+      {words(scratch=2, constants=3)}
+      %packed.at = getelementptr ptr, ptr %constants, i64 2
+      %packed = load ptr, ptr %packed.at
       %second.at = getelementptr ptr, ptr %constants, i64 1
       %second = load ptr, ptr %second.at
       call void @llvm.memcpy.p0.p0.i64(ptr %scratch, ptr %second, i64 24, i1 0)
@@ -322,14 +324,16 @@ def test_setup_packs_constants_and_entry_owns_them():
       ret void
     }}
     define void @augend_run(ptr %frame) {{
-      {words(packed=3, constants=4, p=5, q=6)}
+      {words(constants=3, p=4, q=5)}
+      %packed.at = getelementptr ptr, ptr %constants, i64 2
+      %packed = load ptr, ptr %packed.at
       %first = load ptr, ptr %constants
       call void @llvm.memcpy.p0.p0.i64(ptr %p, ptr %first, i64 24, i1 0)
       call void @llvm.memcpy.p0.p0.i64(ptr %q, ptr %packed, i64 24, i1 0)
       ret void
     }}"""
     slots = [("p", "i4", (2, 3), "result"), ("q", "i4", (2, 3), "result")]
-    constants = [A.copy(), B.copy()]
+    constants = [A.copy(), B.copy(), np.empty_like(B)]
     alive = weakref.ref(constants[0])
     entry = build(text, slots, constants=constants, packed_bytes=24, scratch_bytes=24).entry
     del constants
@@ -349,11 +353,11 @@ def test_overflow_during_setup():
 def test_arenas_are_aligned_and_retained(size, alignment):
     text = f"""define void @augend_setup(ptr %frame) {{ ret void }}
     define void @augend_run(ptr %frame) {{
-      {words(scratch=2, packed=3, r=5)}
-      call void @llvm.memcpy.p0.p0.i64(ptr %r, ptr %scratch.at, i64 16, i1 0)
+      {words(scratch=2, r=4)}
+      call void @llvm.memcpy.p0.p0.i64(ptr %r, ptr %scratch.at, i64 8, i1 0)
       ret void
     }}"""
-    program = build(text, [("r", "u8", (2,), "result")], scratch_bytes=size, packed_bytes=size)
+    program = build(text, [("r", "u8", (1,), "result")], scratch_bytes=size, packed_bytes=size)
     addresses = run(program)
     assert not (addresses % alignment).any()
     assert (run(program) == addresses).all()
@@ -368,9 +372,8 @@ def test_large_results_are_aligned():
 
 @pytest.mark.parametrize("size", [2**60, 2**70])
 def test_failed_allocations(size):
-    for field in "scratch_bytes", "packed_bytes":
-        with pytest.raises(CapacityError, match="cannot allocate"):
-            build(NOTHING, [], **{field: size})
+    with pytest.raises(CapacityError, match="cannot allocate"):
+        build(NOTHING, [], scratch_bytes=size)
     program = build(
         NOTHING, [("p", "i1", (), "result"), ("q", "i1", (2**40, size >> 40), "result")]
     )

@@ -22,7 +22,7 @@ VISITS = f"""{NO_SETUP}
 declare i32 @sched_yield()
 define internal void @task(ptr %frame, i64 %index, i64 %worker) {{
 start:
-  {words(visits=6, workers=7, in_use=8, gate=9)}
+  {words(visits=5, workers=6, in_use=7, gate=8)}
   %flag = getelementptr i64, ptr %in_use, i64 %worker
   %clash = atomicrmw xchg ptr %flag, i64 1 seq_cst
   atomicrmw or ptr %frame, i64 %clash seq_cst
@@ -46,7 +46,7 @@ done:
   ret void
 }}
 define void @augend_run(ptr %frame) {{
-  {words(parallel_for=1, sizes=5)}
+  {words(parallel_for=1, sizes=4)}
   %count = load i64, ptr %sizes
   %threads.at = getelementptr i64, ptr %sizes, i64 1
   %threads = load i64, ptr %threads.at

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from augend.api.describing import describe
+from augend.api.layers import describe_layers
 from augend.api.options import Options
 from augend.api.pipeline import lower
 from augend.api.targets import machine_for
@@ -28,10 +29,12 @@ def build(function: Function, options: Options) -> tuple[dict[str, Any], bytes]:
     facts = {
         "constants": [param.name for param in engine.params if param.is_constant],
         "packed_bytes": layout.used_bytes["constants"],
+        "packed": [(b.op.attrs["address"], b.type.nbytes) for b in layout.lasting if b.op],
         "scratch_bytes": layout.scratch_bytes,
         "threads": layout.threads,
         "release_gil": work > _CYCLES_WORTH_THE_GIL or layout.threads > 1,
         "failures": [list(failure(op)) for op in layout.checks],
+        "layers": describe_layers(lowered.source, module.steps),
         "report": describe(options, lowered, used, layout.threads),
     }
     return facts, llvm.compile_object(module.text, machine_for(target))

@@ -14,7 +14,7 @@ from augend.ir.core import LEVELS, Function, Param
 from augend.ir.failures import Failure
 from augend.numerics.dtypes import Array, DType
 from augend.report import Report
-from augend.runtime import cache
+from augend.runtime import cache, memory
 from augend.runtime.executable import Executable, Plan, Slot, Stats
 from augend.targets.record import Target
 
@@ -59,6 +59,7 @@ class Program:
         "_entry",
         "_executable",
         "_function",
+        "_layers",
         "_lowered",
         "_options",
         "_report",
@@ -118,6 +119,9 @@ class Program:
                 tuple(Failure(*failure) for failure in facts["failures"]),
             )
             constants = [function.constants[name] for name in facts["constants"]]
+            arena = memory.arena(plan.packed_bytes, "the program's packed constants")
+            constants += [arena[start : start + size] for start, size in facts["packed"]]
+            self._layers = facts["layers"]
             self._executable = Executable(code, plan, constants)
             self._entry = self._executable.entry
         report: dict[str, Any] = facts["report"]

@@ -10,10 +10,12 @@ import numpy as np
 
 import augend as ag
 from augend.api.targets import find_target
+from augend.api.timing import time_layers
 from augend.cli.estimates import print_estimates
 from augend.cli.inputs import SEED, random_inputs, written_inputs
 from augend.cli.models import builder
 from augend.cli.terminal import say, shape_text, table
+from augend.numerics.dtypes import Array
 
 WARM_UPS, SAMPLES = 20, 200
 
@@ -29,10 +31,36 @@ Times are in microseconds, over {SAMPLES} samples after {WARM_UPS} warm-ups, on 
 Admission lasts until `submit` returns, and completion until its result is back.
 A call is the synchronous form, and GOPS is from its p50. Bindings and bytes are per call."""
 
+_LAYERS_LEGEND = """
+Each time is a median, in microseconds, taken within runs of the whole model. A layer includes what
+is fused into it. The peak is that of a loop that never touches memory, times the threads."""
+
 
 def bench_model(model: str, options: dict[str, Any]) -> None:
     program = builder(model)(options)
     _print("model", [(model, program)])
+    if not program.target.has_lanes:
+        say()
+        print_layers(program)
+
+
+def print_layers(program: ag.Program, inputs: Sequence[Array] | None = None) -> None:
+    layers = time_layers(program, random_inputs(program) if inputs is None else inputs)
+    total = sum(layer.seconds for layer in layers)
+    rows = [
+        (
+            layer.name,
+            layer.work,
+            _figure(layer.seconds * 1e6),
+            f"{layer.seconds / total:.1%}",
+            _figure(layer.operations / layer.seconds / 1e9) if layer.operations else "",
+            "" if layer.share_of_peak is None else f"{layer.share_of_peak:.0%}",
+        )
+        for layer in layers
+    ]
+    rows.append(("all layers", "", _figure(total * 1e6), "", "", ""))
+    table(("layer", "work", "time", "of total", "GOPS", "of peak"), rows, numbers=4)
+    say(_LAYERS_LEGEND)
 
 
 def bench_products(options: dict[str, Any]) -> None:

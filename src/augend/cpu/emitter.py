@@ -1,4 +1,8 @@
-"""Turns verified engine IR into an LLVM module with `augend_setup` and `augend_run`."""
+"""Turns verified engine IR into an LLVM module with `augend_setup` and `augend_run`.
+
+Each outermost statement is a step: a function, and the numbers that lead it to its buffers. The two
+entries walk tables of steps, and steps with the same code share one function.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from augend.check.engine import Verified
 from augend.cpu import nests
 from augend.cpu.code import Code, Reg, word
 from augend.cpu.elementwise import elementwise
-from augend.cpu.frame import PARALLEL_FOR, Frame, Layout
+from augend.cpu.frame import PARALLEL_FOR, Frame, Layout, Places
 from augend.cpu.products import RegisterBlock
 from augend.cpu.reductions import Fold
 from augend.cpu.tiles import Tiles
@@ -22,6 +26,8 @@ from augend.ir.index import ZERO, Index, combine
 class Module(NamedTuple):
     text: str
     layout: Layout
+    steps: list[Op]
+    """The statements in `augend_run`'s table."""
 
 
 def emit(program: Verified) -> Module:
@@ -30,29 +36,64 @@ def emit(program: Verified) -> Module:
     emitter = _Emitter(program)
     ops = program.function.body.ops
     setup = [inner for op in ops if op.name == "setup" for inner in op.blocks[0].ops]
-    emitter.entry("augend_setup", setup)
-    emitter.entry("augend_run", [op for op in ops if op.name != "setup"])
+    steps = _statements(ops)
+    entries = [
+        emitter.entry("augend_setup", _statements(setup)),
+        emitter.entry("augend_run", steps),
+    ]
     bits = 8 * program.target.processor.vector_bytes
     attributes = (
         "attributes #0 = "
         f'{{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
     )
-    return Module(
-        "\n".join([*emitter.functions, *emitter.declarations.values(), attributes]), emitter.layout
-    )
+    functions = (text.replace("@NAME", name, 1) for text, name in emitter.functions.items())
+    parts = [*functions, *entries, *emitter.declarations.values(), attributes]
+    return Module("\n".join(parts), emitter.layout, steps)
+
+
+def _statements(ops: Sequence[Op]) -> list[Op]:
+    return [op for op in ops if op.name in ("store", "if", "for")]
 
 
 class _Emitter:
     def __init__(self, program: Verified) -> None:
         self.target = program.target
         self.layout = Layout.of(program.function, program.target)
-        self.functions: list[str] = []
+        self.functions: dict[str, str] = {}
+        """Their names, by their text."""
         self.declarations: dict[str, str] = {}
 
-    def entry(self, name: str, ops: Sequence[Op]) -> None:
-        frame = Frame(Code(self.declarations), self.layout, self.target, Reg("ptr", "%frame"))
-        self.block(frame, ops, ())
-        self.functions.append(frame.code.function(f"void @{name}(ptr %frame)"))
+    def define(self, code: Code, parameters: str) -> str:
+        text = code.function(f"internal void @NAME({parameters})")
+        return self.functions.setdefault(text, f"@part{len(self.functions)}")
+
+    def step(self, op: Op) -> tuple[str, list[int]]:
+        frame = Frame(Code(self.declarations), self.layout, self.target, Places())
+        self.block(frame, [op], ())
+        return self.define(frame.code, "ptr %frame, ptr %places"), frame.places.numbers
+
+    def entry(self, name: str, ops: Sequence[Op]) -> str:
+        rows, numbers = [], list[int]()
+        for function, own in map(self.step, ops):
+            start = f"getelementptr (i64, ptr @{name}_places, i64 {len(numbers)})"
+            rows += [f"ptr {function}", f"ptr {start}"]
+            numbers += own
+        code = Code(self.declarations)
+
+        def call(index: Index, _: Sequence[Reg]) -> None:
+            row = (code.offset(Reg("ptr", f"@{name}_steps"), index * 16 + n) for n in (0, 8))
+            function, places = (code.let("ptr", f"load ptr, {address}") for address in row)
+            code.do(f"call void {function.name}(ptr %frame, {places})")
+
+        code.loop(0, len(ops), call)
+        places = ", ".join(f"i64 {number}" for number in numbers)
+        return "\n".join(
+            [
+                f"@{name}_places = internal constant [{len(numbers)} x i64] [{places}]",
+                f"@{name}_steps = protected constant [{len(rows)} x ptr] [{', '.join(rows)}]",
+                code.function(f"void @{name}(ptr %frame)"),
+            ]
+        )
 
     def block(self, frame: Frame, ops: Sequence[Op], indices: tuple[str, ...]) -> None:
         """Tiles are computed by the stores that use them, so only these ops make code."""
@@ -80,11 +121,15 @@ class _Emitter:
         )
 
     def on_threads(self, frame: Frame, op: Op, indices: tuple[str, ...]) -> None:
-        """Makes the body a task, whose context is the frame and the outer loops' indices."""
+        """Makes the body a task. Its context is the frame, the places and the outer indices."""
         counts = [combine("max", span.stop - span.start, ZERO) for span in op.spans]
         task, number = Code(self.declarations), Reg("i64", "%number")
-        base = task.let_at_entry("ptr", "load ptr, ptr %context")
-        for place, name in enumerate(indices, start=1):
+        task.prologue += [
+            "  %frame = load ptr, ptr %context",
+            "  %second = getelementptr ptr, ptr %context, i64 1",
+            "  %places = load ptr, ptr %second",
+        ]
+        for place, name in enumerate(indices, start=2):
             task.known[name] = task.let(
                 "i64", f"load i64, {task.offset(Reg('ptr', '%context'), Index(8 * place))}"
             )
@@ -93,19 +138,17 @@ class _Emitter:
             number = task.binary("udiv", number, task.index(count))
             task.known[span.name] = task.binary("add", step, task.index(span.start))
         inner = (*indices, *(span.name for span in op.spans))
-        self.block(Frame(task, self.layout, self.target, base), op.blocks[0].ops, inner)
-        name = f"task{len(self.functions)}"
-        self.functions.append(
-            task.function(f"internal void @{name}(ptr %context, i64 %number, i64 %worker)")
-        )
+        self.block(Frame(task, self.layout, self.target, frame.places), op.blocks[0].ops, inner)
+        name = self.define(task, "ptr %context, i64 %number, i64 %worker")
 
         code, total = frame.code, Index(1)
-        context = code.let_at_entry("ptr", f"alloca [{1 + len(indices)} x i64]")
-        for place, value in enumerate((frame.base, *(code.known[index] for index in indices))):
+        context = code.let_at_entry("ptr", f"alloca [{2 + len(indices)} x i64]")
+        known = (code.known[index] for index in indices)
+        for place, value in enumerate(("ptr %frame", "ptr %places", *known)):
             code.do(f"store {value}, {code.offset(context, Index(8 * place))}")
         for count in counts:
             total *= count
-        arguments = f"ptr @{name}, {context}, {code.index(total)}, {word(op.attrs['cores'])}"
+        arguments = f"ptr {name}, {context}, {code.index(total)}, {word(op.attrs['cores'])}"
         code.do(f"call void {frame.word(PARALLEL_FOR).name}({arguments})")
 
     def store(self, frame: Frame, op: Op) -> None:

@@ -23,10 +23,10 @@
   i64, i64, i64,     ; 1 slots, 2 slots that are not results, 3 "in" slots
   ptr, ptr,          ; 4 the slots, 5 indices of the written ones
   ptr, i64,          ; 6 augend_run, 7 whether to release the GIL
-  ptr, ptr, ptr,     ; 8 parallel_for, 9 packed arena, 10 constants
-  ptr, ptr,          ; 11 cell that owns the idle scratch array, 12 callable that makes another
-  ptr,               ; 13 callable that raises the error for a status
-  ptr, ptr           ; 14 the ndarray type, 15 PyArray_NewFromDescr
+  ptr, ptr,          ; 8 parallel_for, 9 constants
+  ptr, ptr,          ; 10 cell that owns the idle scratch array, 11 callable that makes another
+  ptr,               ; 12 callable that raises the error for a status
+  ptr, ptr           ; 13 the ndarray type, 14 PyArray_NewFromDescr
 }
 
 @name = private constant [6 x i8] c"entry\00"
@@ -64,14 +64,14 @@ start:
   %slots = load ptr, ptr %slots.at
   %written.at = getelementptr %Program, ptr %program, i64 0, i32 5
   %written = load ptr, ptr %written.at
-  %ndarray.at = getelementptr %Program, ptr %program, i64 0, i32 14
+  %ndarray.at = getelementptr %Program, ptr %program, i64 0, i32 13
   %ndarray = load ptr, ptr %ndarray.at
   %written_count = sub i64 %count, %read
-  ; One block holds the frame (five words and a pointer per slot) and each slot's object.
+  ; One block holds the frame (four words and a pointer per slot) and each slot's object.
   %both = shl i64 %count, 1
-  %words = add i64 %both, 5
+  %words = add i64 %both, 4
   %frame = alloca ptr, i64 %words
-  %pointers = getelementptr ptr, ptr %frame, i64 5
+  %pointers = getelementptr ptr, ptr %frame, i64 4
   %objects = getelementptr ptr, ptr %pointers, i64 %count
   %enough = icmp sge i64 %argument_count, 2
   br i1 %enough, label %unpack, label %decline
@@ -283,7 +283,7 @@ allocate_small:
   %s.rank = load i32, ptr %s.rank.at
   %s.shape.at = getelementptr %Slot, ptr %s.slot, i64 0, i32 2
   %s.shape = load ptr, ptr %s.shape.at
-  %new_array.at = getelementptr %Program, ptr %program, i64 0, i32 15
+  %new_array.at = getelementptr %Program, ptr %program, i64 0, i32 14
   %new_array = load ptr, ptr %new_array.at
   call void @Py_IncRef(ptr %s.dtype)  ; The next call steals a reference.
   %small = call ptr %new_array(ptr %ndarray, ptr %s.dtype, i32 %s.rank, ptr %s.shape,
@@ -317,7 +317,7 @@ append:
 
 ; The cell is empty while another call runs, or if one was running when this process forked off.
 take_scratch:
-  %cell.at = getelementptr %Program, ptr %program, i64 0, i32 11
+  %cell.at = getelementptr %Program, ptr %program, i64 0, i32 10
   %cell = load ptr, ptr %cell.at
   %idle = load ptr, ptr %cell
   store ptr null, ptr %cell
@@ -325,7 +325,7 @@ take_scratch:
   br i1 %in_use, label %make_scratch, label %fill_frame
 
 make_scratch:
-  %maker.at = getelementptr %Program, ptr %program, i64 0, i32 12
+  %maker.at = getelementptr %Program, ptr %program, i64 0, i32 11
   %maker = load ptr, ptr %maker.at
   %made = call ptr @PyObject_CallNoArgs(ptr %maker)
   %made.failed = icmp eq ptr %made, null
@@ -342,10 +342,10 @@ fill_frame:
   %scratch.data = load ptr, ptr %scratch.data.at
   %frame.2 = getelementptr ptr, ptr %frame, i64 2
   store ptr %scratch.data, ptr %frame.2
-  %packed.at = getelementptr %Program, ptr %program, i64 0, i32 9
-  %packed_and_constants = load <2 x ptr>, ptr %packed.at, align 8
+  %constants.at = getelementptr %Program, ptr %program, i64 0, i32 9
+  %constants = load ptr, ptr %constants.at
   %frame.3 = getelementptr ptr, ptr %frame, i64 3
-  store <2 x ptr> %packed_and_constants, ptr %frame.3, align 8
+  store ptr %constants, ptr %frame.3
   %run.at = getelementptr %Program, ptr %program, i64 0, i32 6
   %run = load ptr, ptr %run.at
   %release.at = getelementptr %Program, ptr %program, i64 0, i32 7
@@ -375,7 +375,7 @@ done:
   ret ptr %result
 
 raise:
-  %fail.at = getelementptr %Program, ptr %program, i64 0, i32 13
+  %fail.at = getelementptr %Program, ptr %program, i64 0, i32 12
   %fail = load ptr, ptr %fail.at
   call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @one_integer, i64 %status)
   br label %abandon

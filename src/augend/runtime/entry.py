@@ -41,10 +41,10 @@ class Entry:
     """Loads `code`, runs its setup, and offers `function(inputs, out)` to run it.
 
     The code's two functions, `augend_setup` and `augend_run`, take a frame of 8-byte words:
-    status, parallel_for, scratch, packed arena, the constants' addresses, then each slot's data.
+    status, parallel_for, scratch, a table of the constants' addresses, then each slot's data.
     """
 
-    __slots__ = ("_descriptor", "function")
+    __slots__ = ("_descriptor", "addresses", "function", "library")
 
     def __init__(self, code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
         new_array = _array_constructor()
@@ -78,10 +78,9 @@ class Entry:
         new_scratch = partial(memory.arena, plan.scratch_bytes, "the program's scratch space")
         scratch = np.empty(1, object)  # One reference that native code can take and put back.
         scratch[0] = new_scratch()
-        packed = data(memory.arena(plan.packed_bytes, "the program's packed constants"))
         addresses = table([data(np.require(array, None, ["C", "A"])) for array in constants])
 
-        frame = (ctypes.c_uint64 * 5)(0, 0, memory.address(scratch[0]), packed, addresses)
+        frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch[0]), addresses)
         ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("augend_setup"))(frame)
         if frame[0]:
             fail(frame[0])
@@ -97,7 +96,6 @@ class Entry:
             library.address("augend_run"),
             plan.release_gil,
             pool.parallel_for() if plan.threads > 1 else 0,
-            packed,
             addresses,
             data(scratch),
             reference(new_scratch),
@@ -105,6 +103,7 @@ class Entry:
             id(np.ndarray),
             new_array,
         ]
+        self.library, self.addresses = library, addresses
         self._descriptor = np.array(program, np.uint64).view(_Descriptor)
         self._descriptor.owned = owned
         method = native.library("entry").address("method")

@@ -67,6 +67,12 @@ class Executable:
         objects = binding.arrange(self._slots, inputs, out)
         return _submitter()(self._run, objects, binding.check(self._slots, objects))
 
+    def time_steps(self, arrays: Sequence[Array], ends: Sequence[int], runs: int) -> Array:
+        """Seconds for each run, and each stretch of steps up to the next of `ends`."""
+        from augend.runtime.stopwatch import time_steps
+
+        return time_steps(self._native, self._plan, arrays, ends, runs)
+
     def stats(self) -> Stats:
         plan, copied, calls = self._plan, self._copied_bindings, self._native.calls
         return Stats(

@@ -11,7 +11,7 @@ _loaded: dict[str, llvm.Library] = {}
 
 # The pool's time goes on cache lines moving between cores, so optimising it buys almost nothing,
 # and would take five times as long to compile.
-LEVELS = {"entry": 2, "pool": 0}
+LEVELS = {"entry": 2, "pool": 0, "stopwatch": 2}
 
 _SPIN_HINTS = {
     "x86_64": "@llvm.x86.sse2.pause()",

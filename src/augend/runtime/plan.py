@@ -27,7 +27,7 @@ class Plan(NamedTuple):
     """The arrays, memory and threads that the code needs."""
 
     slots: tuple[Slot, ...]  # "in" and "out" slots in call order, then "result" slots
-    packed_bytes: int  # the persistent arena that augend_setup fills
+    packed_bytes: int  # of the constants that augend_setup fills
     scratch_bytes: int  # per call, every thread's share included
     threads: int  # the most that any parallel loop asks for; 1 never touches the pool
     release_gil: bool  # False for programs too short to be worth it
