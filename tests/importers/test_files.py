@@ -129,7 +129,11 @@ def mutated(data, rng):
 
 
 @pytest.mark.parametrize(
-    "name", ["layer", "matmul f32", "rescale to u16, run-time", "clamp f32, NaN ignored"]
+    "name",
+    [
+        *("layer", "matmul f32", "rescale to u16, run-time", "clamp f32, NaN ignored"),
+        *("avg_pool2d", "transpose_conv2d", "pad", "slice"),
+    ],
 )
 def test_damage_gives_a_sound_graph_or_a_clean_error(name):
     data, rng = write(CASES[name]().model), random.Random(0)

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+import support
 from importers.cases import CASES, sums
 from importers.cases.drafts import assert_same_bits
 from importers.models import Model
@@ -31,6 +32,21 @@ both_ways = pytest.mark.parametrize("run", [interpreted, native])
 def test_result(run, name):
     model, inputs, expected = CASES[name]()
     assert_same_bits(run(model, *inputs), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", support.NPUS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("conv2d with every attribute", "depthwise with a multiplier", "depthwise of one channel"),
+        *("conv3d", "transpose_conv2d", "avg_pool2d", "max_pool2d", "argmax", "gather", "concat"),
+        *("table int8", "clz", "mul with a shift of 30", "logical_right_shift int32"),
+    ],
+)
+def test_result_on_an_npu(name, target):
+    model, inputs, expected = CASES[name]()
+    assert_same_bits(support.run(ag.load(write(model), target=target), *inputs), expected)
 
 
 def test_an_empty_shape_may_be_padded():

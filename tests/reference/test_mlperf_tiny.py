@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from importers.cases.drafts import assert_same_bits
 from reference.tools import Arm
-from support import NPUS, PATHS
+from support import PATHS
 
 pytestmark = pytest.mark.reference
 
 SHAPES = {"ad01": (1, 640), "kws": (1, 49, 10, 1), "resnet8": (1, 32, 32, 3)}
-SIMULATED = [name for name in ("xdna2", "ascend-a2", "etsoc1") if name in NPUS]
+SIMULATED = ["xdna2", "ascend-a2", "etsoc1"]
 SIMULATED_RUNS = 3
 
 
@@ -46,7 +46,9 @@ def arm(shared, tmp_path_factory):
 @pytest.mark.parametrize("target", PATHS + SIMULATED)
 @pytest.mark.parametrize("name", SHAPES)
 def test_model(arm, name, target):
-    results = list(arm.results(name, SIMULATED_RUNS if target in NPUS else None, target=target))
+    results = list(
+        arm.results(name, SIMULATED_RUNS if target in SIMULATED else None, target=target)
+    )
     for ours, theirs in results:
         assert_same_bits(ours, theirs)
     # A saturated softmax would hide an error in the layers before it.
