@@ -24,20 +24,24 @@ INTEGER_SUITE = {
 FLOATS = "fp16", "bf16", "fp32"
 TYPES = "bool", "int8", "int16", "int32", *FLOATS
 PARTS = 4
-SUMS, STEPS = {"mma", "fold"}, {"map", "rescale"}
+ARITHMETIC = {"mma", "fold", "map", "rescale"}
 
 
 def is_computed_in_each_call(program, operator):
     """A folded program would only copy its answer from a constant, or from its set-up."""
-    ops = lower(program._function, program._options).engine.function.body.ops
+    engine = lower(program._function, program._options).engine.function
     in_call, at_load = (
-        {op.name for top in ops if (top.name == "setup") == early for op in top.walk()}
+        [op for top in engine.body.ops if (top.name == "setup") == early for op in top.walk()]
         for early in (False, True)
     )
-    if "conv" in operator or operator == "matmul":
-        # The set-up packs weights and adds them up, but multiplies no matrices.
-        return bool(in_call & SUMS) and "mma" not in at_load
-    return bool(in_call & (SUMS | STEPS)) and not at_load & (SUMS | STEPS)
+    if "conv" in operator:
+        # For zero points, the set-up adds up rows or columns by a product with ones.
+        only_totals = all(1 in op.result.shape[-2:] for op in at_load if op.name == "mma")
+        return only_totals and any(op.attrs.get("fn", op.name) in ("mma", "mul") for op in in_call)
+    data = next(iter(engine.constants.values()))
+    has_one_term = operator == "reduce_sum" and data.shape == program.outputs[0].shape
+    computes = has_one_term or any(op.name in ARITHMETIC for op in in_call)
+    return computes and not any(op.name in ARITHMETIC for op in at_load)
 
 
 @pytest.mark.parametrize("operator", INTEGER_SUITE)
@@ -49,12 +53,11 @@ def test_integer_suite(operator, tmp_path):
         *("--build-directory", tmp_path / "build", "--output-directory", tmp_path / "tests"),
     )
     tests = generated_in(tmp_path / "tests")
-    programs = {test: test.load() for test in tests if not test.is_invalid}
-    constant = [test for test, program in programs.items() if not program.inputs]
-    invalid = [test for test in tests if test.is_invalid]
-    assert (len(programs), len(constant), len(invalid)) == INTEGER_SUITE[operator]
-    assert [test for test, program in programs.items() if not test.passes(program)] == []
-    assert [t for t in constant if not is_computed_in_each_call(programs[t], operator)] == []
+    valid, invalid = ([t for t in tests if t.is_invalid == kind] for kind in (False, True))
+    constant = [test for test in valid if not test.fields["ifm_name"]]
+    assert (len(valid), len(constant), len(invalid)) == INTEGER_SUITE[operator]
+    assert [test for test in valid if not test.passes(test.load())] == []
+    assert [t for t in constant if not is_computed_in_each_call(t.load(), operator)] == []
     assert [test for test in invalid if not test.is_refused()] == []
 
 
