@@ -105,9 +105,34 @@ def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]
             lambda top, rows: write(top, rows, left, count, layout.lanes),
         )
 
+    unit = layout.group * size
+    tall = layout.lanes * layout.group
+
+    def square(left: Index, count: int, top: Index, rows: int) -> None:
+        """A group of each column is one number, so a transpose in registers packs them."""
+        units = []
+        for column in range(count):
+            patch = Patch((*place, top, left + column), len(place), rows, tall)
+            terms = to_memory(code, tiles.evaluate(value, patch), buffer.dtype)
+            if rows % layout.group:
+                terms = code.select(vectors.first_lanes(rows, tall), terms, splat(0, terms.type))
+            units.append(code.convert("bitcast", terms, vector(f"i{8 * unit}", layout.lanes)))
+        for row, line in enumerate(vectors.transposed(code, units)[: -(-rows // layout.group)]):
+            offset = (top + row * layout.group) * round_up(
+                columns, layout.lanes
+            ) + left * layout.group
+            pointer = code.offset(tiles.frame.pointer(buffer), start + offset * size)
+            code.do(f"store {line}, {pointer}, align 1")
+
+    def turned_strip(left: Index, count: int) -> None:
+        in_steps(tiles, depth, tall, partial(square, left, count))
+
+    lies_along = all(tiles.strides(op)[1][-2] in (0, op.result.dtype.itemsize) for op in loads)
     # Either way the source is read in the order in which it lies.
     if is_dense:
         in_steps(tiles, depth, layout.group, row_group, SHORT_LOOP)
+    elif lies_along and unit <= 8 and min(columns, depth // layout.group) > 2:
+        in_steps(tiles, columns, layout.lanes, turned_strip)
     else:
         in_steps(tiles, columns, layout.lanes, strip)
 

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 from augend.ir.core import Op, Value
 from augend.ir.expressions import tree
-from augend.ir.ops import is_product
+from augend.ir.ops import is_elementwise, is_product
 from augend.ir.window import Shape, Window
 from augend.lang.trace import current
 from augend.lang.values import Out
 from augend.numerics.dtypes import DType
+from augend.numerics.elementary import ROUTINES
+
+_CHEAP_STEPS = 3
 
 
 def strides_of(value: Value) -> Shape | None:
@@ -39,6 +43,23 @@ def strides_of(value: Value) -> Shape | None:
         )
         found.update(dict.fromkeys(op.results, strides if is_full else None))
     return found.get(value)
+
+
+def is_cheap(value: Value) -> bool:
+    """Whether computing a tile again costs no more than keeping it would."""
+    ops = [op for op in tree(value) if op.name not in ("const", "view")]
+    steps = [op for op in ops if op.name != "load"]
+    is_simple = all(is_elementwise(op) and not is_slow(op) for op in steps)
+    large = [
+        op
+        for op in ops
+        if op.name == "load" and prod(op.window.distinct_shape) >= prod(value.shape)
+    ]
+    return is_simple and len(steps) <= _CHEAP_STEPS and len(large) <= 1
+
+
+def is_slow(op: Op) -> bool:
+    return op.name == "rescale" or op.attrs.get("fn") in ("div", "sqrt", *ROUTINES)
 
 
 def is_scattered(value: Value) -> bool:

@@ -16,7 +16,7 @@ from augend.lang.arithmetic import cast
 from augend.lang.sums import is_constant
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
-from augend.library import by_taps
+from augend.library import by_taps, kernels
 from augend.library.buffers import is_scattered
 from augend.library.operands import Call, Machine, Operands, multiply
 from augend.library.results import Result
@@ -61,8 +61,13 @@ def depthwise(
     epilogue: Callable[[Any, Any], Any],
 ) -> None:
     """The first axes of `x` and `w` are the filter's. Channels stay side by side in a vector."""
-    total = ag.sum(x * w, axis=tuple(range(x.ndim - y.ndim)))
-    y[...] = epilogue(closed(total if init is None else total + init), ...)
+    taps = tuple(range(x.ndim - y.ndim))
+
+    def part(where: Any) -> None:
+        total = ag.sum(x[*[slice(None)] * len(taps), *where] * w, axis=taps)
+        y[where] = epilogue(closed(total if init is None else total + init), where)
+
+    kernels.in_parts(y.shape, prod(x.shape[: len(taps)]), part)
 
 
 def _is_pointwise(op: Op) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from augend.ir.core import Function, Op, Value
@@ -33,21 +33,39 @@ class Group(NamedTuple):
         return Window.whole(operand.shape).broadcast(op.result.shape).select(self.back[op.result])
 
 
-def fuse(graph: Function) -> list[Group]:
+def undoing(op: Op) -> Window | None:
+    """For a view that only reshapes and transposes, the window that gives its source back."""
+    inverse = op.window.inverse() if op.name == "view" else None
+    return inverse and inverse.reshape(op.operands[0].shape)
+
+
+def followers(
+    first: Op, users: Mapping[Value, Sequence[Op]], order: Mapping[Op, int]
+) -> Iterator[Op]:
+    """The ops that depend on one, in program order."""
+    waiting, seen = [(order[first], first)], {first}
+    while waiting:
+        op = heapq.heappop(waiting)[1]
+        if op is not first:
+            yield op
+        for user in (user for value in op.results for user in users[value] if user not in seen):
+            seen.add(user)
+            heapq.heappush(waiting, (order[user], user))
+
+
+def fuse(graph: Function, taken: Set[Op]) -> list[Group]:
+    """Of the products that are not `taken`."""
     users, order = users_of(graph), {op: place for place, op in enumerate(graph.body.ops)}
-    claimed: set[Op] = set()
-    groups = []
-    for product in filter(is_product, graph.body.ops):
+    claimed, groups = set(taken), []
+    for product in (op for op in graph.body.ops if is_product(op) and op not in taken):
         group, length = Group([product], {product.result: Window.whole(product.result.shape)}), 1
-        waiting = [order[user] for user in users[product.result]]
-        while waiting and len(group.ops) <= _LONGEST_EPILOGUE:
-            op = graph.body.ops[heapq.heappop(waiting)]
-            if op in claimed or not _joins(op, group):
+        waiting = set(users[product.result])
+        for op in followers(product, users, order):
+            if len(group.ops) > _LONGEST_EPILOGUE or op in claimed or not _joins(op, group):
                 break
+            waiting.remove(op)
             length = length if waiting else len(group.ops)
-            for user in users[op.result]:
-                if order[user] not in waiting:
-                    heapq.heappush(waiting, order[user])
+            waiting.update(users[op.result])
         ops = _without_widening(group.ops[:length], users)
         groups.append(Group(ops, {op.result: group.back[op.result] for op in ops}))
         claimed.update(ops)
@@ -70,7 +88,7 @@ def _joins(op: Op, group: Group) -> bool:
     inside = [value for value in op.operands if value in group.back]
     back: Window | None = group.back[inside[0]]
     if op.name == "view":
-        inverse = op.window.inverse()
+        inverse = undoing(op)
         back = inverse and inverse.select(group.back[inside[0]])
     elif not is_elementwise(op) or any(
         value.shape != op.result.shape

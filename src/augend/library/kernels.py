@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
+from augend.ir.window import Shape
 from augend.lang import kernels as ag
 from augend.numerics.dtypes import DType
+from augend.numerics.orders import MOST_WRITTEN_OUT
 
 helper: Callable[[Any], Any] = ag.kernel
 """A function of the library has the language's loops, branches and limits only as a kernel."""
@@ -75,3 +78,28 @@ def reduce_columns(
 @ag.kernel
 def copy(x: ag.Tensor, y: ag.Out) -> None:
     y[...] = x
+
+
+@helper
+def in_parts(shape: Shape, terms: int, part: Callable[[Any], None]) -> None:
+    """For a result whose elements each fold a stack. A short one is a single store, which the
+    compiler cuts up itself. A long one is a loop, whose running sums should be few."""
+    long = [axis for axis, n in enumerate(shape) if n > 1]
+    if terms <= MOST_WRITTEN_OUT or len(long) < 2:
+        part((...,))
+        return
+    # All axes but the last two that are long, or else the first.
+    cut = shape[: long[max(len(long) - 3, 0)] + 1]
+    for _, *at in ag.parallel(range(1), *[ag.tiles(n, 1) for n in cut]):
+        part(tuple(at))
+
+
+@ag.kernel
+def fold_stack(x: ag.Tensor, y: ag.Out, rank: int, folded: Callable[[Any], Any]) -> None:
+    """Along the first `rank` axes, which `y` keeps with one element."""
+    stack = [slice(None)] * rank
+
+    def part(where: Any) -> None:
+        y[*stack, *where] = folded(x[*stack, *where])
+
+    in_parts(y.shape[rank:], prod(x.shape[:rank]), part)

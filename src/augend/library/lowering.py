@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from math import prod
 from typing import Any
 
 from augend.ir.builder import Builder
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import tree, users_of
+from augend.ir.ops import is_elementwise
 from augend.ir.scalar import identity
 from augend.ir.window import Window
 from augend.lang.arithmetic import cast
@@ -18,16 +20,16 @@ from augend.lang.statements import Evaluator
 from augend.lang.trace import BlockShape, Trace
 from augend.lang.values import Out, Symbolic, Tensor, Tile
 from augend.library import kernels
-from augend.library.buffers import new_buffer, strides_of
+from augend.library.buffers import is_cheap, is_slow, new_buffer, strides_of
 from augend.library.convolutions import convolve, prepare_convolutions
-from augend.library.fusion import Group, fuse
+from augend.library.fusion import Group, followers, fuse, undoing
 from augend.library.operands import Machine, Operands, multiply
 from augend.library.results import Result
+from augend.library.rows import Region, compute_rows, row_regions
 from augend.numerics import orders
 from augend.numerics.dtypes import i16, i64
-from augend.numerics.elementary import ROUTINES
 
-_SLOW = frozenset({"div", "sqrt", *ROUTINES})
+_NEAR = 32
 _TERMS_IN_A_TILE = {True: 1 << 16, False: 1 << 18}
 """Along rows and down columns: enough to pay for a task, and to read long runs of each row."""
 
@@ -39,24 +41,54 @@ def _written(buffer: Out) -> Tensor:
 class _Lowering:
     def __init__(self, graph: Function, evaluator: Evaluator, machine: Machine) -> None:
         self.graph, self.evaluator, self.machine = graph, evaluator, machine
+        self.written: set[Op] = set()
+        """The stores that a kernel has already made."""
         self.padded: dict[Op, Out] = {}
         """The buffers of paddings whose insides a product has already written."""
         self.trace, self.builder = evaluator.trace, evaluator.builder
-        self.users = users_of(graph)
+        self.users, self.order = users_of(graph), {op: n for n, op in enumerate(graph.body.ops)}
         self.arrays: dict[Value, Symbolic] = {}
 
     def run(self) -> None:
-        groups = {group.ops[-1]: group for group in fuse(self.graph)}
-        done = {op for group in groups.values() for op in group.ops[:-1]}
+        regions = {region.ops[-1]: region for region in row_regions(self.graph, self.machine)}
+        done = {op for region in regions.values() for op in region.ops}
+        groups = {group.ops[-1]: group for group in fuse(self.graph, done)}
+        done.update(op for group in groups.values() for op in group.ops[:-1])
         for op in self.graph.body.ops:
             self.trace.pinned = self.builder.location = op.location
-            if op in groups:
-                store = next((user for user in self.users[op.result] if user.name == "store"), None)
-                direct = store is not None and store.window.shape == op.result.shape
-                done.update([store] if store and direct else [])
-                self._product(groups[op], store.operands[0] if store and direct else None)
-            elif op not in done:
+            if op in regions:
+                self._rows(regions[op])
+            elif op in groups:
+                self._product(groups[op], self._output_for(op.result))
+            elif op not in done and op not in self.written:
                 self._whole_array(op)
+
+    def _output_for(self, value: Value) -> Value | None:
+        """A result of the graph that a kernel can write itself."""
+        for user in self.users[value]:
+            if user.name == "store" and user.window.shape == value.shape:
+                self.written.add(user)
+                return user.operands[0]
+        return None
+
+    def _rows(self, region: Region) -> None:
+        outputs = {value: self._place_for(value) for value in region.outputs}
+        compute_rows(self._call, self.machine, region, self.arrays, outputs)
+        self.arrays.update((value, _written(out)) for value, out in outputs.items())
+
+    def _place_for(self, value: Value) -> Out:
+        """A buffer that lies as the views after a value want it, if its rows then stay whole."""
+        if output := self._output_for(value):
+            return Out(output)
+        last, inverses = value, list[Window]()
+        while len(users := self.users[last]) == 1 and (inverse := undoing(users[0])):
+            last, inverses = users[0].result, [inverse, *inverses]
+        window: Window | None = Window.whole(last.shape)
+        for inverse in inverses:
+            window = window and window.select(inverse)
+        if window is None or window.strided()[1][-1] > 1:
+            return new_buffer(value.dtype, value.shape)
+        return Out(self.builder.emit("alloc", dtype=value.dtype, shape=last.shape), window)
 
     def _whole_array(self, op: Op) -> None:
         """Other ops are only recorded here. They are computed where a kernel uses them."""
@@ -81,7 +113,23 @@ class _Lowering:
             for value in op.operands:
                 self._hold_if_repeated(value, op.result)
             operands = [self.arrays[value].read() for value in op.operands]
-            self.arrays[op.result] = Tile(self.builder.emit(op.name, *operands, **op.attrs))
+            self.arrays[op.result] = Tile(tile := self.builder.emit(op.name, *operands, **op.attrs))
+            if self._is_computed_twice(op.result) and not is_cheap(tile):
+                self._hold(op.result)
+
+    def _is_computed_twice(self, value: Value) -> bool:
+        """Whether its users fail to meet again in one expression, in which they would share it."""
+        if len(self.users[value]) < 2 or value.op is None:
+            return False
+        waiting = set(self.users[value])
+        for op in islice(followers(value.op, self.users, self.order), _NEAR):
+            if not is_elementwise(op):
+                break
+            waiting.remove(op)
+            if not waiting:
+                return False
+            waiting.update(self.users[op.result])
+        return True
 
     def _viewable(self, value: Value) -> Symbolic:
         """Each view recomputes its source, so shared views of views would multiply the work."""
@@ -124,7 +172,7 @@ class _Lowering:
         """A slow function's result is kept, not computed again wherever it is broadcast."""
         array = self.arrays[value]
         is_repeated = isinstance(array, Tile) and 1 < array.size < prod(user.shape)
-        if is_repeated and any(op.attrs.get("fn") in _SLOW for op in tree(array.read())):
+        if is_repeated and any(map(is_slow, tree(array.read()))):
             self._hold(value)
 
     def _reduced(self, op: Op) -> Symbolic:
@@ -133,7 +181,7 @@ class _Lowering:
         if array.size == 0:
             return Tile(self.builder.const(identity(fn, dtype), dtype, op.result.shape))
         if op.attrs.get("at_once"):
-            return Tile(self.builder.emit("reduce", array.read(), **op.attrs))
+            return self._folded(op, array)
         for step in orders.steps(array.shape, op.attrs["axes"]):
             buffer = self.builder.emit("alloc", dtype=dtype, shape=step.result_shape)
             kernel = kernels.reduce_rows if step.is_along_rows else kernels.reduce_columns
@@ -144,6 +192,17 @@ class _Lowering:
             array = Tensor(buffer)
         reshaped: Symbolic = array.reshape(op.result.shape)
         return reshaped
+
+    def _folded(self, op: Op, stack: Symbolic) -> Symbolic:
+        def folded(terms: Symbolic) -> Tile:
+            return Tile(self.builder.emit("reduce", terms.read(), **op.attrs))
+
+        rank = len(op.attrs["axes"])
+        if stack.ndim == 2 or prod(stack.shape[:rank]) <= orders.MOST_WRITTEN_OUT:
+            return folded(stack)
+        result = new_buffer(op.result.dtype, op.result.shape, strides_of(folded(stack).read()))
+        self._call(kernels.fold_stack, stack, result, rank, folded)
+        return _written(result)
 
     def _store(self, value: Value, output: Out) -> None:
         op = value.made_by("rescale")
@@ -163,7 +222,7 @@ class _Lowering:
         ways: list[tuple[Value, list[Window]]] = [(group.result, [])]
         for value, inverses in ways:
             for user in self.users[value]:
-                if user.name == "view" and (inverse := user.window.inverse()):
+                if inverse := undoing(user):
                     ways.append((user.result, [inverse, *inverses]))
                 elif user.name == "pad" and user.operands[0] is value and user not in self.padded:
                     padded = new_buffer(value.dtype, user.result.shape)

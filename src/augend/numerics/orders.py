@@ -16,8 +16,10 @@ import numpy as np
 from augend.numerics.dtypes import Array
 
 PARTIALS = 32
+MOST_WRITTEN_OUT = 32
+"""Of the terms that are added along a stack in one expression."""
 
-_MOST_IN_A_ROW, _MOST_IN_A_COLUMN = 8192, 256
+MOST_IN_A_ROW, _MOST_IN_A_COLUMN = 8192, 256
 
 
 class Step(NamedTuple):
@@ -50,7 +52,7 @@ def steps(shape: Sequence[int], axes: Sequence[int]) -> Iterator[Step]:
         inner = (prod(sizes[last + 1 :]),) if last + 1 < len(sizes) else ()
         outer, terms = tuple(sizes[:first]) or (1,), prod(sizes[first : last + 1])
         while terms > 1:
-            run = min(terms, _MOST_IN_A_COLUMN if inner else _MOST_IN_A_ROW)
+            run = min(terms, _MOST_IN_A_COLUMN if inner else MOST_IN_A_ROW)
             yield Step((*outer, terms, *inner), len(outer), run)
             terms = -(-terms // run)
         sizes[first : last + 1] = [1] * (last + 1 - first)

@@ -10,9 +10,8 @@ from augend.ir.core import Function, Op, Value
 from augend.ir.index import Index
 from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import identity
+from augend.numerics.orders import MOST_WRITTEN_OUT
 from augend.passes.stacks import layer, over_stack
-
-_MOST_WRITTEN_OUT = 32
 
 
 class _Expand(Rewriter):
@@ -41,7 +40,7 @@ class _Expand(Rewriter):
         """A chain of elementwise steps, which joins the expression that uses it."""
         builder, fn, rank = self.builder, op.attrs["fn"], len(op.attrs["axes"])
         stack, shape = source.shape[:rank], source.shape[rank:]
-        looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= _MOST_WRITTEN_OUT)
+        looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= MOST_WRITTEN_OUT)
         # Adding the first float to zero turns -0 into 0.
         needs_start = fn == "add" and source.dtype.is_float
 

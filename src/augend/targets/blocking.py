@@ -15,6 +15,7 @@ CYCLES_WORTH_THREADS = 10_000
 
 _TASKS_PER_THREAD = 4
 _CACHE_LINE = 64
+_ROWS_WORTH_A_PRODUCT = 24
 _CACHE_WAY, _PLANES_IN_A_SET = 4096, 4
 _LONGEST_LINE, _PIXELS_WORTH_A_BAND = 1024, 192
 LONG_LINE = 12
@@ -142,3 +143,17 @@ def tap_block(target: Target, threads: int, filters: Type, result: Shape) -> tup
     spread = min(threads * _TASKS_PER_THREAD // tasks, height * width // _PIXELS_WORTH_A_BAND)
     bands = round_up(max(-(-height // band), spread * (threads > 1)) * tasks, threads) // tasks
     return _even(height, 1, -(-height // bands)), bn, bk
+
+
+def row_block(
+    target: Target, threads: int, lead: Shape, width: int, multiplies: bool
+) -> tuple[int, bool]:
+    """The rows that go through a chain of steps together, and whether a task has a whole matrix."""
+    *batch, m = lead
+    most = max(target.processor.l1_bytes // (2 * 4 * width), _ROWS_WORTH_A_PRODUCT * multiplies)
+    is_whole = multiplies and prod(batch) >= threads * (2 if threads > 1 else 1)
+    wanted = 1 if is_whole or threads == 1 else -(-threads * _TASKS_PER_THREAD // prod(batch))
+    most = max(1, min(most, m // wanted))
+    # One size of block is one copy of the code.
+    exact = next((rows for rows in range(most, most // 2, -1) if m % rows == 0), None)
+    return exact or _even(m, 1, most), is_whole
