@@ -4,10 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from floats.exactly import assert_values
+from floats.exactly import assert_values, assert_within_bound, product_terms
 from lanes.programs import simulate
 from lanes.shires import ET, product
 
+import augend as ag
 from augend.numerics.dtypes import as_dtype
 from augend.sim.adders import fused, truncating
 from augend.sim.matrix import multiply_add
@@ -134,3 +135,59 @@ def test_an_integer_sum_wraps():
     a = np.full((16, 33088), 255, np.uint8)
     total = multiply_add(ET.instruction("ima.u8.u8"), None, a, a.T)
     assert (total == -2_143_420_096).all()
+
+
+def matmul(a, b):
+    program = ag.compile(ag.matmul, a, b, target="etsoc1")
+    return program.simulate(a, b).outputs[0], program.report.to_dict()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("terms", [1, 2, 3, 33])
+def test_the_error_bound_holds(dtype, terms):
+    """Terms cancel, are absorbed, or fall just short of what an adder keeps."""
+    rng, near = np.random.default_rng(terms), float(np.finfo(dtype).eps)
+    a, b = (
+        (
+            rng.choice([1, -1, 1.5, 2 - near, near - 2, 1 + near, 0], shape)
+            * 2.0 ** rng.choice([0, 0, -1, -11, -12, -13, -14], shape)
+        ).astype(dtype)
+        for shape in ((12, terms), (terms, 16))
+    )
+    result, report = matmul(a, b)
+    assert_within_bound(result, product_terms(a, b), report["accumulators"][0])
+
+
+def test_f16_can_lose_more_than_rounding_to_nearest_would():
+    short = 1 - 2**-11
+    a = np.array([[1, 0] + [short * 2**-11, short * 2**-13] * 63], np.float16)
+    b = np.array([[1, 0] + [2**-12] * 126], np.float16).T
+    result, report = matmul(a, b)
+    exact = (a.astype(np.float64) @ b).item()
+    assert result.item() == 1
+    assert 128 * 2**-24 < 1 - 1 / exact <= report["accumulators"][0]["error_bound"]
+
+
+def test_f16_sums_of_one_sign_fall_short_and_the_report_says_so():
+    rng = np.random.default_rng(0)
+    a, b = (rng.random(shape).astype(np.float16) for shape in ((16, 4096), (4096, 16)))
+    a[8:] *= -1
+    result, report = matmul(a, b)
+    errors = result / (a.astype(np.float64) @ b) - 1
+    assert -report["accumulators"][0]["error_bound"] <= errors.min() <= errors.max() < 0
+    assert errors.mean() == pytest.approx(-5.0e-5, rel=0.1), "as on the emulator"
+    assert any("toward zero" in sentence for sentence in report["assumes"])
+
+
+def test_one_f16_step_never_overshoots_or_loses_more_than_the_bound_allows_its_terms():
+    rng = np.random.default_rng(0)
+    a, b = (
+        (rng.uniform(-2, 2, shape) * 2.0 ** rng.integers(-6, 7, shape)).astype(np.float16)
+        for shape in ((300, 2), (2, 300))
+    )
+    a, b = (np.where(abs(x) < 2**-14, 0, x).astype(np.float64) for x in (a, b))
+    start = (a @ b * rng.choice([-1, -0.5, 1e-7, 3, 1e7], (300, 300))).astype(np.float32)
+    for c, x, y in ((start, a, b), (abs(start), abs(a), abs(b))):
+        error = truncating(c, x.astype(np.float16), y.astype(np.float16)) - (c + x @ y)
+        assert (abs(error) <= 1.25 * 2**-23 * (abs(c) + abs(x) @ abs(y))).all()
+    assert (error <= 0).all()

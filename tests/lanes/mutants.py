@@ -1,4 +1,4 @@
-"""Deletes or moves each wait, signal, fence, barrier and phase, and compares the verdicts."""
+"""Deletes or moves each op that orders lanes or keeps caches, and compares the verdicts."""
 
 from collections import Counter
 from dataclasses import replace
@@ -14,13 +14,14 @@ from augend.interp import interpret
 from augend.ir.phases import AccPhase, StorePhase
 
 
-def _places(op, rest, place):
-    """Past the op before and the op after on the same lane, and either end of the block."""
-    lane = op.attrs.get("lane")
+def _places(op, rest, place, target):
+    """Past the op before and the op after on the same lane, or on any of a worker's, and either
+    end of the block."""
+    lane = None if target.fabric.has_workers else op.attrs.get("lane")
     alike = [
         n
         for n, other in enumerate(rest)
-        if any(o.attrs.get("lane", lane) == lane and not o.results for o in other.walk())
+        if any(lane in (None, o.attrs.get("lane", lane)) and not o.results for o in other.walk())
     ]
     before = max((n for n in alike if n < place), default=0)
     after = min((n + 1 for n in alike if n >= place), default=len(rest))
@@ -29,7 +30,9 @@ def _places(op, rest, place):
 
 def _other_phases(op, target):
     drain = op.operands[1].made_by("drain")
-    if drain and drain.operands[0].made_by("mma"):
+    if not any(memory.flag_bytes for memory in target.memories):
+        phases = ()
+    elif drain and drain.operands[0].made_by("mma"):
         phases = AccPhase
     else:
         lanes = [r.lane for r in target.fabric.routes if target.memory(r.source).flag_bytes]
@@ -46,9 +49,9 @@ def mutants(block, target):
             return block._replace(ops=(*rest[:at], new, *rest[at:]))
 
         what = f"{op.name} {dict(op.attrs)} at {op.location}"
-        if op.name in ("signal", "wait", "fence", "barrier"):
+        if op.name in ("signal", "wait", "fence", "barrier", "flush", "evict"):
             yield f"without {what}", block._replace(ops=rest)
-            for at in _places(op, rest, place):
+            for at in _places(op, rest, place, target):
                 yield f"{what} moved from {place} to {at}", put(op, at)
         elif op.name == "store":
             for phase in _other_phases(op, target):
