@@ -93,3 +93,10 @@ def test_so_are_softmax_and_layer_norm():
 def test_wrong_settings_are_explained(size, settings, message):
     with pytest.raises(ag.InputError, match=message):
         ag.avg_pool2d(np.ones((1, 2, 5, 5), np.float32), size, **settings)
+
+
+def test_i64_is_summed_exactly_or_raises():
+    x = np.array([[[[2**62, 2**62, -(2**62), 2 - 2**62]]]])
+    assert ag.avg_pool2d(x, (1, 4)).item() == 0.5
+    with pytest.raises(ag.AccumulatorOverflowError):
+        ag.avg_pool2d(x, (1, 2))

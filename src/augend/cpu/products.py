@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
 from operator import mul
 from typing import TypeAlias
 
@@ -11,6 +13,7 @@ from augend.cpu.arithmetic import compute
 from augend.cpu.code import Reg
 from augend.cpu.dots import multiply_add
 from augend.cpu.floats import to_memory, to_register
+from augend.cpu.lookahead import Lookahead
 from augend.cpu.nests import SHORT_LOOP, in_steps, panel_start
 from augend.cpu.tiles import Patch, Tiles, byte_strides
 from augend.cpu.vectors import element, splat, stored_item, vector
@@ -18,6 +21,7 @@ from augend.errors import KernelError
 from augend.ir.core import Op, round_up
 from augend.ir.expressions import constant_of, tree
 from augend.ir.index import ZERO, Index
+from augend.ir.window import row_major
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
 
@@ -96,13 +100,18 @@ class RegisterBlock:
             else 1
         )
 
+        lookahead = self._lookahead(steps) if size > _BUSY_ACCUMULATORS else None
+
         def body(index: Index, now: Sequence[Reg]) -> list[Reg]:
+            if lookahead:
+                layer = sum(map(mul, self.place, row_major(tuple(self.stack))), ZERO)
+                lookahead.fetch(layer * steps + index)
             parts = (now[chain * size : (chain + 1) * size] for chain in range(chains))
-            steps = (
+            added = (
                 self._step(part, width, (index * chains + n) * group, group)
                 for n, part in enumerate(parts)
             )
-            return [total for step in steps for total in step]
+            return [total for step in added for total in step]
 
         zeros = [splat(0, totals[0].type)] * (size * (chains - 1))
         unroll = steps if is_short else SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
@@ -125,6 +134,17 @@ class RegisterBlock:
                 code.binary("add", a, b) for a, b in zip(totals, ends[chain * size :], strict=False)
             ]
         return [list(totals[row : row + width]) for row in range(0, size, width)]
+
+    def _lookahead(self, steps: int) -> Lookahead | None:
+        frame, load = self.tiles.frame, self.mma.operands[2].made_by("load")
+        buffer = load.operands[0] if load else None
+        if load is None or buffer not in frame.layout.lasting or buffer.type.layout is None:
+            return None
+        if frame.layout.used_bytes["constants"] <= frame.target.processor.l2_bytes:
+            return None
+        size = replace(buffer.type, shape=load.window.shape).nbytes
+        first = self.code.offset(frame.pointer(buffer), panel_start(load, [ZERO] * len(self.stack)))
+        return Lookahead(self.code, first, size, steps * prod(self.stack))
 
     def _step(self, totals: Sequence[Reg], width: int, first: Index, terms: int) -> list[Reg]:
         """Adds `terms` products, from term `first`, to every element."""

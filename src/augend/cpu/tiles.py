@@ -10,6 +10,7 @@ from augend.cpu.arithmetic import compute
 from augend.cpu.code import Code, Reg
 from augend.cpu.floats import to_memory, to_register
 from augend.cpu.frame import Frame
+from augend.cpu.lookahead import prefetch
 from augend.cpu.rescale import Rescale
 from augend.cpu.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
@@ -167,9 +168,7 @@ class Tiles:
 
     def prefetch(self, op: Op, patch: Patch, ahead: int) -> None:
         """Asks for the line that lies so many bytes after a patch, if there is one."""
-        is_write, into_l2, is_data = int(op.name == "store"), 2, 1
-        flags = (Reg("i32", str(flag)) for flag in (is_write, into_l2, is_data))
-        self.code.call("void", "llvm.prefetch.p0", self._address(op, patch, ahead), *flags)
+        prefetch(self.code, self._address(op, patch, ahead), is_write=op.name == "store")
 
     def _gather(self, op: Op, patch: Patch) -> Reg:
         code, (table, indices) = self.code, op.operands

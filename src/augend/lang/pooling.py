@@ -10,7 +10,7 @@ from augend.ir.window import Shape, Widths
 from augend.lang.arithmetic import as_dtype, cast, symbolic
 from augend.lang.arranging import pad, sizes_of, widths_of, windows
 from augend.lang.convolution import channels_last, check_fit, image_padding, in_layout
-from augend.lang.reductions import along_stack, new_name, summand
+from augend.lang.reductions import along_stack, by_halves, new_name, summand
 from augend.lang.trace import current
 from augend.lang.values import Symbolic
 from augend.numerics.dtypes import DType, DTypeLike, boolean, f64, i64, u8
@@ -52,6 +52,9 @@ def pooled(
     if fn != "add":
         return cast(along_stack(taps, fn, rank, fn), wanted or array.dtype)
     name = new_name(name)
+    if taps.dtype is i64:
+        total = by_halves(taps, name, lambda half, own: along_stack(half, fn, rank, own, what=what))
+        return cast(total, wanted or i64)
     terms = summand(taps, name) if taps.dtype.is_float else cast(taps, i64)
     result = (rounded_to or wanted or terms.dtype) if taps.dtype.is_float else None
     return cast(along_stack(terms, fn, rank, name, what=what, result=result), wanted or terms.dtype)

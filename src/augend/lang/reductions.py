@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -81,9 +82,12 @@ def _total(x: Symbolic, axes: tuple[int, ...], what: str, result: DType) -> Any:
         return reduced(summand(x, name), "add", axes, name, what=what, result=result)
     if x.dtype is not i64 or current().layer:
         return reduced(cast(x, i64), "add", axes, name, what=what)
-    # The halves cannot overflow, so only a total that does not fit is an error.
-    high = reduced(x >> 32, "add", axes, f"{name}.high", what=what)
-    low = reduced(x & 0xFFFFFFFF, "add", axes, f"{name}.low", what=what)
+    return by_halves(x, name, lambda half, name: reduced(half, "add", axes, name, what=what))
+
+
+def by_halves(x: Symbolic, name: str, summed: Callable[[Symbolic, str], Any]) -> Any:
+    """A sum of i64. Its halves cannot overflow, so only a total that does not fit is an error."""
+    high, low = summed(x >> 32, f"{name}.high"), summed(x & 0xFFFFFFFF, f"{name}.low")
     return ((high + (low >> 32)) << 32) | (low & 0xFFFFFFFF)
 
 
