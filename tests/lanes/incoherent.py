@@ -4,12 +4,11 @@ Each byte holds the number of the instruction that wrote it. Every iteration sta
 full of junk, which writes nothing back until told to. Each read must see what it would in order.
 """
 
-import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
-from lanes.interleaving import Fault, need
+from lanes.interleaving import Fault, need, walk
 
 from augend.ir.expressions import tree
 
@@ -32,24 +31,16 @@ class Chip:
     def __init__(self, function, target):
         self.target, self.params = target, {param.value: param for param in function.params}
         self.stages, self.items, self.sizes = [defaultdict(lambda: [[]])], [], defaultdict(int)
-        self.walk(function.body, {}, 0)
+        self.list_items(function.body)
         self.in_order = self.fresh()
         for item in (item for item in self.items if item.op.name == "store"):
             item.expected = [self.in_order[space][where] for space, where in item.reads]
             self.in_order[item.place[0]][item.place[1]] = item.number
 
-    def walk(self, block, at, core):
-        for op in block.ops:
-            if op.name == "if":
-                self.walk(op.blocks[0 if op.attrs["condition"].evaluate(at) else 1], at, core)
-            elif op.blocks:
-                for n, point in enumerate(itertools.product(*(s.values(at) for s in op.spans))):
-                    if "workers" in op.attrs:
-                        self.stages[-1][core][-1].append([])
-                    inner = at | {s.name: i for s, i in zip(op.spans, point, strict=True)}
-                    self.walk(
-                        op.blocks[0], inner, n % op.attrs["cores"] if "cores" in op.attrs else core
-                    )
+    def list_items(self, body):
+        for op, at, core in walk(body):
+            if op.name == "for" and "workers" in op.attrs:
+                self.stages[-1][core][-1].append([])
             elif op.name == "barrier" and op.attrs.get("workers"):
                 self.stages[-1][core].append([])
             elif op.name == "barrier":

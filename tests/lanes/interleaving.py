@@ -52,6 +52,21 @@ def _blocks(bits, size):
     return frozenset(n for n in range(count) if bits >> (n * size) & ((1 << size) - 1))
 
 
+def walk(block, at=None, core=0):
+    """Each op that runs, with its indices and core. A loop comes up before each iteration."""
+    for op in block.ops:
+        if op.name == "if":
+            yield from walk(op.blocks[0 if op.attrs["condition"].evaluate(at) else 1], at, core)
+        elif op.blocks:
+            for n, point in enumerate(itertools.product(*(s.values(at) for s in op.spans))):
+                inner = (at or {}) | {s.name: i for s, i in zip(op.spans, point, strict=True)}
+                runner = n % op.attrs["cores"] if "cores" in op.attrs else core
+                yield op, inner, runner
+                yield from walk(op.blocks[0], inner, runner)
+        else:
+            yield op, at, core
+
+
 @dataclass
 class Item:
     kind: str
@@ -70,18 +85,8 @@ class Model:
     def __init__(self, function, target):
         self.target, self.items = target, []
         self.params = {param.value: param for param in function.params}
-        self.walk(function.body, {}, 0)
-
-    def walk(self, block, at, core):
-        for op in block.ops:
-            if op.name == "if":
-                self.walk(op.blocks[0 if op.attrs["condition"].evaluate(at) else 1], at, core)
-            elif op.blocks:
-                for n, point in enumerate(itertools.product(*(s.values(at) for s in op.spans))):
-                    inner = at | {s.name: i for s, i in zip(op.spans, point, strict=True)}
-                    runner = n % op.attrs["cores"] if "cores" in op.attrs else core
-                    self.walk(op.blocks[0], inner, runner)
-            elif op.name in ("signal", "wait"):
+        for op, at, core in walk(function.body):
+            if op.name in ("signal", "wait"):
                 self.event(op, at, core)
             elif op.name in ("store", "fence", "barrier"):
                 item = Item(op.name, (core, op.attrs.get("lane"), op.attrs.get("unit", 0)))
