@@ -180,3 +180,15 @@ def test_the_gradient_agrees_with_finite_differences(given):
     for gradient, (name, (value, by)) in zip(found, moves.items(), strict=True):
         slope = (loss(**{name: value + 1e-6 * by}) - loss(**{name: value - 1e-6 * by})) / 2e-6
         assert (gradient * by).sum() == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_extremes_of_every_pair_of_special_values(dtype, axis):
+    tiny, ordered = np.finfo(dtype).smallest_subnormal, [np.inf, np.finfo(dtype).max, 1]
+    ordered = np.array([*(-v for v in ordered), -tiny, -0.0, 0.0, tiny, *ordered[::-1]], dtype)
+    values = np.concatenate([ordered, np.array([np.nan, -np.nan], dtype)])
+    places = np.stack(np.divmod(np.arange(144), 12), axis)
+    largest, least = places.max(axis), places.min(axis)
+    assert_values(ag.max(values[places], axis), values[largest])
+    assert_values(ag.min(values[places], axis), values[np.where(largest < 10, least, largest)])

@@ -200,3 +200,25 @@ def to_float(
     x = x.converted("fpext" if item == "double" else "fptrunc", item)
     is_exact = source.is_float and contains(dtype, source)
     return x.reg if is_exact else round_single(code, x.reg, dtype, truncate)
+
+
+def _flipped(bits: Lanes) -> Lanes:
+    """Negative floats grow as their bits fall, and this turns that round. It undoes itself."""
+    code, top = bits.code, bits.like(int(bits.item[1:]) - 1)
+    low_ones = Lanes(code, code.binary("ashr", bits.reg, top)) >> 1
+    return Lanes(code, code.binary("xor", bits.reg, low_ones.reg))
+
+
+def _nans(dtype: DType, wins: str) -> int:
+    """How far the keys move, so that the NaNs of both signs are at the winning end."""
+    count = (1 << FORMATS[dtype].fraction_bits) - 1
+    return -count if wins == "max" else count
+
+
+def to_key(code: Code, value: Reg, dtype: DType, wins: str) -> Reg:
+    """An integer by which "max" or "min" picks the same float, in one instruction."""
+    return (_flipped(Lanes(code, value).recast()) + _nans(dtype, wins)).reg
+
+
+def from_key(code: Code, key: Reg, dtype: DType, wins: str) -> Reg:
+    return _flipped(Lanes(code, key) - _nans(dtype, wins)).recast().reg

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from augend.cpu import vectors
 from augend.cpu.arithmetic import combine
 from augend.cpu.code import Reg
+from augend.cpu.floats import from_key, to_key
 from augend.cpu.nests import in_steps, lane_totals
 from augend.cpu.tiles import Patch, Tiles
 from augend.cpu.vectors import element, splat, vector
 from augend.ir.core import Op, round_up
 from augend.ir.index import ZERO, Index
 from augend.ir.scalar import identity
+from augend.numerics.dtypes import i32, i64
 from augend.numerics.orders import PARTIALS
 
 _SHORT_ROWS_AT_ONCE = 8
@@ -25,6 +27,8 @@ class Fold:
     def __init__(self, tiles: Tiles, store: Op, fold: Op) -> None:
         self.tiles, self.code, self.store, self.source = tiles, tiles.code, store, fold.operands[1]
         self.fn, self.dtype = fold.attrs.get("fn", "add"), fold.result.dtype
+        by_keys = self.dtype.is_float and self.fn != "add"
+        self.held = (i32 if self.dtype.bits == 32 else i64) if by_keys else self.dtype
         assert fold.operands[0].op is not None
         self.start = fold.operands[0].op.operands[0]
         self.emit: Callable[[], None] = (
@@ -32,18 +36,25 @@ class Fold:
         )
 
     def _combine(self, a: Reg, b: Reg) -> Reg:
-        return combine(self.code, self.fn, self.dtype, a, b)
+        return combine(self.code, self.fn, self.held, a, b)
+
+    def _as_held(self, value: Reg) -> Reg:
+        return value if self.held is self.dtype else to_key(self.code, value, self.dtype, self.fn)
+
+    def _result(self, total: Reg) -> Reg:
+        return total if self.held is self.dtype else from_key(self.code, total, self.dtype, self.fn)
 
     def _terms(self, patch: Patch) -> Reg:
         value = self.tiles.evaluate(self.source, patch)
         if self.dtype.is_float or self.source.dtype is self.dtype:
-            return value
+            return self._as_held(value)
         return vectors.resize_items(self.code, value, self.dtype.bits, bool(self.source.dtype.min))
 
     def _along_rows(self) -> None:
         code, tiles, (rows, terms) = self.code, self.tiles, self.source.shape
         lanes = min(PARTIALS, 1 << max(terms - 1, 0).bit_length())
         nothing = splat(identity(self.fn, self.dtype), vector(element(self.dtype), lanes))
+        nothing = self._as_held(nothing)
 
         def row_total(row: Index) -> Reg:
             def add(step: Index, now: Sequence[Reg]) -> list[Reg]:
@@ -65,9 +76,8 @@ class Fold:
             totals = [row_total(top + row) for row in range(count)] + [nothing] * (
                 patch.lanes - count
             )
-            sums = self._combine(
-                tiles.evaluate(self.start, patch), lane_totals(code, totals, self._combine)
-            )
+            start = self._as_held(tiles.evaluate(self.start, patch))
+            sums = self._result(self._combine(start, lane_totals(code, totals, self._combine)))
             tiles.sums = lambda _: sums
             tiles.store(self.store, patch)
 
@@ -81,7 +91,7 @@ class Fold:
             min(lanes, 1 << (columns - 1).bit_length()),
             min(columns, _PANEL_BYTES // size),
         )
-        type = vector(element(self.dtype), lanes)
+        type = vector(element(self.held), lanes)
         running = code.let_at_entry(
             "ptr", f"alloca [{round_up(width, lanes) * size} x i8], align 64"
         )
@@ -94,7 +104,9 @@ class Fold:
                 in_steps(tiles, extent, lanes, strip)
 
             def begin(patch: Patch, place: Reg) -> None:
-                code.do(f"store {tiles.evaluate(self.start, patch)}, {place}, align 1")
+                code.do(
+                    f"store {self._as_held(tiles.evaluate(self.start, patch))}, {place}, align 1"
+                )
 
             def add(top: Index, count: int) -> None:
                 def to_strip(patch: Patch, place: Reg) -> None:
@@ -107,7 +119,9 @@ class Fold:
                 across(to_strip)
 
             def finish(patch: Patch, place: Reg) -> None:
-                tiles.sums = lambda _: code.let(type, f"load {type}, {place}, align 1")
+                tiles.sums = lambda _: self._result(
+                    code.let(type, f"load {type}, {place}, align 1")
+                )
                 tiles.store(self.store, patch)
 
             across(begin)
