@@ -23,6 +23,8 @@ from augend.library.results import Result
 from augend.numerics.dtypes import DType, i8, i32, u8
 from augend.targets import blocking
 
+_DEEP = 32
+
 
 @ag.kernel
 def by_lines(
@@ -167,6 +169,11 @@ def _stacks(op: Op, x: Any, w: Any) -> tuple[Any, Any]:
     )
     b, rows = w.transpose(*range(1, w.ndim), 0), (*x.shape[:-2], x.shape[-2] * depth)
     runs_on = op.attrs["groups"] == dilations[-1] == 1 < sizes[-1] and depth
+    # Deep filters that lie otherwise gain too little to be worth rearranging.
+    is_lying = isinstance(w, ag.Tensor) and w.window.reshape(
+        (channels, *sizes[:-1], sizes[-1] * depth)
+    )
+    runs_on = runs_on and (is_lying or depth < _DEEP or depth % 4)
     if not (runs_on and isinstance(x, ag.Tensor) and x.window.reshape(rows)):
         return _slid(x, tuple(sizes), strides, dilations), b
     # The taps along the last axis and their channels are one run in memory.

@@ -34,6 +34,29 @@ class _Frame(NamedTuple):
     staged: dict[Hashable, Value]
 
 
+def _settled(function: Function) -> set[Op]:
+    """The buffers that only rearrange constants, and their stores."""
+    known, writers = set(function.constant_values()), dict[Value, list[Op]]()
+    for top in function.body.ops:
+        for buffer in stored_buffers(top):
+            writers.setdefault(buffer, []).append(top)
+    settled: set[Op] = set()
+    for op in (op for op in function.body.ops if op.name == "store"):
+        (buffer, value), alloc = op.operands, op.operands[0].op
+        if alloc is None or "memory" in alloc.attrs or writers[buffer] != [op]:
+            continue
+        is_plain = all(
+            not part.blocks and part.name not in ("drain", "copy") and "check" not in part.attrs
+            for part in (op, *tree(value))
+        )
+        read = sources(value)
+        is_small = prod(buffer.shape) <= _MOST_GROWTH * sum(prod(source.shape) for source in read)
+        if is_plain and is_small and read <= known and not op.attrs.get("atomic"):
+            settled |= {op, alloc}
+            known.add(buffer)
+    return settled
+
+
 class _Stage(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
@@ -42,6 +65,7 @@ class _Stage(Rewriter):
         self.packed: dict[Hashable, Value] = {}
         self.packed_allocs: list[Op] = []
         self.setup: list[Op] = []
+        self.settled = _settled(function)
         self.around = Timeline(function).around
         alike: dict[Hashable, list[Op]] = {}
         self.twins: dict[Op, list[Op]] = {}
@@ -52,6 +76,8 @@ class _Stage(Rewriter):
     def rewrite(self, op: Op) -> Values:
         if op.name == "copy":
             return [self._place(op, self.new[op.operands[0]])]
+        if op in self.settled:
+            return self._at_load(op)
         if op.blocks:
             written = {self.new.get(buffer, buffer) for buffer in stored_buffers(op)}
             self.frames.append(_Frame(op, self.builder.ops, self.builder.ranges, written, {}))
@@ -61,6 +87,19 @@ class _Stage(Rewriter):
         elif op.name == "alloc":
             self.depths[results[0]] = len(self.frames)
         return results
+
+    def _at_load(self, op: Op) -> Values:
+        if op.name == "alloc":
+            with self._moved(self.packed_allocs, {}):
+                (buffer,) = self.copy(op)
+            self.depths[buffer] = _AT_LOAD
+            return [buffer]
+        (buffer, value), builder = self.mapped(op.operands), self.builder
+        with self._moved(self.setup, {}):
+            builder.store(
+                buffer, Restrictor(builder).part(value, Window.whole(value.shape)), op.window
+            )
+        return ()
 
     def _depth(self, op: Op, value: Value, needed: set[str]) -> int:
         """Before which frame the copy is best made."""
