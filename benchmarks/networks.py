@@ -1,0 +1,111 @@
+"""Real networks as ONNX files, downloaded or built when first asked for, and inputs for them.
+
+Weights come from Hugging Face, except MobileNetV2's, which are seeded.
+"""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.work import Array
+
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "augend-networks"
+_CALIBRATION_SEEDS = range(100, 108)
+_TEXT_NETWORKS = ("minilm", "bert")
+
+
+def _downloaded(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, file)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+
+
+def _written(architecture: str, repository: str | None, target: Path) -> None:
+    from safetensors.numpy import load_file
+
+    from benchmarks import graphs
+
+    weights = [load_file(_downloaded(repository, "model.safetensors"))] if repository else []
+    target.write_bytes(getattr(graphs, architecture)(*weights).SerializeToString())
+
+
+def _static(source: str, form: str, activations: str, target: Path) -> None:
+    """Weights are i8, with a scale for each channel."""
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        batches: Iterator[Any] = (seeded_inputs(source, seed) for seed in _CALIBRATION_SEEDS)
+
+        def get_next(self) -> Any:
+            return next(self.batches, None)
+
+    quantization.quantize_static(
+        onnx_file(source),
+        target,
+        Images(),
+        quant_format=quantization.QuantFormat[form],
+        activation_type=quantization.QuantType[activations],
+        per_channel=True,
+    )
+
+
+def _dynamic(source: str, target: Path) -> None:
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(onnx_file(source), target, per_channel=True)
+
+
+_PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
+_BUILT: dict[str, Callable[[Path], None]] = {
+    "resnet18": partial(_written, "resnet", "timm/resnet18.a1_in1k"),
+    "resnet18-int8": partial(_static, "resnet18", "QDQ", "QUInt8"),
+    "resnet18-int8-signed": partial(_static, "resnet18", "QDQ", "QInt8"),
+    "resnet18-int8-qlinear": partial(_static, "resnet18", "QOperator", "QUInt8"),
+    "resnet50": partial(_written, "resnet", "timm/resnet50.a1_in1k"),
+    "resnet50-int8": partial(_static, "resnet50", "QDQ", "QUInt8"),
+    "mobilenetv2": partial(_written, "mobilenet_v2", None),
+    "mobilenetv2-int8": partial(_static, "mobilenetv2", "QDQ", "QUInt8"),
+    "bert": partial(_written, "bert", "google-bert/bert-base-uncased"),
+    "bert-int8": partial(_dynamic, "bert"),
+    "vit": partial(_written, "vit", "google/vit-base-patch16-224"),
+}
+NETWORKS = (*_BUILT, *_PUBLISHED)
+
+
+def onnx_file(name: str) -> Path:
+    """The file of one of `NETWORKS`. Its batch and length are dynamic."""
+    if name in _PUBLISHED:
+        return _downloaded("Xenova/all-MiniLM-L6-v2", _PUBLISHED[name])
+    path = _CACHE / f"{name}.onnx"
+    if not path.exists():
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_CACHE) as folder:
+            _BUILT[name](unfinished := Path(folder) / path.name)
+            unfinished.replace(path)
+    return path
+
+
+def seeded_inputs(name: str, seed: int = 0, batch: int = 1, length: int = 128) -> dict[str, Array]:
+    """Images with detail at every scale, or tokens whose last eighth is masked."""
+    random = np.random.default_rng(seed)
+    if name.startswith(_TEXT_NETWORKS):
+        places = np.tile(np.arange(length), (batch, 1))
+        return {
+            "input_ids": random.integers(1000, 30000, (batch, length)),
+            "attention_mask": (places < length - length // 8).astype(np.int64),
+            "token_type_ids": (places >= length // 2).astype(np.int64),
+        }
+    octaves = [
+        np.kron(random.normal(0, 0.4, (batch, 3, 224 // n, 224 // n)), np.ones((n, n)))
+        for n in (1, 2, 4, 8, 16, 32)
+    ]
+    return {"image": np.sum(octaves, axis=0).astype(np.float32)}
