@@ -91,11 +91,6 @@ def test_other_files_are_named(message, data):
         import_model(data, "net", None)
 
 
-def test_onnx_is_not_imported():
-    with pytest.raises(UnsupportedError, match="net is in ONNX format"):
-        import_model(b"\x08\x08\x12\x07pytorch\x3a\x00", "net", None)
-
-
 def test_every_cut_is_noticed():
     data = write(CASES["layer"]().model)
     for length in range(0, len(data) - 4, 7):

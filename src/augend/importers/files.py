@@ -1,16 +1,22 @@
-"""A model's bytes, from a path or from memory."""
+"""A model's bytes, from a path or from memory, and those of the files beside it."""
 
 from __future__ import annotations
 
 import os
 import stat
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
 
 from augend.errors import InputError
 from augend.importers import limits
 from augend.importers.names import printable, quoted
 
 _CHUNK_BYTES = 1 << 20
+
+ReadBeside: TypeAlias = Callable[[str, int, int | None], bytes]
+"""Reads a file of the model's folder: its name, an offset, and a length or None for the rest."""
 
 
 def read_model(source: object) -> tuple[bytes, str]:
@@ -53,6 +59,45 @@ def _read_file(path: Path) -> bytes:
         raise InputError(
             f"{shown} cannot be read ({reason}); check the path and its permissions"
         ) from None
+
+
+def reader_beside(source: object) -> ReadBeside | None:
+    """A model that is given as bytes has no folder."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    path = Path(os.fsdecode(source))
+    folder, home = Path(os.path.realpath(path.parent)), Path(os.path.realpath(path)).parent
+    return partial(_read_beside, folder, home)
+
+
+def _read_beside(folder: Path, home: Path, location: str, offset: int, length: int | None) -> bytes:
+    """Model caches link a model and its data to files in one other folder, its `home`."""
+    shown, relative = f"its data file {quoted(location)}", PurePosixPath(location)
+    outside = InputError(
+        f"{shown} is not in the model's folder, and no other is read; save the model again with "
+        "its data beside it"
+    )
+    if "\0" in location or relative.is_absolute() or ".." in relative.parts:
+        raise outside
+    try:
+        path = Path(os.path.realpath(folder / relative))
+        if not (path.is_relative_to(folder) or path.parent == home):
+            raise outside
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{shown} is not a regular file; save the model again")
+        length = max(status.st_size - offset, 0) if length is None else length
+        if offset + length > status.st_size:
+            raise InputError(
+                f"{shown} has {status.st_size:,} bytes, but is read up to byte "
+                f"{offset + length:,}; it is cut off, so download or save it again"
+            )
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or "not a valid path"
+        raise InputError(f"{shown} cannot be read ({reason}); put it beside the model") from None
 
 
 def _check_size(size: int, what: str) -> None:

@@ -13,8 +13,8 @@ _HEAD_BYTES = 1 << 16
 _MLIR_BYTECODE = b"ML\xefR"
 _MLIR_TEXT = rb'(?m)^[ \t]*"?(builtin\.)?(module|func\.func)\b'
 
-_GIVE_MODEL = "give a TOSA 1.0 flatbuffer (.tosa) or StableHLO"
-_FROM_PYTORCH = "export the model to TOSA 1.0, for example with ExecuTorch's Arm back end"
+_GIVE_MODEL = "give an ONNX model, a TOSA 1.0 flatbuffer or StableHLO"
+_FROM_PYTORCH = "export the model to ONNX with torch.onnx.export"
 _SERIALIZE = "write it as a flatbuffer with `tosa-translate --serialize` from tosa-tools"
 
 _FORMATS: tuple[tuple[bytes, Format], ...] = (

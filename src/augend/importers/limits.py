@@ -26,12 +26,13 @@ def parser_bytes(file_bytes: int) -> int:
     return (4 << 30) + 16 * file_bytes
 
 
-def shape_problem(shape: Sequence[int], max_rank: int = MAX_RANK) -> str | None:
+def shape_problem(shape: Sequence[int], max_rank: int = MAX_RANK, least: int = 1) -> str | None:
     """Why no tensor may have this shape, as the end of a sentence about the tensor."""
     if len(shape) > max_rank:
         return f"has {len(shape)} dimensions, over the limit of {max_rank}"
-    if min(shape, default=1) < 1:
-        return f"has a dimension of {min(shape)}, but each must be at least 1"
-    if prod(shape) > MAX_ELEMENTS:
-        return f"has {prod(shape):,} elements, over the limit of {MAX_ELEMENTS:,}"
+    if min(shape, default=1) < least:
+        return f"has a dimension of {min(shape)}, but each must be at least {least}"
+    # The other axes of an empty tensor count, as a reduction can leave just those.
+    if (elements := prod(filter(None, shape))) > MAX_ELEMENTS:
+        return f"has {elements:,} elements, over the limit of {MAX_ELEMENTS:,}"
     return None

@@ -4,36 +4,40 @@ from __future__ import annotations
 
 import operator
 import shlex
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 from augend.errors import InputError
 from augend.importers.limits import shape_problem
-from augend.importers.names import listed, printable, quoted
+from augend.importers.names import listed, printable, quoted, shortened
 from augend.ir.window import Shape
 
-Declared: TypeAlias = tuple[int | None, ...] | None
-"""None stands for a dynamic dimension, or for a shape whose rank is open too."""
+Declared: TypeAlias = tuple[int | str | None, ...] | None
+"""A dynamic dimension is its name, or None. So is a shape whose rank is open too."""
+
+_MOST_FLAGS = 16
 
 
 def agrees(declared: Declared, shape: Shape) -> bool:
     if declared is None:
         return True
     pairs = zip(declared, shape, strict=False)
-    return len(declared) == len(shape) and all(n in (None, m) for n, m in pairs)
+    return len(declared) == len(shape) and all(n == m for n, m in pairs if isinstance(n, int))
 
 
 def shown(shape: Declared) -> str:
     if shape is None:
         return "[...]"
-    return f"[{', '.join('?' if n is None else str(n) for n in shape)}]"
+    return f"[{', '.join('?' if n is None else shortened(str(n)) for n in shape)}]"
 
 
 def input_shapes(
-    declared: Mapping[str, Declared], shapes: Mapping[str, Sequence[int]] | None
+    declared: Mapping[str, Declared], shapes: Mapping[str, Sequence[int]] | None, least: int = 1
 ) -> dict[str, Shape]:
-    """The full shape of each input."""
-    given = _given(shapes)
+    """The full shape of each input. A dimension's name carries its size to the other inputs."""
+    given = _given(shapes, least)
     for name, shape in given.items():
         if name not in declared:
             known = listed([quoted(other) for other in declared]) or "none"
@@ -45,19 +49,31 @@ def input_shapes(
                 f"input {quoted(name)} has shape {shown(declared[name])}, so it cannot be "
                 f"{shown(shape)}; only dynamic dimensions (?) can be chosen"
             )
-    missing = {
-        name: shape
+    sizes = _named_sizes(declared, given)
+    filled = {
+        name: given.get(name, shape and tuple(sizes.get(n, n) for n in shape))
         for name, shape in declared.items()
-        if name not in given and (shape is None or None in shape)
     }
-    if missing:
+    if missing := {name: shape for name, shape in filled.items() if not is_fixed(shape)}:
         raise InputError(_ask_for(missing))
-    return {
-        name: given[name] if name in given else _example(shape) for name, shape in declared.items()
-    }
+    return {name: _example(shape) for name, shape in filled.items()}
 
 
-def _given(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, Shape]:
+def is_fixed(shape: Declared) -> bool:
+    return shape is not None and all(isinstance(n, int) for n in shape)
+
+
+def _named_sizes(declared: Mapping[str, Declared], given: Mapping[str, Shape]) -> dict[object, int]:
+    """Some exporters use one name for different sizes. Such a name carries none."""
+    seen: defaultdict[str, set[int]] = defaultdict(set)
+    for name, shape in given.items():
+        for dimension, size in zip(declared[name] or (), shape, strict=False):
+            if isinstance(dimension, str):
+                seen[dimension].add(size)
+    return {dimension: min(sizes) for dimension, sizes in seen.items() if len(sizes) == 1}
+
+
+def _given(shapes: Mapping[str, Sequence[int]] | None, least: int) -> dict[str, Shape]:
     try:
         pairs = () if shapes is None else shapes.items()
         given = {printable(name): tuple(map(operator.index, shape)) for name, shape in pairs}
@@ -66,18 +82,18 @@ def _given(shapes: Mapping[str, Sequence[int]] | None) -> dict[str, Shape]:
             'shapes maps the names of inputs to whole numbers, as in shapes={"x": (1, 128)}'
         ) from None
     for name, shape in given.items():
-        if problem := shape_problem(shape):
+        if problem := shape_problem(shape, least=least):
             raise InputError(f"the shape given for {quoted(name)} {problem}")
     return given
 
 
 def _example(shape: Declared) -> Shape:
-    return (1, 128) if shape is None else tuple(n or 1 for n in shape)
+    return (1, 128) if shape is None else tuple(n if isinstance(n, int) else 1 for n in shape)
 
 
 def _ask_for(missing: Mapping[str, Declared]) -> str:
     inputs = listed([f"{quoted(name)} {shown(shape)}" for name, shape in missing.items()])
-    examples = {name: _example(shape) for name, shape in missing.items()}
+    examples = {name: _example(shape) for name, shape in islice(missing.items(), _MOST_FLAGS)}
     flags = " ".join(
         "--shape " + shlex.quote(f"{name}={'x'.join(map(str, shape))}")
         for name, shape in examples.items()

@@ -53,7 +53,7 @@ class Declaration:
 
     @property
     def shape(self) -> Shape:
-        return tuple(n for n in self.type.shape or () if n is not None)
+        return tuple(n for n in self.type.shape or () if isinstance(n, int))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -40,7 +40,7 @@ def decode(node: Node, raw: memoryview, dtype: DType, count: int, what: str) -> 
 
 def constant(node: Node) -> Operand:
     tensor = node.outputs[0]
-    shape = tuple(n for n in tensor.shape or () if n is not None)
+    shape = tuple(n for n in tensor.shape or () if isinstance(n, int))
     node.need(shape == tensor.shape, f"a constant has the dynamic shape {shown(tensor.shape)}")
     values = decode(node, tensor.data, node.dtype, prod(shape), "its data").reshape(shape)
     return Operand(Tensor(current().builder.constant(tensor.name, values)), values)

@@ -1,0 +1,43 @@
+"""ONNX models to graph IR."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from augend.errors import InputError
+from augend.importers.files import ReadBeside
+from augend.importers.names import printable, quoted
+from augend.importers.onnx.emit import emit_graph
+from augend.importers.onnx.graph import Port
+from augend.importers.onnx.reader import parsed, read_graph, read_ports
+from augend.importers.onnx.support import check_support
+from augend.importers.onnx.tensors import shape_problem
+from augend.importers.shapes import Declared, input_shapes
+from augend.ir.core import Function
+
+
+def import_onnx(
+    data: bytes,
+    name: str,
+    shapes: Mapping[str, Sequence[int]] | None,
+    read_beside: ReadBeside | None,
+) -> Function:
+    graph = read_graph(parsed(data), read_beside)
+    # First, so that nobody is asked for shapes of a model that cannot run.
+    check_support(graph)
+    chosen = input_shapes(_declared(graph.inputs), shapes, least=0)
+    for key, shape in chosen.items():
+        if problem := shape_problem(shape):
+            raise InputError(f"input {quoted(key)} {problem}")
+    return emit_graph(name, graph, chosen)
+
+
+def declared_inputs(data: bytes) -> dict[str, Declared]:
+    return _declared(read_ports(parsed(data))[0])
+
+
+def _declared(inputs: Sequence[Port]) -> dict[str, Declared]:
+    declared = {printable(port.name): port.shape for port in inputs}
+    if len(declared) < len(inputs):
+        raise InputError("two inputs have names that print alike; rename one")
+    return declared

@@ -1,0 +1,116 @@
+"""Arithmetic, comparisons and conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+from math import inf
+from typing import Any
+
+from augend.importers import floats
+from augend.importers.division import remainder, sign
+from augend.importers.onnx.graph import Node
+from augend.importers.onnx.operands import Operand
+from augend.importers.onnx.operators.arguments import scalar, wide
+from augend.lang.arithmetic import cast, maximum, minimum, where
+from augend.lang.trace import current
+from augend.lang.values import Symbolic, Tile
+from augend.numerics.dtypes import f64, i64
+
+Rule = Callable[..., Any]
+_EXPONENT_BITS = 7
+"""Enough for 64, and from there on only the powers of -1, 0 and 1 fit."""
+
+
+def plain(function: Rule) -> Rule:
+    """The rule that applies `function` to the operands' arrays."""
+    return lambda node, *operands: function(*(operand.array for operand in operands))
+
+
+def chained(function: Rule) -> Rule:
+    return plain(lambda *arrays: reduce(function, arrays))
+
+
+def total(node: Node, *operands: Operand) -> Any:
+    return reduce(lambda a, b: a + b, map(wide, operands))
+
+
+def average(node: Node, *operands: Operand) -> Any:
+    return total(node, *operands) / float(len(operands))
+
+
+def invert(node: Node, x: Operand) -> Any:
+    return node.storage.high - x.array if node.types[0] == "uint32" else ~x.array
+
+
+def clip(node: Node, x: Operand, low: Operand | None = None, high: Operand | None = None) -> Any:
+    raised = maximum(x.array, scalar(node, low, "min").array) if low else x.array
+    return minimum(raised, scalar(node, high, "max").array) if high else raised
+
+
+def is_infinite(node: Node, x: Operand) -> Any:
+    above, below = (bool(node.attributes[f"detect_{side}"]) for side in ("positive", "negative"))
+    return ((wide(x) == inf) & above) | ((wide(x) == -inf) & below)
+
+
+def power(node: Node, base: Operand, exponent: Operand) -> Any:
+    x, y = base.array, exponent.array
+    if base.dtype.is_float:
+        if exponent.size == 1 and exponent.values is not None:
+            y = Tile(current().builder.const(exponent.values.item(), wide(base).dtype, y.shape))
+        elif not exponent.dtype.is_float:
+            y = cast(y, wide(base).dtype)
+        return _spread_over(floats.power(x, y), y)
+    if not exponent.dtype.is_float:
+        return _integer_power(x, cast(y, i64))
+    # A logarithm may fall just short of a whole power, so those are multiplied out.
+    y = cast(y, f64)
+    is_whole = floats.truncated(y) == y
+    exact = _integer_power(x, cast(where(is_whole, y, 0.0), i64, saturate=True))
+    inexact = floats.truncated(floats.power(cast(x, f64), where(is_whole, 0.0, y)))
+    return where(is_whole, exact, cast(inexact, i64))
+
+
+def _spread_over(result: Symbolic, other: Symbolic) -> Any:
+    return result[(None,) * (other.ndim - result.ndim)]
+
+
+def _integer_power(base: Any, exponent: Any) -> Any:
+    """By squaring. A negative power is rounded toward zero."""
+    is_negative, most = exponent < 0, 1 << (_EXPONENT_BITS - 1)
+    count = where(is_negative | (exponent > most), most + (exponent & 1), exponent)
+    square, result = cast(where(is_negative & (abs(cast(base, i64)) > 1), 0, base), i64), 1
+    for bit in range(_EXPONENT_BITS):
+        if bit:
+            # A square that is not needed must not overflow.
+            square = where((count >> bit) > 0, square, 1) ** 2
+        result = where((count >> bit) & 1, square, 1) * result
+    return result
+
+
+def modulo(node: Node, a: Operand, b: Operand) -> Any:
+    """Of integers."""
+    rest = remainder(a.array, b.array)
+    if node.choice("fmod", 0, 1):
+        return rest
+    return rest + where(sign(rest) * sign(b.array) < 0, b.array, 0)
+
+
+def convert(node: Node, x: Operand, like: Operand | None = None) -> Any:
+    """As ONNX defines it, a narrower integer keeps the low bits."""
+    storage, dtype = node.storage, node.dtype
+    if dtype is x.dtype and not storage.is_partial:
+        return x
+    if not dtype.is_integer:
+        saturates = dtype.is_float and dtype.bits == 8 and node.attributes.get("saturate", 1)
+        return cast(x.array, dtype, saturate=saturates)
+    if x.dtype.is_float and storage.high - storage.low >= 255:
+        return floats.truncated(x.array)
+    whole = cast(floats.truncated(x.array), i64) if x.dtype.is_float else x.array
+    if not whole.dtype.is_integer or node.types[0] == "uint64":
+        return whole
+    if storage.is_partial:
+        mask = storage.high - storage.low
+        return (((cast(whole, i64) & mask) - storage.low) & mask) + storage.low
+    is_widened = dtype.holds(whole.dtype.min, whole.dtype.max)
+    return Tile(current().builder.cast(whole.read(), dtype, wrap=not is_widened))

@@ -1,0 +1,161 @@
+"""Operators that reduce axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from augend.importers import floats
+from augend.importers.division import divide
+from augend.importers.onnx.graph import Node
+from augend.importers.onnx.operands import Operand
+from augend.importers.onnx.operators.arguments import (
+    along,
+    axes_of,
+    axis_of,
+    checked_shape,
+    known,
+    numbers,
+    scalar,
+)
+from augend.importers.placing import positions
+from augend.ir.scalar import identity
+from augend.lang import reductions
+from augend.lang.arithmetic import cast, elementwise, exp, symbolic, where
+from augend.lang.arranging import concatenate
+from augend.lang.reductions import REDUCTIONS, new_name, reduced, summand
+from augend.lang.trace import current
+from augend.lang.values import Symbolic, Tile
+from augend.numerics.dtypes import f64, i64
+from augend.numerics.floats import computed_in
+
+Axes = tuple[int, ...]
+Reduction = Callable[[Node, Any, Axes], Any]
+"""It keeps the axes."""
+
+
+def _filled(x: Symbolic, axes: Axes, value: float) -> Tile:
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    return Tile(current().builder.const(value, x.dtype, shape))
+
+
+def _widened(x: Symbolic) -> Any:
+    return cast(x, computed_in(x.dtype) if x.dtype.is_float else i64)
+
+
+def summed(node: Node, x: Symbolic, axes: Axes, what: str = "sum") -> Any:
+    if not x.dtype.is_float:
+        return reductions.sum(x, axes, keepdims=True)
+    name, result = new_name(node.layer), node.dtype
+    return reduced(summand(x, name), "add", tuple(sorted(axes)), name, what=what, result=result)
+
+
+def mean(node: Node, x: Symbolic, axes: Axes, what: str = "mean") -> Any:
+    total, count = summed(node, x, axes, what), prod(x.shape[axis] for axis in axes)
+    if not x.dtype.is_float:
+        return divide(total, symbolic(count))
+    with current().at_full_width():
+        return total / float(count)
+
+
+def largest(x: Symbolic, fn: str, axes: Axes) -> Any:
+    """Or the least, with "min"."""
+    if not all(x.shape[axis] for axis in axes):
+        return _filled(x, axes, identity(fn, x.dtype))
+    return REDUCTIONS[fn](x, axes, keepdims=True)
+
+
+def extreme(fn: str) -> Reduction:
+    return lambda node, x, axes: largest(x, fn, axes)
+
+
+def product(node: Node, x: Any, axes: Axes) -> Any:
+    """By halves."""
+    if not all(x.shape[axis] for axis in axes):
+        return _filled(x, axes, 1)
+    x = _widened(x)
+    with current().at_full_width():
+        for axis in axes:
+            while (count := x.shape[axis]) > 1:
+                half = count // 2
+                pairs = x[along(axis, slice(half))] * x[along(axis, slice(half, 2 * half))]
+                x = concatenate([pairs, x[along(axis, slice(-1, None))]][: 1 + count % 2], axis)
+    return x
+
+
+def sum_of_magnitudes(node: Node, x: Symbolic, axes: Axes) -> Any:
+    return summed(node, abs(_widened(x)), axes)
+
+
+def sum_of_squares(node: Node, x: Symbolic, axes: Axes) -> Any:
+    return summed(node, _widened(x) ** 2, axes)
+
+
+def _as_given(x: Symbolic, real: Symbolic) -> Any:
+    return real if x.dtype.is_float else floats.truncated(real)
+
+
+def length(node: Node, x: Symbolic, axes: Axes) -> Any:
+    return _as_given(x, elementwise("sqrt", sum_of_squares(node, x, axes)))
+
+
+def log_of_sum(node: Node, x: Symbolic, axes: Axes) -> Any:
+    return _as_given(x, elementwise("log", summed(node, x, axes)))
+
+
+def log_of_exponentials(node: Node, x: Symbolic, axes: Axes) -> Any:
+    with current().at_full_width():
+        real = cast(x, computed_in(x.dtype) if x.dtype.is_float else f64)
+        top = largest(real, "max", axes)
+        origin = where(floats.is_finite(top), top, 0.0)
+        name = new_name(node.layer)
+        total = reduced(summand(exp(real - origin), name), "add", axes, name, what="sum")
+        return _as_given(x, elementwise("log", total) + origin)
+
+
+def _kept(node: Node, result: Symbolic, axes: Axes) -> Any:
+    if node.attributes["keepdims"]:
+        return result
+    return result.reshape(tuple(n for axis, n in enumerate(result.shape) if axis not in axes))
+
+
+def reducing(reduction: Reduction) -> Callable[..., Any]:
+    def rule(node: Node, x: Operand, given: Operand | None = None) -> Any:
+        axes = axes_of(node, x.ndim, numbers(node, given, "axes") or ())
+        if axes or not node.attributes.get("noop_with_empty_axes"):
+            axes = tuple(sorted(axes or range(x.ndim)))
+        if not axes:
+            return reduction(node, x.array[..., None], (x.ndim,)).reshape(x.shape)
+        return _kept(node, reduction(node, x.array, axes), axes)
+
+    return rule
+
+
+def place_of_extreme(x: Any, fn: str, axis: int, is_last: bool = False) -> Any:
+    """NaN counts as the extreme."""
+    best, count = largest(x, fn, (axis,)), x.shape[axis]
+    is_best = (x == best) | (x != x) if x.dtype.is_float else x == best
+    places = where(is_best, positions(x.ndim, axis, count), 0 if is_last else count - 1)
+    return largest(places, "max" if is_last else "min", (axis,))
+
+
+def arg_extreme(fn: str, node: Node, x: Operand) -> Any:
+    axis = axis_of(node, x.ndim)
+    node.need(x.shape[axis], "its axis is empty")
+    is_last = bool(node.attributes.get("select_last_index"))
+    return _kept(node, place_of_extreme(x.array, fn, axis, is_last), (axis,))
+
+
+def cumulative_sum(node: Node, x: Operand, given: Operand) -> Any:
+    """Each result is a sum of its own, of the terms that a mask leaves."""
+    axis = axis_of(node, x.ndim, int(known(node, scalar(node, given, "the axis"))))
+    count, rank = x.shape[axis], x.ndim + 1
+    if not x.size:
+        return x
+    checked_shape(node, (x.size, count), "the table of its terms")
+    term, result = positions(rank, axis, count), positions(rank, axis + 1, count)
+    first, second = (result, term) if node.attributes["reverse"] else (term, result)
+    counts = first < second if node.attributes["exclusive"] else first <= second
+    terms = where(counts, x.array[along(axis + 1, None)], 0)
+    return summed(node, terms, (axis,)).reshape(x.shape)
