@@ -1,4 +1,4 @@
-"""Times fresh processes against one that only imports Augend's dependencies."""
+"""Start-up time and memory. Each figure is from a fresh process that runs one of `scripts`."""
 
 from __future__ import annotations
 
@@ -14,87 +14,169 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import markdown
+from benchmarks import markdown, scripts
 from benchmarks.timing import interleaved, median_ratio
 
-HEADER = ("case", "threads", "Augend", "imports alone", "times the imports", "at most")
+HEADER = ("case", "threads", "Augend", "compared with", "times that", "at most")
 
-_BASELINE = "import numpy, ml_dtypes, llvmlite.binding"
-_SET_UP = """
-import time
-import numpy as np
-import augend as ag
-a, b = np.ones((512, 512), np.int8), np.ones((512, 512), np.int8)
-c = np.empty((512, 512), np.int32)
-"""
-_CHECK = "\nassert c[0, 0] == c[-1, -1] == {}"
-_MATMUL = _SET_UP + "ag.matmul(a, b, zero_points=(-2, 3), out=c)" + _CHECK.format(512 * 3 * -2)
-_KERNEL = f"""{_SET_UP}
-from benchmarks.dense_relu import dense_relu
-dense_relu(a, b, np.full(512, 4000, np.int32), c, -2, 3)
-{_CHECK.format(512 * 3 * -2 + 4000)}
-"""
-_COMPILE = f"""{_SET_UP}
-compile, matmul = ag.compile, ag.matmul
-start = time.perf_counter()
-compile(lambda x, w: matmul(x, w, zero_points=(-2, 3)), a, b)
-print(time.perf_counter() - start)
-"""
+_SLOW_ROUNDS = 3
+
+
+class Process(NamedTuple):
+    """A script prints its figures as `name number`. "process" is the time from start to exit."""
+
+    script: str
+    network: str = ""
+    cached: bool = True
+    most_rounds: int = sys.maxsize
 
 
 class Start(NamedTuple):
-    """A script that prints a time is timed by that, and any other from start to exit."""
+    """One figure of our process, against the sum of the same figure of others."""
 
     name: str
-    script: str
-    cached: bool
+    figure: str
+    own: Process
+    peer: str
+    others: Sequence[Process]
     limit: float
 
 
+_IMPORTS = Process(scripts.IMPORTS)
+
+
+def _first_result(name: str, figure: str, script: str, cached: bool) -> Start:
+    own = Process(script, cached=cached)
+    return Start(f"start-up {name}", figure, own, "imports", [_IMPORTS], 1.5 if cached else 2)
+
+
+def _model(network: str, is_timed: bool) -> Iterator[Start]:
+    cached = Process(scripts.LOAD, network, most_rounds=sys.maxsize if is_timed else 1)
+    cold = Process(scripts.LOAD, network, False, _SLOW_ROUNDS if is_timed else 1)
+    if is_timed:
+        plain = [Process(scripts.OPENVINO, network, False, _SLOW_ROUNDS)]
+        own_cache = [Process(scripts.OPENVINO_CACHED, network)]
+        name = f"start-up loading {network}"
+        yield Start(f"{name}, cached", "seconds", cached, "OpenVINO", plain, 1)
+        yield Start(f"{name}, both cached", "seconds", cached, "OpenVINO", own_cache, 1)
+        yield Start(f"{name}, cold", "seconds", cold, "OpenVINO", plain, 20)
+    peers = [Process(scripts.ONNX_RUNTIME, network, False, 1), _IMPORTS]
+    for state, own in (("cached", cached), ("cold", cold)):
+        yield Start(f"memory at the peak, {network}, {state}", "peak", own, "ORT and imports", peers, 1)
+
+
+def _growth(kind: str, nodes: int, widths: str) -> Start:
+    few, many = (
+        Process(scripts.CHAIN.format(count=count, widths=widths), "", False, _SLOW_ROUNDS)
+        for count in (nodes, 10 * nodes)
+    )
+    name = f"start-up compiling {10 * nodes} {kind} layers"
+    return Start(name, "seconds", many, f"{nodes} layers", [few], 12)
+
+
 STARTS = [
-    Start("start-up cached ag.matmul, first result", _MATMUL, True, 1.5),
-    Start("start-up cached dense_relu, first result", _KERNEL, True, 1.5),
-    Start("start-up cold matmul, the compile alone", _COMPILE, False, 2.0),
-    Start("start-up cold matmul, the whole process", _MATMUL, False, 2.0),
+    _first_result("cached ag.matmul, first result", "process", scripts.MATMUL, True),
+    _first_result("cached dense_relu, first result", "process", scripts.KERNEL, True),
+    _first_result("cold matmul, the compile alone", "seconds", scripts.COMPILE, False),
+    _first_result("cold matmul, the whole process", "process", scripts.MATMUL, False),
+    *_model("resnet18", True),
+    *_model("resnet18-int8", True),
+    *_model("minilm", False),
+    *_model("minilm-int8", False),
+    Start(
+        "memory allocated or copied by a call with out=, 1024 cubed",
+        "allocated",
+        Process(scripts.CALL.format(size=1024), most_rounds=1),
+        "64 cubed",
+        [Process(scripts.CALL.format(size=64), most_rounds=1)],
+        1,
+    ),
+    _growth("equal", 40, "1"),
+    _growth("different", 10, "count"),
 ]
+
+Figures = dict[str, float]
 
 
 def rows(starts: Sequence[Start], thread_counts: Sequence[int], rounds: int) -> Iterator[list[str]]:
-    baseline = Start("imports", _BASELINE, True, 1.0)
+    processes = list(dict.fromkeys(p for start in starts for p in (start.own, *start.others)))
     with tempfile.TemporaryDirectory() as folder:
-        measures = [partial(_seconds, start, Path(folder)) for start in (baseline, *starts)]
         for threads in thread_counts:
             with _cores(threads):
-                interleaved(measures, 1)  # Compiles the bytecode and fills the cache.
-                imports, *times = interleaved(measures, rounds)
-            for start, own in zip(starts, times, strict=True):
-                ratio = median_ratio(own, imports)
-                yield [
-                    start.name,
-                    str(threads),
-                    markdown.duration(statistics.median(own)),
-                    markdown.duration(statistics.median(imports)),
-                    markdown.ratio(ratio, reached=ratio <= start.limit),
-                    f"{start.limit:.2f}",
-                ]
+                figures = _measured(processes, Path(folder), rounds)
+            yield from (_row(start, threads, figures) for start in starts)
 
 
-def _seconds(start: Start, folder: Path) -> float:
-    environment = os.environ | {
-        "AUGEND_CACHE_DIR": str(folder / "cache") if start.cached else tempfile.mkdtemp(dir=folder),
-        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
-        "PYTHONDONTWRITEBYTECODE": "",
-    }
-    began = time.perf_counter()
-    printed = subprocess.check_output(
-        [sys.executable, "-c", start.script], env=environment, cwd=Path(__file__).parents[1]
+def _measured(
+    processes: Sequence[Process], folder: Path, rounds: int
+) -> dict[Process, list[Figures]]:
+    figures: dict[Process, list[Figures]] = {process: [] for process in processes}
+
+    def measure(process: Process) -> float:
+        if len(figures[process]) < process.most_rounds:
+            figures[process].append(_run(process, folder))
+        return 0
+
+    # This compiles the bytecode and fills the caches.
+    for process in (Process(scripts.BYTECODE), *(p for p in processes if p.cached)):
+        _run(process, folder)
+    interleaved([partial(measure, process) for process in processes], rounds)
+    return figures
+
+
+def _row(start: Start, threads: int, figures: dict[Process, list[Figures]]) -> list[str]:
+    own, *others = (
+        [run.get(start.figure, run["process"]) for run in figures[process]]
+        for process in (start.own, *start.others)
     )
-    return float(printed) if printed else time.perf_counter() - began
+    theirs = [sum(parts) for parts in zip(*others, strict=False)]
+    paired = min(len(own), len(theirs))
+    ratio = 1.0 if own == theirs else median_ratio(own[:paired], theirs[:paired])
+    shown = {"peak": "{:.0f} MiB".format, "allocated": "{:.0f} B".format}.get(
+        start.figure, markdown.duration
+    )
+    return [
+        start.name,
+        str(threads),
+        shown(statistics.median(own)),
+        f"{start.peer} {shown(statistics.median(theirs))}",
+        markdown.ratio(ratio, reached=ratio <= start.limit),
+        f"{start.limit:.2f}",
+    ]
+
+
+def _run(process: Process, folder: Path) -> Figures:
+    command = [sys.executable, "-c", process.script]
+    if process.network:
+        command += _network_files(process.network, folder)
+    with tempfile.TemporaryDirectory(dir=folder) as empty:
+        environment = os.environ | {
+            "AUGEND_CACHE_DIR": str(folder / "cache") if process.cached else empty,
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+        began = time.perf_counter()
+        printed = subprocess.check_output(
+            command, env=environment, cwd=Path(__file__).parents[1], text=True
+        )
+        figures = {"process": time.perf_counter() - began}
+    return figures | {name: float(n) for name, n in map(str.split, printed.splitlines())}
+
+
+def _network_files(network: str, folder: Path) -> list[str]:
+    """The model, and its inputs."""
+    # These load NumPy, so they wait until the environment is prepared.
+    import numpy as np
+
+    from benchmarks.networks import onnx_file, seeded_inputs
+
+    np.savez(inputs := folder / f"{network}.npz", **seeded_inputs(network))
+    return [str(onnx_file(network)), str(inputs)]
 
 
 @contextmanager
 def _cores(count: int) -> Iterator[None]:
-    """Children inherit these cores, and an eager call starts one thread for each."""
+    """Children inherit these cores, and start one thread for each."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(allowed)[-count:])
     try:

@@ -9,8 +9,8 @@ from lang.test_kernels import dense_relu, layer
 from support import assert_same, edgy, run, wide_matmul, wide_rescale
 
 import augend as ag
+from augend.api.compiled import cache_key
 from augend.api.options import resolve
-from augend.api.program import cache_key
 from augend.api.targets import find_target
 from augend.targets.record import Tiling
 

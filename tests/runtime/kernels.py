@@ -10,6 +10,7 @@ import numpy as np
 
 from augend.ir.failures import Failure
 from augend.runtime import llvm
+from augend.runtime.entry import set_up
 from augend.runtime.executable import Executable, Plan, Slot
 
 NO_SETUP = "define void @augend_setup(ptr %frame) { ret void }\n"
@@ -33,6 +34,7 @@ def compiled(text):
 def build(text, slots, *, constants=(), **fields):
     slots = tuple(Slot(name, np.dtype(dtype), shape, role) for name, dtype, shape, role in slots)
     plan = Plan(slots, 0, 0, 1, True, (Failure(True, "the sum overflowed"),))._replace(**fields)
+    set_up(compiled(text), plan, constants)
     return Executable(compiled(text), plan, constants)
 
 

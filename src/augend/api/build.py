@@ -8,6 +8,7 @@ from augend.api.describing import describe
 from augend.api.layers import describe_layers
 from augend.api.options import Options
 from augend.api.pipeline import lower
+from augend.api.progress import report_pass, report_step, show_progress
 from augend.api.targets import machine_for
 from augend.cpu.emitter import emit
 from augend.ir.core import Function
@@ -21,7 +22,15 @@ _CYCLES_WORTH_THE_GIL = 20_000
 
 def build(function: Function, options: Options) -> tuple[dict[str, Any], bytes]:
     """What the runtime and the report need, as plain data, and the object code."""
-    lowered = lower(function, options)
+    with show_progress(function.name, "planning"):
+        facts, text = _emitted(function, options)
+        report_step("generating machine code")
+        return facts, llvm.compile_object(text, machine_for(options.target))
+
+
+def _emitted(function: Function, options: Options) -> tuple[dict[str, Any], str]:
+    lowered = lower(function, options, report_pass)
+    report_step("writing LLVM IR")
     engine, module = lowered.engine.function, emit(lowered.engine)
     layout, target = module.layout, options.target
     work = sum(cycles(op, {}, target) for op in engine.body.ops if op.name != "setup")
@@ -30,6 +39,7 @@ def build(function: Function, options: Options) -> tuple[dict[str, Any], bytes]:
         "constants": [param.name for param in engine.params if param.is_constant],
         "packed_bytes": layout.used_bytes["constants"],
         "packed": [(b.op.attrs["address"], b.type.nbytes) for b in layout.lasting if b.op],
+        "read": [buffer in module.read for buffer in layout.lasting],
         "scratch_bytes": layout.scratch_bytes,
         "threads": layout.threads,
         "release_gil": work > _CYCLES_WORTH_THE_GIL or layout.threads > 1,
@@ -37,7 +47,7 @@ def build(function: Function, options: Options) -> tuple[dict[str, Any], bytes]:
         "layers": describe_layers(lowered.source, module.steps),
         "report": describe(options, lowered, used, layout.threads),
     }
-    return facts, llvm.compile_object(module.text, machine_for(target))
+    return facts, module.text
 
 
 def assembly(function: Function, options: Options) -> str:

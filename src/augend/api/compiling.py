@@ -77,16 +77,10 @@ def load(
     path_or_bytes: str | os.PathLike[str] | bytes, *, shapes: Shapes | None = None, **options: Any
 ) -> Program:
     """Compiles a model. `shapes` fixes its inputs' dynamic dimensions."""
-    from augend.importers import import_model, read_model, reader_beside
+    from augend.api.models import Model
 
     settings = resolve(**options)
-    data, name = read_model(path_or_bytes)
-    read_beside = reader_beside(path_or_bytes)
-
-    def with_shapes(shapes: Shapes | None) -> Program:
-        return Program(import_model(data, name, shapes, read_beside), settings, with_shapes)
-
-    return with_shapes(shapes)
+    return Model(path_or_bytes, settings).program(shapes)
 
 
 def parse(text: str, constants: Mapping[str, Any] | None = None) -> Function:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from augend.api.compiled import cache_key
 from augend.api.eager import Recent, prepared, signature
 from augend.api.options import resolve
-from augend.api.program import Program, cache_key
+from augend.api.program import Program
 from augend.api.tiling import block_search
 from augend.errors import UnsupportedError
 from augend.lang.capture import bind, capture_kernel, is_fixed

@@ -6,16 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from augend.api.compiled import Compiled, Facts, cache_key, ports, signature
 from augend.api.options import Options
+from augend.api.progress import report_pass, show_progress
 from augend.api.simulating import Device, Run, simulate
 from augend.api.targets import runs_here
 from augend.errors import InputError, UnsupportedError
-from augend.ir.core import LEVELS, Function, Param
-from augend.ir.failures import Failure
+from augend.ir.core import LEVELS, Function
 from augend.numerics.dtypes import Array, DType
 from augend.report import Report
-from augend.runtime import cache, memory
-from augend.runtime.executable import Executable, Plan, Slot, Stats
+from augend.runtime import cache
+from augend.runtime.executable import Executable, Slot, Stats
 from augend.targets.record import Target
 
 if TYPE_CHECKING:
@@ -24,31 +25,13 @@ if TYPE_CHECKING:
     from augend.api.pipeline import Lowered
 
 Shapes = Mapping[str, Sequence[int]]
+Reshape = Callable[[Shapes], "Program"]
 
 
 class TensorInfo(NamedTuple):
     name: str
     shape: tuple[int, ...]
     dtype: DType
-
-
-def cache_key(function: Function, options: Options) -> str:
-    """Covers all that can change the code or its messages.
-
-    Integer constants are keyed by value, which covers whatever was proved from them.
-    """
-    places = {op.location: None for op in function.body.walk()}
-    order = {place: number for number, place in enumerate(places)}
-    where = (
-        [place.explain("") for place in places],
-        [order[op.location] for op in function.body.walk()],
-    )
-    values = [
-        array.reshape(-1).view("u1").data
-        for array in function.constants.values()
-        if array.dtype.kind in "iub"
-    ]
-    return cache.key(str(function), repr(where), repr(options), *values)
 
 
 class Program:
@@ -58,8 +41,8 @@ class Program:
         "__weakref__",
         "_entry",
         "_executable",
-        "_function",
-        "_layers",
+        "_facts",
+        "_graph",
         "_lowered",
         "_options",
         "_report",
@@ -67,23 +50,54 @@ class Program:
     )
 
     def __init__(
-        self,
-        function: Function,
-        options: Options,
-        reshape: Callable[[Shapes], Program] | None = None,
+        self, function: Function, options: Options, reshape: Reshape | None = None
     ) -> None:
-        self._function, self._options, self._reshape = function, options, reshape
-        self._executable: Executable | None = None
-        self._entry: Callable[..., Any] = lambda inputs, out: None
+        self._start(function, options, reshape)
+        if options.target.has_lanes:
+            self._finish({**signature(function), "report": self._describe()}, None)
+        else:
+            compiled, can_run = Compiled.of(function, options), runs_here(options.target)
+            executable = compiled.executable(compiled.pack(function)) if can_run else None
+            self._finish(compiled.facts, executable)
+
+    @classmethod
+    def _loaded(
+        cls,
+        import_again: Callable[[], Function],
+        options: Options,
+        reshape: Reshape,
+        compiled: Compiled,
+        constants: Sequence[Array],
+    ) -> Program:
+        """A model's program, which holds neither its graph nor the weights that it has packed."""
+        program = cls.__new__(cls)
+        program._start(import_again, options, reshape)
+        program._finish(compiled.facts, compiled.executable(constants))
+        return program
+
+    def _start(
+        self, graph: Function | Callable[[], Function], options: Options, reshape: Reshape | None
+    ) -> None:
+        self._graph, self._options, self._reshape = graph, options, reshape
         self._lowered: Lowered | None = None
-        self._report = Report(self._describe() if options.target.has_lanes else self._load())
+
+    def _finish(self, facts: Facts, executable: Executable | None) -> None:
+        self._facts, self._report, self._executable = facts, Report(facts["report"]), executable
+        self._entry: Callable[..., Any] = executable.entry if executable else lambda *_: None
+
+    @property
+    def _function(self) -> Function:
+        graph = self._graph
+        self._graph = function = graph if isinstance(graph, Function) else graph()
+        return function
 
     def _lower(self) -> Lowered:
         """A report from the cache leaves this until it is needed."""
         from augend.api.pipeline import lower
 
         if self._lowered is None:
-            lowered = lower(self._function, self._options)
+            with show_progress(self._function.name, "planning"):
+                lowered = lower(self._function, self._options, report_pass)
             self._lowered = lowered._replace(plans=lowered.plans[:1])
             return lowered
         return self._lowered
@@ -100,36 +114,8 @@ class Program:
             cache.store(key, *found)
         return found[0]
 
-    def _load(self) -> dict[str, Any]:
-        function, options = self._function, self._options
-        key = cache_key(function, options)
-        if (found := cache.load(key)) is None:
-            from augend.api.build import build
-
-            found = build(function, options)
-            cache.store(key, *found)
-        facts, code = found
-        if runs_here(options.target):
-            plan = Plan(
-                self._slots(),
-                facts["packed_bytes"],
-                facts["scratch_bytes"],
-                facts["threads"],
-                facts["release_gil"],
-                tuple(Failure(*failure) for failure in facts["failures"]),
-            )
-            constants = [function.constants[name] for name in facts["constants"]]
-            arena = memory.arena(plan.packed_bytes, "the program's packed constants")
-            constants += [arena[start : start + size] for start, size in facts["packed"]]
-            self._layers = facts["layers"]
-            self._executable = Executable(code, plan, constants)
-            self._entry = self._executable.entry
-        report: dict[str, Any] = facts["report"]
-        return report
-
     def _slots(self) -> tuple[Slot, ...]:
-        tensors = (p for p in self._function.params if not p.is_constant)
-        return tuple(Slot(p.name, p.value.dtype.numpy, p.value.shape, p.role) for p in tensors)
+        return tuple(port.slot for port in ports(self._facts))
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """Runs on inputs in order, or on one dict by name. Returns an array, or a tuple of them."""
@@ -160,18 +146,18 @@ class Program:
             )
         return self._executable
 
-    def _tensors(self, wanted: Callable[[Param], bool]) -> tuple[TensorInfo, ...]:
-        params = filter(wanted, self._function.params)
-        return tuple(TensorInfo(p.name, p.value.shape, p.value.dtype) for p in params)
+    def _tensors(self, *roles: str) -> tuple[TensorInfo, ...]:
+        wanted = (port for port in ports(self._facts) if port.role in roles)
+        return tuple(TensorInfo(port.name, port.shape, port.dtype) for port in wanted)
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """What a call takes, a kernel's `Out` arrays included."""
-        return self._tensors(lambda param: param.role in ("in", "out"))
+        return self._tensors("in", "out")
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self._tensors(lambda param: param.is_written)
+        return self._tensors("out", "result")
 
     @property
     def constants(self) -> Mapping[str, Array]:
@@ -193,7 +179,7 @@ class Program:
         return self._runnable().stats()
 
     def with_shapes(self, shapes: Shapes) -> Program:
-        """The same model with other values for its dynamic dimensions."""
+        """The same model with other values for its dynamic dimensions, sharing its weights."""
         if self._reshape is None:
             raise InputError(
                 "with_shapes is for models from ag.load; call ag.compile with other examples"
@@ -221,4 +207,4 @@ class Program:
         return assembly(self._function, self._options)
 
     def __repr__(self) -> str:
-        return f"<augend.Program {self._function.name} for {self.target.name}>"
+        return f"<augend.Program {self._facts['name']} for {self.target.name}>"

@@ -27,7 +27,7 @@ class LayerTime(NamedTuple):
 
 def time_layers(program: Program, inputs: Sequence[Array]) -> list[LayerTime]:
     """Medians within whole runs, so each layer finds the caches as it does in a call."""
-    executable, layers = program._runnable(), program._layers
+    executable, layers = program._runnable(), program._facts["layers"]
     start = perf_counter()
     program(*inputs)
     runs = min(max(_FEWEST_RUNS, int(_SECONDS / (perf_counter() - start))), _MOST_RUNS)

@@ -18,8 +18,8 @@ from augend.cpu.products import RegisterBlock
 from augend.cpu.reductions import Fold
 from augend.cpu.tiles import Tiles
 from augend.errors import UnsupportedError
-from augend.ir.core import Op, Span
-from augend.ir.expressions import tree
+from augend.ir.core import Op, Span, Value
+from augend.ir.expressions import sources, tree
 from augend.ir.index import ZERO, Index, combine
 
 
@@ -28,6 +28,8 @@ class Module(NamedTuple):
     layout: Layout
     steps: list[Op]
     """The statements in `augend_run`'s table."""
+    read: set[Value]
+    """The buffers that they read."""
 
 
 def emit(program: Verified) -> Module:
@@ -48,7 +50,9 @@ def emit(program: Verified) -> Module:
     )
     functions = (text.replace("@NAME", name, 1) for text, name in emitter.functions.items())
     parts = [*functions, *entries, *emitter.declarations.values(), attributes]
-    return Module("\n".join(parts), emitter.layout, steps)
+    stores = (op for step in steps for op in step.walk() if op.name == "store")
+    read = {buffer for store in stores for buffer in sources(store.operands[1])}
+    return Module("\n".join(parts), emitter.layout, steps, read)
 
 
 def _statements(ops: Sequence[Op]) -> list[Op]:

@@ -66,11 +66,12 @@ class Builder:
         return self.params[-1].value
 
     def constant(self, name: str, values: Array, role: Role = "captured") -> Value:
-        """Declares a tensor whose values are copied now."""
+        """Declares a tensor whose values are copied now, unless nothing can change them."""
         dtype = as_dtype(values.dtype)
         buffer = self.param(name, role, dtype, values.shape)
         try:
-            frozen = np.array(values, dtype.numpy, order="C")
+            copy = None if _is_immutable(values) else True
+            frozen = np.array(values, dtype.numpy, order="C", copy=copy)
         except MemoryError:
             problem = f"there is no memory to copy the constant {name} ({buffer.type})"
             raise CapacityError(self.location.explain(f"{problem}; pass it as an input")) from None
@@ -235,6 +236,13 @@ class Builder:
         )
         body = Block((), tuple(self.ops), ())
         return Function(self.name, self.level, params, body, self.constants, tuple(self.fixed))
+
+
+def _is_immutable(owner: object) -> bool:
+    """Whether it is `bytes`, or an aligned and read-only view of some."""
+    if isinstance(owner, np.ndarray):
+        return owner.flags.aligned and not owner.flags.writeable and _is_immutable(owner.base)
+    return isinstance(owner, bytes)
 
 
 def loop_ranges(spans: Sequence[Span], outer: Ranges) -> dict[str, tuple[int, int]]:

@@ -1,6 +1,7 @@
 """The disk cache of compiled code. Whatever goes wrong in here costs a recompile and no more.
 
-An entry is one file: a checksum, and the description and the code in `marshal` form.
+An entry is one file: a checksum, and the description and the code in `marshal` form. Large
+weights have files of their own, which hold their bytes alone.
 """
 
 from __future__ import annotations
@@ -10,14 +11,16 @@ import marshal
 import os
 import re
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, BinaryIO
+from io import BufferedIOBase
+from typing import Any
 
 from augend.runtime import llvm
 
-LIMIT_BYTES = 256 << 20
+LIMIT_BYTES = 4 << 30
 
 # Space is counted in whole blocks, which bounds the number of entries as well.
 _BLOCK_BYTES = 16 << 10
@@ -26,6 +29,7 @@ _BLOCK_BYTES = 16 << 10
 _LEDGER = "usage.augend"
 _OWN_FILE = r"[0-9a-f]{64}\.augend(\.[0-9a-f]{16})?"
 _CHECKSUM_BYTES = 32
+_CHUNK_BYTES = 256 << 10  # It is still in the processor's cache when it is summed.
 _MARSHAL_VERSION = 4  # Every supported Python reads this one.
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
@@ -37,20 +41,12 @@ def key(*parts: str | bytes | memoryview) -> str:
 
 def load(key: str) -> tuple[dict[str, Any], bytes] | None:
     """What was stored under `key`, or None if it is absent, damaged or not to be trusted."""
-    try:
-        with (
-            _private_folder(_folder_path()) as folder,
-            _private_file(folder, f"{key}.augend", "rb") as file,
-        ):
-            checksum, body = file.read(_CHECKSUM_BYTES), file.read()
-            if checksum != _digest(key, body):
-                return None
-            with suppress(OSError):  # A read-only cache still serves.
-                os.utime(file.fileno())
-    except OSError:
-        return None
-    meta, code = marshal.loads(body)
-    return meta, code
+    with suppress(OSError), _reading(key) as file:
+        checksum, body = file.read(_CHECKSUM_BYTES), file.read()
+        if checksum == _digest(key, body):
+            meta, code = marshal.loads(body)
+            return meta, code
+    return None
 
 
 def store(key: str, meta: dict[str, Any], code: bytes) -> None:
@@ -58,8 +54,24 @@ def store(key: str, meta: dict[str, Any], code: bytes) -> None:
     import json  # Here, so that a process that only loads does not pay for the import.
 
     body = marshal.dumps((json.loads(json.dumps(meta)), code), _MARSHAL_VERSION)
-    content = _digest(key, body) + body
-    if len(content) > LIMIT_BYTES // 2:
+    store_bulk(key, _digest(key, body) + body)
+
+
+def load_bulk(key: str, into: memoryview, checksum: int) -> bool:
+    """Whether `into` could be filled from under `key`, with bytes that have this CRC-32."""
+    with suppress(OSError), _reading(key) as file:
+        running = 0
+        for start in range(0, len(into), _CHUNK_BYTES):
+            chunk = into[start : start + _CHUNK_BYTES]
+            if file.readinto(chunk) != len(chunk):
+                return False
+            running = zlib.crc32(chunk, running)
+        return running == checksum
+    return False
+
+
+def store_bulk(key: str, content: bytes | memoryview) -> None:
+    if not has_room_for(len(content)):
         return
     path = _folder_path()
     with suppress(OSError):
@@ -67,6 +79,21 @@ def store(key: str, meta: dict[str, Any], code: bytes) -> None:
         with _private_folder(path) as folder:
             _make_room(folder, _blocks(len(content)))
             _write(folder, f"{key}.augend", content)
+
+
+def has_room_for(size: int) -> bool:
+    return size <= LIMIT_BYTES // 2
+
+
+@contextmanager
+def _reading(key: str) -> Iterator[BufferedIOBase]:
+    with (
+        _private_folder(_folder_path()) as folder,
+        _private_file(folder, f"{key}.augend", "rb") as file,
+    ):
+        with suppress(OSError):  # A read-only cache still serves.
+            os.utime(file.fileno())
+        yield file
 
 
 def _digest(*parts: str | bytes | memoryview) -> bytes:
@@ -121,7 +148,7 @@ def _private_folder(path: str) -> Iterator[int]:
 
 
 @contextmanager
-def _private_file(folder: int, name: str, mode: str) -> Iterator[BinaryIO]:
+def _private_file(folder: int, name: str, mode: str) -> Iterator[BufferedIOBase]:
     def opener(name: str, flags: int) -> int:
         # Without O_NONBLOCK, a FIFO of this name would hang the open.
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
@@ -135,7 +162,7 @@ def _private_file(folder: int, name: str, mode: str) -> Iterator[BinaryIO]:
         yield file
 
 
-def _write(folder: int, name: str, content: bytes) -> None:
+def _write(folder: int, name: str, content: bytes | memoryview) -> None:
     # No fsync: the checksum catches a file that a power cut left incomplete.
     draft = f"{name}.{os.urandom(8).hex()}"
     try:

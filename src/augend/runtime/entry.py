@@ -37,14 +37,24 @@ class _Descriptor(Array):
     owned: list[object]
 
 
+def set_up(code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
+    """Runs the code's `augend_setup`, which fills those of the constants that are packed."""
+    library, scratch = llvm.Library(code), memory.arena(plan.scratch_bytes, "packing the constants")
+    addresses = np.array([memory.address(array) for array in constants], np.uint64)
+    frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch), memory.address(addresses))
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("augend_setup"))(frame)
+    if frame[0]:
+        _fail(plan.failures, frame[0])
+
+
 class Entry:
-    """Loads `code`, runs its setup, and offers `function(inputs, out)` to run it.
+    """Loads `code`, and offers `function(inputs, out)` to run it on constants that are set up.
 
     The code's two functions, `augend_setup` and `augend_run`, take a frame of 8-byte words:
     status, parallel_for, scratch, a table of the constants' addresses, then each slot's data.
     """
 
-    __slots__ = ("_descriptor", "addresses", "function", "library")
+    __slots__ = ("_descriptor", "addresses", "constants", "function", "library")
 
     def __init__(self, code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
         new_array = _array_constructor()
@@ -78,12 +88,7 @@ class Entry:
         new_scratch = partial(memory.arena, plan.scratch_bytes, "the program's scratch space")
         scratch = np.empty(1, object)  # One reference that native code can take and put back.
         scratch[0] = new_scratch()
-        addresses = table([data(np.require(array, None, ["C", "A"])) for array in constants])
-
-        frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch[0]), addresses)
-        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("augend_setup"))(frame)
-        if frame[0]:
-            fail(frame[0])
+        addresses = table([data(array) for array in constants])
 
         roles = [slot.role for slot in plan.slots]
         program = [
@@ -103,7 +108,7 @@ class Entry:
             id(np.ndarray),
             new_array,
         ]
-        self.library, self.addresses = library, addresses
+        self.library, self.constants, self.addresses = library, constants, addresses
         self._descriptor = np.array(program, np.uint64).view(_Descriptor)
         self._descriptor.owned = owned
         method = native.library("entry").address("method")

@@ -10,7 +10,7 @@ import numpy as np
 from augend.errors import CapacityError
 from augend.runtime.plan import Array, Slot
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 
 
@@ -43,11 +43,11 @@ def empty(slot: Slot) -> Array:
 
 def _aligned_bytes(size: int, what: str) -> Array:
     try:
-        block = np.empty(size + _CACHE_LINE, np.uint8)
+        block = np.empty(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):
         raise _exhausted(size, what) from None
     # Slicing to nothing in one step would not move the pointer.
-    return block[-address(block) % _CACHE_LINE :][:size]
+    return block[-address(block) % CACHE_LINE :][:size]
 
 
 def _exhausted(size: int, what: str) -> CapacityError:

@@ -1,0 +1,110 @@
+"""What a compile leaves: from the cache if it is there, and loaded if this machine can run it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from augend.api.options import Options
+from augend.ir.core import Function, Role
+from augend.ir.failures import Failure
+from augend.numerics.dtypes import Array, DType, as_dtype
+from augend.runtime import cache, memory
+from augend.runtime.entry import set_up
+from augend.runtime.executable import Executable, Plan, Slot
+
+Facts = dict[str, Any]
+
+
+class Port(NamedTuple):
+    """An array that a program takes or gives."""
+
+    name: str
+    role: Role
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.name, self.dtype.numpy, self.shape, self.role)
+
+
+def cache_key(function: Function, options: Options) -> str:
+    """Covers all that can change the code or its messages.
+
+    Integer constants are keyed by value, which covers whatever was proved from them.
+    """
+    places = {op.location: None for op in function.body.walk()}
+    order = {place: number for number, place in enumerate(places)}
+    where = (
+        [place.explain("") for place in places],
+        [order[op.location] for op in function.body.walk()],
+    )
+    values = [
+        _bytes_of(array).data for array in function.constants.values() if array.dtype.kind in "iub"
+    ]
+    return cache.key(str(function), repr(where), repr(options), *values)
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def signature(function: Function) -> Facts:
+    tensors = (param for param in function.params if not param.is_constant)
+    ports = [(p.name, p.role, p.value.shape, p.value.dtype.name) for p in tensors]
+    return {"name": function.name, "ports": ports}
+
+
+def ports(facts: Facts) -> list[Port]:
+    return [
+        Port(name, role, tuple(shape), as_dtype(dtype))
+        for name, role, shape, dtype in facts["ports"]
+    ]
+
+
+class Compiled(NamedTuple):
+    """A CPU program's object code, and plain data about it."""
+
+    facts: Facts
+    code: bytes
+
+    @staticmethod
+    def of(function: Function, options: Options) -> Compiled:
+        key = cache_key(function, options)
+        if (found := cache.load(key)) is None:
+            from augend.api.build import build
+
+            facts, code = build(function, options)
+            found = facts | signature(function), code
+            cache.store(key, *found)
+        return Compiled(*found)
+
+    def _plan(self) -> Plan:
+        facts = self.facts
+        return Plan(
+            tuple(port.slot for port in ports(facts)),
+            facts["packed_bytes"],
+            facts["scratch_bytes"],
+            facts["threads"],
+            facts["release_gil"],
+            tuple(Failure(*failure) for failure in facts["failures"]),
+        )
+
+    def pack(self, function: Function) -> list[Array]:
+        """The bytes of the constants, then of the packed buffers; none where no call reads them."""
+        facts = self.facts
+        arena = memory.arena(facts["packed_bytes"], "the program's packed constants")
+        table = [
+            _bytes_of(np.require(function.constants[name], None, ["C", "A"]))
+            for name in facts["constants"]
+        ]
+        table += [arena[start : start + size] for start, size in facts["packed"]]
+        set_up(self.code, self._plan(), table)
+        nothing = np.empty(0, np.uint8)
+        return [x if is_read else nothing for x, is_read in zip(table, facts["read"], strict=True)]
+
+    def executable(self, constants: Sequence[Array]) -> Executable:
+        return Executable(self.code, self._plan(), constants)

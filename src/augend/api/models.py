@@ -1,0 +1,120 @@
+"""A model, and its programs. One that is in the cache, with its weights packed, is not imported."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from augend.api import sources
+from augend.api.compiled import Compiled
+from augend.api.options import Options
+from augend.api.program import Program, Shapes
+from augend.api.progress import show_progress
+from augend.api.targets import runs_here
+from augend.errors import InputError
+from augend.importers import import_model, reader_beside
+from augend.ir.core import Function
+from augend.numerics.dtypes import Array
+from augend.runtime import cache, weights
+from augend.runtime.weights import Block, Weights
+
+_Reads = dict[tuple[str, int, int | None], str]
+"""The digest of each part of another file that a model names: by file, offset and length."""
+
+
+class Model:
+    def __init__(self, path_or_bytes: object, options: Options) -> None:
+        self._source, self._options = sources.Source(path_or_bytes), options
+        self._read_beside = reader_beside(path_or_bytes)
+        self._reads: _Reads = {}
+        self._weights = Weights()
+
+    def program(self, shapes: Shapes | None) -> Program:
+        shapes = _frozen(shapes)
+        key = self._key(shapes)
+        if key and (program := self._from_cache(key, shapes)):
+            return program
+        with show_progress(self._source.name, "importing"):
+            reads: _Reads = {}
+            function = self._import(shapes, reads)
+            if not runs_here(self._options.target):
+                return Program(function, self._options, self.program)
+            compiled = Compiled.of(function, self._options)
+            table, raw = compiled.pack(function), len(compiled.facts["constants"])
+            del function
+            blocks, table = self._weights.adopt(table[:raw], table[raw:])
+            if key and (small := weights.store(blocks, table)) is not None:
+                facts = {
+                    "program": compiled.facts,
+                    "code_bytes": len(compiled.code),
+                    "blocks": blocks,
+                    "reads": list(reads.items()),
+                }
+                cache.store(key, facts, compiled.code + small)
+        return self._loaded(compiled, table, shapes)
+
+    def __deepcopy__(self, _: object) -> Model:
+        return self
+
+    def _key(self, shapes: Shapes | None) -> str | None:
+        """None if there is no code to keep, or if the shapes are not plain enough to be spelled."""
+        is_plain = shapes is None or (
+            type(shapes) is dict
+            and all(type(name) is str and type(shape) is tuple for name, shape in shapes.items())
+            and all(isinstance(n, int | np.integer) for shape in shapes.values() for n in shape)
+        )
+        if not is_plain or not runs_here(self._options.target):
+            return None
+        source = self._source
+        return cache.key("model", source.digest, source.name, repr(shapes), repr(self._options))
+
+    def _from_cache(self, key: str, shapes: Shapes | None) -> Program | None:
+        if (found := cache.load(key)) is None:
+            return None
+        facts, content = found
+        reads: _Reads = {tuple(part): digest for part, digest in facts["reads"]}
+        if not all(self._digest_now(*part) == digest for part, digest in reads.items()):
+            return None
+        blocks, split = [Block(*block) for block in facts["blocks"]], facts["code_bytes"]
+        if (table := self._weights.restore(blocks, memoryview(content)[split:])) is None:
+            return None
+        self._reads |= reads
+        return self._loaded(Compiled(facts["program"], content[:split]), table, shapes)
+
+    def _digest_now(self, file: str, offset: int, length: int | None) -> str | None:
+        if (known := self._reads.get((file, offset, length))) or self._read_beside is None:
+            return known
+        with suppress(InputError):  # The importer will say which tensor is missing.
+            return sources.digest(self._read_beside(file, offset, length))
+        return None
+
+    def _import(self, shapes: Shapes | None, reads: _Reads) -> Function:
+        """Notes what it reads beside the model, which must be as it was for the other programs."""
+
+        def read(file: str, offset: int, length: int | None) -> bytes:
+            assert self._read_beside is not None
+            content = self._read_beside(file, offset, length)
+            digest = reads[file, offset, length] = sources.digest(content)
+            if self._reads.setdefault((file, offset, length), digest) != digest:
+                raise sources.changed(file)
+            return content
+
+        beside = read if self._read_beside else None
+        return import_model(self._source.read(), self._source.name, shapes, beside)
+
+    def _loaded(self, compiled: Compiled, table: list[Array], shapes: Shapes | None) -> Program:
+        function = partial(self._import, shapes, {})
+        return Program._loaded(function, self._options, self.program, compiled, table)
+
+
+def _frozen(shapes: Shapes | None) -> Shapes | None:
+    """A copy, since the model may be imported later. The importer refuses what is malformed."""
+    if not isinstance(shapes, Mapping):
+        return shapes
+    return {
+        name: tuple(shape) if isinstance(shape, list | tuple) else shape
+        for name, shape in shapes.items()
+    }

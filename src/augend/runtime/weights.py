@@ -1,0 +1,98 @@
+"""The constants that a model's code reads as it runs, known by their contents.
+
+Programs for several shapes of one model then hold each of them once, in memory and in the cache.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from augend.ir.core import round_up
+from augend.runtime import cache, memory
+from augend.runtime.plan import Array
+
+_OWN_FILE_BYTES = 64 << 10
+"""Smaller blocks are kept in their program's entry."""
+
+
+class Block(NamedTuple):
+    """The digest names the bytes. The checksum is quicker, and is enough to find damage."""
+
+    digest: str
+    size: int
+    checksum: int
+
+    @staticmethod
+    def of(content: Array) -> Block:
+        return Block(
+            hashlib.sha256(content.data).hexdigest(), content.size, zlib.crc32(content.data)
+        )
+
+
+class Weights:
+    """The blocks that one model's programs hold. Nothing writes to one once it is here."""
+
+    def __init__(self) -> None:
+        self._held: WeakValueDictionary[str, Array] = WeakValueDictionary()
+
+    def adopt(
+        self, raw: Sequence[Array], packed: Sequence[Array]
+    ) -> tuple[list[Block], list[Array]]:
+        """Blocks for arrays of bytes. The packed ones lie in one arena, and may stay there."""
+        contents = [*raw, *packed]
+        blocks = [Block.of(content) for content in contents]
+        found, own = self._found(blocks), dict(zip(blocks[len(raw) :], packed, strict=True))
+        # Keeping a few blocks of the arena would keep all of it.
+        if not any(block.size and block in found for block in own):
+            found = own | found
+        fresh = _allocated(block for block in blocks if block not in found)
+        for block, content in zip(blocks, contents, strict=True):
+            if block in fresh:
+                fresh[block][:] = content
+        return blocks, self._hold(blocks, found | fresh)
+
+    def restore(self, blocks: Sequence[Block], small: memoryview) -> list[Array] | None:
+        """What `store` was given, or None if the cache has lost any of it."""
+        found = self._found(blocks)
+        fresh, start = _allocated(block for block in blocks if block not in found), 0
+        for block in dict.fromkeys(blocks):
+            if block.size < _OWN_FILE_BYTES:
+                content = small[start : (start := start + block.size)]
+                if block in fresh:
+                    fresh[block].data[:] = content
+            elif block in fresh and not cache.load_bulk(
+                block.digest, fresh[block].data, block.checksum
+            ):
+                return None
+        return self._hold(blocks, found | fresh)
+
+    def _found(self, blocks: Iterable[Block]) -> dict[Block, Array]:
+        pairs = ((block, self._held.get(block.digest)) for block in blocks)
+        return {block: array for block, array in pairs if array is not None}
+
+    def _hold(self, blocks: Sequence[Block], arrays: dict[Block, Array]) -> list[Array]:
+        return [self._held.setdefault(block.digest, arrays[block]) for block in blocks]
+
+
+def store(blocks: Sequence[Block], contents: Sequence[Array]) -> bytes | None:
+    """Caches the large blocks, and returns the small ones. None if they are too much to cache."""
+    distinct = dict(zip(blocks, contents, strict=True))
+    if not cache.has_room_for(sum(block.size for block in distinct)):
+        return None
+    for block, content in distinct.items():
+        if block.size >= _OWN_FILE_BYTES:
+            cache.store_bulk(block.digest, content.data)
+    return b"".join(c.data for block, c in distinct.items() if block.size < _OWN_FILE_BYTES)
+
+
+def _allocated(blocks: Iterable[Block]) -> dict[Block, Array]:
+    """Room for each in one arena."""
+    starts, end = {}, 0
+    for block in dict.fromkeys(blocks):
+        starts[block], end = end, end + round_up(block.size, memory.CACHE_LINE)
+    arena = memory.arena(end, "the model's weights")
+    return {block: arena[start : start + block.size] for block, start in starts.items()}

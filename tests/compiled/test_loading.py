@@ -1,0 +1,155 @@
+"""Models from the cache, and models for other shapes."""
+
+import copy
+import gc
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from importers.models import Model
+from importers.writer import write
+from support import assert_same
+
+import augend as ag
+from augend.api import models
+from augend.runtime import cache
+
+DEPTH, WIDTH = 1100, 1024
+RANDOM = np.random.default_rng(0)
+X = RANDOM.integers(-128, 128, (1, 40, DEPTH), np.int8)
+W, OTHER_W = RANDOM.integers(-128, 128, (2, 1, DEPTH, WIDTH), np.int8)
+
+
+def dense(weights):
+    model = Model()
+    x, zero = model.input((1, -1, DEPTH), name="x"), model.const(np.zeros(1, np.int8))
+    operands = x, model.const(weights, "weights"), zero, zero
+    return write(model.returning(model.op("MATMUL", operands, (1, -1, WIDTH), "INT32", "y")))
+
+
+DENSE, OTHER_DENSE = dense(W), dense(OTHER_W)
+
+
+def rows(count):
+    return {"x": (1, count, DEPTH)}
+
+
+def assert_multiplies_by(program, weights):
+    x = X[:, : program.inputs[0].shape[1]]
+    assert_same(program(x), (x.astype(float) @ weights.astype(float)).astype(np.int32))
+
+
+def largest(program):
+    return max(program._executable._native.constants, key=len)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def file(tmp_path, folder):
+    (tmp_path / "dense.tosa").write_bytes(DENSE)
+    return tmp_path / "dense.tosa"
+
+
+@pytest.fixture
+def imports(monkeypatch):
+    """Grows by one each time a model is imported."""
+    seen, real = [], models.import_model
+    monkeypatch.setattr(models, "import_model", lambda *given: seen.append(1) or real(*given))
+    return seen
+
+
+def test_a_cached_model_is_imported_only_to_be_shown(file, imports):
+    shapes = rows(8)
+    cold, cached = ag.load(file, shapes=shapes), ag.load(file, shapes=shapes)
+    assert_multiplies_by(cached, W)
+    assert (cached.inputs, cached.outputs, repr(cached)) == (cold.inputs, cold.outputs, repr(cold))
+    assert (cached.report.to_dict(), len(imports)) == (cold.report.to_dict(), 1)
+    shapes.clear()
+    file.unlink()
+    cached = copy.deepcopy(cached)
+    assert_same(cached.constants["weights"], W)
+    assert cached.ir("engine") == cold.ir("engine")
+
+
+def test_a_cached_model_loads_no_importer_and_no_pass(file):
+    ag.load(file, shapes=rows(8))
+    script = (
+        "import sys, numpy, augend\n"
+        f"augend.load(sys.argv[1], shapes={rows(8)})(numpy.ones((1, 8, {DEPTH}), 'i1'))\n"
+        "print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script, file], text=True).split()
+    ours = (f"augend.{name}" for name in ("importers.tosa", "library", "passes", "cpu", "sim"))
+    assert {"onnx", "rich", "flatbuffers", *ours}.isdisjoint(loaded)
+
+
+def test_other_contents_with_the_same_size_and_time_are_another_model(file):
+    first, before = ag.load(file, shapes=rows(8)), file.stat()
+    file.write_bytes(OTHER_DENSE)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_multiplies_by(ag.load(file, shapes=rows(8)), OTHER_W)
+    assert_multiplies_by(first, W)
+    for use in (lambda: first.constants, lambda: first.with_shapes(rows(9))):
+        with pytest.raises(ag.InputError, match="has changed since the model was loaded"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.unlink(),
+        lambda path: path.write_bytes(path.read_bytes()[:-1]),
+        lambda path: path.write_bytes(path.read_bytes()[:-1] + b"\x55"),
+    ],
+)
+def test_lost_or_damaged_weights_are_packed_again(file, folder, imports, damage):
+    ag.load(file, shapes=rows(8))
+    damage(max(folder.iterdir(), key=lambda path: path.stat().st_size))
+    for _ in range(2):
+        assert_multiplies_by(ag.load(file, shapes=rows(8)), W)
+    assert len(imports) == 2
+
+
+def test_weights_too_large_for_the_cache_stay_out_of_it(file, folder, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", W.nbytes)
+    for _ in range(2):
+        assert_multiplies_by(ag.load(file, shapes=rows(8)), W)
+    assert sum(path.stat().st_size for path in folder.iterdir()) < W.nbytes
+
+
+def test_other_shapes_use_the_same_memory(file, folder, imports):
+    for _ in ("cold", "cached"):
+        first = ag.load(file, shapes=rows(24))
+        second = first.with_shapes(rows(40))
+        assert largest(first).nbytes >= W.nbytes
+        assert np.shares_memory(largest(first), largest(second))
+        del first
+        assert_multiplies_by(second, W)
+    assert len(imports) == 2
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 1.5 * W.nbytes
+
+
+def test_a_shape_with_another_plan_is_right_too(file):
+    assert_multiplies_by(ag.load(file, shapes=rows(24)).with_shapes(rows(1)), W)
+
+
+def test_a_loaded_model_holds_neither_its_file_nor_its_raw_weights(file):
+    ag.load(DENSE, shapes=rows(8))  # The compiler's modules are loaded now.
+    tracemalloc.start()
+    try:
+        program = ag.load(file, shapes=rows(8))
+        gc.collect()
+        large = [t.size for t in tracemalloc.take_snapshot().traces if t.size >= W.nbytes]
+    finally:
+        tracemalloc.stop()
+    # An arena of this size is mapped, and is not traced.
+    assert large == []
+    assert sum(map(len, program._executable._native.constants)) < 1.1 * W.nbytes
