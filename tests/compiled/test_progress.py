@@ -9,15 +9,15 @@ from contextlib import suppress
 # The compile is held up until the line has been drawn, or could have been.
 SCRIPT = """
 import threading, numpy as np, augend as ag
-from rich.live import Live
+from rich.spinner import Spinner
 from augend.api import progress
 from augend.runtime import llvm
 
-drawn, refresh, compile_object = threading.Event(), Live.refresh, llvm.compile_object
-Live.refresh = lambda live: (refresh(live), "machine" in str(live.renderable.text) and drawn.set())
+drawn, update, compile_object = threading.Event(), Spinner.update, llvm.compile_object
+Spinner.update = lambda self, text: (update(self, text=text), "machine" in text and drawn.set())
 def held_up(*arguments, **options):
     if threading.active_count() > 1:
-        drawn.wait(60)
+        drawn.wait(20)
     return compile_object(*arguments, **options)
 progress._PATIENCE_SECONDS, llvm.compile_object = 0, held_up
 

@@ -6,7 +6,7 @@ entries walk tables of steps, and steps with the same code share one function.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from augend.check.engine import Verified
@@ -14,6 +14,7 @@ from augend.cpu import nests
 from augend.cpu.code import Code, Reg, word
 from augend.cpu.elementwise import elementwise
 from augend.cpu.frame import PARALLEL_FOR, Frame, Layout, Places
+from augend.cpu.likeness import outline
 from augend.cpu.products import RegisterBlock
 from augend.cpu.reductions import Fold
 from augend.cpu.tiles import Tiles
@@ -65,6 +66,8 @@ class _Emitter:
         self.layout = Layout.of(program.function, program.target)
         self.functions: dict[str, str] = {}
         """Their names, by their text."""
+        self.written: dict[Hashable, tuple[str, list[int]]] = {}
+        """By a statement's form: its function, and which of its parts have numbers."""
         self.declarations: dict[str, str] = {}
 
     def define(self, code: Code, parameters: str) -> str:
@@ -72,9 +75,16 @@ class _Emitter:
         return self.functions.setdefault(text, f"@part{len(self.functions)}")
 
     def step(self, op: Op) -> tuple[str, list[int]]:
-        frame = Frame(Code(self.declarations), self.layout, self.target, Places())
-        self.block(frame, [op], ())
-        return self.define(frame.code, "ptr %frame, ptr %places"), frame.places.numbers
+        layout = self.layout
+        (form, parts), looks = outline(op, layout.constants), layout.constants.looks
+        if (known := self.written.get(form)) is None:
+            frame = Frame(Code(self.declarations), layout, self.target, Places(layout))
+            self.block(frame, [op], ())
+            name = self.define(frame.code, "ptr %frame, ptr %places")
+            known = name, [parts.index(owner) for owner in frame.places.starts]
+            if layout.constants.looks == looks:
+                self.written[form] = known
+        return known[0], [number for place in known[1] for number in layout.numbers(parts[place])]
 
     def entry(self, name: str, ops: Sequence[Op]) -> str:
         rows, numbers = [], list[int]()

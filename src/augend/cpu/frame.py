@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from augend.cpu.code import Code, Reg
@@ -23,10 +23,31 @@ def _numbered(things: Iterable[T], first: int) -> dict[T, int]:
     return {thing: number for number, thing in enumerate(things, first)}
 
 
+class Constants(Mapping[Value, Array]):
+    """Counts the looks at their values, after which code serves only those values."""
+
+    def __init__(self, arrays: Mapping[Value, Array]) -> None:
+        self._arrays, self.looks = arrays, 0
+
+    def __getitem__(self, buffer: Value) -> Array:
+        array = self._arrays[buffer]
+        self.looks += 1
+        return array
+
+    def __contains__(self, buffer: object) -> bool:
+        return buffer in self._arrays
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
 class Layout(NamedTuple):
     slots: dict[Value, int]
     """Each argument's word of the frame."""
-    constants: dict[Value, Array]
+    constants: Constants
     """The cache key covers the values of the integer ones, so code may depend on those."""
     lasting: dict[Value, int]
     """The places in the frame's table of the constants, and then of the packed buffers."""
@@ -34,6 +55,7 @@ class Layout(NamedTuple):
     """Each one's status, counting from the last op, since the largest status wins."""
     used_bytes: dict[str, int]
     threads: int
+    private: set[Value]
 
     @staticmethod
     def of(function: Function, target: Target) -> Layout:
@@ -46,9 +68,9 @@ class Layout(NamedTuple):
                 used[role] = max(used[role], op.attrs["address"] + op.result.type.nbytes)
             elif op.name == "mma":
                 used["accumulators"] = max(used["accumulators"], op.result.type.nbytes)
-        constants = function.constant_values()
-        allocs = (op for op in ops if op.name == "alloc")
-        packed = (op.result for op in allocs if roles[op.attrs["memory"]] == "constants")
+        constants = Constants(function.constant_values())
+        allocs = {op.result: roles[op.attrs["memory"]] for op in ops if op.name == "alloc"}
+        packed = (buffer for buffer, role in allocs.items() if role == "constants")
         return Layout(
             _numbered((p.value for p in function.params if not p.is_constant), FIRST_SLOT),
             constants,
@@ -56,7 +78,20 @@ class Layout(NamedTuple):
             _numbered((op for op in reversed(ops) if op.attrs.get("check")), 1),
             used,
             max((op.attrs.get("cores", 1) for op in ops), default=1),
+            {buffer for buffer, role in allocs.items() if role == "private"},
         )
+
+    def numbers(self, owner: Value | Op) -> tuple[int, ...]:
+        """A check's status, a place in the table, or a word of the frame and an offset from it."""
+        if isinstance(owner, Op):
+            if owner in self.checks:
+                return (self.checks[owner],)
+            owner = owner.result
+        if owner in self.lasting:
+            return (self.lasting[owner],)
+        if owner.op is None:
+            return self.slots[owner], 0
+        return SCRATCH, owner.op.attrs["address"] + self.private_start(0) * (owner in self.private)
 
     def private_start(self, worker: int) -> int:
         shared, private = (round_up(self.used_bytes[role], _PAGE) for role in ("shared", "private"))
@@ -77,15 +112,16 @@ class Places:
     They are read from a table, so steps that differ only in them have the same code.
     """
 
-    def __init__(self) -> None:
-        self.numbers: list[int] = []
-        self._starts: dict[Value | Op, int] = {}
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._count = layout, 0
+        self.starts: dict[Value | Op, int] = {}
 
-    def start(self, owner: Value | Op, *numbers: int) -> int:
-        if owner not in self._starts:
-            self._starts[owner] = len(self.numbers)
-            self.numbers += numbers
-        return self._starts[owner]
+    def of(self, owner: Value | Op) -> range:
+        """Where in the table the numbers of a check, a parameter or an `alloc` are."""
+        count = len(self._layout.numbers(owner))
+        if owner not in self.starts:
+            self.starts[owner], self._count = self._count, self._count + count
+        return range(self.starts[owner], self.starts[owner] + count)
 
 
 class Frame:
@@ -105,28 +141,19 @@ class Frame:
         address = self.code.let_at_entry("ptr", f"getelementptr i64, ptr {table}, i64 {place}")
         return self.code.let_at_entry(type, f"load {type}, {address}")
 
-    def _numbers(self, owner: Value, *numbers: int) -> list[str]:
-        start = self.places.start(owner, *numbers)
-        return [self.word(start + n, "%places", "i64").name for n in range(len(numbers))]
-
     def pointer(self, buffer: Value) -> Reg:
         if buffer not in self._pointers:
             self._pointers[buffer] = self._locate(buffer)
         return self._pointers[buffer]
 
     def _locate(self, buffer: Value) -> Reg:
-        layout = self.layout
+        layout, places = self.layout, self.places.of(buffer.op or buffer)
+        numbers = [self.word(place, "%places", "i64").name for place in places]
         if buffer in layout.lasting:
-            (place,) = self._numbers(buffer, layout.lasting[buffer])
-            return self.word(place, self.word(CONSTANTS).name)
-        if buffer.op is None:
-            word, offset = self._numbers(buffer, layout.slots[buffer], 0)
-            return self._moved(self.word(word), offset)
-        address, start = buffer.op.attrs["address"], layout.private_start(0)
-        is_private = self.target.memory(buffer.op.attrs["memory"]).holds == "private"
-        word, offset = self._numbers(buffer, SCRATCH, address + start * is_private)
-        pointer = self._moved(self.word(word), offset)
-        if is_private:
+            return self.word(numbers[0], self.word(CONSTANTS).name)
+        pointer = self._moved(self.word(numbers[0]), numbers[1])
+        if buffer in layout.private:
+            start = layout.private_start(0)
             own = self.code.let_at_entry(
                 "i64", f"mul i64 %worker, {layout.private_start(1) - start}"
             )
@@ -134,7 +161,7 @@ class Frame:
         return pointer
 
     def fail_if(self, condition: Reg, op: Op) -> None:
-        code, place = self.code, self.places.start(op, self.layout.checks[op])
+        code, (place,) = self.code, self.places.of(op)
 
         def record() -> None:
             address = code.let("ptr", f"getelementptr i64, ptr %places, i64 {place}")

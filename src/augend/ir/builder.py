@@ -31,6 +31,12 @@ from augend.numerics.dtypes import Array, DType, as_dtype
 Values: TypeAlias = Sequence[Value]
 
 
+class _Checked(dict[str, Any]):
+    """The attributes of an op whose type has been inferred from them."""
+
+    __slots__ = ()
+
+
 class Builder:
     """Appends ops to the block being built. Loops and branches that `ranges` decides vanish."""
 
@@ -88,7 +94,17 @@ class Builder:
         except IllTyped as problem:
             raise self.error(str(problem)) from None
         results = () if result is None else (Value(result),)
-        self.ops.append(Op(name, operands, attrs, results, self.location))
+        self.ops.append(Op(name, operands, _Checked(attrs), results, self.location))
+        return self.ops[-1]
+
+    def repeat(self, op: Op, operands: Values) -> Op:
+        """`op` again, on other operands. Its type is inferred only if it could have changed."""
+        attrs = op.attrs
+        is_same = isinstance(attrs, _Checked) and all(new.type is old.type or new.type == old.type for new, old in zip(operands, op.operands, strict=True))
+        if not is_same or any(self._settle(attr) is not attr for attr in attrs.values()):
+            return self.append(op.name, *operands, **attrs)
+        results = tuple([Value(result.type) for result in op.results])
+        self.ops.append(Op(op.name, tuple(operands), attrs, results, self.location))
         return self.ops[-1]
 
     def emit(self, name: str, /, *operands: Value, **attrs: Any) -> Value:
@@ -96,7 +112,8 @@ class Builder:
 
     def _settle(self, attr: Any) -> Any:
         if isinstance(attr, Window):
-            return attr.map_starts(self.simplify)
+            starts = tuple([start.simplify(self.ranges) for start in attr.starts])
+            return attr if starts == attr.starts else attr._replace(starts=starts)
         return self.simplify(attr) if isinstance(attr, Index) else attr
 
     def simplify(self, index: Index) -> Index:

@@ -107,7 +107,9 @@ class Block(NamedTuple):
 
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
-            yield from op.walk()
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
 
 
 class Span(NamedTuple):

@@ -51,7 +51,7 @@ Atom: TypeAlias = str | Term
 class Index:
     """A constant plus multiples of loop indices and terms, in one normal form."""
 
-    __slots__ = ("constant", "terms")
+    __slots__ = ("_hash", "constant", "terms")
 
     def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.constant = constant
@@ -59,6 +59,17 @@ class Index:
         if len(nonzero) > 1:
             nonzero.sort(key=lambda pair: str(pair[0]))
         self.terms: tuple[tuple[Atom, int], ...] = tuple(nonzero)
+        self._hash: int | None = None
+
+    def __reduce__(self) -> tuple[type[Index], tuple[int, dict[Atom, int]]]:
+        """Names hash differently in another process."""
+        return Index, (self.constant, dict(self.terms))
+
+    def _with(self, constant: int, terms: tuple[tuple[Atom, int], ...]) -> Index:
+        """Another index, from terms that are in normal form already."""
+        index = object.__new__(Index)
+        index.constant, index.terms, index._hash = constant, terms, None
+        return index
 
     @staticmethod
     def of(value: Index | int | str) -> Index:
@@ -91,24 +102,38 @@ class Index:
         return self.constant == other.constant and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash((self.constant, self.terms))
+        if self._hash is None:
+            self._hash = hash((self.constant, self.terms))
+        return self._hash
+
+    def _moved(self, step: int) -> Index:
+        return self._with(self.constant + step, self.terms) if step else self
+
+    def _scaled(self, scale: int) -> Index:
+        if scale in (0, 1):
+            return self if scale else ZERO
+        terms = tuple([(atom, factor * scale) for atom, factor in self.terms])
+        return self._with(self.constant * scale, terms)
 
     def __add__(self, other: Index | int) -> Index:
-        other = Index.of(other)
+        if not isinstance(other, Index):
+            return self._moved(int(other))
+        if not (self.terms and other.terms):
+            return self._moved(other.constant) if self.terms else other._moved(self.constant)
         terms = dict(self.terms)
         for atom, factor in other.terms:
             terms[atom] = terms.get(atom, 0) + factor
         return Index(self.constant + other.constant, terms)
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + Index.of(other) * -1
+        return self + (other._scaled(-1) if isinstance(other, Index) else -int(other))
 
     def __mul__(self, other: Index | int) -> Index:
-        other = Index.of(other)
-        if other.is_constant:
-            scaled = {atom: factor * other.constant for atom, factor in self.terms}
-            return Index(self.constant * other.constant, scaled)
-        return other * self if self.is_constant else combine("*", self, other)
+        if not isinstance(other, Index):
+            return self._scaled(int(other))
+        if not other.terms:
+            return self._scaled(other.constant)
+        return combine("*", self, other) if self.terms else other._scaled(self.constant)
 
     def __floordiv__(self, divisor: int) -> Index:
         whole, rest = self._split(divisor)
@@ -159,9 +184,10 @@ class Index:
 
     def simplify(self, ranges: Ranges) -> Index:
         """The same value, without whatever `ranges` decides."""
-        if all(
-            isinstance(atom, str) and ranges[atom][0] < ranges[atom][1] for atom, _ in self.terms
-        ):
+        for atom, _ in self.terms:
+            if not isinstance(atom, str) or ranges[atom][0] >= ranges[atom][1]:
+                break
+        else:
             return self
         total = Index(self.constant)
         for atom, factor in self.terms:

@@ -45,6 +45,8 @@ class Rewriter:
         return self.copy(op)
 
     def copy(self, op: Op, **changes: Any) -> Values:
+        if not changes and not op.blocks:
+            return self.builder.repeat(op, self.mapped(op.operands)).results
         builder, attrs = self.builder, {**op.attrs, **changes}
         match op.name:
             case "for":
