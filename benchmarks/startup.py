@@ -62,7 +62,9 @@ def _model(network: str, is_timed: bool) -> Iterator[Start]:
         yield Start(f"{name}, cold", "seconds", cold, "OpenVINO", plain, 20)
     peers = [Process(scripts.ONNX_RUNTIME, network, False, 1), _IMPORTS]
     for state, own in (("cached", cached), ("cold", cold)):
-        yield Start(f"memory at the peak, {network}, {state}", "peak", own, "ORT and imports", peers, 1)
+        yield Start(
+            f"memory at the peak, {network}, {state}", "peak", own, "ORT and imports", peers, 1
+        )
 
 
 def _growth(kind: str, nodes: int, widths: str) -> Start:

@@ -6,11 +6,14 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 from importers.models import Model
 from importers.writer import write
+from onnx import helper, numpy_helper
 from support import assert_same
 
 import augend as ag
@@ -153,3 +156,31 @@ def test_a_loaded_model_holds_neither_its_file_nor_its_raw_weights(file):
     # An arena of this size is mapped, and is not traced.
     assert large == []
     assert sum(map(len, program._executable._native.constants)) < 1.1 * W.nbytes
+
+
+def test_external_data_is_part_of_the_model(tmp_path, folder, imports):
+    x, w = np.ones((1, 3), np.float32), np.ones((3, 2), np.float32)
+    ports = (
+        helper.make_tensor_value_info(name, 1, ["rows", n]) for name, n in (("x", 3), ("y", 2))
+    )
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])],
+        "dense",
+        *([port] for port in ports),
+        [numpy_helper.from_array(w, "w")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    path, data = tmp_path / "dense.onnx", tmp_path / "weights"
+    onnx.save(model, path, save_as_external_data=True, location=data.name, size_threshold=0)
+    load = partial(ag.load, path, shapes={"x": x.shape})
+    _, cached = load(), load()
+    assert len(imports) == 1
+    data.write_bytes((2 * w).tobytes())
+    assert_same(load()(x), x @ (2 * w))
+    assert_same(cached(x), x @ w)
+    for rows in (1, 5):
+        with pytest.raises(ag.InputError, match="'weights' has changed"):
+            cached.with_shapes({"x": (rows, 3)})
+    data.unlink()
+    with pytest.raises(ag.InputError, match="put it beside the model"):
+        load()

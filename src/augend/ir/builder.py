@@ -100,7 +100,10 @@ class Builder:
     def repeat(self, op: Op, operands: Values) -> Op:
         """`op` again, on other operands. Its type is inferred only if it could have changed."""
         attrs = op.attrs
-        is_same = isinstance(attrs, _Checked) and all(new.type is old.type or new.type == old.type for new, old in zip(operands, op.operands, strict=True))
+        is_same = isinstance(attrs, _Checked) and all(
+            new.type is old.type or new.type == old.type
+            for new, old in zip(operands, op.operands, strict=True)
+        )
         if not is_same or any(self._settle(attr) is not attr for attr in attrs.values()):
             return self.append(op.name, *operands, **attrs)
         results = tuple([Value(result.type) for result in op.results])
