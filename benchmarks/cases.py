@@ -63,7 +63,23 @@ class Model(NamedTuple):
         return f"model {self.title}"
 
 
-Row = Case | Layer | Model
+class Network(NamedTuple):
+    """An ONNX model, on one image or 128 tokens. `stem` is its name in `networks.py`."""
+
+    group: str
+    stem: str
+    reach: float
+
+    @property
+    def is_winograd(self) -> bool:
+        return "Winograd" in self.group
+
+    @property
+    def name(self) -> str:
+        return f"{self.group} {self.stem}"
+
+
+Row = Case | Layer | Model | Network
 
 
 def _rows(
@@ -80,6 +96,7 @@ def _rows(
 
 
 _LARGE = "128x384x1536 512x512x512 1024x1024x1024"
+_OTHER_NETWORKS = "resnet50", "mobilenetv2", "bert", "vit"
 _SQUARES = (64, 64, 3, 56), (256, 256, 3, 14)
 _OTHERS = (128, 128, 3, 28), (96, 160, 3, 37), (512, 512, 3, 7)
 
@@ -98,6 +115,9 @@ CASES: list[Row] = [
     Layer("conv", 3, 64, 7, 224, 2),
     Layer("conv", 256, 64, 1, 56),
     Model("anomaly", "ad01_int8"), Model("keywords", "kws_int8"), Model("ResNet-8", "resnet8_int8"),
+    Network("network", "resnet18-int8", 1.15),
+    Network("network", "resnet18", 1.05), Network("network with Winograd", "resnet18", 1.4),
+    Network("network", "minilm-int8", 1.25), Network("network", "minilm", 1.05),
     # Other shapes of the same classes, to show that nothing is tuned to the ones above.
     *_rows("int8", "unlisted tiny", "5x7x3 24x48x40", per_call=3.0),
     *_rows("int8", "unlisted large", "256x1024x256 384x1536x384 640x640x1280",
@@ -108,4 +128,7 @@ CASES: list[Row] = [
     Layer("unlisted conv", 64, 128, 3, 56, 2),
     Layer("unlisted conv", 3, 32, 3, 208),
     Layer("unlisted conv", 128, 512, 1, 28),
+    *(Network("unlisted network", stem, 1.05) for stem in _OTHER_NETWORKS),
+    *(Network("unlisted network", f"{stem}-int8", 1.15) for stem in ("resnet50", "mobilenetv2")),
+    Network("unlisted network", "bert-int8", 1.25),
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import numpy as np
 
 import augend as ag
 from benchmarks.dense_relu import dense_relu
-from benchmarks.work import ZERO_POINTS, Contender, LayerWork, Work
+from benchmarks.work import ZERO_POINTS, Contender, LayerWork, NetworkWork, Work
 
 
 def matmul(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
@@ -52,3 +52,11 @@ def conv2d(work: LayerWork, **options: Any) -> tuple[ag.Program, Contender]:
         **options,
     )
     return program, Contender("ag.conv2d", lambda: program(x, out=y), lambda _: work.matches(y))
+
+
+def network(work: NetworkWork, **options: Any) -> tuple[ag.Program, Contender]:
+    program = ag.load(
+        work.path, shapes={name: x.shape for name, x in work.inputs.items()}, **options
+    )
+    inputs, y = [work.inputs[tensor.name] for tensor in program.inputs], work.output()
+    return program, Contender("Augend", lambda: program(*inputs, out=y), lambda _: work.matches(y))

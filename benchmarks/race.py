@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import augend as ag
 from augend.api.peak import peak_loop
-from benchmarks import markdown, models, ours, peers
-from benchmarks.cases import Layer, Model, Row
+from benchmarks import markdown, models, networks, ours, peers
+from benchmarks.cases import Layer, Model, Network, Row
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
-from benchmarks.work import Contender, LayerWork, Work
+from benchmarks.work import Contender, LayerWork, NetworkWork, Work, aligned
 
 HEADER = ("case", "threads", "Augend", "fastest peer", "its time", "ratio", "reach", "of peak",
           "fastest doing less", "notes")  # fmt: skip
@@ -42,6 +42,15 @@ class Outcome(NamedTuple):
     share_of_peak: float | None
 
 
+def _network_work(stem: str) -> NetworkWork:
+    """Quantised networks round to other steps here and there, and that grows through the layers."""
+    from benchmarks.peers.with_onnxruntime import as_written
+
+    path = networks.onnx_file(stem)
+    inputs = {name: aligned(x) for name, x in networks.seeded_inputs(stem).items()}
+    return NetworkWork(path, inputs, as_written(path, inputs), 0.2 if "int8" in stem else 1e-4)
+
+
 def entries(
     case: Row, peer_names: Sequence[str], **options: Any
 ) -> tuple[ag.Program, Contender, list[Contender], Contender | None]:
@@ -52,7 +61,12 @@ def entries(
         return program, own, [rival], None
     if isinstance(case, Layer):
         layer = LayerWork(case)
-        return *ours.conv2d(layer, **options), peers.convolutions(peer_names, layer, threads), None
+        rivals = peers.able_to("convolutions", peer_names, layer, threads)
+        return *ours.conv2d(layer, **options), rivals, None
+    if isinstance(case, Network):
+        network, precision = _network_work(case.stem), ag.Precision(winograd=case.is_winograd)
+        rivals = peers.able_to("networks", peer_names, network, threads)
+        return *ours.network(network, precision=precision, **options), rivals, None
     work = Work(case)
     if case.kind == "kernel":
         return *ours.users_kernel(work, **options), [ours.matmul(work, **options)[1]], None

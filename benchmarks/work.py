@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -126,3 +127,19 @@ class LayerWork:
     def matches(self, result: Array) -> bool:
         exact, slack = self._limits
         return result.shape == exact.shape and bool(np.all(abs(result - exact) <= slack))
+
+
+class NetworkWork(NamedTuple):
+    """`expected` is the first output, as ONNX Runtime gives it without optimising the graph."""
+
+    path: Path
+    inputs: dict[str, Array]
+    expected: Array
+    tolerance: float
+
+    def output(self) -> Array:
+        return aligned(np.full_like(self.expected, np.nan))
+
+    def matches(self, result: Array) -> bool:
+        gap = np.linalg.norm(result - self.expected)
+        return bool(gap <= self.tolerance * np.linalg.norm(self.expected))

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from benchmarks.work import Contender, LayerWork, Work
+    from benchmarks.work import Contender, LayerWork, NetworkWork, Work
 
 PEERS = ("onnxruntime", "openvino", "torch", "numpy")
 
@@ -24,7 +24,10 @@ def contenders(names: Sequence[str], work: Work, threads: int) -> list[Contender
     return [*wide, *(contender for native in natives for contender in native(work, threads))]
 
 
-def convolutions(names: Sequence[str], work: LayerWork, threads: int) -> list[Contender]:
+def able_to(
+    task: str, names: Sequence[str], work: LayerWork | NetworkWork, threads: int
+) -> list[Contender]:
+    """`task` is "convolutions" or "networks", which not every peer runs."""
     modules = [import_module(f"{__name__}.with_{name}") for name in names]
-    able = (module.convolutions for module in modules if hasattr(module, "convolutions"))
+    able = (getattr(module, task) for module in modules if hasattr(module, task))
     return [contender for found in able for contender in found(work, threads)]

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Array, Contender, LayerWork, Work
+from benchmarks.work import (
+    UNSIGNED_ZERO_POINT,
+    ZERO_POINTS,
+    Array,
+    Contender,
+    LayerWork,
+    NetworkWork,
+    Work,
+)
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
@@ -31,7 +40,21 @@ def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
     yield Contender("ONNX Runtime", _bound(model, inputs, y, threads), lambda _: work.matches(y))
 
 
-def _bound(model: bytes, inputs: dict[str, Array], c: Array, threads: int) -> Callable[[], Any]:
+def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
+    call = _bound(work.path, work.inputs, y := work.output(), threads)
+    yield Contender("ONNX Runtime", call, lambda _: work.matches(y))
+
+
+def as_written(path: Path, inputs: dict[str, Array]) -> Array:
+    """A model's first output, with each node run by itself."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return np.asarray(onnxruntime.InferenceSession(path, options).run(None, inputs)[0])
+
+
+def _bound(
+    model: bytes | Path, inputs: dict[str, Array], c: Array, threads: int
+) -> Callable[[], Any]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
@@ -39,7 +62,7 @@ def _bound(model: bytes, inputs: dict[str, Array], c: Array, threads: int) -> Ca
     binding = session.io_binding()
     for name, array in inputs.items():
         binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-    binding.bind_output("c", "cpu", 0, c.dtype, c.shape, c.ctypes.data)
+    binding.bind_output(session.get_outputs()[0].name, "cpu", 0, c.dtype, c.shape, c.ctypes.data)
     run = session.run_with_iobinding
     return lambda: run(binding)
 

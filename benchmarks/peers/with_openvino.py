@@ -10,7 +10,15 @@ import numpy as np
 import openvino
 import openvino.opset13 as ops
 
-from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Array, Contender, LayerWork, Work
+from benchmarks.work import (
+    UNSIGNED_ZERO_POINT,
+    ZERO_POINTS,
+    Array,
+    Contender,
+    LayerWork,
+    NetworkWork,
+    Work,
+)
 
 # Its int8 kernels are chosen by matching a dequantisation, and a scale of one is folded away first.
 _SCALE = 0.5
@@ -61,15 +69,28 @@ def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
     yield Contender("OpenVINO", call, lambda _: work.matches(y))
 
 
+def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
+    model, y = _core().read_model(work.path), work.output()
+    model.reshape({name: list(x.shape) for name, x in work.inputs.items()})
+    arrays = (work.inputs[tensor.any_name] for tensor in model.inputs)
+    tensors = [openvino.Tensor(array, shared_memory=True) for array in arrays]
+    yield Contender(
+        "OpenVINO", _bound(model, tensors, y, "f32", threads), lambda _: work.matches(y)
+    )
+
+
 def _request(
     result: Any, parameters: list[Any], tensors: list[Any], c: Array, hint: str, threads: int
 ) -> Callable[[], Any]:
+    return _bound(openvino.Model([result], parameters), tensors, c, hint, threads)
+
+
+def _bound(model: Any, tensors: list[Any], c: Array, hint: str, threads: int) -> Callable[[], Any]:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": hint,
         "INFERENCE_NUM_THREADS": threads,
     }
-    model = openvino.Model([result], parameters)
     request = _core().compile_model(model, "CPU", settings).create_infer_request()
     for position, tensor in enumerate(tensors):
         request.set_input_tensor(position, tensor)
