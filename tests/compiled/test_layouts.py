@@ -11,7 +11,7 @@ import augend as ag
 def test_transposes_and_steps(seed):
     rng = np.random.default_rng(seed)
     dtype = [np.int8, np.int16, np.float32, np.int64, np.float16][seed % 5]
-    shape, order = tuple(rng.choice([1, 3, 4, 17, 35], 3)), tuple(rng.permutation(3).tolist())
+    shape, order = tuple(rng.choice([1, 2, 3, 4, 17, 35], 3)), tuple(rng.permutation(3).tolist())
     x = rng.integers(-9, 9, shape).astype(dtype)
     other = rng.integers(-9, 9, x.transpose(order).shape).astype(dtype)
 
@@ -29,3 +29,16 @@ def test_a_product_that_is_stored_transposed(path):
     a, b, c = (edgy(rng, shape, np.int8) for shape in ((37, 9), (9, 70), (70, 37)))
     program = ag.compile(lambda a, b, c: ag.matmul(a, b).T + c, a, b, c, target=path)
     assert_same(program(a, b, c), wide_matmul(a, b).T + c)
+
+
+@pytest.mark.parametrize("path", [PATHS[0], PATHS[-1]])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_few_planes_become_pixels(path, channels):
+    x = np.random.default_rng(0).uniform(-300, 300, (channels, 5, 23)).astype(np.float32)
+
+    def pixels(x):
+        return x.transpose(1, 2, 0), ag.cast(x, ag.i8, saturate=True).transpose(1, 2, 0)
+
+    floats, integers = ag.compile(pixels, x, target=path)(x)
+    assert_same(floats, x.transpose(1, 2, 0))
+    assert_same(integers, np.rint(floats).clip(-128, 127))

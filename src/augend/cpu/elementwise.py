@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from augend.cpu import vectors
@@ -12,12 +13,16 @@ from augend.cpu.tiles import Patch, Tiles, walked_loads
 from augend.ir.core import Op
 from augend.ir.expressions import tree
 from augend.ir.index import ZERO, Index
+from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
+
+SIDE_BY_SIDE = 4
+"""A routine is a long chain of steps, which keeps the core busy only with so many vectors."""
 
 _UNROLL = 4
 _SHORT_EXPRESSION = 8
 _WORTH_KEEPING = 8
-_FEWEST_TRANSPOSED = 3
+_FEWEST_TRANSPOSED, _MOST_INTERLEAVED = 3, 4
 _PLANE_BYTES, _READ_AHEAD_BYTES = 1024, 128
 
 
@@ -45,6 +50,10 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     ]
     widest = min(4, max(computed_in(part.result.dtype).itemsize for part in parts))
     lanes = tiles.frame.target.processor.vector_bytes // (4 if scattered else widest)
+    if scattered and _can_interleave(tiles, store, loads, shape):
+        _interleaving(tiles, store, shape, lanes)
+        return
+    lanes *= SIDE_BY_SIDE if not scattered and any(map(is_routine, parts)) else 1
     lanes = min(lanes, 1 << (extent - 1).bit_length())
     for axis in (axis for axis, n in enumerate(outer) if min(n, extent) >= _FEWEST_TRANSPOSED):
         if turned := [op for op in scattered if tiles.strides(op)[1][axis] == _item_bytes(op)]:
@@ -89,8 +98,36 @@ def _in_strips(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> Non
     nested(tiles, outer[:cut], sheet)
 
 
+def is_routine(op: Op) -> bool:
+    return op.attrs.get("fn") in ROUTINES
+
+
 def _item_bytes(access: Op) -> int:
     return access.operands[0].dtype.itemsize
+
+
+def _can_interleave(tiles: Tiles, store: Op, loads: Sequence[Op], shape: Sequence[int]) -> bool:
+    """Whether a few planes become the channels of dense pixels."""
+    size, few = _item_bytes(store), shape[-1]
+    is_dense = tiles.strides(store)[1][-2:] == (few * size, size)
+    in_planes = (tiles.strides(op)[1][-2] in (0, _item_bytes(op)) for op in loads)
+    return is_dense and few <= _MOST_INTERLEAVED < shape[-2] and all(in_planes)
+
+
+def _interleaving(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> None:
+    *outer, pixels, few = shape
+
+    def run(at: tuple[Index, ...], start: Index, count: int) -> None:
+        patches = [Patch((*at, start, Index(n)), len(at), count, lanes) for n in range(few)]
+        planes = [tiles.to_store(store, patch) for patch in patches]
+        both = vectors.joined(tiles.code, (planes * 2)[:_MOST_INTERLEAVED])
+        picks = [n % few * lanes + n // few % lanes for n in range(_MOST_INTERLEAVED * lanes)]
+        pixels = vectors.shuffle(tiles.code, both, None, picks)
+        vectors.store(
+            tiles.code, tiles.address(store, patches[0]), pixels, count * few, tiles.masked
+        )
+
+    nested(tiles, outer, lambda at: in_steps(tiles, pixels, lanes, partial(run, at)))
 
 
 def _transposing(

@@ -54,11 +54,12 @@ def nested(tiles: Tiles, shape: Sequence[int], body: Callable[[tuple[Index, ...]
 
 def panel_start(op: Op, place: Sequence[Index]) -> Index:
     """The first byte of one panel in the stack that a load or store of a packed buffer covers."""
-    buffer, window, rank = op.operands[0], op.window, len(place) + 2
-    outer = window.starts[:-rank]
-    if window != Window.block(buffer.shape, (*outer, *[0] * rank), buffer.shape[-rank:]):
+    buffer, window = op.operands[0], op.window
+    outer, shape = list(window.starts[:-2]), (*window.shape[:-2], *buffer.shape[-2:])
+    if window != Window.block(buffer.shape, (*outer, 0, 0), shape):
         raise KernelError(op.location.explain("a packed buffer is accessed in whole panels"))
-    outer = (*outer, *place)
+    for axis, step in enumerate(place, len(outer) - len(place)):
+        outer[axis] += step
     pitches = row_major(buffer.type.stored_shape)
     return (
         sum((start * pitch for start, pitch in zip(outer, pitches, strict=False)), ZERO)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod
+from math import gcd, prod
 from operator import mul
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from augend.cpu import vectors
 from augend.cpu.arithmetic import compute
 from augend.cpu.code import Reg
 from augend.cpu.dots import multiply_add
+from augend.cpu.elementwise import SIDE_BY_SIDE, is_routine
 from augend.cpu.floats import to_memory, to_register
 from augend.cpu.lookahead import Lookahead
 from augend.cpu.nests import SHORT_LOOP, in_steps, panel_start
@@ -22,7 +23,6 @@ from augend.ir.core import Op, round_up
 from augend.ir.expressions import constant_of, tree
 from augend.ir.index import ZERO, Index
 from augend.ir.window import row_major
-from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
 
 Grid: TypeAlias = list[list[Reg]]
@@ -226,7 +226,7 @@ class RegisterBlock:
         moving = [op for op in epilogue if 0 in tiles.axes_of(op.result)]
         cost = sum(
             _OPS_IN_A_RESCALE
-            if op.name == "rescale" or op.attrs.get("fn") in ROUTINES
+            if op.name == "rescale" or is_routine(op)
             else 1 + bool(op.attrs.get("check"))
             for op in moving
         )
@@ -259,7 +259,14 @@ class RegisterBlock:
         for row, totals in enumerate(grid):
             for left, total in zip(self.lefts, totals, strict=True):
                 code.do(f"store {total}, {place(self.patch(row, left))}")
-        tiles.sums = lambda patch: code.let(type, f"load {type}, {place(patch)}")
+        together = gcd(len(self.lefts), SIDE_BY_SIDE)
+        if any(map(is_routine, moving)):
+            self.lanes *= together
+            self.lefts, type = (
+                self.lefts[::together],
+                vector(vectors.parts(grid[0][0])[1], self.lanes),
+            )
+        tiles.sums = lambda patch: code.let(type, f"load {type}, {place(patch)}, align 1")
         for left in self.lefts:
             tiles.prepare(self.store.operands[1], self.patch(0, left), 0)
         in_steps(tiles, self.rows, 1, store_row)

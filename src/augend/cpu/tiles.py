@@ -160,7 +160,7 @@ class Tiles:
             self._faults.setdefault(op, []).append(fault)
         return result
 
-    def _address(self, op: Op, patch: Patch, extra: int = 0) -> Reg:
+    def address(self, op: Op, patch: Patch, extra: int = 0) -> Reg:
         offset, strides = self.strides(op)
         for index, stride in zip(patch.at, strides, strict=True):
             offset += index * stride
@@ -168,7 +168,7 @@ class Tiles:
 
     def prefetch(self, op: Op, patch: Patch, ahead: int) -> None:
         """Asks for the line that lies so many bytes after a patch, if there is one."""
-        prefetch(self.code, self._address(op, patch, ahead), is_write=op.name == "store")
+        prefetch(self.code, self.address(op, patch, ahead), is_write=op.name == "store")
 
     def _gather(self, op: Op, patch: Patch) -> Reg:
         code, (table, indices) = self.code, op.operands
@@ -196,12 +196,12 @@ class Tiles:
 
         def row(item: str, size: int, extra: int) -> Reg:
             if along == 0:
-                scalar = code.let(item, f"load {item}, {self._address(op, patch, extra)}, align 1")
+                scalar = code.let(item, f"load {item}, {self.address(op, patch, extra)}, align 1")
                 return vectors.broadcast(code, scalar, patch.lanes)
             if along == size:
                 return vectors.load(
                     code,
-                    self._address(op, patch, extra),
+                    self.address(op, patch, extra),
                     item,
                     patch.count,
                     patch.lanes,
@@ -211,14 +211,12 @@ class Tiles:
                 # The two halves overlap, so that nothing after the last element is read.
                 count, lanes = patch.count, patch.lanes
                 a, b = (
-                    vectors.load(
-                        code, self._address(op, patch, at), item, count, lanes, self.masked
-                    )
+                    vectors.load(code, self.address(op, patch, at), item, count, lanes, self.masked)
                     for at in (extra, extra + (count - 1) * size)
                 )
                 picks = [n if n < count else n + 1 - count + lanes for n in range(0, 2 * count, 2)]
                 return vectors.shuffle(code, a, b, [*picks, *[lanes - 1] * (lanes - count)])
-            places = (self._address(op, patch, extra + lane * along) for lane in range(patch.count))
+            places = (self.address(op, patch, extra + lane * along) for lane in range(patch.count))
             return vectors.gather(code, item, places, patch.lanes)
 
         if patch.group == 1:
@@ -233,18 +231,21 @@ class Tiles:
         rows += [splat(0, rows[0].type)] * (patch.group - patch.rows)
         return vectors.interleaved(code, rows, dtype.itemsize)
 
-    def store(self, op: Op, patch: Patch) -> None:
+    def to_store(self, op: Op, patch: Patch) -> Reg:
+        """The elements as they will be in memory."""
         code, dtype = self.code, op.operands[0].dtype
         value = to_memory(code, self.evaluate(op.operands[1], patch), dtype)
-        if dtype is boolean:
-            value = vectors.resize_items(code, value, 8, signed=False)
+        return vectors.resize_items(code, value, 8, signed=False) if dtype is boolean else value
+
+    def store(self, op: Op, patch: Patch) -> None:
+        code, dtype, value = self.code, op.operands[0].dtype, self.to_store(op, patch)
         along = self.strides(op)[1][patch.axis]
         if along == dtype.itemsize or patch.count == 1:
-            vectors.store(code, self._address(op, patch), value, patch.count, self.masked)
+            vectors.store(code, self.address(op, patch), value, patch.count, self.masked)
             return
         for lane in range(patch.count):
             scalar = code.let(stored_item(dtype), f"extractelement {value}, i32 {lane}")
-            code.do(f"store {scalar}, {self._address(op, patch, lane * along)}, align 1")
+            code.do(f"store {scalar}, {self.address(op, patch, lane * along)}, align 1")
 
     def report_faults(self) -> None:
         """Tests the faults found since the last call. Call it before entering or leaving a loop."""

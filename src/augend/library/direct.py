@@ -23,7 +23,7 @@ from augend.library.results import Result
 from augend.numerics.dtypes import DType, i8, i32, u8
 from augend.targets import blocking
 
-_DEEP = 32
+_DEEP, _LEAST_SKIPPED = 32, 0.02
 
 
 @ag.kernel
@@ -36,8 +36,12 @@ def by_lines(
     dtype: DType,
     epilogue: Callable[[Any, Any], Any],
     block: tuple[int, int, int],
+    idle: tuple[int, int],
 ) -> None:
-    """For each group and line of pixels, `a` has a stack of matrices that meets that of `b`."""
+    """For each group and line of pixels, `a` has a stack of matrices that meets that of `b`.
+
+    The first line leaves out so many `idle` layers at the start, and the last at the end.
+    """
     (groups, *outer, lines, m, n), (bl, bm, bn) = y.shape, block
     for g, j, *at, run, i in ag.parallel(
         range(groups),
@@ -48,8 +52,15 @@ def by_lines(
     ):
         zero_points = (zeros[0], zeros[1][g, j]) if zeros else None
         for line in range(run * bl, min((run + 1) * bl, lines)) if bl > 1 else (run,):
-            acc = ag.acc((bm, bn), dtype, init=init[g, j])
-            acc = ag.mma(acc, a[g, *at, line, ..., i, :], b[g, ..., j], zero_points=zero_points)
+            left, right = a[g, *at, line, ..., i, :], b[g, ..., j]
+            if any(idle):
+                layers = slice(
+                    int(idle[0] * (line == 0)), len(right) - int(idle[1] * (line == lines - 1))
+                )
+                left, right = left[layers], right[layers]
+            acc = ag.mma(
+                ag.acc((bm, bn), dtype, init=init[g, j]), left, right, zero_points=zero_points
+            )
             y[g, *at, line, i, j] = epilogue(ag.drain(acc), (g, *at, line, i, j))
 
 
@@ -181,6 +192,18 @@ def _stacks(op: Op, x: Any, w: Any) -> tuple[Any, Any]:
     return _slid(x.reshape(rows), runs, steps, dilations), b.reshape(*runs, channels)
 
 
+def _idle_rows(op: Op) -> tuple[int, int]:
+    """The filter's rows that meet only padding in the first line and in the last, if that is worth
+    their code. It is the same on every CPU, since adding a zero can change a zero's sign."""
+    height, rows, lines = (value.shape[1] for value in (*op.operands[1:3], op.result))
+    stride, dilation, (before, after) = (op.attrs[k][0] for k in ("strides", "dilations", "padded"))
+    unused = height - (lines - 1) * stride - (rows - 1) * dilation - 1
+    idle = -(-before // dilation), max(0, -(-(after - unused) // dilation))
+    least = _LEAST_SKIPPED / (2 if op.result.dtype.is_float else 1)
+    is_worthwhile = sum(idle) >= least * lines * rows and lines > 2 and 2 * max(idle) < rows
+    return idle if is_worthwhile else (0, 0)
+
+
 def _by_lines(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
     (init, x, w, zeros), groups = operands, op.attrs["groups"]
     _, *places, channels = result.y.shape
@@ -204,7 +227,8 @@ def _by_lines(call: Call, machine: Machine, op: Op, operands: Operands, result: 
         left, right = (Type("tile", array.dtype, array.shape) for array in (a, b))
         block = blocking.line_block(machine.target, machine.threads, left, right, result.y.shape)
     zeros = (*zeros[:1], *columns)
-    call(by_lines, a, b, init, zeros, result.y, op.result.dtype, result.epilogue, block)
+    idle = _idle_rows(op) if along == rank == 2 and not machine.target.has_lanes else (0, 0)
+    call(by_lines, a, b, init, zeros, result.y, op.result.dtype, result.epilogue, block, idle)
 
 
 def _depthwise(call: Call, op: Op, operands: Operands, result: Result) -> None:

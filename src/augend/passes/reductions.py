@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from itertools import product
 from math import prod
 
@@ -41,16 +42,21 @@ class _Expand(Rewriter):
         builder, fn, rank = self.builder, op.attrs["fn"], len(op.attrs["axes"])
         stack, shape = source.shape[:rank], source.shape[rank:]
         looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= MOST_WRITTEN_OUT)
-        # Adding the first float to zero turns -0 into 0.
-        needs_start = fn == "add" and source.dtype.is_float
+
+        def joined(a: Value, b: Value) -> Value:
+            return builder.emit("map", a, b, fn=fn, wrap=fn == "add" and source.dtype.is_integer)
+
+        def by_halves(terms: list[Value]) -> Value:
+            half = len(terms) // 2
+            return joined(by_halves(terms[:half]), by_halves(terms[half:])) if half else terms[0]
 
         def add(total: Value, outer: list[Index]) -> Value:
-            for inner in product(*map(range, stack[looped:])):
-                term = layer(builder, source, (*outer, *inner))
-                wraps = fn == "add" and source.dtype.is_integer
-                is_first = total is start and not needs_start
-                total = term if is_first else builder.emit("map", total, term, fn=fn, wrap=wraps)
-            return total
+            places = product(*map(range, stack[looped:]))
+            terms = [layer(builder, source, (*outer, *inner)) for inner in places]
+            if fn == "add" and source.dtype.is_float:
+                return reduce(joined, terms, total)
+            # Where the order changes nothing, the steps need not wait for each other.
+            return by_halves(terms if total is start else [total, *terms])
 
         first = builder.spread(start, shape) if looped else start
         return builder.spread(over_stack(builder, stack[:looped], first, add), op.result.shape)

@@ -76,6 +76,8 @@ class _Stage(Rewriter):
     def rewrite(self, op: Op) -> Values:
         if op.name == "copy":
             return [self._place(op, self.new[op.operands[0]])]
+        if op.name == "view":
+            return [Restrictor(self.builder).part(self.new[op.operands[0]], op.window)]
         if op in self.settled:
             return self._at_load(op)
         if op.blocks:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from augend.ir.builder import Values
 from augend.ir.core import Function, Op, Panel, Value
 from augend.ir.expressions import sources
+from augend.ir.index import ZERO
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
+from augend.ir.window import Window
 from augend.passes.instructions import choose
 from augend.passes.wrapping import Wrapping
 from augend.targets.record import Instruction, Target
@@ -19,6 +21,7 @@ class _Fold(Rewriter):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
         self.target, self.wrapping = target, Wrapping(self.builder)
+        self.inputs = {param.value for param in function.params if not param.is_written}
         self.constants = {param.value for param in function.params if param.is_constant}
 
     def rewrite(self, op: Op) -> Values:
@@ -37,6 +40,7 @@ class _Fold(Rewriter):
         a, zero_a = wrapping.operand(a, zero_a, choice.a, instruction.a, dtype)
         # For a few rows, floats are read fewer times than it takes to repay widening them first.
         is_late = dtype.is_float and instruction.depth == 1 and rows <= instruction.block[0]
+        b, layers = self._whole_stack(b)
         b, zero_b = wrapping.operand(
             b, zero_b, choice.b, b.dtype if is_late else instruction.b, dtype
         )
@@ -44,7 +48,7 @@ class _Fold(Rewriter):
         layout = Panel(instruction.depth, instruction.rows * instruction.columns)
         if stack or self._is_worth_packing(b, rows, instruction):
             b = builder.emit("copy", b, layout=layout)
-        b = builder.cast(b, instruction.b)
+        b = builder.cast(builder.view(b, layers), instruction.b)
 
         def column_sums(start: Value) -> Value:
             ones = builder.const(1, a.dtype, (*stack, 1, depth))
@@ -67,6 +71,20 @@ class _Fold(Rewriter):
             init = wrapping.apply("add", init, wrapping.row_term(row_sums, zero_b))
         total = builder.emit("acc", init, dtype=dtype, shape=total.shape)
         return [builder.emit("mma", total, a, b, instruction=instruction.name)]
+
+    def _whole_stack(self, b: Value) -> tuple[Value, Window]:
+        """The stack that `b` is most of, and where. Products of its parts share one packed copy."""
+        load = b.made_by("load")
+        if load and len(b.shape) > 2 and load.operands[0] in self.inputs:
+            window, (source, step) = load.window, load.window.axes[0]
+            start, shape = window.starts[source], (window.base[source], *b.shape[1:])
+            if step == 1 and not window.shares_axes and shape[0] <= 2 * b.shape[0]:
+                starts = (*window.starts[:source], ZERO, *window.starts[source + 1 :])
+                whole = self.builder.load(
+                    load.operands[0], window._replace(starts=starts, shape=shape)
+                )
+                return whole, Window.block(shape, (start, *[0] * (len(shape) - 1)), b.shape)
+        return b, Window.whole(b.shape)
 
     def _is_worth_packing(self, b: Value, rows: int, instruction: Instruction) -> bool:
         load = b.made_by("load")

@@ -101,13 +101,21 @@ def reads_planes(target: Target, x: Type, w: Type) -> bool:
     return instruction.depth == 1 and channels <= _PLANES_IN_A_SET * len(sets)
 
 
+def _panel_for(instruction: Instruction, pixels: int) -> int:
+    """A line that is just too long for one block would make two that wait for their weights."""
+    rows, width = instruction.block
+    is_awkward = pixels == rows + 1 and width >= 4 * instruction.columns
+    return width // 2 if is_awkward else width
+
+
 def line_block(
     target: Target, threads: int, a: Type, b: Type, result: Shape
 ) -> tuple[int, int, int]:
     """The lines, pixels of a line and channels that a task of a convolution should have."""
     instruction, (*outer, lines, m, n) = likely_instruction(target, a, b), result
-    terms, width = max(prod(b.shape[1:-1]), 1), instruction.block[1]
-    bn = _even(n, width, target.processor.l2_bytes // (2 * terms * instruction.b.itemsize))
+    terms, width = max(prod(b.shape[1:-1]), 1), _panel_for(instruction, m)
+    most = target.processor.l2_bytes // (2 * terms * instruction.b.itemsize)
+    bn = _even(n, width, most if width == instruction.block[1] else width)
     if threads == 1:
         return lines, m if m <= _LONGEST_LINE else _even(m, instruction.block[0], _LONGEST_LINE), bn
     wanted = -(-threads * _TASKS_PER_THREAD // (prod(outer) * -(-n // bn)))
@@ -135,7 +143,7 @@ def tap_block(target: Target, threads: int, filters: Type, result: Shape) -> tup
     """The lines and channels of a task that sums tap by tap, and the terms of each product."""
     (images, height, width, channels), depth = result, filters.shape[-2]
     instruction, cache = likely_instruction(target, filters, filters), target.processor.l2_bytes
-    bn, item = min(channels, instruction.block[1]), instruction.b.itemsize
+    bn, item = min(channels, _panel_for(instruction, width)), instruction.b.itemsize
     bk = _even(depth, 16, 2 * target.processor.l1_bytes // (bn * item))
     band = _even(height, 1, cache // (2 * width * (depth * item + bn * 4)))
     tasks = images * -(-channels // bn)
