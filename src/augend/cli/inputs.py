@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -32,14 +32,15 @@ def random_inputs(program: ag.Program) -> list[Array]:
 def _random(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
     if dtype.is_float:
         return np.asarray(random.standard_normal(shape), dtype.numpy)
-    # Wide integers are biases and the like, which would overflow a sum if they used their range.
-    low, high = (dtype.min, dtype.max) if dtype.bits <= 16 else (-128, 127)
+    # Wide integers are biases, indices and masks, and these values suit them all.
+    low, high = (dtype.min, dtype.max) if dtype.bits <= 16 else (0, 1)
     return np.asarray(random.integers(low, high, shape, dtype.numpy, endpoint=True))
 
 
-def read_inputs(program: ag.Program, arguments: Sequence[str]) -> list[Array]:
+def read_inputs(
+    arguments: Sequence[str], names: Sequence[str], written: Collection[str] = ()
+) -> dict[str, Array]:
     """Named arrays take their places, and the others fill the remaining inputs in order."""
-    names = [port.name for port in program.inputs]
     listing = f"the model's inputs are {', '.join(map(repr, names)) or 'none'}"
     given: dict[str, Array] = {}
     unnamed = []
@@ -54,7 +55,6 @@ def read_inputs(program: ag.Program, arguments: Sequence[str]) -> list[Array]:
             else:
                 given[name] = array
 
-    written = written_inputs(program)
     unfilled = [name for name in names if name not in given]
     if len(unnamed) > len(unfilled):
         raise InputError(f"{len(given) + len(unnamed)} arrays are given, but {listing}")
@@ -65,6 +65,10 @@ def read_inputs(program: ag.Program, arguments: Sequence[str]) -> list[Array]:
     if len(unnamed) > len(unfilled):
         raise InputError(f"it is unclear which inputs are given; use --input NAME=FILE: {listing}")
     given.update(zip(unfilled, unnamed, strict=True))
+    return given
+
+
+def in_order(program: ag.Program, given: Mapping[str, Array]) -> list[Array]:
     return [
         _as_narrow_float(given[name], dtype) if name in given else np.zeros(shape, dtype.numpy)
         for name, shape, dtype in program.inputs

@@ -12,9 +12,10 @@ import numpy as np
 import augend as ag
 from augend.cli import digits
 from augend.cli.files import write_arrays
-from augend.cli.inputs import SEED, random_inputs, read_inputs
+from augend.cli.inputs import SEED, in_order, random_inputs, read_inputs, written_inputs
 from augend.cli.models import builder
 from augend.cli.terminal import duration, say, shape_text, table
+from augend.importers.shapes import MissingShapes
 from augend.numerics.dtypes import Array
 
 _VALUES_SHOWN = 6
@@ -24,10 +25,21 @@ def run_model(
     model: str, input_files: Sequence[str], output: Path | None, options: dict[str, Any]
 ) -> None:
     start = perf_counter()
-    program = builder(model)(options)
+    build, given = builder(model), None
+    try:
+        program = build(options)
+    except MissingShapes as missing:
+        if not input_files:
+            raise
+        given = read_inputs(input_files, missing.inputs)
+        shapes = {name: array.shape for name, array in given.items()}
+        program = build(options | {"shapes": shapes | dict(options.get("shapes") or {})})
     load_seconds = perf_counter() - start
     if input_files:
-        inputs = read_inputs(program, input_files)
+        names = [port.name for port in program.inputs]
+        inputs = in_order(
+            program, given or read_inputs(input_files, names, written_inputs(program))
+        )
     else:
         inputs = random_inputs(program)
         say(f"No --input was given, so the inputs are random (seed {SEED}).\n")

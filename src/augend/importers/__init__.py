@@ -39,4 +39,5 @@ def import_model(
 
         return import_stablehlo(data, name, shapes)
     except (InputError, UnsupportedError) as error:
-        raise type(error)(f"{name}: {error}") from None
+        error.args = (f"{name}: {error}",)
+        raise error from None

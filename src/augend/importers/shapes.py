@@ -20,6 +20,12 @@ Declared: TypeAlias = tuple[int | str | None, ...] | None
 _MOST_FLAGS = 16
 
 
+class MissingShapes(InputError):
+    """Has the names of all the inputs, for a caller that can find their shapes."""
+
+    inputs: Sequence[str] = ()
+
+
 def agrees(declared: Declared, shape: Shape) -> bool:
     if declared is None:
         return True
@@ -54,12 +60,14 @@ def input_shapes(
         name: given.get(name, shape and tuple(sizes.get(n, n) for n in shape))
         for name, shape in declared.items()
     }
-    if missing := {name: shape for name, shape in filled.items() if not is_fixed(shape)}:
-        raise InputError(_ask_for(missing))
+    if missing := {name: shape for name, shape in filled.items() if not _is_fixed(shape)}:
+        error = MissingShapes(_ask_for(missing))
+        error.inputs = list(declared)
+        raise error
     return {name: _example(shape) for name, shape in filled.items()}
 
 
-def is_fixed(shape: Declared) -> bool:
+def _is_fixed(shape: Declared) -> bool:
     return shape is not None and all(isinstance(n, int) for n in shape)
 
 

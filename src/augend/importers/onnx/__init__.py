@@ -32,10 +32,6 @@ def import_onnx(
     return emit_graph(name, graph, chosen)
 
 
-def declared_inputs(data: bytes) -> dict[str, Declared]:
-    return _declared(read_ports(parsed(data))[0])
-
-
 def _declared(inputs: Sequence[Port]) -> dict[str, Declared]:
     declared = {printable(port.name): port.shape for port in inputs}
     if len(declared) < len(inputs):

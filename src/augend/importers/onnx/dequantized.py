@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from augend.importers.onnx.minifloats import rounded_to
 from augend.importers.onnx.operands import Operand, folded
 from augend.importers.onnx.types import Storage
 from augend.lang.arithmetic import cast, elementwise, maximum, minimum
@@ -122,6 +123,8 @@ def quantized(
     def finished(steps: Symbolic, zero: Any) -> Any:
         if storage.dtype.is_float:
             moved = steps if zero is None else cast(steps, f32) + cast(zero, f32)
+            if storage.minifloat:
+                return rounded_to(moved, storage.minifloat, saturate)
             return cast(moved, storage.dtype, saturate=saturate)
         steps = cast(steps, f32)
         if zero is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from onnx import defs
 
@@ -21,11 +21,11 @@ _MOST_FORMS = 100
 
 
 class _Survey:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, known: Collection[str]) -> None:
         self.opset = graph.opset
         self.types = {name: constant.type for name, constant in graph.constants.items()}
         self.types |= {port.name: port.type for port in graph.inputs}
-        self.varying = {port.name for port in graph.inputs}
+        self.varying = {port.name for port in graph.inputs}.difference(known)
         """The tensors whose values come with a call."""
 
     def unsupported_forms(self, node: Node) -> Iterator[str]:
@@ -70,13 +70,14 @@ class _Survey:
         return []
 
 
-def check_support(graph: Graph) -> None:
+def check_support(graph: Graph, known: Collection[str] = ()) -> dict[str, str]:
+    """Gives each tensor's type. The `known` inputs will have become constants."""
     if not 0 < graph.opset <= defs.onnx_opset_version():
         raise UnsupportedError(
             f"its opset is {graph.opset}, and the onnx package knows 1 to "
             f"{defs.onnx_opset_version()}; upgrade onnx, or export the model for an older opset"
         )
-    survey = _Survey(graph)
+    survey = _Survey(graph, known)
     places: defaultdict[str, list[str]] = defaultdict(list)
     for node in graph.nodes:
         for form in survey.unsupported_forms(node):
@@ -93,6 +94,7 @@ def check_support(graph: Graph) -> None:
                 f"output {quoted(port.name)} is {survey.types[port.name]}, but is declared as "
                 f"{port.type}; export the model again"
             )
+    return survey.types
 
 
 def _refusal(places: dict[str, list[str]], opset: int) -> str:

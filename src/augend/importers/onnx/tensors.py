@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from math import prod
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from augend.errors import InputError, UnsupportedError
+from augend.errors import InputError
 from augend.importers import limits
 from augend.importers.files import ReadBeside
 from augend.importers.names import quoted
 from augend.importers.onnx.graph import Constant
-from augend.importers.onnx.types import PACKED_BITS, STORAGE, type_name
+from augend.importers.onnx.types import PACKED_BITS, STORAGE, held, numpy_type, type_name
 from augend.numerics.dtypes import Array
 
 
@@ -37,12 +37,12 @@ def decode(tensor: TensorProto, what: str, read_beside: ReadBeside | None) -> Co
         raise InputError(f"{what} {problem}")
     if kind not in STORAGE:
         return Constant(kind, None)
-    stored, held = helper.tensor_dtype_to_np_dtype(tensor.data_type), STORAGE[kind].dtype.numpy
+    stored = numpy_type(kind)
     size = -(-prod(shape) * PACKED_BITS.get(kind, 8 * stored.itemsize) // 8)
     if tensor.data_location == TensorProto.EXTERNAL:
         raw = _external(tensor, what, size, read_beside)
     elif not (raw := tensor.raw_data) and size:
-        return Constant(kind, _held(_unpacked(tensor, what), held, what))
+        return Constant(kind, held(_unpacked(tensor, what), kind, what))
     if len(raw) != size:
         raise _damaged(what, f"has {len(raw):,} bytes, but its shape and type take {size:,}")
     if kind in PACKED_BITS:
@@ -50,7 +50,7 @@ def decode(tensor: TensorProto, what: str, read_beside: ReadBeside | None) -> Co
     else:
         # Any byte but zero is true.
         values = np.frombuffer(raw, np.uint8 if kind == "bool" else stored).reshape(shape)
-    return Constant(kind, _held(values, held, what))
+    return Constant(kind, held(values, kind, what))
 
 
 def _unpacked(tensor: TensorProto, what: str) -> Array:
@@ -58,13 +58,6 @@ def _unpacked(tensor: TensorProto, what: str) -> Array:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, OverflowError):
         raise _damaged(what, "does not have the values that its shape and type take") from None
-
-
-def _held(values: Array, dtype: np.dtype[np.generic], what: str) -> Array:
-    converted = values.astype(dtype, copy=False)
-    if values.dtype == np.uint64 and converted.min(initial=0) < 0:
-        raise UnsupportedError(f"{what} has a uint64 of 2^63 or more, and Augend holds them in i64")
-    return converted
 
 
 def _external(tensor: TensorProto, what: str, size: int, read_beside: ReadBeside | None) -> bytes:

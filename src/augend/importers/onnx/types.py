@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from onnx import TensorProto
+import numpy as np
+from onnx import TensorProto, helper
 
+from augend.errors import UnsupportedError
+from augend.importers.onnx.minifloats import MINIFLOATS, Minifloat
 from augend.numerics import dtypes
-from augend.numerics.dtypes import DType, i8, i64, u8
+from augend.numerics.dtypes import Array, DType, i8, i64, u8
 
 
 class Storage(NamedTuple):
-    """An integer type that Augend lacks is held in a wider one, within `low` and `high`."""
+    """A type that Augend lacks is held in a wider one: from `low` to `high`, or as a `minifloat`."""
 
     dtype: DType
     low: int
     high: int
+    minifloat: Minifloat | None = None
 
     @property
     def is_partial(self) -> bool:
@@ -45,7 +49,10 @@ STORAGE = {name: Storage(dtype, dtype.min, dtype.max) for name, dtype in _OWN.it
     "uint32": Storage(i64, 0, (1 << 32) - 1),
     "uint64": Storage(i64, 0, i64.max),
 }
-PACKED_BITS = {"int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
+STORAGE |= {name: STORAGE["float"]._replace(minifloat=form) for name, form in MINIFLOATS.items()}
+PACKED_BITS = {
+    "int2": 2, "uint2": 2, "int4": 4, "uint4": 4, "float4e2m1": 4, "float6e2m3": 6, "float6e3m2": 6,
+}  # fmt: skip
 
 _NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 
@@ -53,3 +60,16 @@ _NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataT
 def type_name(code: int) -> str:
     """As the operators' schemas have it."""
     return _NAMES.get(code, f"number {code}")
+
+
+def numpy_type(kind: str) -> np.dtype[Any]:
+    """The type in which the onnx package has it."""
+    return np.dtype(helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(kind.upper())))
+
+
+def held(values: Array, kind: str, what: str) -> Array:
+    """In the type that holds them."""
+    converted = values.astype(STORAGE[kind].dtype.numpy, copy=False)
+    if values.dtype == np.uint64 and converted.min(initial=0) < 0:
+        raise UnsupportedError(f"{what} has a uint64 of 2^63 or more, and Augend holds them in i64")
+    return converted

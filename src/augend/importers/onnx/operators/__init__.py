@@ -164,7 +164,7 @@ OPERATORS: dict[str, Operator] = {
     "InstanceNormalization": Operator(norms.instance_norm),
     "IsInf": Operator(elementwise.is_infinite),
     "LayerNormalization": Operator(norms.layer_norm, result_type=_stated("stash_type")),
-    "LogSoftmax": Operator(activations.softmax),
+    "LogSoftmax": Operator(activations.log_softmax),
     "LpNormalization": Operator(norms.unit_length),
     "LpPool": Operator(pools.lp_pool),
     "MatMul": Operator(products.mat_mul),

@@ -114,22 +114,32 @@ def _softmax_axes(node: Node, x: Operand) -> tuple[int, ...]:
     return (axis,) if node.version >= 13 else tuple(range(axis, x.ndim))
 
 
+def _lowered(node: Node, x: Operand) -> tuple[Any, tuple[int, ...]]:
+    axes, real = _softmax_axes(node, x), wide(x)
+    return real - largest(real, "max", axes), axes
+
+
 def softmax(node: Node, x: Operand) -> Any:
-    axes = _softmax_axes(node, x)
     with current().at_full_width():
-        real = wide(x)
-        lowered = real - largest(real, "max", axes)
+        lowered, axes = _lowered(node, x)
         grown = exp(lowered)
-        total = summed(node, grown, axes, "softmax")
-        if node.operator == "LogSoftmax":
-            return lowered - elementwise("log", total)
-        return grown / total
+        return grown / summed(node, grown, axes, "softmax")
+
+
+def log_softmax(node: Node, x: Operand) -> Any:
+    """The largest term is 1, and is kept out of the sum so that it absorbs no small ones."""
+    with current().at_full_width():
+        lowered, axes = _lowered(node, x)
+        is_top = lowered == 0
+        tops = summed(node, cast(is_top, lowered.dtype), axes, "softmax")
+        others = summed(node, where(is_top, 0.0, exp(lowered)), axes, "softmax")
+        return lowered - log_plus_one(tops - 1.0 + others)
 
 
 def hardmax(node: Node, x: Operand) -> Any:
     axis, *others = _softmax_axes(node, x)
-    rows = x.array.reshape((*x.shape[:axis], -1)) if others and x.size else x.array
     if not x.size:
         return x
+    rows = x.array.reshape((*x.shape[:axis], -1)) if others else x.array
     chosen = place_of_extreme(rows, "max", axis) == positions(rows.ndim, axis, rows.shape[axis])
     return chosen.reshape(x.shape)

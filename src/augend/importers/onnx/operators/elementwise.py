@@ -10,6 +10,7 @@ from typing import Any
 from augend.importers import floats
 from augend.importers.division import remainder, sign
 from augend.importers.onnx.graph import Node
+from augend.importers.onnx.minifloats import rounded_to
 from augend.importers.onnx.operands import Operand
 from augend.importers.onnx.operators.arguments import scalar, wide
 from augend.lang.arithmetic import cast, maximum, minimum, where
@@ -97,20 +98,29 @@ def modulo(node: Node, a: Operand, b: Operand) -> Any:
 
 
 def convert(node: Node, x: Operand, like: Operand | None = None) -> Any:
-    """As ONNX defines it, a narrower integer keeps the low bits."""
-    storage, dtype = node.storage, node.dtype
+    storage, dtype, saturate = node.storage, node.dtype, node.attributes.get("saturate", 1)
+    if storage.minifloat:
+        mode = node.choice("round_mode", "up", "down", "nearest")
+        return rounded_to(x.array, storage.minifloat, saturate, mode)
     if dtype is x.dtype and not storage.is_partial:
         return x
     if not dtype.is_integer:
-        saturates = dtype.is_float and dtype.bits == 8 and node.attributes.get("saturate", 1)
-        return cast(x.array, dtype, saturate=saturates)
-    if x.dtype.is_float and storage.high - storage.low >= 255:
-        return floats.truncated(x.array)
-    whole = cast(floats.truncated(x.array), i64) if x.dtype.is_float else x.array
-    if not whole.dtype.is_integer or node.types[0] == "uint64":
-        return whole
+        return cast(x.array, dtype, saturate=saturate and dtype.bits == 8)
+    if not x.dtype.is_float:
+        return _low_bits(node, x.array)
+    whole = floats.truncated(x.array)
+    if storage.is_partial and dtype.bits == 8:
+        # ONNX leaves what does not fit open, but its tests expect 0 of these types.
+        return where((whole >= storage.low) & (whole <= storage.high), whole, 0.0)
+    return whole
+
+
+def _low_bits(node: Node, x: Symbolic) -> Any:
+    """As ONNX defines a cast between integers."""
+    storage, dtype = node.storage, node.dtype
+    if node.types[0] == "uint64" or (storage.low <= x.dtype.min and x.dtype.max <= storage.high):
+        return x
     if storage.is_partial:
         mask = storage.high - storage.low
-        return (((cast(whole, i64) & mask) - storage.low) & mask) + storage.low
-    is_widened = dtype.holds(whole.dtype.min, whole.dtype.max)
-    return Tile(current().builder.cast(whole.read(), dtype, wrap=not is_widened))
+        return (((cast(x, i64) & mask) - storage.low) & mask) + storage.low
+    return Tile(current().builder.cast(x.read(), dtype, wrap=True))

@@ -76,7 +76,11 @@ class _Pool:
         """How many terms each window has, in the least shape that broadcasts."""
         lines = []
         check_positions(prod(self.places), "image")
-        for n, count, *steps in zip(self.image, self.places, *self.window[:4], strict=True):
+        # What ceil_mode adds is padding to ONNX's tests, but not to PyTorch, which states its pads.
+        padding = self.window.padding if "pads" in self.node.attributes else self.padding
+        for n, count, *steps in zip(
+            self.image, self.places, *self.window[:3], padding, strict=True
+        ):
             taps, stride, gap, (before, after) = steps
             low, high = (-before, n + after) if with_padding else (0, n)
             starts = np.arange(count) * stride - before

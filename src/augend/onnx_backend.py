@@ -1,0 +1,116 @@
+"""Augend behind ONNX's standard `onnx.backend` interface."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, defs, helper, numpy_helper
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from augend.api.compiling import load
+from augend.api.program import Program
+from augend.errors import InputError, UnsupportedError
+from augend.importers.names import listed, printable, quoted
+from augend.importers.onnx.reader import read_graph
+from augend.importers.onnx.support import NEWEST_OPSET, check_support, deciding_inputs
+from augend.importers.onnx.types import STORAGE, held, numpy_type
+from augend.numerics.dtypes import Array
+
+__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+
+class _Prepared(BackendRep):
+    """Compiles once for each set of input shapes, and of the values that decide a shape."""
+
+    def __init__(self, model: ModelProto, options: dict[str, Any]) -> None:
+        graph = read_graph(model, None)
+        self._deciding = deciding_inputs(graph)
+        types = check_support(graph, self._deciding)
+        self._inputs = {port.name: port.type for port in graph.inputs}
+        self._outputs = [(port.name, types[port.name]) for port in graph.outputs]
+        self._data, self._options = model.SerializeToString(), options
+        self._programs: dict[object, Program] = {}
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """`inputs` are in the model's order, or by name."""
+        arrays = self._named(inputs)
+        fixed = {name: arrays.pop(name) for name in self._deciding}
+        shapes = {printable(name): array.shape for name, array in arrays.items()}
+        key = *shapes.values(), *((array.shape, array.tobytes()) for array in fixed.values())
+        if key not in self._programs:
+            model = ModelProto.FromString(self._data)
+            model.graph.initializer.extend(numpy_helper.from_array(a, n) for n, a in fixed.items())
+            self._programs[key] = load(model.SerializeToString(), shapes=shapes, **self._options)
+        program = self._programs[key]
+        given = [held(x, self._inputs[name], f"input {quoted(name)}") for name, x in arrays.items()]
+        returned = program.simulate(*given).outputs if program.target.has_lanes else program(*given)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        names, kinds = zip(*self._outputs, strict=True)
+        pairs = zip(results, map(numpy_type, kinds), strict=True)
+        return namedtupledict("Outputs", names)(*(x.astype(to, copy=False) for x, to in pairs))
+
+    def _named(self, inputs: Any) -> dict[str, Array]:
+        if not isinstance(inputs, Mapping):
+            given = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            is_complete = len(given) == len(self._inputs)
+            inputs = dict(zip(self._inputs, given, strict=True)) if is_complete else None
+        if inputs is None or inputs.keys() != self._inputs.keys():
+            names = listed(list(map(quoted, self._inputs))) or "none"
+            raise InputError(f"the model's inputs are {names}; give one array for each")
+        arrays = {name: np.asarray(inputs[name]) for name in self._inputs}
+        for name, kind in self._inputs.items():
+            if arrays[name].dtype not in (numpy_type(kind), STORAGE[kind].dtype.numpy):
+                raise InputError(f"input {quoted(name)} must be {kind}, not {arrays[name].dtype}")
+        return arrays
+
+
+class _Backend(Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        try:
+            cls.prepare(model, device)
+        except UnsupportedError:
+            return False
+        return True
+
+    @classmethod
+    def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Takes the options of `ag.load`. An NPU target is simulated."""
+        if not cls.supports_device(device):
+            raise UnsupportedError(f"the device is {device!r}; use 'CPU', and choose with target=")
+        return _Prepared(model, kwargs)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        names = list(filter(None, node.input))
+        if len(inputs) != len(names):
+            raise InputError(f"the node has {len(names)} inputs; give one array for each")
+        arrays = dict(zip(names, map(np.asarray, inputs), strict=True))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = kwargs.pop("opset_version", min(NEWEST_OPSET, defs.onnx_opset_version()))
+        model = helper.make_model(
+            helper.make_graph([node], "node", declared, outputs),
+            opset_imports=[helper.make_opsetid("", opset)],
+        )
+        return cls.run_model(model, arrays, device, **kwargs)
+
+
+is_compatible, supports_device = _Backend.is_compatible, _Backend.supports_device
+prepare, run_model, run_node = _Backend.prepare, _Backend.run_model, _Backend.run_node
