@@ -1,5 +1,7 @@
 """The convolution planner's strategies, against wide NumPy."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -48,6 +50,23 @@ def test_tiles_go_to_shires_before_minions():
     assert (plan["shires"], plan["blocks"]) == (32, 32)
 
 
+def test_a_shire_packs_only_its_own_slabs_and_band():
+    x, w = np.zeros((1, 32, 32, 32), np.float32), np.zeros((128, 32, 3, 3), np.float32)
+    plan = plan_of(ag.compile(lambda x, w: ag.conv2d(x, w, padding=1), x, w, target="etsoc1"))
+    regions = {region["holds"]: region for region in plan["scratchpad"]}
+    assert re.fullmatch(r"f32\[(16|32|64), 3, 3, (16|32)\]", regions["left operand"]["largest"])
+    # All three shifted copies of its band are smaller than the image.
+    assert regions["right operand"]["bytes"] < x.nbytes
+
+
+def test_the_engine_text_compiles_again():
+    program = convolved((1, 20, 3, 7), (5, 20, 3, 3), smaller(2, 16), np.float16, padding=1)
+    x, w = np.ones((1, 20, 3, 7), np.float16), np.ones((5, 20, 3, 3), np.float16)
+    again = ag.compile(ag.parse(program.ir("engine")), x, w, target=program.target)
+    assert again.report.to_dict()["estimate"] == program.report.to_dict()["estimate"]
+    assert_same(again.simulate(x, w).outputs[0], wide_conv2d(x, w, padding=1))
+
+
 def test_partial_tiles_are_staged_on_all_shires():
     plan = plan_of(convolved((1, 2, 16, 13), (32, 2, 3, 3), "etsoc1", padding=1))
     assert (plan["shires"], plan["output"]) == (32, "staged")
@@ -80,11 +99,13 @@ def test_a_wide_image_is_cut_into_bands_of_columns():
 
 
 def test_a_filter_too_large_for_one_chunk_streams_its_taps():
-    convolved((1, 2, 13, 13), (16, 2, 12, 12), smaller(1, 16))
+    program = convolved((1, 2, 13, 13), (16, 2, 12, 12), smaller(1, 16))
+    assert plan_of(program)["chunks"] > 2
 
 
-def test_wide_padding_is_made_first():
-    convolved((1, 3, 4, 5), (4, 3, 7, 7), SMALL, padding=(6, 5))
+def test_padding_that_every_tap_sees_differently_is_made_first():
+    program = convolved((1, 3, 4, 5), (4, 3, 11, 11), SMALL, padding=(6, 5), stride=(2, 1))
+    assert "f32[1, 3, 16, 15]" in program.ir("tile")
 
 
 def test_the_report_maps_the_scratchpad():

@@ -120,6 +120,9 @@ def test_a_large_product_verifies_near_the_peak():
     program = ag.compile(ag.matmul, a, a, target="etsoc1")
     assert_within_memories(program)
     assert plan_of(program)["shires"] == plan_of(program)["workers"] == 32
+    used = {memory["name"]: memory["used_bytes"] for memory in program.report.to_dict()["memories"]}
+    assert used["L1 scratchpad"] == 48 * 64
+    # A load that was not hidden would leave half of this.
     assert 0.75 < program.report.to_dict()["estimate"]["utilization"] < 512 / 529
 
 

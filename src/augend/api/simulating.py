@@ -87,7 +87,8 @@ def simulate(
         np.array(array, slot.dtype, order="C") for array, slot in zip(given, slots, strict=False)
     ]
     arrays += [np.zeros(slot.shape, slot.dtype) for slot in slots[len(given) :]]
-    sim.launch(program.function, program.target, arrays, (device or Device(program.target))._chip)
+    chip = (device or Device(program.target))._chip
+    sim.launch(program.function, program.target, arrays, chip, program.findings)
     for place, slot in enumerate(slots[: len(given)]):
         if slot.role == "out":
             np.copyto(given[place], arrays[place])

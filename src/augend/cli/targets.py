@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from augend.api.targets import all_targets, host_target, runs_here
 from augend.cli.terminal import say, shape_text, size_text, table
-from augend.targets.record import Evidence, Target
+from augend.targets.record import Evidence, Memory, Target
 
 
 def list_targets() -> None:
@@ -18,12 +18,21 @@ def list_targets() -> None:
         table(("", "", "", ""), _parts(target))
 
 
+def _capacity(memory: Memory, target: Target) -> str:
+    if memory.capacity is None:
+        return "limited by the host"
+    has_workers = target.has_lanes and target.fabric.has_workers
+    return size_text(memory.capacity) + (
+        f" a {target.fabric.names[memory.per_worker]}" if has_workers else ""
+    )
+
+
 def _parts(target: Target) -> list[tuple[str, ...]]:
     memories = [
         (
             "  memory",
             memory.name,
-            "limited by the host" if memory.capacity is None else size_text(memory.capacity),
+            _capacity(memory, target),
             _evidence(memory.evidence),
         )
         for memory in target.memories
@@ -33,7 +42,8 @@ def _parts(target: Target) -> list[tuple[str, ...]]:
         (
             "  instruction",
             op.name,
-            f"{op.a} x {op.b} -> {op.acc}, {shape_text((op.rows, op.depth, op.columns))}",
+            f"{op.a} x {op.b} -> {op.acc}, {shape_text((op.rows, op.depth, op.columns))}"
+            + (f" a step, up to {shape_text(op.limit)}" if op.limit else ""),
             _evidence(op.evidence),
         )
         for op in target.instructions

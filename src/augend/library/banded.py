@@ -8,7 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from augend.ir.core import Op, round_up
+from augend.ir.builder import Builder, Values
+from augend.ir.core import Op, Value, round_up
 from augend.ir.expressions import constant_of
 from augend.ir.meanings import is_depthwise
 from augend.ir.window import Shape
@@ -22,8 +23,7 @@ from augend.targets.bands import Bands, Layer, plan_bands
 from augend.targets.blocking import likely_instruction
 from augend.targets.record import Instruction, Target
 
-_MOST_EDGES = 8
-"""Each output row or column that sees padding takes code of its own."""
+_MOST_VARIANTS = 64
 
 
 class Slide(NamedTuple):
@@ -32,6 +32,10 @@ class Slide(NamedTuple):
     stride: int
     dilation: int
     before: int
+
+    def place(self, output: int, tap: int = 0) -> int:
+        """Where in the image a tap is, for one output."""
+        return output * self.stride + tap * self.dilation - self.before
 
 
 class Packing(NamedTuple):
@@ -66,7 +70,7 @@ def _by_edges(axes: Sequence[tuple[Slide, int, slice]], extents: Shape, given: A
         return
     (slide, taps, band), *others = axes
     reach = int(band.stop - band.start - 1) * slide.stride + (taps - 1) * slide.dilation
-    first = band.start * slide.stride - slide.before
+    first = slide.place(band.start)
     if first < 0:  # noqa: SIM114
         _by_edges(others, extents[1:], given)
     elif first + reach < extents[0]:
@@ -90,7 +94,7 @@ def _pack(
     counts, at_once = (rows, int(bands[1].stop - bands[1].start)), packing.channels_at_once
     for *tap, k in ag.parallel(range(copies), range(across), ag.tiles(channels, at_once)):
         (inner, source_rows), (middle, source_columns) = [
-            _inside(band.start * s.stride + at * s.dilation - s.before, count, s.stride, extent)
+            _inside(s.place(band.start, at), count, s.stride, extent)
             for band, s, at, count, extent in zip(bands, slides, tap, counts, x.shape[1:])  # noqa: B905
         ]
         planes = _as_rows(packed[*tap, k], rows, pitch, pitch)
@@ -165,12 +169,8 @@ def plan(target: Target, op: Op) -> Bands | None:
     """None where this is not the way to compute a convolution."""
     (x, w), groups = op.operands[1:3], op.attrs["groups"]
     has_workers = target.has_lanes and target.fabric.has_workers
-    if (
-        not has_workers
-        or len(x.shape) != 4
-        or is_depthwise(op)
-        or 0 in (*x.shape, *op.result.shape)
-    ):
+    is_empty = 0 in (*x.shape, *op.result.shape)
+    if not has_workers or len(x.shape) != 4 or is_depthwise(op) or is_empty:
         return None
     (images, height, width, outputs), (_, down, across, inputs) = op.result.shape, w.shape
     rows = op.attrs["strides"][0], op.attrs["dilations"][0]
@@ -178,9 +178,36 @@ def plan(target: Target, op: Op) -> Bands | None:
     return plan_bands(target, _instruction(target, op), layer)
 
 
-def pads_itself(op: Op) -> bool:
-    sides = zip(op.attrs["padding"], op.attrs["strides"], strict=True)
-    return sum(-(-width // stride) for pair, stride in sides for width in pair) <= _MOST_EDGES
+def _slides(op: Op) -> tuple[Slide, ...]:
+    befores = (before for before, _ in op.attrs["padding"])
+    return tuple(map(Slide, op.attrs["strides"], op.attrs["dilations"], befores))
+
+
+def _variants(op: Op, bands: Bands) -> int:
+    """About how many shapes the copies of the packing have."""
+    (x, w), sizes = op.operands[1:3], (bands.rows, bands.columns)
+    tails = w.shape[0] // op.attrs["groups"] % bands.outputs, w.shape[-1] % bands.chunk
+    count = 1 << sum(map(bool, tails))
+    for axis, (slide, size) in enumerate(zip(_slides(op), sizes, strict=True), 1):
+        places, taps, kinds = op.result.shape[axis], w.shape[axis], set()
+        shared = (taps - 1) * slide.dilation if axis == 1 and bands.shares_rows else 0
+        for start in range(0, places, size):
+            length = min(size, places - start) + shared
+            firsts = (slide.place(start, tap) for tap in range(1 if shared else taps))
+            inner = (_inside(first, length, slide.stride, x.shape[axis])[0] for first in firsts)
+            kinds.add(tuple((part.start, part.stop, length) for part in inner))
+        count *= sum(len(set(kind)) for kind in kinds)
+    return count
+
+
+def prepared(builder: Builder, op: Op, operands: Values, bands: Bands) -> Value:
+    """The same convolution. Its image is padded first if padding the bands takes too much code."""
+    (init, x, w, *zeros), padding, attrs = operands, op.attrs["padding"], op.attrs
+    if _variants(op, bands) > _MOST_VARIANTS:
+        fill = builder.cast(zeros[0], x.dtype) if zeros else builder.const(0, x.dtype)
+        x = builder.emit("pad", x, fill, widths=((0, 0), *padding, (0, 0)))
+        attrs = {**attrs, "padding": ((0, 0), (0, 0)), "padded": padding}
+    return builder.emit("conv", init, x, w, *zeros, **attrs)
 
 
 def convolve(
@@ -202,8 +229,7 @@ def convolve(
         target.fabric.per_line(dtype),
         bands.chunk // target.fabric.workers if bands.chunk % target.fabric.workers == 0 else 1,
     )
-    given = op.attrs["strides"], op.attrs["dilations"], (pair[0] for pair in op.attrs["padding"])
     init, *lines = (by_group(array.broadcast(w.shape[:1])) for array in (init, *zeros[1:]))
     filters, result = w.reshape(groups, -1, *w.shape[1:]), result.arranged(by_group)
     arrays = by_group(x), filters, init, (*zeros[:1], *lines), result.y
-    call(by_bands, *arrays, op.result.dtype, result.epilogue, tuple(map(Slide, *given)), packing)
+    call(by_bands, *arrays, op.result.dtype, result.epilogue, _slides(op), packing)

@@ -16,8 +16,10 @@ class _Prepare(Rewriter):
         self.machine = machine
 
     def rewrite(self, op: Op) -> Values:
-        if op.name != "conv" or (banded.plan(self.machine.target, op) and banded.pads_itself(op)):
+        if op.name != "conv":
             return self.copy(op)
+        if bands := banded.plan(self.machine.target, op):
+            return [banded.prepared(self.builder, op, self.mapped(op.operands), bands)]
         if op.attrs.get("winograd"):
             return [winograd.prepared(self.builder, op, self.mapped(op.operands))]
         return [direct.prepared(self.builder, op, self.mapped(op.operands), self.machine)]

@@ -74,7 +74,7 @@ def _covering(window: Window) -> tuple[Window, Window]:
             spans[axis.source] += abs(axis.step) * (n - 1)
     starts = [start - skipped for start, skipped in zip(window.starts, below, strict=True)]
     block = Window.block(window.base, starts, tuple(spans))
-    return block, Window.make(tuple(spans), below, window.axes, window.shape)
+    return block, Window.make(tuple(spans), [*map(Index, below)], window.axes, window.shape)
 
 
 class Mover:
