@@ -15,7 +15,7 @@ _NOTHING = np.float32(-0.0)
 """Adding it changes no value, not even a zero's sign."""
 
 _SMALLEST = np.finfo(np.float32).smallest_normal
-_NO_EXPONENT = -1000
+_BIAS = 127
 
 _KEPT_BITS = 25
 """How far below the largest exponent the truncating adder keeps the bits of each addend."""
@@ -51,13 +51,16 @@ def _finished(total: Array, start: Array | None, skipped: Array) -> Array:
 def fused(start: Array | None, left: Array, right: Array) -> Array:
     """f32 products, each added with one rounding to nearest."""
     a, b = _by_term(left, right)
-    skipped, a, b = _skipped(a, b, start), _flushed(a), _flushed(b)
-    first = _NOTHING if start is None else _flushed(start)
-    products = np.multiply(a.astype(np.float64), b.astype(np.float64), order="C")
-    np.copyto(products, _NOTHING, where=skipped)
-    total = _rounded_twice(np.asarray(first), products)
+    first = np.asarray(_NOTHING) if start is None else start
+    is_quick = all(map(_is_ordinary, (first, left, right)))
+    # Skipping such terms can only keep a zero negative.
+    is_plain = is_quick and not np.signbit(first[first == 0]).any()
+    if is_plain and (total := _rounded_twice(first, a, b)) is not None:
+        return total
+    skipped, first, a, b = _skipped(a, b, start), _flushed(first), _flushed(a), _flushed(b)
+    total = _rounded_twice(first, a, b, skipped) if is_quick and not is_plain else None
     if total is None:
-        total = np.asarray(first)
+        total = first
         for x, y, is_skipped in zip(a, b, skipped, strict=True):
             step = fused_multiply_add(x, y, total)
             # A result is subnormal if it is still so with all 24 bits, which twice its size has.
@@ -66,14 +69,21 @@ def fused(start: Array | None, left: Array, right: Array) -> Array:
     return _finished(total, start, skipped)
 
 
-def _rounded_twice(first: Array, products: Array) -> Array | None:
+def _is_ordinary(values: Array) -> bool:
+    """No sum of such values and their products is subnormal or infinite."""
+    sizes = abs(values)
+    return bool((((sizes >= 2.0**-39) & (sizes < 2.0**56)) | (sizes == 0)).all())
+
+
+def _rounded_twice(first: Array, a: Array, b: Array, skipped: Array | None = None) -> Array | None:
     """The chain by way of f64, which is much quicker. None where that may have changed it."""
+    products = a.astype(np.float64, order="C") * b.astype(np.float64, order="C")
+    if skipped is not None:
+        np.copyto(products, _NOTHING, where=skipped)
     sums, totals = np.empty_like(products), np.empty((len(products) + 1, *products.shape[1:]), "f4")
     totals[0] = first
     for k, product in enumerate(products):
         totals[k + 1] = np.add(totals[k], product, out=sums[k])
-    if (sums[abs(totals[1:]) <= _SMALLEST] != 0).any():
-        return None
     ties = np.flatnonzero(sums.view(np.int64) & 0x1FFFFFFF == 0x10000000)
     wide, before, product = (x.ravel()[ties] for x in (sums, totals, products))
     is_exact = (wide - before == product) & (wide - product == before)
@@ -81,7 +91,8 @@ def _rounded_twice(first: Array, products: Array) -> Array | None:
 
 
 def _exponents(values: Array) -> Array:
-    return np.where(values == 0, _NO_EXPONENT, np.frexp(values)[1] - 1)
+    """Of f32 values, with their bias."""
+    return np.asarray(values.view(np.int32) >> 23 & 0xFF)
 
 
 def truncating(start: Array | None, left: Array, right: Array) -> Array:
@@ -90,42 +101,41 @@ def truncating(start: Array | None, left: Array, right: Array) -> Array:
     if len(a) % 2:
         a, b = (np.concatenate([x, np.zeros_like(x[:1])]) for x in (a, b))
     skipped = _skipped(a, b, start)
-    a, b = (_flushed(x).astype(np.float64) for x in (a, b))
-    # A product is not normalised, so it may be up to four times its power of two.
-    products, exponents = a * b, _exponents(a) + _exponents(b)
+    a, b = (_flushed(x).astype(np.float32, order="C") for x in (a, b))
+    powers = [np.where(x == 0, -1000, _exponents(x)) for x in (a, b)]
     first = _NOTHING if start is None else _flushed(start)
-    total = np.broadcast_to(first, products.shape[1:]).astype(np.float64)
+    total = np.broadcast_to(first, skipped.shape[1:]).copy()
     for word, is_skipped in enumerate(skipped):
         pair = slice(2 * word, 2 * word + 2)
-        addends = np.concatenate([total[None], products[pair]])
-        step = _add_three(addends, np.concatenate([_exponents(total)[None], exponents[pair]]))
-        total = np.where(is_skipped, total, step)
+        # A product is not normalised, so it may be up to four times its power of two.
+        exponents = powers[0][pair] + (powers[1][pair] - _BIAS)
+        np.copyto(total, _add_three(total, a[pair] * b[pair], exponents), where=~is_skipped)
     return _finished(total, start, skipped)
 
 
-def _add_three(addends: Array, exponents: Array) -> Array:
+def _add_three(total: Array, products: Array, exponents: Array) -> Array:
     """The sum so far and two products, on a grid that the first with the largest exponent sets.
 
     Seen from that one's sign, the others are rounded down to the grid. Their total is then rounded
     toward zero, as if a little had been lost whenever anything was.
     """
-    top = exponents.max(axis=0)
-    leads = exponents == top
-    sign = np.copysign(1, np.where(leads[0], addends[0], np.where(leads[1], *addends[1:])))
-    step = np.ldexp(sign, np.maximum(top, _NO_EXPONENT // 2) - _KEPT_BITS)
-    scaled = addends / step
+    own, theirs = _exponents(total), exponents.max(axis=0)
+    leads, top = own >= theirs, np.maximum(own, theirs)
+    leader = np.where(leads, total, np.where(exponents[0] == theirs, *products))
+    steps = np.copysign((2 * _BIAS + _KEPT_BITS - top << 23).view(np.float32), leader)
+    scaled = np.concatenate([total[None], products]) * steps
     kept = np.floor(scaled)
-    lost, count = kept != scaled, kept.sum(axis=0)
+    lost, count = kept != scaled, kept.sum(axis=0, dtype=np.float64)
     is_inexact = lost.any(axis=0)
     result = count + (is_inexact & (count < 0))
-    if (cancels := result == 0).any():
+    if (cancels := (result == 0) & is_inexact).any():
         # One addend's lost bits are taken for half a step if it subtracts. If all else cancels,
         # they decide between a whole step and none.
-        is_half = np.where(leads[0], *(lost & (scaled < 0))[1::-1])
-        rest = np.copysign(is_half != (count < 0), count + 0.5)
-        result = np.where(cancels & is_inexact, rest, result)
-    wide = (result * step).view(np.int64) & ~0x1FFFFFFF
+        is_half = np.where(leads, *(lost & (scaled < 0))[1::-1])
+        result = np.where(cancels, np.copysign(is_half != (count < 0), count + 0.5), result)
+    cut = (result.view(np.int64) & ~0x1FFFFFFF).view(np.float64).astype(np.float32) / steps
     # Plain addition has the right infinities and NaNs, and the right sign for an exact zero.
-    plain = addends[0] + addends[1] + addends[2]
-    is_plain = ~np.isfinite(plain) | (cancels & ~is_inexact)
-    return np.asarray(np.where(is_plain, plain, wide.view(np.float64)))
+    is_plain = ~np.isfinite(cut) | (theirs <= 0) | ((count == 0) & ~is_inexact)
+    if is_plain.any():
+        np.copyto(cut, total.astype(np.float64) + products[0] + products[1], "unsafe", is_plain)
+    return np.asarray(cut)

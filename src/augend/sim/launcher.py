@@ -23,7 +23,7 @@ from augend.ir.meanings import Indices
 from augend.numerics.dtypes import Array
 from augend.sim.device import POISON, Device
 from augend.sim.lockstep import run_workers
-from augend.sim.storage import Places, Storage
+from augend.sim.storage import PlacesByOperand, Storage
 from augend.sim.values import Status
 from augend.targets.descriptors import slot_bytes
 from augend.targets.record import Target
@@ -106,7 +106,7 @@ def _run_lanes(
     program: Program, device: Device, params: Mapping[Value, Array], status: Status
 ) -> None:
     parts = {op: _runs_of(work) for op, work in program.work.items()}
-    places: dict[int, Places] = {}
+    places = PlacesByOperand()
     for core, _, runs in unroll(program.function.body, parts):
         storage = Storage(device, core, params, places)
         for work, ops, at in runs:

@@ -1,36 +1,50 @@
-"""Runs alike iterations of a loop over workers side by side, as one stack of arrays.
+"""Runs alike iterations of the loops over workers side by side, as one stack of arrays.
 
 The checker has shown that they are independent, and that the caches cannot be told from none.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
+from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.instructions import Operand, Product, Work
 from augend.check.lanes.program import Program
 from augend.check.lanes.unroll import Indices, iterations
-from augend.check.lanes.workers.roster import Roster, Visit
-from augend.check.points import Points, evaluate
+from augend.check.lanes.workers.roster import Roster, Stage
+from augend.check.points import evaluate
 from augend.ir.core import Op, Value
 from augend.ir.expressions import tree
 from augend.ir.ops import is_elementwise
 from augend.numerics.dtypes import Array
 from augend.sim.device import POISON, Device
-from augend.sim.storage import Places, Storage
+from augend.sim.storage import PlacesByOperand
 from augend.sim.values import Status
+from augend.targets.record import Memory
 
-_MOST_ITERATIONS, _MOST_ELEMENTS = 64, 1 << 17
-"""In one stack. More would leave this machine's caches."""
+_MOST_ITERATIONS, _MOST_ELEMENTS = 48, 1 << 17
+"""In one stack. More would not stay in a CPU's caches."""
+
+
+class _Alike(NamedTuple):
+    """Iterations that agree on loops, branches and addresses in a worker's own memories."""
+
+    ops: tuple[Op, ...]
+    cores: Array
+    points: dict[str, Array]
 
 
 def run_workers(
     roster: Roster, device: Device, params: Mapping[Value, Array], status: Status
 ) -> None:
-    program, places = roster.program, dict[int, Places]()
+    program = roster.program
+    memories = _Memories(program, device, params)
 
     @cache
     def height(ops: tuple[Op, ...]) -> int:
@@ -38,20 +52,61 @@ def run_workers(
         sizes = (x.window.size for work in works for x in (work.target, *work.loads.values()))
         return min(_MOST_ITERATIONS, _MOST_ELEMENTS // max([1, *sizes]) + 1)
 
-    for stage in roster.stages:
-        for core, intervals in stage.items():
-            storage = Storage(device, core, params, places)
-            for visit in (visit for interval in intervals for visit in interval):
-                for ops, points in _alike(visit):
-                    for first in range(0, len(next(iter(points.values()))), height(ops)):
-                        some = {name: x[first : first + height(ops)] for name, x in points.items()}
-                        _Stack(program, storage, some, status).run(ops, visit.at)
+    for ops, cores, points in chain.from_iterable(map(_side_by_side, roster.stages)):
+        for first in range(0, len(cores), height(ops)):
+            some = slice(first, first + height(ops))
+            alike = _Alike(ops, cores[some], {name: x[some] for name, x in points.items()})
+            at = {name: int(values[first]) for name, values in points.items()}
+            _Stack(program, memories, alike, status).run(ops, at)
+    memories.put_back()
 
 
-def _alike(visit: Visit) -> Iterator[tuple[tuple[Op, ...], dict[str, Array]]]:
-    for crew, acts in zip(visit.shift.crews, visit.shift.acts, strict=True):
-        for _, places in acts.at(visit):
-            yield crew.ops, {name: values[places] for name, values in crew.points.items()}
+def _side_by_side(stage: Stage) -> Iterator[_Alike]:
+    """All cores make their first visits, then their second ones, and so on."""
+    for visits in zip_longest(*map(chain.from_iterable, stage.values())):
+        kinds: dict[Hashable, list[_Alike]] = defaultdict(list)
+        for core, visit in (pair for pair in zip(stage, visits, strict=True) if pair[1]):
+            for crew, acts in zip(visit.shift.crews, visit.shift.acts, strict=True):
+                for kind, places in acts.at(visit):
+                    points = {name: np.full(len(places), n) for name, n in visit.at.items()}
+                    points |= {name: values[places] for name, values in crew.points.items()}
+                    kinds[id(crew), kind].append(
+                        _Alike(crew.ops, np.full(len(places), core), points)
+                    )
+        for parts in kinds.values():
+            points = {
+                name: np.concatenate([p.points[name] for p in parts]) for name in parts[0].points
+            }
+            yield _Alike(parts[0].ops, np.concatenate([part.cores for part in parts]), points)
+
+
+class _Memories:
+    """The memories that workers share. Those of all cores are one array for the launch."""
+
+    def __init__(self, program: Program, device: Device, params: Mapping[Value, Array]) -> None:
+        self._device, self._params = device, params
+        self.places = PlacesByOperand()
+        sizes: dict[Memory, int] = defaultdict(int)
+        for buffer in program.buffers.values():
+            if not (buffer.param or buffer.memory.per_worker):
+                sizes[buffer.memory] = max(sizes[buffer.memory], buffer.end)
+        self._banks = {
+            memory: np.stack([device.bytes_of(memory, core, 0, 0, size) for core in range(count)])
+            for memory, size in sizes.items()
+            for count in [1 if memory.holds == "shared" else program.cores]
+        }
+
+    def put_back(self) -> None:
+        for memory, bank in self._banks.items():
+            for core, stored in enumerate(bank):
+                self._device.bytes_of(memory, core, 0, 0, len(stored))[...] = stored
+
+    def bytes_of(self, buffer: Buffer) -> tuple[Array, int]:
+        """Of all cores, and how far apart two cores' copies are."""
+        if buffer.param:
+            return self._params[buffer.value], 0
+        bank = self._banks[buffer.memory]
+        return bank.reshape(-1), 0 if buffer.is_shared else bank.shape[1]
 
 
 def _of_rank(stack: Array, rank: int) -> Array:
@@ -59,27 +114,25 @@ def _of_rank(stack: Array, rank: int) -> Array:
 
 
 class _Stack:
-    """Each value has a first axis for the iterations, of length one if they agree on it. The first
-    iteration speaks for all about loops, branches and addresses in a worker's own memories."""
+    """Each value has a first axis for the iterations, of length one if they agree on it. The
+    first iteration's indices, `at`, speak for all wherever they are alike."""
 
     def __init__(
-        self, program: Program, storage: Storage, points: dict[str, Array], status: Status
+        self, program: Program, memories: _Memories, alike: _Alike, status: Status
     ) -> None:
-        self._program, self._storage, self._points, self._status = program, storage, points, status
-        self._first = {name: int(values[0]) for name, values in points.items()}
-        self._count = len(next(iter(points.values())))
+        self._program, self._memories, self._status = program, memories, status
+        self._cores, self._points = alike.cores, alike.points
         self._own: dict[str, Array] = {}
 
-    def run(self, ops: Sequence[Op], outer: Indices) -> None:
-        at = outer | self._first
+    def run(self, ops: Sequence[Op], at: Indices) -> None:
         for op in ops:
             if op.name == "store":
                 self._execute(self._program.work[op], at)
             elif op.name == "if":
                 self.run(op.blocks[not op.attrs["condition"].evaluate(at)].ops, at)
             elif op.blocks:
-                for inner in iterations(op, at):
-                    self.run(op.blocks[0].ops, inner)
+                for indices in iterations(op, at):
+                    self.run(op.blocks[0].ops, indices)
 
     def _execute(self, work: Work, at: Indices) -> None:
         if isinstance(work, Product):
@@ -100,9 +153,9 @@ class _Stack:
     def _result(self, op: Op, at: Indices, operands: list[Array]) -> Array:
         shape, compute = op.result.shape, self._status.result
         if op.name == "index":
-            numbers = evaluate(op.attrs["value"], {**at, **self._points}, (self._count,))
+            numbers = evaluate(op.attrs["value"], {**at, **self._points}, self._cores.shape)
             stack = _of_rank(numbers.astype(op.result.dtype.numpy), len(shape))
-            return np.broadcast_to(stack, (self._count, *shape))
+            return np.broadcast_to(stack, (len(stack), *shape))
         count = max(map(len, operands), default=1)
         if is_elementwise(op):
             stacks = [_of_rank(x, len(shape)) for x in operands]
@@ -120,15 +173,17 @@ class _Stack:
     def _find(
         self, operand: Operand, at: Indices, is_written: bool
     ) -> tuple[Array, Array | tuple[slice, Array]]:
-        buffer, places = operand.buffer, self._storage.places(operand)
+        buffer, places, cores = operand.buffer, self._memories.places[operand], self._cores
+        dtype = buffer.type.dtype
         if buffer.memory.per_worker:
             if buffer.memory.name not in self._own:
                 room = self._program.target.room(buffer.memory) or 0
-                self._own[buffer.memory.name] = np.full((self._count, room), POISON, np.uint8)
+                self._own[buffer.memory.name] = np.full((len(cores), room), POISON, np.uint8)
             start = buffer.start.evaluate(at)
             stored = self._own[buffer.memory.name][:, start : start + buffer.size]
-            return stored.view(buffer.type.dtype.numpy), (slice(None), places.in_blocks(at))
-        count = self._count if is_written or places.variables & self._points.keys() else 1
-        points: Points = {**at, **self._points} if count > 1 else at
-        windows, lowest = places.everywhere(self._storage.bytes_of(buffer, at))
-        return windows, evaluate(places.offset, points, (count,)) - lowest
+            return stored.view(dtype.numpy), (slice(None), places.in_blocks(at))
+        stored, pitch = self._memories.bytes_of(buffer)
+        windows, lowest = places.everywhere(stored)
+        firsts = evaluate(places.address, {**at, **self._points}, cores.shape) + cores * pitch
+        is_one = not is_written and firsts.min() == firsts.max()
+        return windows, firsts[: 1 if is_one else None] // dtype.itemsize - lowest

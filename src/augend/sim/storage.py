@@ -34,8 +34,8 @@ class Places:
     def __init__(self, operand: Operand) -> None:
         self.buffer, self.window = buffer, window = operand
         self.is_plain = buffer.size == 0 or block_of(buffer.memory, buffer.type) is None
-        self.offset, strides = window.strided()
-        self.variables = self.offset.variables()
+        self._offset, strides = window.strided()
+        self.address = buffer.start + self._offset * buffer.type.dtype.itemsize
         self._dtype = buffer.type.dtype.numpy
         self._strides = tuple(stride * self._dtype.itemsize for stride in strides)
         reaches = [stride * (n - 1) for stride, n in zip(strides, window.shape, strict=True)]
@@ -45,7 +45,7 @@ class Places:
 
     def view(self, stored: Array, at: Indices) -> Array:
         """Of a plain buffer's bytes."""
-        start = self.offset.evaluate(at) * self._dtype.itemsize if self.window.size else 0
+        start = self._offset.evaluate(at) * self._dtype.itemsize if self.window.size else 0
         return np.ndarray(self.window.shape, self._dtype, stored, start, self._strides)
 
     def everywhere(self, stored: Array) -> tuple[Array, int]:
@@ -57,14 +57,14 @@ class Places:
 
     def in_blocks(self, at: Indices) -> Array:
         """How many elements from the buffer's start each one is stored."""
-        if (offset := self.offset.evaluate(at)) not in self._in_blocks:
+        if (offset := self._offset.evaluate(at)) not in self._in_blocks:
             places = _layout(self.buffer.memory, self.buffer.type)[0]
             self._in_blocks[offset] = self.window.of(places, at)
         return self._in_blocks[offset]
 
     def spoilt(self, at: Indices) -> Array:
         """The chip writes whole blocks, so whatever lay in this padding is gone."""
-        if (offset := self.offset.evaluate(at)) not in self._spoilt:
+        if (offset := self._offset.evaluate(at)) not in self._spoilt:
             memory, type = self.buffer.memory, self.buffer.type
             padding, written = _layout(memory, type)[1], np.zeros(type.shape, bool)
             self.window.of(written, at)[...] = True
@@ -72,28 +72,32 @@ class Places:
         return self._spoilt[offset]
 
 
-class Storage:
-    """The device's memories and the bytes of one launch's parameters, as one core sees them.
+class PlacesByOperand:
+    """By identity, since an operand is slow to hash. Its `Work` keeps it alive."""
 
-    `known` keeps each operand's places, by its identity, for all cores.
-    """
+    def __init__(self) -> None:
+        self._known: dict[int, Places] = {}
 
-    def __init__(
-        self, device: Device, core: int, params: Mapping[Value, Array], known: dict[int, Places]
-    ) -> None:
-        self._device, self._core, self._params, self._known = device, core, params, known
-
-    def places(self, operand: Operand) -> Places:
+    def __getitem__(self, operand: Operand) -> Places:
         return self._known.get(id(operand)) or self._known.setdefault(id(operand), Places(operand))
 
+
+class Storage:
+    """The device's memories and the bytes of one launch's parameters, as one core sees them."""
+
+    def __init__(
+        self, device: Device, core: int, params: Mapping[Value, Array], places: PlacesByOperand
+    ) -> None:
+        self._device, self._core, self._params, self._places = device, core, params, places
+
     def read(self, operand: Operand, at: Indices) -> Array:
-        places, stored = self.places(operand), self.bytes_of(operand.buffer, at)
+        places, stored = self._places[operand], self._bytes(operand.buffer, at)
         if places.is_plain:
             return places.view(stored, at).copy()
         return np.asarray(stored.view(operand.buffer.type.dtype.numpy).take(places.in_blocks(at)))
 
     def write(self, operand: Operand, at: Indices, values: Array) -> None:
-        places, stored = self.places(operand), self.bytes_of(operand.buffer, at)
+        places, stored = self._places[operand], self._bytes(operand.buffer, at)
         if places.is_plain:
             places.view(stored, at)[...] = values
             return
@@ -105,7 +109,7 @@ class Storage:
     def replay(self, source: Buffer, target: Buffer, transfer: Transfer, at: Indices) -> None:
         """Moves whole words, as the descriptors say."""
         word = self._device.target.fabric.word_bytes
-        reads, writes = self.bytes_of(source, at), self.bytes_of(target, at)
+        reads, writes = self._bytes(source, at), self._bytes(target, at)
         first_read, first_write = transfer.source.evaluate(at), transfer.target.evaluate(at)
         for each in transfer.descriptors:
             lead = (first_read + each.source) % word
@@ -114,7 +118,7 @@ class Storage:
             place = first_write + each.target - lead
             np.ndarray(counts, np.uint8, writes, place, strides[1])[...] = words
 
-    def bytes_of(self, buffer: Buffer, at: Indices) -> Array:
+    def _bytes(self, buffer: Buffer, at: Indices) -> Array:
         if buffer.param:
             return self._params[buffer.value]
         start = buffer.start.evaluate(at)
