@@ -243,11 +243,11 @@ def test_a_direct_call_takes_zero_points_as_arrays_and_fills_out():
 @pytest.mark.parametrize(
     ("image", "filters"),
     [((0, 2, 4, 4), (3, 2, 3, 3)), ((1, 2, 4, 4), (0, 2, 3, 3)), ((1, 0, 4, 4), (3, 0, 3, 3)),
-     ((1, 2, 0, 4), (3, 2, 2, 2))],
+     ((1, 2, 0, 4), (3, 2, 2, 2)), ((1, 128, 0, 4), (3, 128, 2, 2))],
 )  # fmt: skip
 def test_empty_arrays(dtype, image, filters):
     x, w, bias = np.ones(image, dtype), np.ones(filters, dtype), np.arange(filters[0], dtype=dtype)
-    assert_same(ag.conv2d(x, w, bias, padding=1), wide_conv2d(x, w, bias, padding=1))
+    assert_same(ag.conv2d(x, w, bias, padding=np.array(1)), wide_conv2d(x, w, bias, padding=1))
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,17 @@ def test_functions_are_close_and_alike_on_every_path(name, ulps, dtype):
 def test_exp_follows_numpys_types():
     assert ag.exp(np.float16([0, 1])).tolist() == np.exp(np.float16([0, 1])).tolist()
     assert [ag.exp(np.ones(2, t)).dtype for t in (np.int16, np.int32)] == [np.float32, np.float64]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("target", [PATHS[0], PATHS[-1]])
+def test_quantising_keeps_its_ties_whatever_the_zero_point(target, dtype):
+    x = np.append(np.arange(-600, 600) / 2, [np.nan, np.inf, -np.inf, 1e30]).astype(dtype)
+    cases = [(0, ag.u8), (3, ag.u8), (128, ag.u8), (-7, ag.i8), (0.5, ag.i8), (-32768, ag.i16)]
+
+    def quantised(x):
+        return [ag.cast(elementwise("rint", x) + zero, to, saturate=True) for zero, to in cases]
+
+    for result, (zero, to) in zip(ag.compile(quantised, x, target=target)(x), cases, strict=True):
+        expected = np.nan_to_num(np.rint(np.rint(x) + zero)).clip(to.min, to.max)
+        np.testing.assert_array_equal(result, expected)

@@ -192,3 +192,6 @@ def test_extremes_of_every_pair_of_special_values(dtype, axis):
     largest, least = places.max(axis), places.min(axis)
     assert_values(ag.max(values[places], axis), values[largest])
     assert_values(ag.min(values[places], axis), values[np.where(largest < 10, least, largest)])
+    a, b = np.moveaxis(values[places], axis, 0)
+    assert_values(ag.maximum(a, b), values[largest])
+    assert_values(ag.minimum(a, b), values[np.where(largest < 10, least, largest)])

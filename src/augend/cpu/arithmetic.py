@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from augend.cpu.code import Code, Reg
-from augend.cpu.floats import Lanes, round_single, routine, to_float
+from augend.cpu.floats import round_single, routine, to_float
 from augend.cpu.vectors import (
     compare,
     element,
@@ -153,21 +153,8 @@ def _cast(code: Code, op: Op, value: Reg) -> Outcome:
     return resize_items(code, value, dtype.bits, bool(source.min)), fault
 
 
-def _clamped_and_rounded(code: Code, value: Reg, dtype: DType) -> Reg:
-    """Each choice is one instruction on x86. A NaN fails the first test, and so becomes 0."""
-    x = Lanes(code, value)
-    if dtype.min:
-        x = x.unless(Lanes(code, compare(code, "fcmp uno", value, value)), 0)
-    x = Lanes(code, x.like(dtype.min)).unless(x > dtype.min, x)
-    x = Lanes(code, x.like(dtype.max)).unless(x < dtype.max, x)
-    # The sum has the rounded value in its low bits.
-    return (x + 1.5 * 2.0 ** (23 if x.item == "float" else 52)).recast().reg
-
-
 def _float_to_integer(code: Code, op: Op, value: Reg, type: str) -> Outcome:
     dtype = op.result.dtype
-    if op.attrs.get("saturate") and dtype.bits <= 16:
-        return resize_items(code, _clamped_and_rounded(code, value, dtype), dtype.bits), None
     rounded = intrinsic(code, "roundeven", value)
     # Both limits are powers of two, or zero, which every float type holds.
     small = compare(code, "fcmp ult", rounded, splat(dtype.min, value.type))

@@ -34,7 +34,8 @@ def in_layout(x: Symbolic, layout: str) -> Any:
 
 def image_padding(padding: Any) -> Widths:
     """From one number, one for each axis, or `(top, bottom, left, right)`."""
-    if hasattr(padding, "__len__") and not isinstance(padding, str) and len(padding) == 4:
+    padding = padding.tolist() if hasattr(padding, "tolist") else padding
+    if isinstance(padding, tuple | list) and len(padding) == 4:
         top, bottom, left, right = sizes_of(padding, 4, "padding", 0)
         return (top, bottom), (left, right)
     return widths_of(sizes_of(padding, 2, "padding", 0), 2)

@@ -89,7 +89,11 @@ def suits(op: Op, machine: Machine) -> bool:
     if machine.target.has_lanes or not op.result.dtype.is_float or is_narrow(op.result.dtype):
         return False
     _, *sizes, depth = op.operands[2].shape
-    is_plain = len(sizes) == 2 and op.attrs["groups"] == 1 and 0 not in op.result.shape
+    is_plain = (
+        len(sizes) == 2
+        and op.attrs["groups"] == 1
+        and 0 not in (*op.operands[1].shape, *op.result.shape)
+    )
     image = op.operands[1].shape[1:-1]
     rim = sum(sum(pair) / max(n, 1) for pair, n in zip(op.attrs["padding"], image, strict=True))
     fewest = _FEWEST_CHANNELS // (2 if rim >= _WIDE_RIM else 1)
