@@ -137,6 +137,13 @@ def test_int8_with_zero_points_bias_and_rescale_after_every_pass():
     )
 
 
+def test_a_constant_filter_is_rearranged_and_summed_at_compile_time():
+    x, w = np.ones((1, 4, 3, 5), np.int8), edgy(np.random.default_rng(0), (5, 4, 3, 3), np.int8)
+    program = ag.compile(lambda x: ag.conv2d(x, w, zero_points=(3, 0)), x, target=SMALL)
+    assert "op.fold" not in program.ir("engine")
+    assert_same(run(program, x), wide_conv2d(x, w, zero_points=(3, 0)))
+
+
 def test_stale_scratch_does_not_reach_the_result():
     x, device = np.ones((1, 1, 3, 3), np.float32), ag.Device("etsoc1")
     program = ag.compile(lambda x, w: ag.conv2d(x, w, padding=1), x, x, target="etsoc1")

@@ -47,7 +47,7 @@ from augend.passes.threads import assign_threads
 from augend.passes.workers.barriers import insert_barriers
 from augend.passes.workers.coherence import keep_coherent
 from augend.passes.workers.dealing import deal_to_workers
-from augend.passes.workers.filters import copy_viewed_constants
+from augend.passes.workers.filters import copy_rearranged_constants
 from augend.passes.workers.packing import pack_operands
 from augend.passes.workers.slots import alternate_slots
 from augend.passes.workers.spread import spread_over_cores
@@ -171,15 +171,13 @@ def _onto_lanes(then: _Steps, target: Target, bits: int | None, notes: list[str]
     has_workers = target.fabric.has_workers
     then(pick_instructions, target, bits)
     then(fit_accumulators, target, notes)
-    if has_workers:
-        then(copy_viewed_constants)
-        then(stage_copies)
-        then(fold_setup)
     then(separate_corrections, target)
     then(place_accumulators, target)
     then(expand_reductions)
     then(carry_in_memory)
     then(materialize)
+    if has_workers:
+        then(copy_rearranged_constants)
     then(stage_copies)
     then(fold_setup)
     if has_workers:

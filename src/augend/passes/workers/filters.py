@@ -1,38 +1,47 @@
-"""Marks constant operands to be rearranged at compile time, where no window can say their view."""
+"""Turns each buffer that only rearranges part of a constant into a copy, to be made at load."""
 
 from __future__ import annotations
 
+from collections import Counter
+from itertools import pairwise
+
 from augend.ir.builder import Values
 from augend.ir.core import Function, Op, Value
-from augend.ir.expressions import producer, sources, tree
+from augend.ir.expressions import sources, tree
 from augend.ir.rewrite import Rewriter
+from augend.ir.window import Window
+
+
+def _is_plain_cast(op: Op) -> bool:
+    return op.name == "cast" and "check" not in op.attrs
 
 
 class _Copy(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self.constants = function.constant_values().keys()
-
-    def _is_viewed_constant(self, value: Value) -> bool:
-        steps = {op.name for op in tree(producer(value))}
-        is_plain = producer(value) is not value and steps <= {"load", "cast"}
-        return is_plain and self.constants >= sources(value)
-
-    def _from_a_copy(self, value: Value) -> Value:
-        view = value.made_by("view")
-        if view is None:
-            return self.builder.emit("copy", value)
-        return self.builder.view(self._from_a_copy(view.operands[0]), view.window)
+        constants, ops = function.constant_values().keys(), list(function.body.walk())
+        writes = Counter(op.operands[0] for op in ops if op.name == "store")
+        self.copies: dict[Value, Value] = {}
+        self.stores = {
+            store
+            for alloc, store in pairwise(ops)
+            if (alloc.name, store.name) == ("alloc", "store")
+            and store.operands[0] is alloc.result
+            and writes[alloc.result] == 1
+            and store.operands[1].shape == alloc.result.shape
+            and store.window == Window.whole(alloc.result.shape)
+            and all(op.name == "load" or _is_plain_cast(op) for op in tree(store.operands[1]))
+            and constants >= sources(store.operands[1])
+        }
 
     def rewrite(self, op: Op) -> Values:
-        if op.name != "mma":
-            return self.copy(op)
-        operands = self.mapped(op.operands)
-        for side in (1, 2):
-            if self._is_viewed_constant(operands[side]):
-                operands[side] = self._from_a_copy(operands[side])
-        return [self.builder.emit("mma", *operands, **op.attrs)]
+        if op in self.stores:
+            self.copies[op.operands[0]] = self.builder.emit("copy", self.new[op.operands[1]])
+            return ()
+        if op.name == "load" and op.operands[0] in self.copies:
+            return [self.builder.view(self.copies[op.operands[0]], op.window)]
+        return self.copy(op)
 
 
-def copy_viewed_constants(function: Function) -> Function:
+def copy_rearranged_constants(function: Function) -> Function:
     return _Copy(function).run()
