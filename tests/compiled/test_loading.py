@@ -36,6 +36,18 @@ def dense(weights):
 DENSE, OTHER_DENSE = dense(W), dense(OTHER_W)
 
 
+def onnx_dense(weights, **fields):
+    node = helper.make_node("MatMul", ["x", "w"], ["y"])
+    x, y = (
+        helper.make_tensor_value_info(n, 1, ["rows", k])
+        for n, k in zip("xy", weights.shape, strict=True)
+    )
+    tensor = numpy_helper.from_array(weights, "w")
+    tensor.MergeFrom(onnx.TensorProto(**fields))
+    graph = helper.make_graph([node], "dense", [x], [y], [tensor])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
 def rows(count):
     return {"x": (1, count, DEPTH)}
 
@@ -160,16 +172,7 @@ def test_a_loaded_model_holds_neither_its_file_nor_its_raw_weights(file):
 
 def test_external_data_is_part_of_the_model(tmp_path, folder, imports):
     x, w = np.ones((1, 3), np.float32), np.ones((3, 2), np.float32)
-    ports = (
-        helper.make_tensor_value_info(name, 1, ["rows", n]) for name, n in (("x", 3), ("y", 2))
-    )
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", "w"], ["y"])],
-        "dense",
-        *([port] for port in ports),
-        [numpy_helper.from_array(w, "w")],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    model = onnx_dense(w)
     path, data = tmp_path / "dense.onnx", tmp_path / "weights"
     onnx.save(model, path, save_as_external_data=True, location=data.name, size_threshold=0)
     load = partial(ag.load, path, shapes={"x": x.shape})
@@ -184,3 +187,32 @@ def test_external_data_is_part_of_the_model(tmp_path, folder, imports):
     data.unlink()
     with pytest.raises(ag.InputError, match="put it beside the model"):
         load()
+
+
+@pytest.mark.parametrize("fields", [{}, {"data_location": 0, "doc_string": "after the data"}])
+def test_an_onnx_files_weights_are_in_memory_once_as_it_is_loaded(tmp_path, folder, fields):
+    x, w = X[0, :8].astype(np.float32) // 16, np.tile(W[0], 4).astype(np.float32)
+    onnx.save(onnx_dense(w, **fields), path := tmp_path / "dense.onnx")
+    ag.load(onnx_dense(w[:, :8]).SerializeToString(), shapes={"x": x.shape})
+    tracemalloc.start()
+    try:
+        program = ag.load(path, shapes={"x": x.shape})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert w.nbytes < peak < 1.5 * w.nbytes
+    assert_same(program(x), x @ w)
+
+
+@pytest.mark.parametrize("end", [-1, -40, 1 << 21])
+def test_a_large_onnx_file_that_is_cut_off(tmp_path, end):
+    content = onnx_dense(W[0].astype(np.float32)).SerializeToString()
+    (path := tmp_path / "dense.onnx").write_bytes(content[:end])
+    with pytest.raises(ag.InputError, match="cut off or corrupt"):
+        ag.load(path, shapes={"x": (1, DEPTH)})
+
+
+def test_a_large_tensor_with_too_few_bytes(tmp_path):
+    onnx.save(onnx_dense(W[0].astype(np.float32), dims=[2]), path := tmp_path / "dense.onnx")
+    with pytest.raises(ag.InputError, match=r"tensor 'w' .* corrupt"):
+        ag.load(path, shapes={"x": (1, DEPTH)})

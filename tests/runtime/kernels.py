@@ -13,8 +13,8 @@ from augend.runtime import llvm
 from augend.runtime.entry import set_up
 from augend.runtime.executable import Executable, Plan, Slot
 
-NO_SETUP = "define void @augend_setup(ptr %frame) { ret void }\n"
-NOTHING = NO_SETUP + "define void @augend_run(ptr %frame) { ret void }"
+NOTHING = "define void @augend_run(ptr %frame) { ret void }"
+ONE_SETUP_STEP = "@augend_setup_steps = constant [2 x ptr] [ptr @set_up, ptr null]\n"
 
 
 def words(**places):
@@ -34,7 +34,7 @@ def compiled(text):
 def build(text, slots, *, constants=(), **fields):
     slots = tuple(Slot(name, np.dtype(dtype), shape, role) for name, dtype, shape, role in slots)
     plan = Plan(slots, 0, 0, 1, True, (Failure(True, "the sum overflowed"),))._replace(**fields)
-    set_up(compiled(text), plan, constants)
+    set_up(compiled(text), plan, constants, [[]] * (1 + (ONE_SETUP_STEP in text)))
     return Executable(compiled(text), plan, constants)
 
 
@@ -46,7 +46,7 @@ def run(executable, *inputs, out=None):
 def reverse_add(shape=(2, 3), role="result", count=None, **fields):
     """c.flat[i] = a.flat[-1 - i] + b.flat[i] in int32 for i < count; wrong if c aliases a."""
     size = int(np.prod(shape))
-    text = f"""{NO_SETUP}
+    text = f"""
     define void @augend_run(ptr %frame) {{
     start:
       {words(a=4, b=5, c=6)}
@@ -88,7 +88,7 @@ def copier(dtype, shape=(), via_scratch=False):
         f"call void @llvm.memcpy.p0.p0.i64(ptr %{route[i + 1]}, ptr %{source}, i64 {size}, i1 0)"
         for i, source in enumerate(route[:-1])
     )
-    text = f"""{NO_SETUP}
+    text = f"""
     define void @augend_run(ptr %frame) {{
       {words(scratch=2, x=4, y=5)}
       {copies}

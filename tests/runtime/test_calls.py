@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from runtime.kernels import NOTHING, build, copier, reverse_add, run, words
+from runtime.kernels import NOTHING, ONE_SETUP_STEP, build, copier, reverse_add, run, words
 
 from augend.errors import AccumulatorOverflowError, CapacityError, InputError
 from augend.ir.failures import Failure
@@ -114,7 +114,7 @@ def test_out_slots_keep_unwritten_elements(call, layout):
 
 @pytest.mark.parametrize("method", ["entry", "call"])
 def test_outs_between_inputs_and_results_after(method):
-    text = f"""define void @augend_setup(ptr %frame) {{ ret void }}
+    text = f"""
     define void @augend_run(ptr %frame) {{
       {words(y=4, x=5, r=6)}
       %value = load i8, ptr %x
@@ -313,7 +313,8 @@ def test_no_references_leak():
 
 
 def test_setup_packs_constants_and_entry_owns_them():
-    text = f"""define void @augend_setup(ptr %frame) {{
+    text = f"""{ONE_SETUP_STEP}
+    define void @set_up(ptr %frame) {{
       {words(scratch=2, constants=3)}
       %packed.at = getelementptr ptr, ptr %constants, i64 2
       %packed = load ptr, ptr %packed.at
@@ -344,14 +345,14 @@ def test_setup_packs_constants_and_entry_owns_them():
 
 
 def test_overflow_during_setup():
-    text = NOTHING.replace("ret void", "store i64 2, ptr %frame ret void", 1)
+    text = NOTHING + ONE_SETUP_STEP + "define void @set_up(ptr %f) { store i64 2, ptr %f ret void }"
     with pytest.raises(AccumulatorOverflowError, match="second"):
         build(text, [], failures=(Failure(True, "first"), Failure(True, "second")))
 
 
 @pytest.mark.parametrize(("size", "alignment"), [(0, 64), (100, 64), (3 << 20, 2 << 20)])
 def test_arenas_are_aligned_and_retained(size, alignment):
-    text = f"""define void @augend_setup(ptr %frame) {{ ret void }}
+    text = f"""
     define void @augend_run(ptr %frame) {{
       {words(scratch=2, r=4)}
       call void @llvm.memcpy.p0.p0.i64(ptr %r, ptr %scratch.at, i64 8, i1 0)

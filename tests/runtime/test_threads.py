@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime.kernels import NO_SETUP, build, in_child, reverse_add, run, words
+from runtime.kernels import build, in_child, reverse_add, run, words
 
 from augend.errors import AccumulatorOverflowError
 from augend.runtime import background
@@ -18,7 +18,7 @@ SIZE = 1000
 
 # Each task counts its visit and notes its worker, and fails the call if that worker is in use.
 # It then waits until `gate[0]` tasks have arrived, which they count in `gate[1]`.
-VISITS = f"""{NO_SETUP}
+VISITS = f"""
 declare i32 @sched_yield()
 define internal void @task(ptr %frame, i64 %index, i64 %worker) {{
 start:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 from augend.api.describing import describe
-from augend.api.layers import describe_layers
 from augend.api.options import Options
 from augend.api.pipeline import lower
 from augend.api.progress import report_pass, report_step, show_progress
 from augend.api.targets import machine_for
-from augend.cpu.emitter import emit
+from augend.cpu.emitter import Module, emit
 from augend.ir.core import Function
 from augend.ir.failures import failure
+from augend.passes.memory import buffers_of
 from augend.passes.threads import cycles
-from augend.runtime import llvm
+from augend.runtime import llvm, memory
 
 _CYCLES_WORTH_THE_GIL = 20_000
 """Shorter programs keep the GIL: getting it back from a busy thread takes far longer."""
@@ -24,6 +25,12 @@ def build(function: Function, options: Options) -> tuple[dict[str, Any], bytes]:
     """What the runtime and the report need, as plain data, and the object code."""
     with show_progress(function.name, "planning"):
         facts, text = _emitted(function, options)
+        if (
+            sum(array.nbytes for array in function.constants.values())
+            > memory.WORTH_RETURNING_BYTES
+        ):
+            gc.collect()  # Ops and values refer to each other. LLVM can use their room.
+            memory.return_freed()
         report_step("generating machine code")
         return facts, llvm.compile_object(text, machine_for(options.target))
 
@@ -39,15 +46,28 @@ def _emitted(function: Function, options: Options) -> tuple[dict[str, Any], str]
         "constants": [param.name for param in engine.params if param.is_constant],
         "packed_bytes": layout.used_bytes["constants"],
         "packed": [(b.op.attrs["address"], b.type.nbytes) for b in layout.lasting if b.op],
-        "read": [buffer in module.read for buffer in layout.lasting],
+        "spent": _spent(module),
         "scratch_bytes": layout.scratch_bytes,
         "threads": layout.threads,
         "release_gil": work > _CYCLES_WORTH_THE_GIL or layout.threads > 1,
         "failures": [list(failure(op)) for op in layout.checks],
-        "layers": describe_layers(lowered.source, module.steps),
+        "steps": len(module.steps),
         "report": describe(options, lowered, used, layout.threads),
     }
     return facts, module.text
+
+
+def _spent(module: Module) -> list[list[int]]:
+    """The places of the constants that nothing needs after 0, 1, 2... steps of the setup."""
+    last = dict.fromkeys(module.layout.lasting, 0)
+    for done, step in enumerate([*module.setup, *module.steps], start=1):
+        for store in (op for op in step.walk() if op.name == "store"):
+            last.update(dict.fromkeys(buffers_of(store) & last.keys(), done))
+    spent: list[list[int]] = [[] for _ in range(len(module.setup) + 1)]
+    for buffer, done in last.items():
+        if done < len(spent):
+            spent[done].append(module.layout.lasting[buffer])
+    return spent
 
 
 def assembly(function: Function, options: Options) -> str:

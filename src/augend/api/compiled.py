@@ -93,18 +93,18 @@ class Compiled(NamedTuple):
             tuple(Failure(*failure) for failure in facts["failures"]),
         )
 
-    def pack(self, function: Function) -> list[Array]:
-        """The bytes of the constants, then of the packed buffers; none where no call reads them."""
+    def pack(self, constants: dict[str, Array]) -> list[Array]:
+        """The bytes of the constants, then of the packed buffers; none where no call reads them.
+
+        It empties `constants`, so that each can be freed as soon as it has been packed.
+        """
         facts = self.facts
         arena = memory.arena(facts["packed_bytes"], "the program's packed constants")
-        table = [
-            _bytes_of(np.require(function.constants[name], None, ["C", "A"]))
-            for name in facts["constants"]
-        ]
+        table = [_bytes_of(np.require(constants[n], None, ["C", "A"])) for n in facts["constants"]]
         table += [arena[start : start + size] for start, size in facts["packed"]]
-        set_up(self.code, self._plan(), table)
-        nothing = np.empty(0, np.uint8)
-        return [x if is_read else nothing for x, is_read in zip(table, facts["read"], strict=True)]
+        constants.clear()
+        set_up(self.code, self._plan(), table, facts["spent"])
+        return table
 
     def executable(self, constants: Sequence[Array]) -> Executable:
         return Executable(self.code, self._plan(), constants)

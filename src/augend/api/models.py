@@ -43,8 +43,9 @@ class Model:
             if not runs_here(self._options.target):
                 return Program(function, self._options, self.program)
             compiled = Compiled.of(function, self._options)
-            table, raw = compiled.pack(function), len(compiled.facts["constants"])
+            constants, raw = dict(function.constants), len(compiled.facts["constants"])
             del function
+            table = compiled.pack(constants)
             blocks, table = self._weights.adopt(table[:raw], table[raw:])
             if key and (small := weights.store(blocks, table)) is not None:
                 facts = {
@@ -94,7 +95,13 @@ class Model:
     def _import(self, shapes: Shapes | None, reads: _Reads) -> Function:
         """Notes what it reads beside the model, which must be as it was for the other programs."""
 
+        from augend.importers.slimming import OWN_FILE, slimmed
+
+        source = self._source
+
         def read(file: str, offset: int, length: int | None) -> bytes:
+            if slim and file == OWN_FILE and length is not None and offset + length <= source.size:
+                return source.read(offset, length)
             assert self._read_beside is not None
             content = self._read_beside(file, offset, length)
             digest = reads[file, offset, length] = sources.digest(content)
@@ -102,8 +109,11 @@ class Model:
                 raise sources.changed(file)
             return content
 
-        beside = read if self._read_beside else None
-        return import_model(self._source.read(), self._source.name, shapes, beside)
+        with source.unchanged():
+            is_large_file = self._read_beside and source.size > sources.LARGE_BYTES
+            slim = slimmed(source.read, source.size) if is_large_file else None
+            data = slim or source.read(0, source.size)
+            return import_model(data, source.name, shapes, read if self._read_beside else None)
 
     def _loaded(self, compiled: Compiled, table: list[Array], shapes: Shapes | None) -> Program:
         function = partial(self._import, shapes, {})

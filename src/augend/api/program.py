@@ -57,8 +57,8 @@ class Program:
             self._finish({**signature(function), "report": self._describe()}, None)
         else:
             compiled, can_run = Compiled.of(function, options), runs_here(options.target)
-            executable = compiled.executable(compiled.pack(function)) if can_run else None
-            self._finish(compiled.facts, executable)
+            table = compiled.pack(dict(function.constants)) if can_run else None
+            self._finish(compiled.facts, None if table is None else compiled.executable(table))
 
     @classmethod
     def _loaded(

@@ -7,7 +7,7 @@ import os
 import stat
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from augend.errors import InputError
@@ -15,7 +15,7 @@ from augend.importers import limits, read_model
 from augend.importers.names import printable, quoted
 
 _CHUNK_BYTES = 256 << 10
-_MOST_KEPT_BYTES = 1 << 20
+LARGE_BYTES = 1 << 20
 
 
 def digest(content: bytes) -> str:
@@ -29,40 +29,46 @@ class Source:
         self._content: bytes | None = None
         if not (isinstance(given, str | os.PathLike) and self._hold(Path(os.fsdecode(given)))):
             self._content, self.name = read_model(given)
-            self.digest = digest(self._content)
+            self.size, self.digest = len(self._content), digest(self._content)
 
     def _hold(self, path: Path) -> bool:
         """Whatever is unusual about a path is left to `read_model`, which explains it."""
         with suppress(OSError, ValueError):
             status = path.stat()
-            self._size = status.st_size
-            if (
-                stat.S_ISREG(status.st_mode)
-                and _MOST_KEPT_BYTES < self._size <= limits.MAX_FILE_BYTES
-            ):
+            self.size = status.st_size
+            if stat.S_ISREG(status.st_mode) and LARGE_BYTES < self.size <= limits.MAX_FILE_BYTES:
                 self._path, self._file = path, os.open(path, os.O_RDONLY | os.O_NONBLOCK)
                 weakref.finalize(self, os.close, self._file)
-                running = hashlib.sha256()
-                for chunk in self._chunks(_CHUNK_BYTES):
-                    running.update(chunk)
-                self.name, self.digest = printable(path.stem) or "model", running.hexdigest()
+                self.name, self.digest = printable(path.stem) or "model", self._digest_now()
                 return True
         return False
 
-    def _chunks(self, most: int) -> Iterator[bytes]:
-        done = 0
-        while chunk := os.pread(self._file, min(most, self._size - done), done):
-            done += len(chunk)
-            yield chunk
+    def _digest_now(self) -> str:
+        running = hashlib.sha256()
+        for start in range(0, self.size, _CHUNK_BYTES):
+            running.update(self.read(start, min(_CHUNK_BYTES, self.size - start)))
+        return running.hexdigest()
 
-    def read(self) -> bytes:
-        """The very bytes that the digest is of."""
+    def read(self, start: int, length: int) -> bytes:
         if self._content is not None:
-            return self._content
+            return self._content[start : start + length]
+        parts: list[bytes] = []
         with suppress(OSError):
-            if digest(content := b"".join(self._chunks(self._size))) == self.digest:
-                return content
-        raise changed(str(self._path))
+            while length and (part := os.pread(self._file, min(length, self.size), start)):
+                parts.append(part)
+                start, length = start + len(part), length - len(part)
+        if length:
+            raise changed(str(self._path))
+        return b"".join(parts)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """What is read in here is what the digest is of, or that is the error."""
+        try:
+            yield
+        finally:
+            if self._content is None and self._digest_now() != self.digest:
+                raise changed(str(self._path)) from None
 
 
 def changed(file: str) -> InputError:

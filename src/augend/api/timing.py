@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from augend.api.layers import layers_of
 from augend.api.peak import peak_loop
 from augend.api.program import Program
 from augend.numerics.dtypes import Array
@@ -27,20 +28,22 @@ class LayerTime(NamedTuple):
 
 def time_layers(program: Program, inputs: Sequence[Array]) -> list[LayerTime]:
     """Medians within whole runs, so each layer finds the caches as it does in a call."""
-    executable, layers = program._runnable(), program._facts["layers"]
+    executable, layers = program._runnable(), layers_of(program._lower())
+    # The steps were counted anew, and native code trusts the count.
+    assert (layers[-1].end if layers else 0) == program._facts["steps"]
     start = perf_counter()
     program(*inputs)
     runs = min(max(_FEWEST_RUNS, int(_SECONDS / (perf_counter() - start))), _MOST_RUNS)
-    times = executable.time_steps(inputs, [layer["end"] for layer in layers], runs)
-    used = {name for layer in layers for name in layer["multiplies"]}
+    times = executable.time_steps(inputs, [layer.end for layer in layers], runs)
+    used = {name for layer in layers for name in layer.multiplies}
     peaks = {name: _peak(program.target, name) * program._options.threads for name in used}
     result = []
     for layer, seconds in zip(layers, np.median(times, axis=0).tolist(), strict=True):
-        counts, share = layer["multiplies"], None
+        counts, share = layer.multiplies, None
         if counts and all(peaks[name] for name in counts):
             share = sum(2 * count / peaks[name] for name, count in counts.items()) / seconds
         operations = 2 * sum(counts.values())
-        result.append(LayerTime(layer["name"], layer["work"], seconds, operations, share))
+        result.append(LayerTime(str(layer.place), layer.work, seconds, operations, share))
     return result
 
 

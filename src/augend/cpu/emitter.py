@@ -1,7 +1,8 @@
-"""Turns verified engine IR into an LLVM module with `augend_setup` and `augend_run`.
+"""Turns verified engine IR into an LLVM module.
 
-Each outermost statement is a step: a function, and the numbers that lead it to its buffers. The two
-entries walk tables of steps, and steps with the same code share one function.
+Each outermost statement is a step: a function, and the numbers that lead it to its buffers. Steps
+with the same code share one function. The runtime walks the table `augend_setup_steps` at load,
+and `augend_run` walks `augend_run_steps`.
 """
 
 from __future__ import annotations
@@ -19,18 +20,17 @@ from augend.cpu.products import RegisterBlock
 from augend.cpu.reductions import Fold
 from augend.cpu.tiles import Tiles
 from augend.errors import UnsupportedError
-from augend.ir.core import Op, Span, Value
-from augend.ir.expressions import sources, tree
+from augend.ir.core import Op, Span
+from augend.ir.expressions import tree
 from augend.ir.index import ZERO, Index, combine
 
 
 class Module(NamedTuple):
     text: str
     layout: Layout
+    setup: list[Op]
     steps: list[Op]
-    """The statements in `augend_run`'s table."""
-    read: set[Value]
-    """The buffers that they read."""
+    """The statements in the two tables."""
 
 
 def emit(program: Verified) -> Module:
@@ -38,11 +38,12 @@ def emit(program: Verified) -> Module:
         raise TypeError("the emitter takes only what verify_engine returns")
     emitter = _Emitter(program)
     ops = program.function.body.ops
-    setup = [inner for op in ops if op.name == "setup" for inner in op.blocks[0].ops]
-    steps = _statements(ops)
+    setup = statements([inner for op in ops if op.name == "setup" for inner in op.blocks[0].ops])
+    steps = statements(ops)
     entries = [
-        emitter.entry("augend_setup", _statements(setup)),
-        emitter.entry("augend_run", steps),
+        emitter.table("augend_setup", setup),
+        emitter.table("augend_run", steps),
+        emitter.walk("augend_run", len(steps)),
     ]
     bits = 8 * program.target.processor.vector_bytes
     attributes = (
@@ -51,12 +52,11 @@ def emit(program: Verified) -> Module:
     )
     functions = (text.replace("@NAME", name, 1) for text, name in emitter.functions.items())
     parts = [*functions, *entries, *emitter.declarations.values(), attributes]
-    stores = (op for step in steps for op in step.walk() if op.name == "store")
-    read = {buffer for store in stores for buffer in sources(store.operands[1])}
-    return Module("\n".join(parts), emitter.layout, steps, read)
+    return Module("\n".join(parts), emitter.layout, setup, steps)
 
 
-def _statements(ops: Sequence[Op]) -> list[Op]:
+def statements(ops: Sequence[Op]) -> list[Op]:
+    """Those that become steps."""
     return [op for op in ops if op.name in ("store", "if", "for")]
 
 
@@ -86,12 +86,19 @@ class _Emitter:
                 self.written[form] = known
         return known[0], [number for place in known[1] for number in layout.numbers(parts[place])]
 
-    def entry(self, name: str, ops: Sequence[Op]) -> str:
+    def table(self, name: str, ops: Sequence[Op]) -> str:
         rows, numbers = [], list[int]()
         for function, own in map(self.step, ops):
             start = f"getelementptr (i64, ptr @{name}_places, i64 {len(numbers)})"
             rows += [f"ptr {function}", f"ptr {start}"]
             numbers += own
+        places = ", ".join(f"i64 {number}" for number in numbers)
+        return (
+            f"@{name}_places = internal constant [{len(numbers)} x i64] [{places}]\n"
+            f"@{name}_steps = protected constant [{len(rows)} x ptr] [{', '.join(rows)}]"
+        )
+
+    def walk(self, name: str, count: int) -> str:
         code = Code(self.declarations)
 
         def call(index: Index, _: Sequence[Reg]) -> None:
@@ -99,15 +106,8 @@ class _Emitter:
             function, places = (code.let("ptr", f"load ptr, {address}") for address in row)
             code.do(f"call void {function.name}(ptr %frame, {places})")
 
-        code.loop(0, len(ops), call)
-        places = ", ".join(f"i64 {number}" for number in numbers)
-        return "\n".join(
-            [
-                f"@{name}_places = internal constant [{len(numbers)} x i64] [{places}]",
-                f"@{name}_steps = protected constant [{len(rows)} x ptr] [{', '.join(rows)}]",
-                code.function(f"void @{name}(ptr %frame)"),
-            ]
-        )
+        code.loop(0, count, call)
+        return code.function(f"void @{name}(ptr %frame)")
 
     def block(self, frame: Frame, ops: Sequence[Op], indices: tuple[str, ...]) -> None:
         """Tiles are computed by the stores that use them, so only these ops make code."""

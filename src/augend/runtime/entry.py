@@ -23,6 +23,7 @@ _NEW_FROM_DESCR = 94  # PyArray_NewFromDescr's place in NumPy's C API table
 # Aligning a result costs a call into Python, which only a large one earns back.
 _ALIGNED_RESULT_BYTES = 128 << 10
 
+_Step = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
@@ -37,12 +38,26 @@ class _Descriptor(Array):
     owned: list[object]
 
 
-def set_up(code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
-    """Runs the code's `augend_setup`, which fills those of the constants that are packed."""
+def set_up(code: bytes, plan: Plan, constants: list[Array], spent: Sequence[Sequence[int]]) -> None:
+    """Runs the steps in the code's `augend_setup_steps`, which fill the packed constants.
+
+    `spent` has the constants that nothing needs once 0, 1, 2... steps are done. They are emptied.
+    """
     library, scratch = llvm.Library(code), memory.arena(plan.scratch_bytes, "packing the constants")
     addresses = np.array([memory.address(array) for array in constants], np.uint64)
     frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch), memory.address(addresses))
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library.address("augend_setup"))(frame)
+    dropped = 0
+    for done, places in enumerate(spent):
+        if done:
+            row = library.address("augend_setup_steps") + 16 * (done - 1)
+            function, numbers = (ctypes.c_uint64 * 2).from_address(row)
+            _Step(function)(frame, numbers)
+        for place in places:
+            dropped += constants[place].nbytes
+            constants[place] = np.empty(0, np.uint8)
+        if dropped > memory.WORTH_RETURNING_BYTES:
+            dropped = 0
+            memory.return_freed()
     if frame[0]:
         _fail(plan.failures, frame[0])
 
@@ -50,7 +65,7 @@ def set_up(code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
 class Entry:
     """Loads `code`, and offers `function(inputs, out)` to run it on constants that are set up.
 
-    The code's two functions, `augend_setup` and `augend_run`, take a frame of 8-byte words:
+    The code's `augend_run`, like each of its steps, takes a frame of 8-byte words:
     status, parallel_for, scratch, a table of the constants' addresses, then each slot's data.
     """
 

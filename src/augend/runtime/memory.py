@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from augend.runtime.plan import Array, Slot
 
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
+WORTH_RETURNING_BYTES = 2 << 20
 
 
 def address(array: Array) -> int:
@@ -39,6 +41,12 @@ def arena(size: int, what: str) -> Array:
 def empty(slot: Slot) -> Array:
     """An uninitialised array for `slot` that starts on a cache line."""
     return np.ndarray(slot.shape, slot.dtype, _aligned_bytes(slot.nbytes, repr(slot.name)))
+
+
+def return_freed() -> None:
+    """glibc keeps what is freed amid its heap, where an arena cannot use it."""
+    with suppress(AttributeError):
+        ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
 
 def _aligned_bytes(size: int, what: str) -> Array:

@@ -8,8 +8,10 @@ from __future__ import annotations
 import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from augend.ir.core import round_up
 from augend.runtime import cache, memory
@@ -17,6 +19,7 @@ from augend.runtime.plan import Array
 
 _OWN_FILE_BYTES = 64 << 10
 """Smaller blocks are kept in their program's entry."""
+_MOST_COPIED_BYTES = 4 << 20
 
 
 class Block(NamedTuple):
@@ -49,6 +52,7 @@ class Weights:
         # Keeping a few blocks of the arena would keep all of it.
         if not any(block.size and block in found for block in own):
             found = own | found
+        found = {b: c for b, c in zip(blocks, raw, strict=False) if _is_worth_keeping(c)} | found
         fresh = _allocated(block for block in blocks if block not in found)
         for block, content in zip(blocks, contents, strict=True):
             if block in fresh:
@@ -87,6 +91,15 @@ def store(blocks: Sequence[Block], contents: Sequence[Array]) -> bytes | None:
         if block.size >= _OWN_FILE_BYTES:
             cache.store_bulk(block.digest, content.data)
     return b"".join(c.data for block, c in distinct.items() if block.size < _OWN_FILE_BYTES)
+
+
+def _is_worth_keeping(raw: Array) -> bool:
+    """Whether it is too large to copy into an arena, and keeps nothing else alive."""
+    owner: Any = raw
+    while isinstance(owner, np.ndarray) and owner.base is not None:
+        owner = owner.base
+    size = owner.nbytes if isinstance(owner, np.ndarray) else len(owner)
+    return bool(_MOST_COPIED_BYTES < raw.size == size)
 
 
 def _allocated(blocks: Iterable[Block]) -> dict[Block, Array]:
