@@ -1,8 +1,7 @@
-"""A convolution as products of pixels and filters, read through sliding windows."""
+"""Chooses among the kernels that multiply pixels by filters as they are, and prepares for them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -10,77 +9,16 @@ from augend.ir.builder import Builder, Values
 from augend.ir.core import Op, Type, Value
 from augend.ir.expressions import constant_of
 from augend.ir.meanings import is_depthwise
-from augend.ir.window import Shape, padded_shape
+from augend.ir.window import padded_shape
 from augend.lang import kernels as ag
-from augend.lang.arithmetic import cast
 from augend.lang.sums import is_constant
-from augend.lang.trace import current
-from augend.lang.values import Symbolic, Tile
-from augend.library import by_taps, kernels
+from augend.lang.values import Symbolic
+from augend.library import by_lines, by_taps, depthwise
 from augend.library.buffers import is_scattered
 from augend.library.operands import Call, Machine, Operands, multiply
 from augend.library.results import Result
-from augend.numerics.dtypes import DType, i8, i32, u8
+from augend.numerics.dtypes import DType, i8, u8
 from augend.targets import blocking
-
-_DEEP, _LEAST_SKIPPED = 32, 0.02
-
-
-@ag.kernel
-def by_lines(
-    a: ag.Tensor,
-    b: ag.Tensor,
-    init: ag.Tensor,
-    zeros: tuple[ag.Tensor, ...],
-    y: ag.Out,
-    dtype: DType,
-    epilogue: Callable[[Any, Any], Any],
-    block: tuple[int, int, int],
-    idle: tuple[int, int],
-) -> None:
-    """For each group and line of pixels, `a` has a stack of matrices that meets that of `b`.
-
-    The first line leaves out so many `idle` layers at the start, and the last at the end.
-    """
-    (groups, *outer, lines, m, n), (bl, bm, bn) = y.shape, block
-    for g, j, *at, run, i in ag.parallel(
-        range(groups),
-        ag.tiles(n, bn),
-        *[range(size) for size in outer],
-        range(-(-lines // bl)),
-        ag.tiles(m, bm),
-    ):
-        zero_points = (zeros[0], zeros[1][g, j]) if zeros else None
-        for line in range(run * bl, min((run + 1) * bl, lines)) if bl > 1 else (run,):
-            left, right = a[g, *at, line, ..., i, :], b[g, ..., j]
-            if any(idle):
-                layers = slice(
-                    int(idle[0] * (line == 0)), len(right) - int(idle[1] * (line == lines - 1))
-                )
-                left, right = left[layers], right[layers]
-            acc = ag.mma(
-                ag.acc((bm, bn), dtype, init=init[g, j]), left, right, zero_points=zero_points
-            )
-            y[g, *at, line, i, j] = epilogue(ag.drain(acc), (g, *at, line, i, j))
-
-
-@ag.kernel
-def depthwise(
-    x: ag.Tensor,
-    w: ag.Tensor,
-    init: ag.Tensor,
-    y: ag.Out,
-    closed: Callable[[Any], Any],
-    epilogue: Callable[[Any, Any], Any],
-) -> None:
-    """The first axes of `x` and `w` are the filter's. Channels stay side by side in a vector."""
-    taps = tuple(range(x.ndim - y.ndim))
-
-    def part(where: Any) -> None:
-        total = ag.sum(x[*[slice(None)] * len(taps), *where] * w, axis=taps)
-        y[where] = epilogue(closed(total if init is None else total + init), where)
-
-    kernels.in_parts(y.shape, prod(x.shape[: len(taps)]), part)
 
 
 def _is_pointwise(op: Op) -> bool:
@@ -125,23 +63,25 @@ def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Va
     return builder.emit("conv", init, x, w, *zeros, **attrs)
 
 
-def _slid(x: Any, sizes: Shape, strides: Shape, dilations: Shape) -> Any:
-    """Its axes are the image, the places, the taps, and those of `x` after the sliding ones."""
-    rank, rest = len(sizes), x.ndim - len(sizes) - 1
-    seen = ag.windows(x, *((1, *given, *[1] * rest) for given in (sizes, strides, dilations)))
-    seen = seen[..., 0, *[slice(None)] * rank, *[0] * rest]
-    return seen.transpose(*range(rank + 1), *range(x.ndim, seen.ndim), *range(rank + 1, x.ndim))
+def _by_output_channel(op: Op, machine: Machine, w: Any) -> Any:
+    """OIHW filters that come with each call are transposed whole, not packed tap by tap."""
+    is_strewn = is_scattered(w.read()) and not is_constant(w) and not _is_pointwise(op)
+    if machine.target.has_lanes or not is_strewn:
+        return w
+    ends_swapped = (w.ndim - 1, *range(1, w.ndim - 1), 0)
+    return ag.pad(w.transpose(ends_swapped), 0).transpose(ends_swapped)
 
 
 def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
     if result.y.size == 0:
         return
+    operands = operands._replace(b=_by_output_channel(op, machine, operands.b))
     if is_depthwise(op):
-        _depthwise(call, op, operands, result)
+        depthwise.convolve(call, op, operands, result)
     elif by_taps.suits(op, machine):
         by_taps.convolve(call, machine, op, operands, result)
     elif not (_is_pointwise(op) and _as_matmul(call, op, operands, result)):
-        _by_lines(call, machine, op, operands, result)
+        by_lines.convolve(call, machine, op, operands, result)
 
 
 def _as_matmul(call: Call, op: Op, operands: Operands, result: Result) -> bool:
@@ -169,89 +109,3 @@ def _as_matmul(call: Call, op: Op, operands: Operands, result: Result) -> bool:
     swapped = Operands(flipped(init), flipped(b), flipped(a), [*map(flipped, zeros[::-1])])
     multiply(call, swapped, result.arranged(flipped))
     return True
-
-
-def _stacks(op: Op, x: Any, w: Any) -> tuple[Any, Any]:
-    """The image by place, tap and channel, and the filter by tap, channel and output channel."""
-    (channels, *sizes, depth), strides, dilations = (
-        w.shape,
-        op.attrs["strides"],
-        op.attrs["dilations"],
-    )
-    b, rows = w.transpose(*range(1, w.ndim), 0), (*x.shape[:-2], x.shape[-2] * depth)
-    runs_on = op.attrs["groups"] == dilations[-1] == 1 < sizes[-1] and depth
-    # Deep filters that lie otherwise gain too little to be worth rearranging.
-    is_lying = isinstance(w, ag.Tensor) and w.window.reshape(
-        (channels, *sizes[:-1], sizes[-1] * depth)
-    )
-    runs_on = runs_on and (is_lying or depth < _DEEP or depth % 4)
-    if not (runs_on and isinstance(x, ag.Tensor) and x.window.reshape(rows)):
-        return _slid(x, tuple(sizes), strides, dilations), b
-    # The taps along the last axis and their channels are one run in memory.
-    runs, steps = ((*given[:-1], given[-1] * depth) for given in (sizes, strides))
-    return _slid(x.reshape(rows), runs, steps, dilations), b.reshape(*runs, channels)
-
-
-def _idle_rows(op: Op) -> tuple[int, int]:
-    """The filter's rows that meet only padding in the first line and in the last, if that is worth
-    their code. It is the same on every CPU, since adding a zero can change a zero's sign."""
-    height, rows, lines = (value.shape[1] for value in (*op.operands[1:3], op.result))
-    stride, dilation, (before, after) = (op.attrs[k][0] for k in ("strides", "dilations", "padded"))
-    unused = height - (lines - 1) * stride - (rows - 1) * dilation - 1
-    idle = -(-before // dilation), max(0, -(-(after - unused) // dilation))
-    least = _LEAST_SKIPPED / (2 if op.result.dtype.is_float else 1)
-    is_worthwhile = sum(idle) >= least * lines * rows and lines > 2 and 2 * max(idle) < rows
-    return idle if is_worthwhile else (0, 0)
-
-
-def _by_lines(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
-    (init, x, w, zeros), groups = operands, op.attrs["groups"]
-    _, *places, channels = result.y.shape
-    rank = len(places)
-    along = 1 + max(reversed(range(rank)), key=lambda axis: min(places[axis], blocking.LONG_LINE))
-
-    def by_group(array: Any) -> Any:
-        split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
-        return split.transpose(-2, *range(array.ndim - 1), -1)
-
-    def by_line(array: Any) -> Any:
-        others = (axis for axis in range(array.ndim - 1) if axis != along)
-        return by_group(array.transpose(*others, along, -1))
-
-    seen, filters = _stacks(op, x, w)
-    a, b, result = by_line(seen), by_group(filters), result.arranged(by_line)
-    init, *columns = (by_group(array.broadcast((channels,))) for array in (init, *zeros[1:]))
-    if machine.target.has_lanes:
-        block = (1, *ag.block_shape(a[(0,) * (rank + 1)], b[0])[:2])
-    else:
-        left, right = (Type("tile", array.dtype, array.shape) for array in (a, b))
-        block = blocking.line_block(machine.target, machine.threads, left, right, result.y.shape)
-    zeros = (*zeros[:1], *columns)
-    idle = _idle_rows(op) if along == rank == 2 and not machine.target.has_lanes else (0, 0)
-    call(by_lines, a, b, init, zeros, result.y, op.result.dtype, result.epilogue, block, idle)
-
-
-def _depthwise(call: Call, op: Op, operands: Operands, result: Result) -> None:
-    (init, x, w, zeros), dtype, groups = operands, op.result.dtype, op.attrs["groups"]
-    (channels, *sizes, _), rank = w.shape, x.ndim - 2
-    split = (groups, channels // groups)
-    seen = _slid(x, tuple(sizes), op.attrs["strides"], op.attrs["dilations"])
-    seen = seen.transpose(*range(rank + 1, 2 * rank + 1), *range(rank + 1), -1)[..., None]
-    wide = dtype if dtype.is_float or max(x.dtype.bits, w.dtype.bits) > 8 else i32
-    seen, filters = cast(seen, wide), cast(w[..., 0].transpose(*range(1, rank + 1), 0), wide)
-    start = init.broadcast((channels,)) if dtype.is_integer else None
-    filters = filters - zeros[1] if zeros else filters
-    if zeros and is_constant(filters):
-        # Its zero point then costs nothing for each pixel.
-        start = start - ag.sum(filters, axis=tuple(range(rank))) * zeros[0]
-    elif zeros:
-        seen = seen - zeros[0]
-    filters = filters.reshape(*sizes, *[1] * (rank + 1), *split)
-
-    def closed(total: Symbolic) -> Tile:
-        marks = {"name": op.attrs["name"], "what": "a sum of products"} if dtype.is_integer else {}
-        return Tile(current().builder.emit("cast", total.read(), dtype=dtype, **marks))
-
-    result = result.arranged(lambda array: array.reshape(*array.shape[:-1], *split))
-    start = None if start is None else start.reshape(split)
-    call(depthwise, seen, filters, start, result.y, closed, result.epilogue)

@@ -11,7 +11,6 @@ from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import tree, users_of
 from augend.ir.ops import is_elementwise
 from augend.ir.scalar import identity
-from augend.ir.window import Window
 from augend.lang.arithmetic import cast
 from augend.lang.arranging import fill_border, interior
 from augend.lang.capture import evaluate
@@ -22,7 +21,8 @@ from augend.lang.values import Out, Symbolic, Tensor, Tile
 from augend.library import kernels
 from augend.library.buffers import is_cheap, is_slow, new_buffer, strides_of
 from augend.library.convolutions import convolve, prepare_convolutions
-from augend.library.fusion import Group, followers, fuse, undoing
+from augend.library.destinations import Destinations, as_read
+from augend.library.fusion import Group, followers, fuse
 from augend.library.operands import Machine, Operands, multiply
 from augend.library.results import Result
 from augend.library.rows import Region, compute_rows, row_regions
@@ -30,23 +30,17 @@ from augend.numerics import orders
 from augend.numerics.dtypes import i16, i64
 
 _NEAR = 32
+"""So many ops after a value, its users are taken not to meet again."""
 _TERMS_IN_A_TILE = {True: 1 << 16, False: 1 << 18}
 """Along rows and down columns: enough to pay for a task, and to read long runs of each row."""
-
-
-def _written(buffer: Out) -> Tensor:
-    return Tensor(buffer.buffer, buffer.window)
 
 
 class _Lowering:
     def __init__(self, graph: Function, evaluator: Evaluator, machine: Machine) -> None:
         self.graph, self.evaluator, self.machine = graph, evaluator, machine
-        self.written: set[Op] = set()
-        """The stores that a kernel has already made."""
-        self.padded: dict[Op, Out] = {}
-        """The buffers of paddings whose insides a product has already written."""
         self.trace, self.builder = evaluator.trace, evaluator.builder
         self.users, self.order = users_of(graph), {op: n for n, op in enumerate(graph.body.ops)}
+        self.destinations = Destinations(self.users)
         self.arrays: dict[Value, Symbolic] = {}
 
     def run(self) -> None:
@@ -59,36 +53,14 @@ class _Lowering:
             if op in regions:
                 self._rows(regions[op])
             elif op in groups:
-                self._product(groups[op], self._output_for(op.result))
-            elif op not in done and op not in self.written:
+                self._product(groups[op])
+            elif op not in done and op not in self.destinations.stored:
                 self._whole_array(op)
 
-    def _output_for(self, value: Value) -> Value | None:
-        """A result of the graph that a kernel can write itself."""
-        for user in self.users[value]:
-            if user.name == "store" and user.window.shape == value.shape:
-                self.written.add(user)
-                return user.operands[0]
-        return None
-
     def _rows(self, region: Region) -> None:
-        outputs = {value: self._place_for(value) for value in region.outputs}
+        outputs = {value: self.destinations.of_rows(value) for value in region.outputs}
         compute_rows(self._call, self.machine, region, self.arrays, outputs)
-        self.arrays.update((value, _written(out)) for value, out in outputs.items())
-
-    def _place_for(self, value: Value) -> Out:
-        """A buffer that lies as the views after a value want it, if its rows then stay whole."""
-        if output := self._output_for(value):
-            return Out(output)
-        last, inverses = value, list[Window]()
-        while len(users := self.users[last]) == 1 and (inverse := undoing(users[0])):
-            last, inverses = users[0].result, [inverse, *inverses]
-        window: Window | None = Window.whole(last.shape)
-        for inverse in inverses:
-            window = window and window.select(inverse)
-        if window is None or window.strided()[1][-1] > 1:
-            return new_buffer(value.dtype, value.shape)
-        return Out(self.builder.emit("alloc", dtype=value.dtype, shape=last.shape), window)
+        self.arrays.update((value, as_read(out)) for value, out in outputs.items())
 
     def _whole_array(self, op: Op) -> None:
         """Other ops are only recorded here. They are computed where a kernel uses them."""
@@ -143,7 +115,7 @@ class _Lowering:
         array = self.arrays[value]
         buffer = new_buffer(value.dtype, value.shape, strides_of(array.read()))
         self._call(kernels.copy, array, buffer)
-        self.arrays[value] = _written(buffer)
+        self.arrays[value] = as_read(buffer)
 
     def _stored(self, value: Value) -> Symbolic:
         """An array that is read many times over is computed once."""
@@ -153,12 +125,12 @@ class _Lowering:
 
     def _pad(self, op: Op) -> Tensor:
         (source, fill), widths = (self.arrays[value] for value in op.operands), op.attrs["widths"]
-        if (padded := self.padded.get(op)) is None:
+        if (padded := self.destinations.padded.get(op)) is None:
             like = None if op.attrs.get("dense") else strides_of(source.read())
             padded = new_buffer(op.result.dtype, op.result.shape, like)
             self._call(kernels.copy, source, interior(padded, widths))
         fill_border(padded, widths, fill)
-        return _written(padded)
+        return as_read(padded)
 
     def _concat(self, op: Op) -> Tensor:
         parts, axis, start = [self.arrays[value] for value in op.operands], op.attrs["axis"], 0
@@ -166,7 +138,7 @@ class _Lowering:
         for part in parts:
             place = (*[slice(None)] * axis, slice(start, start := start + part.shape[axis]))
             self._call(kernels.copy, part, joined[place])
-        return _written(joined)
+        return as_read(joined)
 
     def _hold_if_repeated(self, value: Value, user: Value) -> None:
         """A slow function's result is kept, not computed again wherever it is broadcast."""
@@ -202,7 +174,7 @@ class _Lowering:
             return folded(stack)
         result = new_buffer(op.result.dtype, op.result.shape, strides_of(folded(stack).read()))
         self._call(kernels.fold_stack, stack, result, rank, folded)
-        return _written(result)
+        return as_read(result)
 
     def _store(self, value: Value, output: Out) -> None:
         op = value.made_by("rescale")
@@ -217,41 +189,7 @@ class _Lowering:
         self.evaluator.control.parts = 0
         self.evaluator.call(kernel, arguments, {})
 
-    def _inside_padding(self, group: Group) -> tuple[Symbolic, Symbolic] | None:
-        """Where a padding would copy the result to: as the graph has it, and as the product has."""
-        ways: list[tuple[Value, list[Window]]] = [(group.result, [])]
-        for value, inverses in ways:
-            for user in self.users[value]:
-                if inverse := undoing(user):
-                    ways.append((user.result, [inverse, *inverses]))
-                elif user.name == "pad" and user.operands[0] is value and user not in self.padded:
-                    padded = new_buffer(value.dtype, user.result.shape)
-                    inside: Symbolic = interior(padded, user.attrs["widths"])
-                    for inverse in inverses:
-                        inside = inside.view(inverse)
-                    y = inside.view(group.back[group.result])
-                    if isinstance(y, Out) and y.window.strided()[1][-1] <= 1:
-                        self.padded[user] = padded
-                        return inside, y
-        return None
-
-    def _destination(self, group: Group, output: Value | None) -> Out:
-        result, back = group.result, group.back[group.result]
-        if output is None and (places := self._inside_padding(group)):
-            inside, y = places
-            assert isinstance(inside, Out)
-            assert isinstance(y, Out)
-            self.arrays[result] = _written(inside)
-            return y
-        # Unless the caller wants them otherwise, the sums lie as the kernel makes them.
-        inverse = None if output else back.inverse()
-        forth = inverse and inverse.reshape(result.shape)
-        shape = back.shape if forth else result.shape
-        buffer = output or self.builder.emit("alloc", dtype=result.dtype, shape=shape)
-        self.arrays[result] = Tensor(buffer, forth)
-        return Out(buffer, None if forth else back)
-
-    def _product(self, group: Group, output: Value | None) -> None:
+    def _product(self, group: Group) -> None:
         product = group.ops[0]
         self.trace.pinned, self.trace.layer = product.location, product.attrs["name"]
         self.builder.location = product.location
@@ -266,7 +204,8 @@ class _Lowering:
             for value in op.operands
             if value not in group.back and (window := group.side_window(value, op))
         }
-        result = Result(group, self._destination(group, output), sides)
+        y, self.arrays[group.result] = self.destinations.of_product(group)
+        result = Result(group, y, sides)
         if product.name == "conv":
             convolve(self._call, self.machine, product, Operands(init, a, b, zeros), result)
         else:

@@ -76,7 +76,11 @@ class _Stage(Rewriter):
     def rewrite(self, op: Op) -> Values:
         if op.name == "copy":
             return [self._place(op, self.new[op.operands[0]])]
-        if op.name == "view":
+        if (
+            op.name == "view"
+            and (copy := op.operands[0].made_by("copy"))
+            and "layout" in copy.attrs
+        ):
             return [Restrictor(self.builder).part(self.new[op.operands[0]], op.window)]
         if op in self.settled:
             return self._at_load(op)

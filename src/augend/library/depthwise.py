@@ -1,0 +1,64 @@
+"""A convolution with one input channel in each group, as vector steps along the channels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from augend.ir.core import Op
+from augend.lang import kernels as ag
+from augend.lang.arithmetic import cast
+from augend.lang.sums import is_constant
+from augend.lang.trace import current
+from augend.lang.values import Symbolic, Tile
+from augend.library import kernels
+from augend.library.by_lines import slid
+from augend.library.operands import Call, Operands
+from augend.library.results import Result
+from augend.numerics.dtypes import i32
+
+
+@ag.kernel
+def depthwise(
+    x: ag.Tensor,
+    w: ag.Tensor,
+    init: ag.Tensor,
+    y: ag.Out,
+    closed: Callable[[Any], Any],
+    epilogue: Callable[[Any, Any], Any],
+) -> None:
+    """The first axes of `x` and `w` are the filter's. Channels stay side by side in a vector."""
+    taps = tuple(range(x.ndim - y.ndim))
+
+    def part(where: Any) -> None:
+        total = ag.sum(x[*[slice(None)] * len(taps), *where] * w, axis=taps)
+        y[where] = epilogue(closed(total if init is None else total + init), where)
+
+    kernels.in_parts(y.shape, prod(x.shape[: len(taps)]), part)
+
+
+def convolve(call: Call, op: Op, operands: Operands, result: Result) -> None:
+    (init, x, w, zeros), dtype, groups = operands, op.result.dtype, op.attrs["groups"]
+    (channels, *sizes, _), rank = w.shape, x.ndim - 2
+    split = (groups, channels // groups)
+    seen = slid(x, tuple(sizes), op.attrs["strides"], op.attrs["dilations"])
+    seen = seen.transpose(*range(rank + 1, 2 * rank + 1), *range(rank + 1), -1)[..., None]
+    wide = dtype if dtype.is_float or max(x.dtype.bits, w.dtype.bits) > 8 else i32
+    seen, filters = cast(seen, wide), cast(w[..., 0].transpose(*range(1, rank + 1), 0), wide)
+    start = init.broadcast((channels,)) if dtype.is_integer else None
+    filters = filters - zeros[1] if zeros else filters
+    if zeros and is_constant(filters):
+        # Its zero point then costs nothing for each pixel.
+        start = start - ag.sum(filters, axis=tuple(range(rank))) * zeros[0]
+    elif zeros:
+        seen = seen - zeros[0]
+    filters = filters.reshape(*sizes, *[1] * (rank + 1), *split)
+
+    def closed(total: Symbolic) -> Tile:
+        marks = {"name": op.attrs["name"], "what": "a sum of products"} if dtype.is_integer else {}
+        return Tile(current().builder.emit("cast", total.read(), dtype=dtype, **marks))
+
+    result = result.arranged(lambda array: array.reshape(*array.shape[:-1], *split))
+    start = None if start is None else start.reshape(split)
+    call(depthwise, seen, filters, start, result.y, closed, result.epilogue)
