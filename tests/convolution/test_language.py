@@ -108,3 +108,17 @@ def test_a_lookup_is_checked_unless_it_is_proved(target):
     for wild in (-1, 128, 2**31 - 1):
         with pytest.raises(ag.InputError, match="index into the table is outside 0 to 127"):
             run(checked, table, np.where(np.arange(40) == 39, wild, at).astype(np.int32))
+
+
+@ag.kernel
+def keeps_the_old_row(x: ag.Tensor, y: ag.Out):
+    before = y + 1
+    y[...] = x
+    y[0] = before[1]
+
+
+@pytest.mark.parametrize("target", ["cpu", *NPUS])
+def test_a_view_of_a_tile_is_not_read_again_after_a_store(target):
+    x, y = np.zeros((4, 16), np.int32), np.full((4, 16), 5, np.int32)
+    result = run(ag.compile(keeps_the_old_row, x, y, target=target), x, y)
+    assert_same(result[:, 0], [6, 0, 0, 0])
