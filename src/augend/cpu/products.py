@@ -100,7 +100,7 @@ class RegisterBlock:
             else 1
         )
 
-        lookahead = self._lookahead(steps) if size > _BUSY_ACCUMULATORS else None
+        lookahead = self._lookahead(steps) if steps and size > _BUSY_ACCUMULATORS else None
 
         def body(index: Index, now: Sequence[Reg]) -> list[Reg]:
             if lookahead:
