@@ -12,6 +12,8 @@ from augend.targets.record import Memory, Target
 POISON = 0xFF
 """Fresh memory is filled with this byte, which makes a NaN in every float type."""
 
+_NOTHING = np.empty(0, np.uint8)
+
 
 class Device:
     """A simulated chip: its memories, and the events and unit flags left set on each core."""
@@ -27,7 +29,7 @@ class Device:
     def bytes_of(self, memory: Memory, core: int, unit: int, start: int, size: int) -> Array:
         """A view of part of a memory. It is valid until the next call for that memory."""
         key = memory.name, 0 if memory.holds == "shared" else core, unit
-        held = self._memories.get(key, np.empty(0, np.uint8))
+        held = self._memories.get(key, _NOTHING)
         if len(held) < start + size:
             # Memories grow as they are used, because most programs use little of most cores.
             more = max(start + size - len(held), len(held) // 2)

@@ -11,14 +11,13 @@ from augend.check.lanes.instructions import Move, Product, Work
 from augend.check.lanes.program import Program, decode
 from augend.check.lanes.protocol import Protocol
 from augend.check.lanes.steps import Skeleton
-from augend.check.lanes.unroll import Part, unroll
+from augend.check.lanes.unroll import in_order
 from augend.check.lanes.workers.protocol import check_workers
 from augend.check.lanes.workers.roster import Roster
 from augend.errors import InputError
 from augend.ir.core import Function, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.failures import failure
-from augend.ir.index import Index, variables
 from augend.ir.meanings import Indices
 from augend.numerics.dtypes import Array
 from augend.sim.device import POISON, Device
@@ -105,20 +104,11 @@ def _slot(target: Target, value: Value, array: Array) -> Array:
 def _run_lanes(
     program: Program, device: Device, params: Mapping[Value, Array], status: Status
 ) -> None:
-    parts = {op: _runs_of(work) for op, work in program.work.items()}
     places = PlacesByOperand()
-    for core, _, runs in unroll(program.function.body, parts):
-        storage = Storage(device, core, params, places)
-        for work, ops, at in runs:
-            _execute(work, ops, at, storage, status)
-
-
-def _runs_of(work: Work) -> Part[tuple[Work, list[Op], Indices]]:
-    ops = tree(work.op.operands[1])
-    indices = [index for op in (work.op, *ops) for index in op.own_indices()]
-    indices += [operand.buffer.start for operand in (work.target, *work.loads.values())]
-    computed = [op for op in ops if op.name != "load"]
-    return Part(map(Index.of, variables(*indices)), lambda at: [(work, computed, at)])
+    storages = [Storage(device, core, params, places) for core in range(program.cores)]
+    computed = {op: [o for o in tree(op.operands[1]) if o.name != "load"] for op in program.work}
+    for op, at, core in in_order(program.function.body.ops, computed):
+        _execute(program.work[op], computed[op], at, storages[core], status)
 
 
 def _execute(work: Work, ops: list[Op], at: Indices, storage: Storage, status: Status) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 
 from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.footprints import owners
 from augend.check.lanes.instructions import Operand
+from augend.check.points import Evaluator
 from augend.ir.core import Type, Value, round_up
 from augend.ir.meanings import Indices
 from augend.numerics.dtypes import Array
@@ -34,8 +35,9 @@ class Places:
     def __init__(self, operand: Operand) -> None:
         self.buffer, self.window = buffer, window = operand
         self.is_plain = buffer.size == 0 or block_of(buffer.memory, buffer.type) is None
-        self._offset, strides = window.strided()
-        self.address = buffer.start + self._offset * buffer.type.dtype.itemsize
+        offset, strides = window.strided()
+        self._offset = Evaluator([offset])
+        self.address = buffer.start + offset * buffer.type.dtype.itemsize
         self._dtype = buffer.type.dtype.numpy
         self._strides = tuple(stride * self._dtype.itemsize for stride in strides)
         reaches = [stride * (n - 1) for stride, n in zip(strides, window.shape, strict=True)]
@@ -45,7 +47,7 @@ class Places:
 
     def view(self, stored: Array, at: Indices) -> Array:
         """Of a plain buffer's bytes."""
-        start = self._offset.evaluate(at) * self._dtype.itemsize if self.window.size else 0
+        start = self._offset.values(at)[0] * self._dtype.itemsize if self.window.size else 0
         return np.ndarray(self.window.shape, self._dtype, stored, start, self._strides)
 
     def everywhere(self, stored: Array) -> tuple[Array, int]:
@@ -57,14 +59,14 @@ class Places:
 
     def in_blocks(self, at: Indices) -> Array:
         """How many elements from the buffer's start each one is stored."""
-        if (offset := self._offset.evaluate(at)) not in self._in_blocks:
+        if (offset := self._offset.values(at)[0]) not in self._in_blocks:
             places = _layout(self.buffer.memory, self.buffer.type)[0]
             self._in_blocks[offset] = self.window.of(places, at)
         return self._in_blocks[offset]
 
     def spoilt(self, at: Indices) -> Array:
         """The chip writes whole blocks, so whatever lay in this padding is gone."""
-        if (offset := self._offset.evaluate(at)) not in self._spoilt:
+        if (offset := self._offset.values(at)[0]) not in self._spoilt:
             memory, type = self.buffer.memory, self.buffer.type
             padding, written = _layout(memory, type)[1], np.zeros(type.shape, bool)
             self.window.of(written, at)[...] = True
@@ -77,6 +79,7 @@ class PlacesByOperand:
 
     def __init__(self) -> None:
         self._known: dict[int, Places] = {}
+        self.start = cache(lambda buffer: Evaluator([buffer.start]))
 
     def __getitem__(self, operand: Operand) -> Places:
         return self._known.get(id(operand)) or self._known.setdefault(id(operand), Places(operand))
@@ -121,5 +124,5 @@ class Storage:
     def _bytes(self, buffer: Buffer, at: Indices) -> Array:
         if buffer.param:
             return self._params[buffer.value]
-        start = buffer.start.evaluate(at)
+        (start,) = self._places.start(buffer).values(at)
         return self._device.bytes_of(buffer.memory, self._core, buffer.unit, start, buffer.size)

@@ -22,7 +22,7 @@ class Footprint:
 
     def __init__(self, buffer: Buffer, runs: Array) -> None:
         self.buffer, self.storage, self.runs = buffer, buffer.storage, runs
-        self.cells: list[int] = []
+        self.cells: tuple[int, ...] = ()
 
     @cached_property
     def size(self) -> int:
@@ -131,5 +131,5 @@ def _cut(footprints: list[Footprint], first: int) -> int:
     kinds, cells = np.unique(labels, return_inverse=True)
     cells += first
     for footprint, group in zip(footprints, groups, strict=True):
-        footprint.cells = list(set(cells[group].tolist()))
+        footprint.cells = tuple(set(cells[group].tolist()))
     return len(kinds)

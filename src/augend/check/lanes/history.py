@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
 from functools import cache
 from itertools import repeat
@@ -121,6 +121,15 @@ class History:
         elif touches.write:
             self._write(access, touches.write, touches.write.buffer)
 
+    def pass_barrier(self, in_use: Container[Buffer] | None = None) -> None:
+        """Nothing later can race with anything earlier. What is left is whose values the bytes are,
+        and if the buffers that stay `in_use` are given, only theirs matter."""
+        self._reads.clear()
+        self._adds.clear()
+        if in_use is not None and self._by_buffer:
+            writes = self._writes.items()
+            self._writes = {cell: write for cell, write in writes if write.holder in in_use}
+
     def forget_multicasts(self) -> None:
         """A buffer that cores share may be refilled in a wave that this core has no part in."""
 
@@ -143,7 +152,7 @@ class History:
         """The shared memory gets back what was fetched from it, as `check_spills` has made sure."""
         buffer, kept = words.buffer, exact.cells
         if buffer.memory.is_global:
-            kept = kept + [c for c in words.cells if self._has_value(self._writes.get(c), buffer)]
+            kept += tuple(c for c in words.cells if self._has_value(self._writes.get(c), buffer))
         self._write(access, words, None)
         self._writes.update(dict.fromkeys(kept, _Write(access, buffer)))
 

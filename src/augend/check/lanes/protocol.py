@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import count
+from itertools import count, groupby
 from typing import NamedTuple
 
 from augend.check.lanes.buffers import unwritten_result
@@ -110,6 +110,8 @@ class Protocol:
                 history.record(Access(step.op, step.lane, position, core or 0), step.touches)
             elif step.kind == "wave":
                 history.forget_multicasts()
+            elif step.kind == "barrier" and skeleton.reuse:
+                history.pass_barrier(skeleton.outlasting[step.op])
         pause, past = schedule.pause()
         return _State(pause, history.frozen(past, self._freezer), rules, phases)
 
@@ -133,9 +135,11 @@ class Protocol:
         history = History(skeleton, self._launch is None, follows, Frozen())
         lanes = {work: skeleton.queues.index(work.queue) for work in skeleton.program.work.values()}
         positions = [count() for _ in skeleton.cores]
-        for core, epoch, work, touches in self._traffic.shared:
-            access = Access(work.op, lanes[work], next(positions[core]), core, epoch)
-            history.record(access, touches)
+        for _, stage in groupby(self._traffic.shared, lambda step: step.epoch):
+            history.pass_barrier()
+            for core, epoch, work, touches in stage:
+                access = Access(work.op, lanes[work], next(positions[core]), core, epoch)
+                history.record(access, touches)
         return history
 
     def _check_results(self, history: History) -> None:

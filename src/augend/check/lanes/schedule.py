@@ -126,6 +126,7 @@ class Schedule:
                 if blocked:
                     raise Stall
                 self._now = [(position,) * len(queues)] * len(queues)
+                self._clearers = []
             elif step.kind == "wave":
                 continue
             elif (blocked and queues[step.lane]) or not self._try(step, position):

@@ -111,6 +111,18 @@ class Skeleton:
         cut_into_cells(list(self._footprints.values()))
         return Traffic(shared, outputs, len({cell for each in own for cell in each.cells}))
 
+    @cached_property
+    def outlasting(self) -> dict[Op, set[Buffer]]:
+        """For each barrier, the buffers that may be used both before and after it."""
+        tops = {op: n for n, top in enumerate(self.program.function.body.ops) for op in top.walk()}
+        lives: dict[Buffer, list[int]] = defaultdict(list)
+        for op, buffer in self.program.uses():
+            lives[buffer].append(tops[op])
+        return {
+            barrier: {b for b, uses in lives.items() if uses[0] <= tops[barrier] <= uses[-1]}
+            for barrier in self.program.barriers
+        }
+
     def _core_steps(self) -> list[Stretch[Step]]:
         program = self.program
         parts: dict[Op, Part[Step | Stretch[Step]]] = {}

@@ -7,7 +7,8 @@ product costs nothing after the first tile.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from augend.check.lanes.pieces import pieces_without
@@ -77,6 +78,30 @@ def unroll(
 def in_sequence(ops: Sequence[Op], parts: Mapping[Op, Part[T]], ranges: Ranges) -> Part[T]:
     """Ops, with their loops and branches, as one part."""
     return _sequence(ops, parts, ranges, _in_a_row) or Part([], lambda at: ())
+
+
+def in_order(ops: Sequence[Op], wanted: Container[Op]) -> Iterator[tuple[Op, Indices, int]]:
+    """Each run of the wanted ops, with its indices and core. It does not look inside them."""
+
+    @cache
+    def leading(op: Op) -> list[list[Op]]:
+        """The ops of each block that are wanted or have one."""
+        return [[o for o in block.ops if o in wanted or any(leading(o))] for block in op.blocks]
+
+    def run(ops: Sequence[Op], at: Indices, core: int) -> Iterator[tuple[Op, Indices, int]]:
+        for op in ops:
+            if op in wanted:
+                yield op, at, core
+            elif op.name == "if":
+                yield from run(leading(op)[not op.attrs["condition"].evaluate(at)], at, core)
+            elif "cores" in op.attrs:
+                for placed in placements(op):
+                    yield from run(leading(op)[0], placed.indices, placed.core)
+            elif op.blocks:
+                for inner in iterations(op, at):
+                    yield from run(leading(op)[0], inner, core)
+
+    return run(ops, {}, 0)
 
 
 def iterations(op: Op, at: Indices) -> Iterator[Indices]:

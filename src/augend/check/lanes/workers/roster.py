@@ -15,12 +15,11 @@ import numpy as np
 
 from augend.check.lanes.pieces import pieces_without
 from augend.check.lanes.program import Program
-from augend.check.lanes.unroll import Indices, Part, in_sequence, iterations
+from augend.check.lanes.unroll import Indices, Part, in_order, in_sequence
 from augend.check.lanes.workers.acts import Act, act_parts
 from augend.check.points import Points, alike, evaluate
 from augend.ir.builder import block_ranges, walk_with_ranges
-from augend.ir.core import Op
-from augend.ir.grid import placements
+from augend.ir.core import Block, Op
 from augend.ir.index import Index, Ranges
 from augend.ir.window import Shape
 from augend.numerics.dtypes import Array
@@ -108,7 +107,7 @@ class Roster:
         self.stages: list[Stage] = [{}]
         self.shifts: list[Shift] = []
         self._visits: dict[Op, list[Visit]] = defaultdict(list)
-        self._list(program.function.body.ops, {}, 0)
+        self._list(program.function.body)
         for loop, outer in walk_with_ranges(program.function.body.ops, {}):
             if loop in self._visits:
                 self.shifts += self._shifts(loop, block_ranges(loop, outer)[0])
@@ -117,23 +116,16 @@ class Roster:
             for crew in shift.crews:
                 shift.acts.append(shift.kinds(crew, in_sequence(crew.ops, parts, shift.ranges)))
 
-    def _list(self, ops: Sequence[Op], at: Indices, core: int) -> None:
-        for op in ops:
-            if op.blocks and "workers" in op.attrs:
+    def _list(self, body: Block) -> None:
+        wanted = {op for op in body.walk() if op.name == "barrier" or "workers" in op.attrs}
+        for op, at, core in in_order(body.ops, wanted):
+            if op.blocks:
                 self._visits[op].append(visit := Visit(at))
                 self.stages[-1].setdefault(core, [[]])[-1].append(visit)
-            elif op.name == "barrier" and op.attrs.get("workers"):
+            elif op.attrs.get("workers"):
                 self.stages[-1].setdefault(core, [[]]).append([])
-            elif op.name == "barrier":
+            else:
                 self.stages.append({})
-            elif op.name == "if":
-                self._list(op.blocks[not op.attrs["condition"].evaluate(at)].ops, at, core)
-            elif "cores" in op.attrs:
-                for placed in placements(op):
-                    self._list(op.blocks[0].ops, placed.indices, placed.core)
-            elif op.blocks:
-                for inner in iterations(op, at):
-                    self._list(op.blocks[0].ops, inner, core)
 
     def _shifts(self, loop: Op, ranges: Ranges) -> Iterator[Shift]:
         visits = self._visits[loop]
