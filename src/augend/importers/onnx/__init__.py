@@ -9,7 +9,7 @@ from augend.importers.files import ReadBeside
 from augend.importers.names import printable, quoted
 from augend.importers.onnx.emit import emit_graph
 from augend.importers.onnx.graph import Port
-from augend.importers.onnx.reader import parsed, read_graph, read_ports
+from augend.importers.onnx.reader import parsed, read_graph
 from augend.importers.onnx.support import check_support
 from augend.importers.onnx.tensors import shape_problem
 from augend.importers.shapes import Declared, input_shapes

@@ -53,8 +53,7 @@ class Dequantized(Operand):
     def keeps_order(self) -> bool:
         """Whether a larger integer is known to stand for a larger value."""
         scale = self.scale.values
-        is_positive = scale is not None and bool(np.all((scale > 0) & (scale < np.inf)))
-        return is_positive and self.integers.dtype.is_integer
+        return scale is not None and bool(np.all((scale > 0) & (scale < np.inf)))
 
     def varies_along(self, axis: int) -> bool:
         return any(p.shape and p.shape[axis] > 1 for p in (self.scale, self.zero) if p)
@@ -80,7 +79,7 @@ class Dequantized(Operand):
 
 
 class ScaledSums(Dequantized):
-    """The exact sums of a product, which are quantised again by one multiplication."""
+    """The sums of an integer product, which are quantised again by one multiplication."""
 
 
 def _same(a: Operand | None, b: Operand | None) -> bool:

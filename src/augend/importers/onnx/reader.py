@@ -30,7 +30,7 @@ def parsed(data: bytes) -> ModelProto:
     return model
 
 
-def read_ports(model: ModelProto) -> tuple[list[Port], list[Port]]:
+def _ports(model: ModelProto) -> tuple[list[Port], list[Port]]:
     """The inputs and the outputs. An input that has an initializer is a constant."""
     graph = model.graph
     lists: Sequence[Sized] = graph.input, graph.output, graph.node, graph.initializer
@@ -45,7 +45,7 @@ def read_ports(model: ModelProto) -> tuple[list[Port], list[Port]]:
 
 
 def read_graph(model: ModelProto, read_beside: ReadBeside | None) -> Graph:
-    inputs, outputs = read_ports(model)
+    inputs, outputs = _ports(model)
     opsets = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
     if not outputs or not opsets:
         raise InputError(f"the model has no {'opset' if outputs else 'outputs'}; {_CORRUPT}")

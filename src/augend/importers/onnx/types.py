@@ -14,7 +14,7 @@ from augend.numerics.dtypes import Array, DType, i8, i64, u8
 
 
 class Storage(NamedTuple):
-    """A type that Augend lacks is held in a wider one: from `low` to `high`, or as a `minifloat`."""
+    """A type that Augend lacks is held in a wider one, from `low` to `high` or rounded."""
 
     dtype: DType
     low: int

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -29,19 +29,20 @@ from augend.importers.onnx.operators.windows import (
     per_axis,
 )
 from augend.importers.placing import spread, spread_shape
-from augend.lang.arithmetic import cast
+from augend.lang import reductions
+from augend.lang.arithmetic import cast, maximum, minimum
 from augend.lang.convolution import convolve
 from augend.lang.products import matmul
 from augend.lang.trace import current
 from augend.lang.values import Tile
-from augend.numerics.dtypes import DType, f32, f64, i32, i64
+from augend.numerics.dtypes import f32, f64, i32, i64
 
 _LARGEST_TERM = 255 * 255
 Product = Callable[..., Any]
 """Takes two arrays and a bias, and the keywords `zero_points` and `out_dtype`."""
 
 
-def _has_bytes(x: Operand, *summed_axes: int) -> bool:
+def _has_bytes(x: Operand, *summed_axes: int) -> TypeGuard[Dequantized]:
     """Whether it is 8-bit integers whose scale can be taken out of a sum along these axes."""
     if not isinstance(x, Dequantized) or not x.integers.dtype.is_integer:
         return False
@@ -52,63 +53,71 @@ def _zero_points(*zeros: Operand | None) -> tuple[Any, ...]:
     return tuple(zero.content if zero else 0 for zero in zeros)
 
 
-def _sum_type(terms: int) -> DType:
-    """The model's own sum is a float, so ours must not overflow."""
-    return i32 if terms * _LARGEST_TERM <= i32.max else i64
-
-
-def _in_units(bias: Operand | None, scale: Operand, terms: int) -> Operand | None:
-    """The bias's integers, if they are known to be in the units of the sums and to leave room."""
-    if not (isinstance(bias, Dequantized) and bias.is_constant and bias.zero is None):
+def _in_units(bias: Operand | None, scale: Operand) -> Operand | None:
+    """The bias's integers, if they are known to be in the units of the sums."""
+    if not (isinstance(bias, Dequantized) and bias.zero is None and bias.integers.dtype is i32):
         return None
-    integers, own, wanted = bias.integers.values, bias.scale.values, scale.values
-    if integers is None or own is None or wanted is None or not bias.integers.dtype.is_integer:
+    own, wanted = bias.scale.values, scale.values
+    if own is None or wanted is None:
         return None
-    reach = int(abs(integers.astype(np.int64)).max(initial=0)) + terms * _LARGEST_TERM
     is_by_column = all(x.size in (1, *x.shape[-1:]) for x in (own, wanted))
-    is_same = is_by_column and bool(np.all(own.reshape(-1) == wanted.reshape(-1)))
-    return bias.integers if is_same and reach <= i32.max else None
+    return bias.integers if is_by_column and np.all(own.ravel() == wanted.ravel()) else None
 
 
 def _scaled_sums(
-    node: Node,
     product: Product,
     factors: tuple[Dequantized, Dequantized],
     zeros: tuple[Operand | None, Operand | None],
     scale: Operand,
     bias: Operand | None,
-    dtype: DType,
+    terms: int,
+    trailing: int = 0,
 ) -> ScaledSums:
-    def sums(a: Any, b: Any, bias: Any) -> Any:
-        return product(a, b, bias, zero_points=_zero_points(*zeros), out_dtype=dtype)
-
-    a, b = factors
+    """The bias is followed by `trailing` axes of the result."""
+    (a, b), room, excess = factors, i32.max - terms * _LARGEST_TERM, None
+    if bias and room >= 0:
+        # Quantisers give a dead channel a bias near i32's limit. What has no room is added later.
+        start = folded(lambda x: minimum(maximum(x, -room), room), bias)
+        excess, bias = unless_zero(folded(lambda x, y: cast(x - y, f32), bias, start)), start
     arrays = a.integers.array, b.integers.array, bias and bias.array
-    result = Operand(sums(*arrays))
-    scale = (
-        scale.reshaped((1,) * (result.ndim - scale.ndim) + scale.shape) if scale.shape else scale
-    )
-    return ScaledSums(result, scale, None, a.dtype)
+    sums = product(*arrays, zero_points=_zero_points(*zeros), out_dtype=i32 if room >= 0 else i64)
+    if excess:
+        with current().at_full_width():
+            sums = cast(sums, f32) + excess.array[..., *[None] * trailing]
+    if scale.shape:
+        scale = scale.reshaped((1,) * (sums.ndim - scale.ndim) + scale.shape)
+    return ScaledSums(Operand(sums), scale, None, a.dtype)
 
 
 def _matmul(node: Node) -> Product:
     return lambda a, b, bias, **more: matmul(a, b, bias=bias, name=node.layer, **more)
 
 
+def _of_wide_integers(node: Node, a: Any, b: Any, bias: Any) -> Any:
+    """No accumulator is proved to hold these, so each product and each total is checked."""
+    left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
+    node.need(left.shape[-1] == right.shape[-2], f"shapes {a.shape} and {b.shape} do not multiply")
+    terms = cast(left, i64)[..., None] * right[..., None, :, :]
+    checked_shape(node, terms.shape, "the table of its terms")
+    sums = reductions.sum(terms, -2)
+    sums = sums[..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None)]
+    return sums if bias is None else sums + bias
+
+
 def _multiplied(node: Node, a: Operand, b: Operand, bias: Operand | None = None) -> Any:
     need_rank(node, a, 1, "the first operand")
     need_rank(node, b, 1, "the second operand")
-    is_quantized = _has_bytes(a, -1) and _has_bytes(b, -min(b.ndim, 2))
-    if not (is_quantized and isinstance(a, Dequantized) and isinstance(b, Dequantized)):
-        dtype = a.dtype if a.dtype.is_float else i64
-        return _matmul(node)(a.array, b.array, bias and bias.array, out_dtype=dtype)
-    if min(a.ndim, b.ndim) == 1 and not (a.is_per_tensor and b.is_per_tensor):
+    if a.dtype.is_integer:
+        return _of_wide_integers(node, a.array, b.array, bias and bias.array)
+    if not (
+        _has_bytes(a, -1)
+        and _has_bytes(b, -min(b.ndim, 2))
+        and (min(a.ndim, b.ndim) > 1 or (a.is_per_tensor and b.is_per_tensor))
+    ):
         return _matmul(node)(a.array, b.array, bias and bias.array, out_dtype=a.dtype)
-    scale, terms = combined("mul", a.scale, b.scale), a.shape[-1]
-    start = _in_units(bias, scale, terms)
-    sums = _scaled_sums(
-        node, _matmul(node), (a, b), (a.zero, b.zero), scale, start, _sum_type(terms)
-    )
+    scale = combined("mul", a.scale, b.scale)
+    start = _in_units(bias, scale)
+    sums = _scaled_sums(_matmul(node), (a, b), (a.zero, b.zero), scale, start, a.shape[-1])
     return sums if start or not bias else wide(sums) + wide(bias)
 
 
@@ -198,24 +207,19 @@ def _by_filter(parameter: Operand, trailing: int = 0) -> Operand:
 
 
 def _convolved(
-    node: Node, product: Product, x: Dequantized, w: Dequantized, bias: Operand | None, dtype: DType
+    product: Product, x: Dequantized, w: Dequantized, bias: Operand | None
 ) -> ScaledSums:
     scale = combined("mul", x.scale, _by_filter(w.scale, x.ndim - 2))
     zeros = x.zero, w.zero and _by_filter(w.zero)
-    return _scaled_sums(node, product, (x, w), zeros, scale, bias, dtype)
+    return _scaled_sums(product, (x, w), zeros, scale, bias, prod(w.shape[1:]), x.ndim - 2)
 
 
 def conv(node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Any:
-    return _biased(node, _convolution(node, x, w, bias), x, w, bias)
-
-
-def _biased(node: Node, product: Product, x: Operand, w: Operand, bias: Operand | None) -> Any:
-    is_quantized = _has_bytes(x, *range(x.ndim)) and _has_bytes(w, *range(1, w.ndim))
-    if not (is_quantized and isinstance(x, Dequantized) and isinstance(w, Dequantized)):
+    product = _convolution(node, x, w, bias)
+    if not (_has_bytes(x, *range(x.ndim)) and _has_bytes(w, *range(1, w.ndim))):
         return product(x.array, w.array, bias and bias.array, out_dtype=x.dtype)
-    terms = prod(w.shape[1:])
-    start = _in_units(bias, combined("mul", x.scale, _by_filter(w.scale)), terms)
-    sums = _convolved(node, product, x, w, start, _sum_type(terms))
+    start = _in_units(bias, combined("mul", x.scale, _by_filter(w.scale)))
+    sums = _convolved(product, x, w, start)
     return sums if start or not bias else wide(sums) + wide(_by_filter(bias, x.ndim - 2))
 
 
@@ -237,7 +241,7 @@ def linear_conv(node: Node, *given: Any) -> Any:
     )
     w_scale, w_zero = (on_axis(node, part, w.shape, 0) for part in (w_scale, w_zero))
     factors = Dequantized(x, x_scale, x_zero, f32), Dequantized(w, w_scale, w_zero, f32)
-    return _requantized(node, _convolved(node, product, *factors, bias, i32), y_scale, y_zero)
+    return _requantized(node, _convolved(product, *factors, bias), y_scale, y_zero)
 
 
 def conv_transpose(node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Any:
