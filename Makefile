@@ -6,7 +6,7 @@ BIN = .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 TOSA_TOOLS = tosa-tools==2026.11.0
 
-.PHONY: run test test-slow lint test-reference test-install test-calibration bench calibrate
+.PHONY: run test test-slow test-networks lint test-reference test-install test-calibration bench calibrate
 # Two installs into one environment would trample each other.
 .NOTPARALLEL:
 
@@ -14,10 +14,13 @@ run: .venv/.installed
 	$(BIN)/augend run $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 -m "not reference and not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 2 -m "not reference and not slow and not networks" $(ARGS)
 
 test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+
+test-networks: .venv/.installed-dev .venv/.installed-networks
+	$(BIN)/python -m pytest -n 2 -m networks tests/importers/onnx $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
