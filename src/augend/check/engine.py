@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from heapq import heappop, heappush
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from augend.check.hazards import Timeline, needing_memory
@@ -96,6 +99,7 @@ def _check_placement(function: Function, target: Target) -> None:
     """Buffers are aligned, in the right kind of memory, and apart while both are in use."""
     timeline, memories = Timeline(function), {m.name: m for m in target.memories}
     last: dict[Value, int] = {}
+    lasting = _lasting(function, target)
     for op in function.body.walk():
         if op.name != "store":
             continue
@@ -108,14 +112,16 @@ def _check_placement(function: Function, target: Target) -> None:
                 until = timeline.repeated_until(buffer.op, op) or timeline.start[op]
                 last[buffer] = max(last.get(buffer, 0), until)
             # Setup has no arguments yet, and a call must leave the packed constants alone.
-            if _lasts(buffer, function, target):
+            if buffer in lasting:
                 allowed = in_setup or buffer is not op.operands[0]
             else:
                 allowed = not in_setup or bool(buffer.op and timeline.around[buffer.op])
             if not allowed:
                 raise _refuse(op, "setup, and nothing else, turns constants into packed constants")
 
-    live: list[Op] = []
+    # The buffers in use in each memory are apart, so a new one can only meet its neighbours.
+    live: dict[str, list[tuple[int, int, Op]]] = {name: [] for name in memories}
+    ending: list[tuple[int, str, int]] = []
     for op in (op for op in function.body.walk() if op.name == "alloc"):
         memory, address = memories.get(op.attrs.get("memory", "")), op.attrs.get("address", -1)
         threaded = any("cores" in outer.attrs for outer in timeline.around[op])
@@ -123,26 +129,26 @@ def _check_placement(function: Function, target: Target) -> None:
             raise _refuse(op, "a buffer needs one of the target's memories and an aligned address")
         if memory.holds == "accumulators" or threaded != (memory.holds == "private"):
             raise _refuse(op, f"this buffer cannot be in {memory.name}")
-        live = [
-            other
-            for other in live
-            if _lasts(other.result, function, target)
-            or last.get(other.result, 0) >= timeline.start[op]
-        ]
-        for other in live:
-            start = other.attrs["address"]
-            overlap = max(start, address) < min(
-                start + other.result.type.nbytes, address + op.result.type.nbytes
-            )
-            if overlap and other.attrs["memory"] == memory.name:
+        while ending and ending[0][0] < timeline.start[op]:
+            _, name, start = heappop(ending)
+            del live[name][bisect_left(live[name], start, key=itemgetter(0))]
+        taken, stop = live[memory.name], address + op.result.type.nbytes
+        if stop == address:
+            continue
+        place = bisect_left(taken, address, key=itemgetter(0))
+        for start, end, other in taken[max(place - 1, 0) : place + 1]:
+            if start < stop and address < end:
                 raise _refuse(
                     op, f"this buffer overlaps the one from {other.location}, still in use"
                 )
-        live.append(op)
+        taken.insert(place, (address, stop, op))
+        if op.result not in lasting:
+            heappush(ending, (last.get(op.result, 0), memory.name, address))
 
 
-def _lasts(buffer: Value, function: Function, target: Target) -> bool:
-    """Whether a buffer keeps its contents from one call to the next."""
-    if buffer.op is None:
-        return any(param.value is buffer and param.is_constant for param in function.params)
-    return bool(buffer.op.attrs.get("memory") == target.memory_for("constants").name)
+def _lasting(function: Function, target: Target) -> set[Value]:
+    """The buffers that keep their contents from one call to the next."""
+    memory = target.memory_for("constants").name
+    allocs = (op for op in function.body.walk() if op.name == "alloc")
+    packed = {op.result for op in allocs if op.attrs.get("memory") == memory}
+    return packed | {param.value for param in function.params if param.is_constant}
