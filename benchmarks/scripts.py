@@ -75,7 +75,6 @@ OPENVINO, OPENVINO_CACHED = (
     for cache in ("", 'CACHE_DIR=os.environ["AUGEND_CACHE_DIR"] + "-openvino"')
 )
 
-# The code itself has no way to allocate: it imports no allocator.
 CALL = """
 import tracemalloc
 import numpy as np
@@ -88,7 +87,8 @@ program(a, a, out=c)
 print("allocated", tracemalloc.get_traced_memory()[1] + program.stats.bytes_copied)
 """
 
-# A first compile takes the cost of imports, which would flatter the ratio.
+# A first compile takes the cost of imports, which would flatter the ratio. A number is part of
+# the code, so with a `step` no two layers share theirs.
 CHAIN = """
 import time
 import numpy as np
@@ -96,12 +96,11 @@ import augend as ag
 def seconds(count):
     def chain(x):
         for layer in range(count):
-            weights = np.ones((x.shape[1], 64 + layer * 37 % {widths}), np.float32)
-            x = ag.maximum(x @ weights + 1, 0)
+            x = ag.maximum(x @ np.ones((64, 64), np.float32) + (1 + layer * {step}), 0)
         return x
     start = time.perf_counter()
     ag.compile(chain, np.ones((16, 64), np.float32))
     return time.perf_counter() - start
-seconds(2)
+seconds(1)
 print("seconds", seconds({count}))
 """

@@ -67,9 +67,9 @@ def _model(network: str, is_timed: bool) -> Iterator[Start]:
         )
 
 
-def _growth(kind: str, nodes: int, widths: str) -> Start:
+def _growth(kind: str, nodes: int, step: int) -> Start:
     few, many = (
-        Process(scripts.CHAIN.format(count=count, widths=widths), "", False, _SLOW_ROUNDS)
+        Process(scripts.CHAIN.format(count=count, step=step), "", False, _SLOW_ROUNDS)
         for count in (nodes, 10 * nodes)
     )
     name = f"start-up compiling {10 * nodes} {kind} layers"
@@ -93,8 +93,8 @@ STARTS = [
         [Process(scripts.CALL.format(size=64), most_rounds=1)],
         1,
     ),
-    _growth("equal", 40, "1"),
-    _growth("different", 10, "count"),
+    _growth("equal", 20, 0),
+    _growth("different", 8, 1),
 ]
 
 Figures = dict[str, float]

@@ -19,6 +19,7 @@ from support import assert_same
 import augend as ag
 from augend.api import models
 from augend.runtime import cache
+from augend.runtime.weights import Weights
 
 DEPTH, WIDTH = 1100, 1024
 RANDOM = np.random.default_rng(0)
@@ -152,8 +153,15 @@ def test_other_shapes_use_the_same_memory(file, folder, imports):
     assert sum(path.stat().st_size for path in folder.iterdir()) < 1.5 * W.nbytes
 
 
-def test_a_shape_with_another_plan_is_right_too(file):
-    assert_multiplies_by(ag.load(file, shapes=rows(24)).with_shapes(rows(1)), W)
+def test_a_plan_that_differs_shares_the_rest_and_drops_its_arena():
+    first, second = np.arange(256, dtype=np.uint8), np.arange(256, dtype=np.uint8)
+    second[200] = 0
+    family = Weights()
+    kept = family.adopt([], np.split(first, 2))[1]
+    same, other = family.adopt([], np.split(second, 2))[1]
+    assert same is kept[0]
+    assert_same(other, second[128:])
+    assert not np.shares_memory(other, second)
 
 
 def test_a_loaded_model_holds_neither_its_file_nor_its_raw_weights(file):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from typing import Any
 
 from augend.api.describing import describe
@@ -25,12 +24,7 @@ def build(function: Function, options: Options) -> tuple[dict[str, Any], bytes]:
     """What the runtime and the report need, as plain data, and the object code."""
     with show_progress(function.name, "planning"):
         facts, text = _emitted(function, options)
-        if (
-            sum(array.nbytes for array in function.constants.values())
-            > memory.WORTH_RETURNING_BYTES
-        ):
-            gc.collect()  # Ops and values refer to each other. LLVM can use their room.
-            memory.return_freed()
+        memory.tidy_beside(function.constants.values())
         report_step("generating machine code")
         return facts, llvm.compile_object(text, machine_for(options.target))
 

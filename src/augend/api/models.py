@@ -18,7 +18,7 @@ from augend.errors import InputError
 from augend.importers import import_model, reader_beside
 from augend.ir.core import Function
 from augend.numerics.dtypes import Array
-from augend.runtime import cache, weights
+from augend.runtime import cache, memory, weights
 from augend.runtime.weights import Block, Weights
 
 _Reads = dict[tuple[str, int, int | None], str]
@@ -45,6 +45,7 @@ class Model:
             compiled = Compiled.of(function, self._options)
             constants, raw = dict(function.constants), len(compiled.facts["constants"])
             del function
+            memory.tidy_beside(constants.values())
             table = compiled.pack(constants)
             blocks, table = self._weights.adopt(table[:raw], table[raw:])
             if key and (small := weights.store(blocks, table)) is not None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import mmap
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
@@ -41,6 +43,13 @@ def arena(size: int, what: str) -> Array:
 def empty(slot: Slot) -> Array:
     """An uninitialised array for `slot` that starts on a cache line."""
     return np.ndarray(slot.shape, slot.dtype, _aligned_bytes(slot.nbytes, repr(slot.name)))
+
+
+def tidy_beside(constants: Iterable[Array]) -> None:
+    """Frees the compiler's dead IR, which has cycles, if there are many weights beside it."""
+    if sum(array.nbytes for array in constants) > WORTH_RETURNING_BYTES:
+        gc.collect()
+        return_freed()
 
 
 def return_freed() -> None:
