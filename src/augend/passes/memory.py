@@ -103,7 +103,11 @@ def _offsets(function: Function, target: Target) -> dict[_Zone, dict[Op, int]]:
         size = size_in(memory, op.result.type)
         taken[zone] = [place for place in taken[zone] if place[2] >= now]
         start = zones[zone][op] = _first_fit(taken[zone], size, _bank_bytes(memory))
-        taken[zone].append((start, start + size, inf if lasts else last.get(op.result, now)))
+        end, until = start + size, inf if lasts else last.get(op.result, now)
+        # Packed constants lie end to end, and as one stretch they keep the search short.
+        if lasts and taken[zone] and taken[zone][-1][1:] == (start, inf):
+            start = taken[zone].pop()[0]
+        taken[zone].append((start, end, until))
     return zones
 
 
