@@ -83,7 +83,9 @@ def test_scratch_starts_as_zeros_that_are_stored_only_if_needed(target, written)
 def test_pad_and_windows_on_arrays():
     x = np.arange(30, dtype=np.int16).reshape(5, 6)
     assert_same(
-        ag.pad(x, ((2, 0), 1), -7), np.pad(x, ((2, 0), (1, 1)), constant_values=-7), np.int16
+        ag.pad(x, np.array([(2, 0), (1, 1)]), -7),
+        np.pad(x, ((2, 0), (1, 1)), constant_values=-7),
+        np.int16,
     )
     expected = sliding_window_view(x, (3, 2))[::2, :, ::2]
     assert_same(ag.windows(x, 2, (2, 1), (2, 1)), expected)

@@ -99,7 +99,8 @@ def _in_strips(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> Non
 
 
 def is_routine(op: Op) -> bool:
-    return op.attrs.get("fn") in ROUTINES
+    """Those of f64 are so long that several copies would be slow to compile."""
+    return op.attrs.get("fn") in ROUTINES and op.result.dtype.bits < 64
 
 
 def _item_bytes(access: Op) -> int:

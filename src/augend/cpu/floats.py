@@ -222,16 +222,3 @@ def to_key(code: Code, value: Reg, dtype: DType, wins: str) -> Reg:
 
 def from_key(code: Code, key: Reg, dtype: DType, wins: str) -> Reg:
     return _flipped(Lanes(code, key) - _nans(dtype, wins)).recast().reg
-
-
-def extreme(code: Code, wins: str, a: Reg, b: Reg) -> Reg:
-    """For x86, whose own instruction gives its second operand on a tie or a NaN. So it is asked
-    both ways round, and any NaN or wanted sign in the two answers is kept."""
-    x, y = Lanes(code, a), Lanes(code, b)
-    first, second = (
-        q.unless(p > q if wins == "max" else p < q, p).recast() for p, q in ((x, y), (y, x))
-    )
-    if wins == "min":
-        return (first | second).recast().reg
-    low_bits = (1 << int(first.item[1:]) - 1) - 1
-    return (first & second | (first | second) & low_bits).recast().reg

@@ -23,6 +23,7 @@ from augend.ir.core import Op, round_up
 from augend.ir.expressions import constant_of, tree
 from augend.ir.index import ZERO, Index
 from augend.ir.window import row_major
+from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
 
 Grid: TypeAlias = list[list[Reg]]
@@ -226,7 +227,7 @@ class RegisterBlock:
         moving = [op for op in epilogue if 0 in tiles.axes_of(op.result)]
         cost = sum(
             _OPS_IN_A_RESCALE
-            if op.name == "rescale" or is_routine(op)
+            if op.name == "rescale" or op.attrs.get("fn") in ROUTINES
             else 1 + bool(op.attrs.get("check"))
             for op in moving
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from augend.cpu import vectors
 from augend.cpu.arithmetic import compute
 from augend.cpu.code import Code, Reg
-from augend.cpu.floats import extreme, to_memory, to_register
+from augend.cpu.floats import to_memory, to_register
 from augend.cpu.frame import Frame
 from augend.cpu.lookahead import prefetch
 from augend.cpu.quantise import quantised, rounding_under
@@ -79,7 +79,6 @@ class Tiles:
         self._faults: dict[Op, list[Reg]] = {}
         self._strides: dict[Op, tuple[Index, Shape]] = {}
         self._rescales: dict[Op, Rescale] = {}
-        self._is_x86 = frame.target.processor.triple.startswith("x86")
         self._moves: dict[Value, frozenset[int]] = {}
 
     def strides(self, op: Op) -> tuple[Index, Shape]:
@@ -153,10 +152,6 @@ class Tiles:
         if rounding := rounding_under(op):
             return quantised(code, self.evaluate(rounding[0], patch), rounding[1], value.dtype)
         operands = [self.evaluate(operand, patch) for operand in op.operands]
-        is_extreme = op.attrs.get("fn") in ("max", "min") and value.dtype.is_float
-        # LLVM does well enough where it knows one side.
-        if is_extreme and self._is_x86 and not any(v.made_by("const") for v in op.operands):
-            return extreme(code, op.attrs["fn"], operands[0], operands[1])
         if op.name == "rescale":
             if op not in self._rescales:
                 self._rescales[op] = Rescale(code, op, self.frame.layout.constants)

@@ -28,6 +28,7 @@ def sizes_of(given: Any, count: int, what: str, least: int = 1) -> Shape:
 
 
 def widths_of(given: Any, rank: int) -> Widths:
+    given = given.tolist() if hasattr(given, "tolist") else given
     listed = given if isinstance(given, tuple | list) else [given] * rank
     if len(listed) != rank:
         raise current().builder.error(
