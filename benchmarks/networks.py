@@ -6,6 +6,7 @@ Weights come from Hugging Face, except MobileNetV2's, which are seeded.
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -37,6 +38,11 @@ def _written(architecture: str, repository: str | None, target: Path) -> None:
     target.write_bytes(getattr(graphs, architecture)(*weights).SerializeToString())
 
 
+def _beside(source: str, target: Path) -> Path:
+    """A copy, as the quantiser writes next to its input and two may be at work."""
+    return Path(shutil.copy(onnx_file(source), target.parent))
+
+
 def _static(source: str, form: str, activations: str, target: Path) -> None:
     """Weights are i8, with a scale for each channel."""
     from onnxruntime import quantization
@@ -48,7 +54,7 @@ def _static(source: str, form: str, activations: str, target: Path) -> None:
             return next(self.batches, None)
 
     quantization.quantize_static(
-        onnx_file(source),
+        _beside(source, target),
         target,
         Images(),
         quant_format=quantization.QuantFormat[form],
@@ -60,7 +66,7 @@ def _static(source: str, form: str, activations: str, target: Path) -> None:
 def _dynamic(source: str, target: Path) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(onnx_file(source), target, per_channel=True)
+    quantize_dynamic(_beside(source, target), target, per_channel=True)
 
 
 _PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}

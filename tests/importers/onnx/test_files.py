@@ -130,6 +130,7 @@ def test_opsets_outside_the_range():
         ([node("Relu", "x", slope=1)], "unknown attribute 'slope'"),
         ([node("Softmax", "x", axis=1.0)], "axis is of the wrong kind"),
         ([node("Softmax", "x", axis=2)], "no axis 2"),
+        ([node("ReduceSum", "x", keepdims=2)], "keepdims is 2, not one of 1, 0"),
         ([node("Concat", "x x")], "axis is missing"),
         ([node("MatMul", "x x")], "MatMul 'y': shapes .* cannot be multiplied"),
         ([node("Reshape", "x big")], "cannot be reshaped"),

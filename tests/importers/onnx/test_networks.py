@@ -74,7 +74,9 @@ def test_check_reports_on_resnet():
 def assert_is_planned(report, verdict):
     products = [total for total in report["accumulators"] if total["op"] in ("conv2d", "matmul")]
     assert [total["verdict"] for total in products] == [verdict] * 21
-    assert all(0 < m["used_bytes"] <= m["capacity_bytes"] for m in report["memories"][:1])
+    on_chip = [memory for memory in report["memories"] if memory["capacity_bytes"]]
+    assert any(memory["used_bytes"] for memory in on_chip)
+    assert all(memory["used_bytes"] <= memory["capacity_bytes"] for memory in on_chip)
     assert report["estimate"]["cycles"] > 0
 
 

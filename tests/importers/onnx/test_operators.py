@@ -1,5 +1,6 @@
 """The forms that ONNX's own tests leave out, against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from importers.onnx.graphs import (
@@ -12,6 +13,7 @@ from importers.onnx.graphs import (
     onnx_runtime,
     results,
 )
+from onnx import helper
 
 import augend as ag
 
@@ -154,9 +156,6 @@ def test_integers_never_wrap():
     ["float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn", "float8_e4m3fnuz", "float8_e5m2fnuz"],
 )
 def test_small_floats_round_as_ml_dtypes_does(name):
-    import ml_dtypes
-    from onnx import helper
-
     dtype = np.dtype(getattr(ml_dtypes, name))
     every = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
     x = {"x": every[~np.isnan(every)]}

@@ -15,7 +15,7 @@ from augend.lang.trace import current
 from augend.lang.values import Symbolic
 from augend.numerics.dtypes import DType, f32
 
-_SAFE_SCALES = 1e-30, 1e30
+_SAFE_SCALES = np.float32(1e-30), np.float32(1e30)
 """Between these, an integer of 16 bits survives being multiplied and divided in f32."""
 
 

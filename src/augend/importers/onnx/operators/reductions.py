@@ -115,7 +115,7 @@ def log_of_exponentials(node: Node, x: Symbolic, axes: Axes) -> Any:
 
 
 def _kept(node: Node, result: Symbolic, axes: Axes) -> Any:
-    if node.attributes["keepdims"]:
+    if node.choice("keepdims", 1, 0):
         return result
     return result.reshape(tuple(n for axis, n in enumerate(result.shape) if axis not in axes))
 
@@ -123,7 +123,7 @@ def _kept(node: Node, result: Symbolic, axes: Axes) -> Any:
 def reducing(reduction: Reduction) -> Callable[..., Any]:
     def rule(node: Node, x: Operand, given: Operand | None = None) -> Any:
         axes = axes_of(node, x.ndim, numbers(node, given, "axes") or ())
-        if axes or not node.attributes.get("noop_with_empty_axes"):
+        if not node.choice("noop_with_empty_axes", 0, 1) or axes:
             axes = tuple(sorted(axes or range(x.ndim)))
         if not axes:
             return reduction(node, x.array[..., None], (x.ndim,)).reshape(x.shape)
