@@ -27,17 +27,21 @@ def _is_pointwise(op: Op) -> bool:
 
 def _as_taken(builder: Builder, x: Value, zeros: Values, dtype: DType) -> tuple[Value, Values]:
     """The image in the type that the instruction takes, so that no window of it needs a copy."""
-    if (x.dtype, dtype) != (i8, u8):
+    if {x.dtype, dtype} != {i8, u8}:
         return builder.cast(x, dtype), zeros
 
-    def raised(value: Value) -> Value:
+    def moved(value: Value) -> Value:
         if (number := constant_of(value)) is not None:
-            return builder.const(number - i8.min, u8, value.shape)
-        top_bit = builder.const(-i8.min, u8)
-        return builder.emit("map", builder.cast(value, u8, wrap=True), top_bit, fn="xor")
+            return builder.const(number + dtype.min - x.dtype.min, dtype, value.shape)
+        top_bit = builder.const(dtype.min or -i8.min, dtype)
+        return builder.emit("map", builder.cast(value, dtype, wrap=True), top_bit, fn="xor")
 
     zero_x, zero_w = zeros or (builder.const(0, i8),) * 2
-    return raised(x), (raised(zero_x), zero_w)
+    return moved(x), (moved(zero_x), zero_w)
+
+
+def _takes_only_signed(machine: Machine) -> bool:
+    return {i8, u8} & {instruction.a for instruction in machine.target.instructions} == {i8}
 
 
 def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Value:
@@ -56,6 +60,8 @@ def prepared(builder: Builder, op: Op, operands: Values, machine: Machine) -> Va
             padded = Type("tile", x.dtype, padded_shape(x.shape, widths))
             is_dense = not blocking.reads_planes(machine.target, padded, w.type)
             is_copied |= is_dense and is_scattered(x)
+    elif x.dtype is u8 and not is_depthwise(op) and _takes_only_signed(machine):
+        x, zeros = _as_taken(builder, x, zeros, i8)
     if is_copied:
         fill = builder.cast(zeros[0], x.dtype) if zeros else builder.const(0, x.dtype)
         x = builder.emit("pad", x, fill, widths=widths, dense=is_dense)
