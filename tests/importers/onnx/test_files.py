@@ -135,12 +135,13 @@ def test_opsets_outside_the_range():
         ([node("MatMul", "x x")], "MatMul 'y': shapes .* cannot be multiplied"),
         ([node("Reshape", "x big")], "cannot be reshaped"),
         ([node("ConstantOfShape", "big")], "over the limit"),
+        ([node("Range", "zero huge one")], "over the limit"),
         ([node("Tile", "x big")], "over the limit"),
     ],
 )
 def test_invalid_graphs(nodes, message):
     with pytest.raises(ag.InputError, match=message):
-        load(model(nodes, X, {"big": [1 << 20] * 2}))
+        load(model(nodes, X, {"big": [1 << 20] * 2, "zero": 0, "one": 1, "huge": 1 << 25}))
 
 
 def test_nodes_may_come_in_any_order():

@@ -39,6 +39,15 @@ def _importing() -> Import:
     return trace
 
 
+def affords(work: int) -> bool:
+    """Whether folding may take so many steps, which are then counted as taken."""
+    trace = _importing()
+    if work > max(trace.allowance, _FREE_WORK):
+        return False
+    trace.allowance -= work
+    return True
+
+
 class Operand:
     """A tensor of the graph being built, or a constant, which is declared when it is first used."""
 
@@ -85,7 +94,10 @@ class Operand:
 
     def viewed(self, view: Callable[[Any], Any]) -> Operand:
         """`view` only picks and rearranges, and works on NumPy's arrays as on the graph's."""
-        return Operand(view(self.content), self.name)
+        values = self.values
+        # Only a reshape of scattered values copies them.
+        is_free = values is None or values.flags.c_contiguous or affords(self.size)
+        return Operand(view(self.content if is_free else self.array), self.name)
 
     def transposed(self, order: Sequence[int]) -> Operand:
         return self.viewed(lambda x: x.transpose(tuple(order)))
@@ -119,9 +131,8 @@ def folded_all(make: Callable[[], Sequence[Any]], *read: Operand | None) -> list
         with scratch.active():
             results = {str(n): as_operand(result).array for n, result in enumerate(make())}
             function = finish_graph(scratch, results)
-        work = _work(function)
-        if work <= max(scratch.allowance, _FREE_WORK):
-            trace.allowance = scratch.allowance - work
+        trace.allowance = scratch.allowance
+        if affords(_work(function)):
             return [Operand(values) for values in interpret(function)]
     return list(map(as_operand, make()))
 

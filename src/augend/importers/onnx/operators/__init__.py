@@ -12,6 +12,7 @@ from augend.importers.division import divide, sign
 from augend.importers.onnx.graph import Node
 from augend.importers.onnx.operators import (
     activations,
+    convolutions,
     data,
     elementwise,
     indexing,
@@ -137,9 +138,9 @@ OPERATORS: dict[str, Operator] = {
     "Concat": _lazy(data.concat),
     "Constant": _lazy(data.constant, result_type=_stored_type),
     "ConstantOfShape": Operator(data.constant_of_shape, (0,), result_type=_stored_type),
-    "Conv": Operator(products.conv),
-    "ConvInteger": Operator(products.conv_integer),
-    "ConvTranspose": Operator(products.conv_transpose),
+    "Conv": Operator(convolutions.conv),
+    "ConvInteger": Operator(convolutions.conv_integer),
+    "ConvTranspose": Operator(convolutions.conv_transpose),
     "CumSum": Operator(reductions.cumulative_sum, (1,)),
     "DepthToSpace": _lazy(data.depth_to_space),
     "DequantizeLinear": _lazy(
@@ -177,7 +178,7 @@ OPERATORS: dict[str, Operator] = {
     "PRelu": Operator(activations.parametric_relu),
     "Pad": _lazy(indexing.pad, 1, 3),
     "Pow": Operator(elementwise.power),
-    "QLinearConv": Operator(products.linear_conv),
+    "QLinearConv": Operator(convolutions.linear_conv),
     "QLinearMatMul": Operator(products.linear_mat_mul),
     "QuantizeLinear": _lazy(
         quantization.quantize,

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from augend.errors import UnsupportedError
+from augend.errors import InputError, UnsupportedError
 from augend.importers.onnx.dequantized import rearranged
 from augend.importers.onnx.graph import Constant, Node
-from augend.importers.onnx.operands import Operand
+from augend.importers.onnx.operands import Operand, affords
 from augend.importers.onnx.operators.arguments import (
     along,
     axes_of,
@@ -23,7 +23,6 @@ from augend.importers.onnx.operators.arguments import (
     numbers,
     scalar,
 )
-from augend.importers.placing import check_positions
 from augend.importers.shapes import shown
 from augend.ir.type_rules import IllTyped, broadcast
 from augend.lang.arranging import concatenate
@@ -88,7 +87,11 @@ def counted(node: Node, *limits: Operand) -> Any:
         count = ceil(min(max(steps, 0), 2.0**63))
     else:
         count = max(-((start - stop) // step), 0)
-    check_positions(count, "length")
+    if not affords(count):
+        raise InputError(
+            f"{node.label}: its length of {count:,} is over the limit of what is computed at load; "
+            "store it in the model"
+        )
     if not node.dtype.is_float:
         # The products may leave 64 bits on their way to a value that is within them.
         return (np.arange(count) * np.int64(step) + np.int64(start)).astype(node.dtype.numpy)

@@ -9,7 +9,7 @@ import numpy as np
 
 from augend.importers.onnx.dequantized import Dequantized, rearranged
 from augend.importers.onnx.graph import Node
-from augend.importers.onnx.operands import Operand, folded
+from augend.importers.onnx.operands import Operand, affords, folded
 from augend.importers.onnx.operators.arguments import (
     along,
     axes_of,
@@ -48,6 +48,10 @@ def _picked(x: Operand, flat: Operand) -> Operand:
     return folded(arranging.gather, x.reshaped((x.size,)), flat)
 
 
+def _is_stored(x: Operand) -> bool:
+    return x.is_constant and not isinstance(x, Dequantized)
+
+
 def _taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape, known = checked_shape(node, (*before, *places.shape, *after)), places.values
@@ -56,8 +60,8 @@ def _taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
     if known is not None and (np.diff(known.reshape(-1)) == 1).all():
         run = slice(first := int(known.flat[0]), first + known.size)
         return x.viewed(lambda array: array[along(axis, run)]).reshaped(shape)
-    if known is not None and x.values is not None and prod(shape) <= x.size:
-        return x.viewed(lambda array: array.take(known, axis))
+    if known is not None and _is_stored(x) and affords(prod(shape)):
+        return Operand(x.content.take(known, axis), x.name)
     outer, inner = prod(before), prod(after)
 
     def flat(rows: Any) -> Any:
@@ -65,7 +69,7 @@ def _taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
         rows = rows + positions(3, 0, outer) * size if outer > 1 else rows
         return rows * inner + positions(3, 2, inner) if inner > 1 else rows
 
-    # Not folded: constant rows would become a table of places as large as the result.
+    # Unless the result is folded too, its places would be a constant as large as it.
     made = folded(flat, places) if x.is_constant else Operand(flat(places.array))
     return _picked(x, made).reshaped(shape)
 
