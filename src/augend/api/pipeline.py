@@ -129,7 +129,9 @@ def to_tile(function: Function, options: Options) -> Function:
     return pick_kernels(function, block_search(options), Machine(options.target, options.threads))
 
 
-def lower(function: Function, options: Options, watch: Watch = lambda *_: None) -> Lowered:
+def lower(
+    function: Function, options: Options, watch: Watch = lambda *_: None, phases: bool = True
+) -> Lowered:
     target, then = options.target, _Steps(function, watch)
     protocol = options.verify or not target.has_lanes
     then(with_precision, options)

@@ -21,6 +21,7 @@ from augend.targets.record import Target
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
+    from os import PathLike
 
     from augend.api.pipeline import Lowered
 
@@ -200,6 +201,14 @@ class Program:
                 pipeline.with_precision(function, self._options), self._options
             )
         return str(function)
+
+    def export(
+        self, folder: str | PathLike[str], *, phases: bool = True, overwrite: bool = False
+    ) -> None:
+        """Writes what the target's own toolchain takes, with test vectors and a host runner."""
+        from augend.api.exporting import export
+
+        export(self, folder, phases, overwrite)
 
     def _assembly(self) -> str:
         from augend.api.build import assembly

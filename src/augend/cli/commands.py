@@ -150,6 +150,20 @@ def bench(model: str | None, **flags: Any) -> None:
 
 
 @augend.command()
+@click.argument("model")
+@click.option("--target", metavar="T", help=_TARGET_HELP)
+@click.option("-o", "--output", "folder", required=True, metavar="FOLDER", help="Where to write.")
+@click.option("--no-phases", is_flag=True, help="Use events alone, for older Ascend assemblers.")
+@click.option("--overwrite", is_flag=True, help="Replace the export's files in FOLDER.")
+@_compile_flags
+def export(model: str, folder: str, no_phases: bool, overwrite: bool, **flags: Any) -> None:
+    """Write MODEL for the target's own toolchain."""
+    from augend.cli.export import export_model
+
+    export_model(model, folder, _given(model, flags), phases=not no_phases, overwrite=overwrite)
+
+
+@augend.command()
 def targets() -> None:
     """List the targets and the evidence behind them."""
     from augend.cli.targets import list_targets

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from augend.api.targets import all_targets, host_target, runs_here
 from augend.cli.terminal import say, shape_text, size_text, table
+from augend.export.papers import evidence
 from augend.targets.record import Evidence, Memory, Target
 
 
@@ -14,6 +15,8 @@ def list_targets() -> None:
         where = "simulated" if target.has_lanes else where
         say(f"\n{target.name}: {target.description}; {where}")
         say(f"  evidence: {_evidence(target.evidence)}")
+        if target.toolchain:
+            say(f"  export: for {target.toolchain.version}. {evidence(target)}")
         say(f"  types: {' '.join(map(str, target.types))}")
         table(("", "", "", ""), _parts(target))
 

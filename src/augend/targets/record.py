@@ -19,6 +19,21 @@ class Evidence(NamedTuple):
     source: str
 
 
+class Toolchain(NamedTuple):
+    """What exports are written for. `format` names the exporter, and `version` is the toolchain's
+    name and version. `detail` says what was done to earn the `evidence`, with which tool."""
+
+    format: str
+    version: str
+    evidence: Literal[
+        "run by us",
+        "run on the vendor's emulator",
+        "accepted by the vendor's assembler",
+        "checked only by us",
+    ]
+    detail: str
+
+
 class Tiling(NamedTuple):
     """A matrix stored as blocks of `rows` by `columns`, padded to whole blocks.
 
@@ -315,6 +330,7 @@ class Target:
     evidence: Evidence
     promotes_sums: bool = True
     """Whether it takes the pass that widens what feeds a float sum."""
+    toolchain: Toolchain | None = None
 
     @property
     def has_lanes(self) -> bool:

@@ -1,0 +1,109 @@
+"""`program.export`: the exporter's files, the constants and the test vectors, in one folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from augend.api.folders import check_folder, write_folder
+from augend.api.options import Options
+from augend.api.pipeline import Lowered, lower
+from augend.api.program import Program
+from augend.api.simulating import simulate
+from augend.api.targets import all_targets, runs_here
+from augend.check.engine import Verified
+from augend.errors import AccumulatorOverflowError, InputError, UnsupportedError
+from augend.export import exporter_for, papers
+from augend.export.source import Source, Tensor
+from augend.numerics.dtypes import Array
+from augend.numerics.samples import sample
+from augend.targets.record import Instruction, Target
+
+_SEED = 0
+_SPREADS = ((-(1 << 15), 1 << 16), (-4, 4), (0, 1), (1, 1), (2, 2), (0, 0))
+"""Limits on the test inputs, tried in turn until a launch passes its checks."""
+
+
+def export(program: Program, folder: str | os.PathLike[str], phases: bool, overwrite: bool) -> None:
+    options = program._options
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"the folder must be a path, not {folder!r}")
+    if not (isinstance(phases, bool) and isinstance(overwrite, bool)):
+        raise InputError("phases and overwrite must be True or False")
+    if not options.verify:
+        raise UnsupportedError("only a verified program is exported; compile without verify=False")
+    write = exporter_for(options.target)
+    check_folder(Path(folder), overwrite)
+
+    lowered = program._lower() if phases else lower(program._function, options, phases=False)
+    is_exact = options.target.has_lanes or runs_here(options.target)
+    source = Source.of(lowered.engine, phases, is_exact or not _sums_in_pairs(lowered.engine))
+    printed = write(source)
+    files = {
+        **printed.files,
+        **_data(program, lowered, source.tensors),
+        papers.MANIFEST: papers.manifest(source, printed, _settings(options)),
+        "README.md": papers.readme(source, printed),
+    }
+    write_folder(Path(folder), files, overwrite)
+
+
+def _settings(options: Options) -> dict[str, object]:
+    precision = asdict(options.precision) | {
+        "auto_cast_type": str(options.precision.auto_cast_type)
+    }
+    threads = {} if options.target.has_lanes else {"threads": options.threads}
+    return {**threads, "overflow": options.overflow, "precision": precision}
+
+
+def _data(program: Program, lowered: Lowered, tensors: Sequence[Tensor]) -> dict[str, bytes]:
+    given = [tensor for tensor in tensors if tensor.role in ("in", "inout")]
+    inputs, outputs = _test_vectors(program, lowered, given)
+    before = lowered.engine.function.constant_values()
+    before |= {tensor.value: array for tensor, array in zip(given, inputs, strict=True)}
+    after = (tensor.expected for tensor in tensors if tensor.expected)
+    files = {tensor.file: before[tensor.value].tobytes() for tensor in tensors if tensor.file}
+    return files | {file: array.tobytes() for file, array in zip(after, outputs, strict=True)}
+
+
+def _test_vectors(
+    program: Program, lowered: Lowered, given: Sequence[Tensor]
+) -> tuple[list[Array], tuple[Array, ...]]:
+    target = program.target
+    if not (target.has_lanes or runs_here(target)):
+        program = Program(program._function, program._options._replace(target=_plain_host()))
+    for spread in _SPREADS:
+        random = np.random.default_rng(_SEED)
+        inputs = [sample(random, x.value.shape, x.value.dtype, spread) for x in given]
+        copies = [array.copy() for array in inputs]
+        try:
+            if target.has_lanes:
+                run = simulate(lowered.engine, program._slots(), copies, None, lowered.times)
+                return inputs, run.outputs
+            outputs = program(*copies)
+            return inputs, outputs if isinstance(outputs, tuple) else (outputs,)
+        except (InputError, AccumulatorOverflowError) as error:
+            failure = error
+    raise UnsupportedError(
+        f"no seeded inputs pass this program's checks, so it has no test vectors ({failure}); "
+        "clamp that value, or make the input a constant"
+    )
+
+
+def _adds_pairs(instruction: Instruction) -> bool:
+    """Only such an instruction gives other bits than the other CPU paths."""
+    return instruction.acc.is_float and instruction.depth > 1
+
+
+def _sums_in_pairs(engine: Verified) -> bool:
+    used = {op.attrs.get("instruction") for op in engine.function.body.walk()}
+    return any(_adds_pairs(each) and each.name in used for each in engine.target.instructions)
+
+
+def _plain_host() -> Target:
+    here = (target for target in all_targets() if runs_here(target))
+    return next(target for target in here if not any(map(_adds_pairs, target.instructions)))

@@ -1,0 +1,85 @@
+"""The manifest and the README, which every export has."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from importlib import metadata
+from textwrap import fill
+from typing import Any
+
+from augend.export.source import Printed, Source, Tensor
+from augend.ir.failures import claim
+from augend.targets.record import Target
+
+MANIFEST = "manifest.json"
+SCHEMA = 1
+
+
+def evidence(target: Target) -> str:
+    """What stands behind a target's exports, in sentences."""
+    toolchain = target.toolchain
+    assert toolchain is not None
+    caveat = " Nothing has run on NPU silicon." if target.has_lanes else ""
+    return f"{toolchain.evidence.capitalize()}: {toolchain.detail.rstrip('.')}.{caveat}"
+
+
+def _alignment(target: Target) -> int:
+    return max(memory.alignment for memory in target.memories if memory.is_global)
+
+
+def _buffer(tensor: Tensor, target: Target) -> dict[str, Any]:
+    return {
+        "name": tensor.name,
+        "label": tensor.label,
+        "role": tensor.role,
+        "dtype": tensor.value.dtype.name,
+        "shape": tensor.value.shape,
+        "bytes": tensor.nbytes,
+        "alignment": _alignment(target) if target.has_lanes else tensor.value.dtype.itemsize,
+        "file": tensor.file,
+        "expected": tensor.expected,
+    }
+
+
+def manifest(source: Source, printed: Printed, options: Mapping[str, Any]) -> str:
+    target = source.program.target
+    assert target.toolchain is not None
+    content = {
+        "schema": SCHEMA,
+        "generator": f"augend {metadata.version('augend')}",
+        "name": source.name,
+        "target": target.name,
+        "toolchain": target.toolchain._asdict(),
+        "options": {**options, "phases": source.phases},
+        "buffers": [_buffer(tensor, target) for tensor in source.tensors],
+        "launches": printed.launches,
+        "checks": [{"status": n, "what": claim(op)} for n, op in enumerate(source.checks, 1)],
+        **printed.facts,
+        "files": sorted(printed.files),
+    }
+    return json.dumps(content, indent=2) + "\n"
+
+
+def readme(source: Source, printed: Printed) -> str:
+    target = source.program.target
+    assert target.toolchain is not None
+    rows = [
+        f"| `{tensor.name}` | {tensor.role} | {tensor.value.type} |"
+        for tensor in source.tensors
+        if tensor.role != "const"
+    ]
+    maker = "Augend's simulator" if target.has_lanes else "Augend"
+    parts = [
+        f"# {source.name} for {target.name}",
+        fill(f"Written by Augend for {target.toolchain.version}. {evidence(target)}", 100),
+        "\n".join(["| buffer | role | type |", "|---|---|---|", *rows]),
+        printed.usage.strip(),
+        fill(
+            f"`{MANIFEST}` lists the buffers, the launches, the options and the meaning of each "
+            "status. `constants/` has the constants, and `vectors/` seeded inputs with the outputs "
+            f"that {maker} gave for them. All are raw, little-endian and row-major.",
+            100,
+        ),
+    ]
+    return "\n\n".join(parts) + "\n"

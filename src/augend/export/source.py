@@ -1,0 +1,99 @@
+"""What an exporter is given, and what it gives back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from augend.check.engine import Verified
+from augend.ir.core import Op, Param, Value
+from augend.targets.descriptors import slot_bytes
+
+_ROLES = {"in": "in", "out": "inout", "result": "out", "const": "const", "captured": "const"}
+_LONGEST_NAME = 40
+
+
+class Tensor(NamedTuple):
+    """A parameter of the program. Its `role` is "in", "inout", "out" or "const".
+
+    `name` is safe in code and in paths. `label`, the user's own name, is for the manifest alone.
+    `nbytes` is what its buffer must have, which may be more than its files do.
+    """
+
+    name: str
+    label: str
+    role: str
+    value: Value
+    nbytes: int
+
+    @property
+    def is_written(self) -> bool:
+        return self.role in ("inout", "out")
+
+    @property
+    def file(self) -> str | None:
+        """Its bytes before a launch of the test vectors: raw, little-endian and row-major."""
+        if self.role == "out":
+            return None
+        return f"{'constants' if self.role == 'const' else 'vectors'}/{self.name}.bin"
+
+    @property
+    def expected(self) -> str | None:
+        """Its bytes after that launch."""
+        return f"vectors/{self.name}.expected.bin" if self.is_written else None
+
+
+class Source(NamedTuple):
+    """`tensors` are the function's parameters, in order. Status k says that `checks[k - 1]` failed.
+
+    `is_exact` is whether the test vectors come from the same arithmetic as the program's.
+    """
+
+    program: Verified
+    name: str
+    tensors: tuple[Tensor, ...]
+    checks: tuple[Op, ...]
+    phases: bool = True
+    is_exact: bool = True
+
+    @staticmethod
+    def of(program: Verified, phases: bool = True, is_exact: bool = True) -> Source:
+        function, target = program.function, program.target
+        names = _unique([_word(_ROLES[param.role], param.name) for param in function.params])
+
+        def tensor(name: str, param: Param) -> Tensor:
+            type = param.value.type
+            nbytes = slot_bytes(target.fabric, type) if target.has_lanes else type.nbytes
+            return Tensor(name, param.name, _ROLES[param.role], param.value, nbytes)
+
+        tensors = tuple(map(tensor, names, function.params))
+        # Counting from the last lets racing cores keep the largest status, which is the first's.
+        checks = tuple(op for op in function.body.walk() if op.attrs.get("check"))[::-1]
+        return Source(program, _word("ag", function.name), tensors, checks, phases, is_exact)
+
+
+class Printed(NamedTuple):
+    """`files` are by relative path. `launches`, in order, and `facts` go into the manifest, and
+    `usage` is the README's Markdown on building and running them."""
+
+    files: Mapping[str, str | bytes]
+    launches: Sequence[Mapping[str, Any]]
+    usage: str
+    facts: Mapping[str, Any] = MappingProxyType({})
+
+
+def _word(prefix: str, label: str) -> str:
+    """The prefix keeps it from being a keyword of any language."""
+    parts = re.findall("[a-z0-9]+", label.lower())
+    return f"{prefix}_{'_'.join(parts)[:_LONGEST_NAME].rstrip('_') or 'x'}"
+
+
+def _unique(words: Sequence[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for word in words:
+        while word in taken:
+            word += f"_{len(taken)}"
+        taken[word] = None
+    return list(taken)
