@@ -42,7 +42,7 @@ def export(program: Program, folder: str | os.PathLike[str], phases: bool, overw
     lowered = program._lower() if phases else lower(program._function, options, phases=False)
     is_exact = options.target.has_lanes or runs_here(options.target)
     source = Source.of(lowered.engine, phases, is_exact or not _sums_in_pairs(lowered.engine))
-    printed = write(source)
+    printed = write(source._replace(graph=lowered.source))
     files = {
         **printed.files,
         **_data(program, lowered, source.tensors),

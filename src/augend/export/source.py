@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from augend.check.engine import Verified
-from augend.ir.core import Op, Param, Value
+from augend.ir.core import Function, Op, Param, Value
 from augend.targets.descriptors import slot_bytes
 
 _ROLES = {"in": "in", "out": "inout", "result": "out", "const": "const", "captured": "const"}
@@ -57,6 +57,8 @@ class Source(NamedTuple):
     checks: tuple[Op, ...]
     phases: bool = True
     is_exact: bool = True
+    graph: Function | None = None
+    """The program as it was given, with its precision settled."""
 
     @staticmethod
     def of(program: Verified, phases: bool = True, is_exact: bool = True) -> Source:
