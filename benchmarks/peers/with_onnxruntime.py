@@ -18,19 +18,30 @@ from benchmarks.work import (
     LayerWork,
     NetworkWork,
     Work,
+    aligned,
 )
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
+    """Without VNNI, its u8 x s8 products saturate, and only the u8 x u8 ones are right."""
+    yield _product("ONNX Runtime", work, work.b, ZERO_POINTS[1], threads)
+    if not work.is_float:
+        unsigned = aligned(work.b.view(np.uint8) ^ 0x80)
+        yield _product("ONNX Runtime, u8 x u8", work, unsigned, ZERO_POINTS[1] + 128, threads)
+
+
+def _product(name: str, work: Work, b: Array, zero_point: int, threads: int) -> Contender:
     inputs = {"a": work.a if work.is_float else work.unsigned_a}
     constants: dict[str, Array] = {}
-    (constants if work.case.constant else inputs)["b"] = work.b
+    (constants if work.case.constant else inputs)["b"] = b
     if not work.is_float:
         constants["za"] = np.array(UNSIGNED_ZERO_POINT, np.uint8)
-        constants["zb"] = np.array(ZERO_POINTS[1], np.int8)
+        constants["zb"] = np.array(zero_point, b.dtype)
     c = work.output()
     model = _model("MatMul" if work.is_float else "MatMulInteger", inputs, constants, c)
-    yield Contender("ONNX Runtime", _bound(model, inputs, c, threads), lambda _: work.matches(c))
+    call = _bound(model, inputs, c, threads)
+    # The binding holds only the addresses of the inputs.
+    return Contender(name, call, lambda _, kept=inputs: work.matches(c))
 
 
 def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:

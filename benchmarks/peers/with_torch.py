@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Iterator
 
 import torch
@@ -12,7 +13,14 @@ from benchmarks.work import UNSIGNED_ZERO_POINT, ZERO_POINTS, Contender, LayerWo
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    return _floats(work) if work.is_float else _integers(work)
+    if work.is_float:
+        return _floats(work)
+    # Without VNNI, `_int_mm` is a plain loop that takes seconds, and oneDNN's sums saturate.
+    return (
+        _integers(work)
+        if torch.cpu._is_vnni_supported() or platform.machine() != "x86_64"
+        else iter(())
+    )
 
 
 def _integers(work: Work) -> Iterator[Contender]:

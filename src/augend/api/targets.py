@@ -49,9 +49,3 @@ def find_target(target: str | Target) -> Target:
         return _records()[name]
     choices = ", ".join(["cpu", *_records()])
     raise InputError(f"there is no target {target!r}; choose one of {choices}")
-
-
-def machine_for(target: Target) -> llvm.Machine:
-    processor = target.processor
-    features = ",".join(f"+{feature}" for feature in processor.features)
-    return llvm.Machine(processor.triple, processor.model, features)

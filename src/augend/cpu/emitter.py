@@ -23,6 +23,8 @@ from augend.errors import UnsupportedError
 from augend.ir.core import Op, Span
 from augend.ir.expressions import tree
 from augend.ir.index import ZERO, Index, combine
+from augend.runtime.llvm import Machine
+from augend.targets.record import Target
 
 
 class Module(NamedTuple):
@@ -33,10 +35,17 @@ class Module(NamedTuple):
     """The statements in the two tables."""
 
 
-def emit(program: Verified) -> Module:
+def machine_for(target: Target) -> Machine:
+    processor = target.processor
+    features = ",".join(f"+{feature}" for feature in processor.features)
+    return Machine(processor.triple, processor.model, features)
+
+
+def emit(program: Verified, is_private: bool = False) -> Module:
+    """A private module shows the linker nothing, and has `augend_setup` to walk the first table."""
     if not isinstance(program, Verified):
         raise TypeError("the emitter takes only what verify_engine returns")
-    emitter = _Emitter(program)
+    emitter = _Emitter(program, "internal" if is_private else "protected")
     ops = program.function.body.ops
     setup = statements([inner for op in ops if op.name == "setup" for inner in op.blocks[0].ops])
     steps = statements(ops)
@@ -44,6 +53,7 @@ def emit(program: Verified) -> Module:
         emitter.table("augend_setup", setup),
         emitter.table("augend_run", steps),
         emitter.walk("augend_run", len(steps)),
+        *([emitter.walk("augend_setup", len(setup))] if is_private else []),
     ]
     bits = 8 * program.target.processor.vector_bytes
     attributes = (
@@ -61,8 +71,8 @@ def statements(ops: Sequence[Op]) -> list[Op]:
 
 
 class _Emitter:
-    def __init__(self, program: Verified) -> None:
-        self.target = program.target
+    def __init__(self, program: Verified, linkage: str) -> None:
+        self.target, self.linkage = program.target, linkage
         self.layout = Layout.of(program.function, program.target)
         self.functions: dict[str, str] = {}
         """Their names, by their text."""
@@ -95,7 +105,7 @@ class _Emitter:
         places = ", ".join(f"i64 {number}" for number in numbers)
         return (
             f"@{name}_places = internal constant [{len(numbers)} x i64] [{places}]\n"
-            f"@{name}_steps = protected constant [{len(rows)} x ptr] [{', '.join(rows)}]"
+            f"@{name}_steps = {self.linkage} constant [{len(rows)} x ptr] [{', '.join(rows)}]"
         )
 
     def walk(self, name: str, count: int) -> str:
@@ -107,7 +117,7 @@ class _Emitter:
             code.do(f"call void {function.name}(ptr %frame, {places})")
 
         code.loop(0, count, call)
-        return code.function(f"void @{name}(ptr %frame)")
+        return code.function(f"{self.linkage} void @{name}(ptr %frame)")
 
     def block(self, frame: Frame, ops: Sequence[Op], indices: tuple[str, ...]) -> None:
         """Tiles are computed by the stores that use them, so only these ops make code."""

@@ -55,5 +55,5 @@ class _Tracer:
 def routine(name: str, dtype: DType) -> str:
     tracer, type = _Tracer(dtype), value_type(dtype)
     result = ROUTINES[name](tracer, _Traced(tracer, "x"))
-    body = "".join(tracer.lines)
-    return f"static inline {type} ag_{name}_{dtype}({type} x) {{\n{body}    return {result.name};\n}}\n"
+    body = "".join([*tracer.lines, f"    return {result.name};\n"])
+    return f"static inline {type} ag_{name}_{dtype}({type} x) {{\n{body}}}\n"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -13,6 +12,7 @@ import llvmlite
 from llvmlite import binding
 
 from augend.errors import UnsupportedError
+from augend.runtime import elf
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {binding.llvm_version_info}"
 
@@ -95,7 +95,7 @@ class Library:
             )
             self._engine.remove_module(placeholder)
         # LLVM would leave these unresolved without a word, and the first call would crash.
-        missing = [name for name in _imports(code) if not binding.address_of_symbol(name)]
+        missing = [name for name in elf.imports(code) if not binding.address_of_symbol(name)]
         if missing:
             raise UnsupportedError(
                 f"the compiled code calls {', '.join(missing)}, which this system's C library "
@@ -139,20 +139,3 @@ def _new_generator(machine: Machine, level: int) -> Any:
 
 
 _shared_generator = lru_cache(maxsize=8)(_new_generator)
-
-
-def _imports(code: bytes) -> Iterator[str]:
-    """The undefined symbols of a little-endian ELF64 object."""
-    symbol_table = 2
-    table, entry_size, count = struct.unpack_from("<Q10xHH", code, 0x28)
-    sections = [
-        struct.unpack_from("<4xI16xQQI", code, table + i * entry_size) for i in range(count)
-    ]
-    for kind, offset, size, link in sections:
-        if kind == symbol_table:
-            names = sections[link][1]
-            for name, section in struct.iter_unpack("<I2xH16x", code[offset : offset + size]):
-                if name and not section:
-                    symbol = code[names + name : code.index(0, names + name)].decode()
-                    if symbol != "_GLOBAL_OFFSET_TABLE_":
-                        yield symbol

@@ -18,7 +18,7 @@ from augend.numerics.dtypes import (
     u16,
 )
 from augend.numerics.floats import computed_in
-from augend.targets.record import Evidence, Instruction, Memory, Processor, Target
+from augend.targets.record import Evidence, Instruction, Memory, Processor, Target, Toolchain
 
 TRIPLES = {"x86_64": "x86_64-unknown-linux-gnu", "aarch64": "aarch64-unknown-linux-gnu"}
 
@@ -29,6 +29,15 @@ _HOST = Evidence("documented", "host memory")
 _TIMED = Evidence("measured", "tested and timed on AMD Zen 5")
 _RUN = Evidence("measured", "tested on AMD Zen 5")
 _EMULATED = Evidence("documented", "Arm's reference; tested under qemu-user and never timed")
+
+_TOOLCHAINS = {
+    architecture: Toolchain("cpu", "any C11 compiler for Linux", "run by us", detail)
+    for architecture, detail in {
+        "x86_64": "linked with GCC 12; the AVX2 and generic objects ran natively and under "
+        "qemu-user 7.2, and the others hold the code that runs natively from Python",
+        "aarch64": "linked with GCC 12, and run under qemu-user 7.2",
+    }.items()
+}
 
 _AVX2 = ("avx2", "fma", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
@@ -80,7 +89,10 @@ def _cpu(
         TRIPLES[architecture], model, features, size, size == 64, 1 << 15, l2_bytes
     )
     types = (boolean, i8, u8, i16, u16, i32, i64, *FLOATS)
-    return Target(name, description, types, memories, instructions, processor, evidence)
+    toolchain = _TOOLCHAINS[architecture]
+    return Target(
+        name, description, types, memories, instructions, processor, evidence, toolchain=toolchain
+    )
 
 
 def cpu_targets(architecture: str) -> list[Target]:

@@ -1,0 +1,46 @@
+"""A CPU program as an object file with a C header. It is the code that a Python call runs."""
+
+from __future__ import annotations
+
+from importlib import resources
+
+from augend.export.cpu.c_text import header, test_table
+from augend.export.cpu.object import linked
+from augend.export.source import Printed, Source
+
+_USAGE = """
+```sh
+cc -O2 run.c {name}.o -lm -pthread -o run && ./run
+```
+
+That needs a C compiler for {triple}, and a processor with {features}. `run.c` launches the test
+vectors and compares the results. Your own program needs only `{name}.h`, which explains the two
+calls, and `{name}.o`, which has its own copy of the constants.
+"""
+
+
+def write(source: Source) -> Printed:
+    name, processor = source.name, source.program.target.processor
+    made = linked(source)
+    files: dict[str, str | bytes] = {
+        f"{name}.o": made.code,
+        f"{name}.h": header(source, made),
+        "run.c": (resources.files(__package__) / "run.c").read_text(),
+        "run_buffers.h": test_table(source),
+    }
+    arguments = [tensor.name for tensor in source.tensors if tensor.role != "const"]
+    launches = [
+        {"entry": f"{name}_setup", "arguments": ["packed", "scratch"], "once": True},
+        {"entry": f"{name}_run", "arguments": ["packed", "scratch", "parallel_for", *arguments]},
+    ]
+    facts = {
+        "triple": processor.triple,
+        "features": processor.features,
+        "workspaces": [
+            {"name": "packed", "bytes": made.packed_bytes, "alignment": made.alignment},
+            {"name": "scratch", "bytes": made.scratch_bytes, "alignment": made.alignment},
+        ],
+    }
+    features = ", ".join(processor.features) or "no optional features"
+    usage = _USAGE.format(name=name, triple=processor.triple, features=features)
+    return Printed(files, launches, usage, facts)

@@ -1,0 +1,110 @@
+"""The C header of an exported object, and the table that the runner reads."""
+
+from __future__ import annotations
+
+from math import prod
+
+from augend.export.cpu.object import Linked
+from augend.export.scalar_c import stored_type
+from augend.export.source import Source, Tensor
+from augend.numerics.floats import FORMATS
+
+_HEADER = """\
+/* Written by Augend for {target}. */
+#ifndef {NAME}_H
+#define {NAME}_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* The caller supplies both memories, at this alignment. The code allocates nothing. */
+#define {NAME}_ALIGNMENT {made.alignment}
+#define {NAME}_PACKED_BYTES {made.packed_bytes}
+#define {NAME}_SCRATCH_BYTES {made.scratch_bytes}
+#define {NAME}_THREADS {made.threads}
+
+#ifndef AUGEND_PARALLEL_FOR
+#define AUGEND_PARALLEL_FOR
+/* Calls task(context, n, worker) for each n below count, and returns when all have finished.
+   worker is below threads, and no two tasks that run at once may have the same one. */
+typedef void augend_task(void *context, int64_t n, int64_t worker);
+typedef void augend_parallel_for(augend_task *task, void *context, int64_t count, int64_t threads);
+#endif
+
+/* Both calls return 0, or the status of a failed check, which manifest.json explains. */
+
+/* Fills packed, once. It must not be moved afterwards, and any number of threads may share it. */
+int {name}_setup(void *packed, void *scratch);
+
+/* Calls that run at once need a scratch each. A null parallel_for keeps to the calling thread.
+   Arrays are row-major, and one that is written may overlap no other. */
+int {name}_run(
+{parameters});
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+_TABLE = """\
+/* What run.c needs to know of this program. */
+#include "{name}.h"
+
+#define ALIGNMENT {NAME}_ALIGNMENT
+#define PACKED_BYTES {NAME}_PACKED_BYTES
+#define SCRATCH_BYTES {NAME}_SCRATCH_BYTES
+#define THREADS {NAME}_THREADS
+#define SETUP {name}_setup
+#define RUN(packed, scratch, loop) {name}_run({arguments})
+#define TOLERANCE {tolerance}
+
+static struct buffer buffers[] = {{
+{rows}}};
+"""
+
+
+def _arguments(source: Source) -> list[Tensor]:
+    return [tensor for tensor in source.tensors if tensor.role != "const"]
+
+
+def _declaration(tensor: Tensor) -> str:
+    element = "const " * (not tensor.is_written) + stored_type(tensor.value.dtype)
+    return f"{element} *{tensor.name} /* {tensor.value.type} */"
+
+
+def header(source: Source, made: Linked) -> str:
+    parameters = ["const void *packed, void *scratch, augend_parallel_for *parallel_for"]
+    parameters += map(_declaration, _arguments(source))
+    return _HEADER.format(
+        name=source.name,
+        NAME=source.name.upper(),
+        target=source.program.target.processor.triple,
+        made=made,
+        parameters=",\n".join(f"    {parameter}" for parameter in parameters),
+    )
+
+
+def _row(tensor: Tensor) -> str:
+    dtype = tensor.value.dtype
+    files = (f'"{file}"' if file else "NULL" for file in (tensor.file, tensor.expected))
+    exponent_bits, _, has_infinity = FORMATS.get(dtype, (0, 0, False))
+    numbers = prod(tensor.value.shape), dtype.itemsize, exponent_bits, int(has_infinity)
+    return f'    {{"{tensor.name}", {", ".join([*files, *map(str, numbers)])}, NULL}},\n'
+
+
+def test_table(source: Source) -> str:
+    """Vectors from a processor that sums bf16 in another order allow bf16's last bit."""
+    tensors = _arguments(source)
+    arguments = ["packed", "scratch", "loop", *(f"buffers[{n}].data" for n in range(len(tensors)))]
+    return _TABLE.format(
+        name=source.name,
+        NAME=source.name.upper(),
+        arguments=", ".join(arguments),
+        tolerance=0 if source.is_exact else 2.0**-7,
+        rows="".join(map(_row, tensors)),
+    )
