@@ -29,7 +29,7 @@ def write(source: Source) -> Printed:
         "run_buffers.h": test_table(source),
     }
     arguments = [tensor.name for tensor in source.tensors if tensor.role != "const"]
-    launches = [
+    launches: list[dict[str, object]] = [
         {"entry": f"{name}_setup", "arguments": ["packed", "scratch"], "once": True},
         {"entry": f"{name}_run", "arguments": ["packed", "scratch", "parallel_for", *arguments]},
     ]
