@@ -150,7 +150,7 @@ def test_other_shapes_use_the_same_memory(file, folder, imports):
         del first
         assert_multiplies_by(second, W)
     assert len(imports) == 2
-    assert sum(path.stat().st_size for path in folder.iterdir()) < 1.5 * W.nbytes
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 1.5 * largest(second).nbytes
 
 
 def test_a_plan_that_differs_shares_the_rest_and_drops_its_arena():
@@ -175,7 +175,8 @@ def test_a_loaded_model_holds_neither_its_file_nor_its_raw_weights(file):
         tracemalloc.stop()
     # An arena of this size is mapped, and is not traced.
     assert large == []
-    assert sum(map(len, program._executable._native.constants)) < 1.1 * W.nbytes
+    # Packed weights are twice as large where the processor multiplies 16-bit integers.
+    assert sum(map(len, program._executable._native.constants)) < 1.1 * largest(program).nbytes
 
 
 def test_external_data_is_part_of_the_model(tmp_path, folder, imports):

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import importlib.util
-import pickle
 import types
 from typing import Annotated
 
@@ -180,10 +179,8 @@ def test_a_generator_may_drive_a_loop():
     assert value_of(total) == 12
 
 
-def test_a_kernel_is_pickled_by_name_and_a_program_not_at_all():
+def test_a_kernel_is_pickled_by_name():
     assert optional.__reduce__() == "optional"
-    with pytest.raises(ag.UnsupportedError, match="cannot be pickled"):
-        pickle.dumps(ag.compile(lambda x: x + 1, np.zeros(2, np.int8)))
 
 
 def test_a_lazily_negated_tensor_is_refused():

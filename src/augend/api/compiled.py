@@ -45,7 +45,7 @@ def cache_key(function: Function, options: Options) -> str:
     values = [
         _bytes_of(array).data for array in function.constants.values() if array.dtype.kind in "iub"
     ]
-    return cache.key(str(function), repr(where), repr(options), *values)
+    return cache.key(str(function), repr(where), options.key, *values)
 
 
 def _bytes_of(array: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,16 @@ from augend.api.progress import show_progress
 from augend.api.targets import runs_here
 from augend.errors import InputError
 from augend.importers import import_model, reader_beside
+from augend.importers.names import quoted
 from augend.ir.core import Function
 from augend.numerics.dtypes import Array
 from augend.runtime import cache, memory, weights
 from augend.runtime.weights import Block, Weights
 
-_Reads = dict[tuple[str, int, int | None], str]
-"""The digest of each part of another file that a model names: by file, offset and length."""
+_Part = tuple[str, int, int | None]
+"""A part of another file that a model names: the file, an offset and a length."""
+_Reads = dict[_Part, str]
+"""The digest of each."""
 
 
 class Model:
@@ -41,7 +45,7 @@ class Model:
             reads: _Reads = {}
             function = self._import(shapes, reads)
             if not runs_here(self._options.target):
-                return Program(function, self._options, self.program)
+                return Program(function, self._options, (self, shapes))
             compiled = Compiled.of(function, self._options)
             constants, raw = dict(function.constants), len(compiled.facts["constants"])
             del function
@@ -58,8 +62,22 @@ class Model:
                 cache.store(key, facts, compiled.code + small)
         return self._loaded(compiled, table, shapes)
 
-    def __deepcopy__(self, _: object) -> Model:
-        return self
+    def contents(self) -> dict[str, Any]:
+        """All that another process needs, which may not have the files."""
+        source = self._source
+        with source.unchanged():
+            data = source.read(0, source.size)
+        beside = {part: self._read_part(*part) for part in list(self._reads)}
+        return {"data": data, "name": source.name, "beside": beside}
+
+    @classmethod
+    def from_contents(
+        cls, options: Options, data: bytes, name: str, beside: dict[_Part, bytes]
+    ) -> Model:
+        model = cls(data, options)
+        model._source.name = name
+        model._read_beside = partial(_kept_part, beside)
+        return model
 
     def _key(self, shapes: Shapes | None) -> str | None:
         """None if there is no code to keep, or if the shapes are not plain enough to be spelled."""
@@ -71,7 +89,7 @@ class Model:
         if not is_plain or not runs_here(self._options.target):
             return None
         source = self._source
-        return cache.key("model", source.digest, source.name, repr(shapes), repr(self._options))
+        return cache.key("model", source.digest, source.name, repr(shapes), self._options.key)
 
     def _from_cache(self, key: str, shapes: Shapes | None) -> Program | None:
         if (found := cache.load(key)) is None:
@@ -93,9 +111,17 @@ class Model:
             return sources.digest(self._read_beside(file, offset, length))
         return None
 
-    def _import(self, shapes: Shapes | None, reads: _Reads) -> Function:
-        """Notes what it reads beside the model, which must be as it was for the other programs."""
+    def _read_part(self, file: str, offset: int, length: int | None) -> bytes:
+        """It must be as it was for the model's other programs."""
+        assert self._read_beside is not None
+        content = self._read_beside(file, offset, length)
+        digest = sources.digest(content)
+        if self._reads.setdefault((file, offset, length), digest) != digest:
+            raise sources.changed(file)
+        return content
 
+    def _import(self, shapes: Shapes | None, reads: _Reads) -> Function:
+        """Notes in `reads` what it reads beside the model."""
         from augend.importers.slimming import OWN_FILE, slimmed
 
         source = self._source
@@ -103,11 +129,8 @@ class Model:
         def read(file: str, offset: int, length: int | None) -> bytes:
             if slim and file == OWN_FILE and length is not None and offset + length <= source.size:
                 return source.read(offset, length)
-            assert self._read_beside is not None
-            content = self._read_beside(file, offset, length)
-            digest = reads[file, offset, length] = sources.digest(content)
-            if self._reads.setdefault((file, offset, length), digest) != digest:
-                raise sources.changed(file)
+            content = self._read_part(file, offset, length)
+            reads[file, offset, length] = self._reads[file, offset, length]
             return content
 
         with source.unchanged():
@@ -118,7 +141,13 @@ class Model:
 
     def _loaded(self, compiled: Compiled, table: list[Array], shapes: Shapes | None) -> Program:
         function = partial(self._import, shapes, {})
-        return Program._loaded(function, self._options, self.program, compiled, table)
+        return Program._loaded(function, self._options, (self, shapes), compiled, table)
+
+
+def _kept_part(parts: dict[_Part, bytes], file: str, offset: int, length: int | None) -> bytes:
+    if (file, offset, length) not in parts:
+        raise InputError(f"the pickle lacks a part of {quoted(file)}; load the model from its file")
+    return parts[file, offset, length]
 
 
 def _frozen(shapes: Shapes | None) -> Shapes | None:

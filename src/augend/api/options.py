@@ -23,6 +23,16 @@ class Options(NamedTuple):
     overflow: str
     verify: bool
     precision: Precision
+    automatic: tuple[str, ...] = ()
+    """The options whose values this machine chose."""
+
+    @property
+    def key(self) -> str:
+        """All that can change the code."""
+        return repr(self._replace(automatic=()))
+
+
+NAMES = tuple(name for name in Options._fields if name != "automatic")
 
 
 def available_cores() -> int:
@@ -39,7 +49,7 @@ def resolve(
 ) -> Options:
     if unknown:
         raise InputError(
-            f"there is no option {', '.join(unknown)}; the options are {', '.join(Options._fields)}"
+            f"there is no option {', '.join(unknown)}; the options are {', '.join(NAMES)}"
         )
     record = find_target(target)
     if not isinstance(overflow, str) or overflow not in ("check", "prove"):
@@ -48,6 +58,7 @@ def resolve(
         raise InputError(f"verify must be True or False, not {verify!r}")
     if not isinstance(precision, Precision | None):
         raise InputError(f"precision must be an ag.Precision, not {precision!r}")
+    automatic = ("target",) * (target == "cpu") + ("threads",) * (threads is None)
     if threads is None:
         threads = available_cores()
     is_count = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
@@ -55,4 +66,5 @@ def resolve(
         raise InputError(
             f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}"
         )
-    return Options(record, int(threads), overflow, verify, precision or _DEFAULT_PRECISION)
+    precision = precision or _DEFAULT_PRECISION
+    return Options(record, int(threads), overflow, verify, precision, automatic)

@@ -23,10 +23,12 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
     from os import PathLike
 
+    from augend.api.models import Model
     from augend.api.pipeline import Lowered
 
 Shapes = Mapping[str, Sequence[int]]
-Reshape = Callable[[Shapes], "Program"]
+Origin = tuple["Model", Shapes | None]
+"""The model that a program was loaded from, and the shapes that it was given."""
 
 
 class TensorInfo(NamedTuple):
@@ -38,6 +40,7 @@ class TensorInfo(NamedTuple):
 class Program:
     """Made by `ag.compile` and `ag.load`. Calling it never compiles; any threads may call it."""
 
+    __module__ = "augend"  # Pickles name it, and must not depend on a private module.
     __slots__ = (
         "__weakref__",
         "_entry",
@@ -46,14 +49,12 @@ class Program:
         "_graph",
         "_lowered",
         "_options",
+        "_origin",
         "_report",
-        "_reshape",
     )
 
-    def __init__(
-        self, function: Function, options: Options, reshape: Reshape | None = None
-    ) -> None:
-        self._start(function, options, reshape)
+    def __init__(self, function: Function, options: Options, origin: Origin | None = None) -> None:
+        self._start(function, options, origin)
         if options.target.has_lanes:
             self._finish({**signature(function), "report": self._describe()}, None)
         else:
@@ -66,20 +67,20 @@ class Program:
         cls,
         import_again: Callable[[], Function],
         options: Options,
-        reshape: Reshape,
+        origin: Origin,
         compiled: Compiled,
         constants: Sequence[Array],
     ) -> Program:
         """A model's program, which holds neither its graph nor the weights that it has packed."""
         program = cls.__new__(cls)
-        program._start(import_again, options, reshape)
+        program._start(import_again, options, origin)
         program._finish(compiled.facts, compiled.executable(constants))
         return program
 
     def _start(
-        self, graph: Function | Callable[[], Function], options: Options, reshape: Reshape | None
+        self, graph: Function | Callable[[], Function], options: Options, origin: Origin | None
     ) -> None:
-        self._graph, self._options, self._reshape = graph, options, reshape
+        self._graph, self._options, self._origin = graph, options, origin
         self._lowered: Lowered | None = None
 
     def _finish(self, facts: Facts, executable: Executable | None) -> None:
@@ -181,11 +182,11 @@ class Program:
 
     def with_shapes(self, shapes: Shapes) -> Program:
         """The same model with other values for its dynamic dimensions, sharing its weights."""
-        if self._reshape is None:
+        if self._origin is None:
             raise InputError(
                 "with_shapes is for models from ag.load; call ag.compile with other examples"
             )
-        return self._reshape(shapes)
+        return self._origin[0].program(shapes)
 
     def ir(self, level: str) -> str:
         """The program as text. A kernel has no graph, so that level gives its tile text."""
@@ -214,6 +215,25 @@ class Program:
         from augend.api.build import assembly
 
         return assembly(self._function, self._options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        from augend.api.pickling import state_of
+
+        return state_of(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from augend.api.pickling import restored
+
+        program = restored(state)
+        for name in set(self.__slots__) - {"__weakref__"}:
+            setattr(self, name, getattr(program, name))
+
+    def __copy__(self) -> Program:
+        """Nothing can change a program."""
+        return self
+
+    def __deepcopy__(self, _: object) -> Program:
+        return self
 
     def __repr__(self) -> str:
         return f"<augend.Program {self._facts['name']} for {self.target.name}>"

@@ -44,20 +44,29 @@ class Device:
 class Run:
     """What a simulated launch gave. Its times are estimates, as the report's are."""
 
-    __slots__ = ("_times", "outputs")
+    __module__ = "augend"  # Pickles name it, and must not depend on a private module.
+    __slots__ = ("_cycles", "_seconds", "_times", "outputs")
 
     def __init__(self, outputs: tuple[Array, ...], times: LaneTimes) -> None:
-        self.outputs, self._times = outputs, times
+        self.outputs, self._cycles, self._seconds = outputs, times.cycles, times.seconds
+        self._times: LaneTimes | None = times
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """Without the timeline, which refers to the whole plan."""
+        return self.outputs, self._cycles, self._seconds
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        (self.outputs, self._cycles, self._seconds), self._times = state, None
 
     @property
     def cycles(self) -> int:
         """From the launch to the end of the last instruction."""
-        return self._times.cycles
+        return self._cycles
 
     @property
     def seconds(self) -> float:
         """The same, plus the cost of submitting the launch."""
-        return self._times.seconds
+        return self._seconds
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes every instruction's time and source line, in a format that Perfetto opens."""
@@ -66,6 +75,8 @@ class Run:
         from augend.api.files import write_file
         from augend.sim.trace import chrome_trace
 
+        if self._times is None:
+            raise InputError("a copied or pickled run has no trace; save it where it was simulated")
         write_file(Path(path), chrome_trace(self._times).encode())
 
 

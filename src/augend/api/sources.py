@@ -66,9 +66,14 @@ class Source:
         """What is read in here is what the digest is of, or that is the error."""
         try:
             yield
-        finally:
-            if self._content is None and self._digest_now() != self.digest:
-                raise changed(str(self._path)) from None
+        except Exception:  # Not Ctrl-C, which must not wait for a large file to be read.
+            self._check()
+            raise
+        self._check()
+
+    def _check(self) -> None:
+        if self._content is None and self._digest_now() != self.digest:
+            raise changed(str(self._path)) from None
 
 
 def changed(file: str) -> InputError:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import augend as ag
-from augend.api.options import resolve
+from augend.api.options import NAMES, resolve
 from augend.api.targets import find_target
 from augend.errors import InputError
 
@@ -64,7 +64,8 @@ def _as_compiled(model: str, program: ag.Program, options: dict[str, Any]) -> ag
 
 
 def _built(model: str, function: Callable[..., Any], options: dict[str, Any]) -> ag.Program:
-    defaults = resolve()._asdict() | {"target": "cpu", "shapes": None}
+    usual = resolve()
+    defaults = {name: getattr(usual, name) for name in NAMES} | {"target": "cpu", "shapes": None}
     try:
         signature = inspect.signature(function)
         required = [name for name, p in signature.parameters.items() if p.default is p.empty]

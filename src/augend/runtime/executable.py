@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from augend.errors import UnsupportedError
 from augend.runtime import binding, memory, pool
 from augend.runtime.entry import Entry
 from augend.runtime.plan import Array, Plan, Slot
@@ -83,15 +82,6 @@ class Executable:
             workers=min(pool.workers(), plan.threads - 1) if plan.threads > 1 else 0,
             retained_scratch_bytes=plan.scratch_bytes,
             packed_bytes=plan.packed_bytes,
-        )
-
-    def __deepcopy__(self, _: object) -> "Executable":
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise UnsupportedError(
-            "a program holds loaded code, so it cannot be pickled; compile or load it in each "
-            "process, where the cache makes that quick"
         )
 
     def _call_direct(self, inputs: tuple[object, ...], out: object) -> Result:

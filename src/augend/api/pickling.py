@@ -1,0 +1,94 @@
+"""A program as plain data, from which another process compiles it or finds it in the cache.
+
+People store pickles. So the state names no class of ours, and a change to its keys takes a new
+`FORMAT`, with the old ones still read.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import augend
+from augend.api.models import Model
+from augend.api.options import Options, resolve
+from augend.api.precision import Precision
+from augend.api.program import Program
+from augend.api.targets import all_targets
+from augend.errors import InputError
+from augend.ir.core import Block, Location
+from augend.lang.text import parse
+
+FORMAT = 1
+
+State = dict[str, Any]
+
+
+def state_of(program: Program) -> State:
+    state = {"format": FORMAT, "version": augend.__version__, **_options_state(program._options)}
+    if program._origin is not None:
+        model, shapes = program._origin
+        plain = shapes and {str(name): tuple(map(int, shape)) for name, shape in shapes.items()}
+        return state | {"model": model.contents(), "shapes": plain}
+    function = program._function
+    return state | {
+        "ir": str(function),
+        "constants": dict(function.constants),
+        "places": [tuple(op.location) for op in function.body.walk()],
+    }
+
+
+def restored(state: State) -> Program:
+    _check_version(state)
+    options = _options(state)
+    if "model" in state:
+        return Model.from_contents(options, **state["model"]).program(state["shapes"])
+    function = parse(state["ir"], state["constants"])
+    return Program(replace(function, body=_placed(function.body, iter(state["places"]))), options)
+
+
+def _check_version(state: State) -> None:
+    """IR text and the fields of a target's record are provisional, so they do not carry over."""
+    version = state["version"]
+    if state["format"] != FORMAT:
+        what = "a newer format"
+    elif version != augend.__version__ and "ir" in state:
+        what = "a compiled function or kernel"
+    elif version != augend.__version__ and "record" in state:
+        what = "a user-defined target"
+    else:
+        return
+    raise InputError(
+        f"this program was pickled by Augend {version}, and has {what}, which Augend "
+        f"{augend.__version__} does not read; install {version} here, or compile the program again"
+    )
+
+
+def _options_state(options: Options) -> State:
+    """What was left to the machine is left to the next one too."""
+    chosen = {name: getattr(options, name) for name in ("threads", "overflow", "verify")}
+    chosen |= {"target": options.target.name, "precision": asdict(options.precision)}
+    state: State = {"options": {k: v for k, v in chosen.items() if k not in options.automatic}}
+    if options.target not in all_targets():
+        # A pickle of its own, so that the version is checked before its classes are looked for.
+        state["record"] = pickle.dumps(options.target)
+    return state
+
+
+def _options(state: State) -> Options:
+    chosen = state["options"] | {"precision": Precision(**state["options"]["precision"])}
+    if "record" in state:
+        chosen["target"] = pickle.loads(state["record"])
+    return resolve(**chosen)
+
+
+def _placed(block: Block, places: Iterator[tuple[Any, ...]]) -> Block:
+    """Gives parsed ops the places that they had, which messages name and the cache key covers."""
+    ops = []
+    for op in block.ops:
+        location = Location(*next(places))
+        inner = tuple(_placed(part, places) for part in op.blocks)
+        ops.append(replace(op, location=location, blocks=inner))
+    return block._replace(ops=tuple(ops))
