@@ -170,7 +170,8 @@ def _write(folder: int, name: str, content: bytes | memoryview) -> None:
             file.write(content)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
-        os.unlink(draft, dir_fd=folder)
+        with suppress(OSError):  # The callers ignore an OSError, so it would hide a Ctrl-C.
+            os.unlink(draft, dir_fd=folder)
         raise
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
 
 import llvmlite
 from llvmlite import binding
 
 from augend.errors import UnsupportedError
-from augend.runtime import elf
+from augend.runtime import codegen, elf
+from augend.runtime.codegen import Machine as Machine
+from augend.runtime.codegen import new_generator, parsed
 
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {binding.llvm_version_info}"
 
@@ -23,17 +23,8 @@ os.register_at_fork(
     before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__
 )
 
-# The loader reserves an object's memory in advance, but on x86-64 it overlooks the table behind
-# calls to imported functions, and aborts. This byte's alignment leaves room for 128 of them.
-_ROOM_FOR_IMPORTS = "\n@augend.room_for_imports = internal global i8 0, align 1024"
-
-
-class Machine(NamedTuple):
-    """What to generate code for, in LLVM's spelling. `features` is like "+avx2,+fma"."""
-
-    triple: str
-    cpu: str
-    features: str
+_LONG_TEXT = 1 << 20
+"""LLVM takes about a second for so much IR, and cannot be interrupted."""
 
 
 def host_architecture() -> str:
@@ -69,15 +60,36 @@ def baseline_machine() -> Machine:
 
 def compile_object(text: str, machine: Machine, *, level: int = 2) -> bytes:
     """A position-independent ELF object. `level` is the code generator's; no IR passes run."""
+    if len(text) > _LONG_TEXT and (code := _compile_in_child(text, machine, level)):
+        return code
     generator = _shared_generator(machine, level)
-    with _parsed(text, generator) as module:
+    with parsed(text, generator) as module:
         return bytes(generator.emit_object(module))
+
+
+def _compile_in_child(text: str, machine: Machine, level: int) -> bytes | None:
+    """Ctrl-C ends the wait, and the child is killed. None where no child can do it."""
+    import subprocess
+
+    if not sys.executable or getattr(sys, "frozen", False):
+        return None
+    packages = os.path.dirname(os.path.dirname(llvmlite.__file__))
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-S", codegen.__file__, *machine, str(level)],
+            input=text.encode(),
+            capture_output=True,
+            env={**os.environ, "PYTHONPATH": packages},
+        )
+    except OSError:
+        return None
+    return child.stdout if not child.returncode and child.stdout.startswith(b"\x7fELF") else None
 
 
 def assembly(text: str, machine: Machine) -> str:
     """The code of `compile_object` as assembler text."""
     generator = _shared_generator(machine, 2)
-    with _parsed(text, generator) as module:
+    with parsed(text, generator) as module:
         return str(generator.emit_assembly(module))
 
 
@@ -91,7 +103,7 @@ class Library:
         with binding.parse_assembly("") as placeholder:
             # llvmlite's memory manager keeps sections adjacent, as the small code model needs.
             self._engine = binding.create_mcjit_compiler(
-                placeholder, _new_generator(baseline_machine(), 0), use_lmm=True
+                placeholder, new_generator(baseline_machine(), 0), use_lmm=True
             )
             self._engine.remove_module(placeholder)
         # LLVM would leave these unresolved without a word, and the first call would crash.
@@ -112,30 +124,4 @@ class Library:
         return address
 
 
-@contextmanager
-def _parsed(text: str, generator: Any) -> Iterator[Any]:
-    # The parser takes default alignments from the layout. No newline, to keep the line numbers.
-    header = f'target triple = "{generator.triple}" target datalayout = "{generator.target_data}" '
-    # A context never frees its types and constants, so each module gets its own.
-    with (
-        binding.create_context() as context,
-        binding.parse_assembly(header + text + _ROOM_FOR_IMPORTS, context) as module,
-    ):
-        module.verify()
-        yield module
-
-
-def _new_generator(machine: Machine, level: int) -> Any:
-    if machine.triple.startswith(f"{os.uname().machine}-"):
-        binding.initialize_native_target()
-        binding.initialize_native_asmprinter()
-        binding.initialize_native_asmparser()
-    else:
-        binding.initialize_all_targets()
-        binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(machine.triple).create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=level, reloc="pic", codemodel="small"
-    )
-
-
-_shared_generator = lru_cache(maxsize=8)(_new_generator)
+_shared_generator = lru_cache(maxsize=8)(new_generator)

@@ -1,0 +1,60 @@
+"""LLVM's code generator. As a script, it makes an object of its standard input.
+
+It imports nothing of Augend's, so that it starts quickly in a process of its own.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from llvmlite import binding
+
+# The loader reserves an object's memory in advance, but on x86-64 it overlooks the table behind
+# calls to imported functions, and aborts. This byte's alignment leaves room for 128 of them.
+_ROOM_FOR_IMPORTS = "\n@augend.room_for_imports = internal global i8 0, align 1024"
+
+
+class Machine(NamedTuple):
+    """What to generate code for, in LLVM's spelling. `features` is like "+avx2,+fma"."""
+
+    triple: str
+    cpu: str
+    features: str
+
+
+@contextmanager
+def parsed(text: str, generator: Any) -> Iterator[Any]:
+    # The parser takes default alignments from the layout. No newline, to keep the line numbers.
+    header = f'target triple = "{generator.triple}" target datalayout = "{generator.target_data}" '
+    # A context never frees its types and constants, so each module gets its own.
+    with (
+        binding.create_context() as context,
+        binding.parse_assembly(header + text + _ROOM_FOR_IMPORTS, context) as module,
+    ):
+        module.verify()
+        yield module
+
+
+def new_generator(machine: Machine, level: int) -> Any:
+    if machine.triple.startswith(f"{os.uname().machine}-"):
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        binding.initialize_native_asmparser()
+    else:
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(machine.triple).create_target_machine(
+        cpu=machine.cpu, features=machine.features, opt=level, reloc="pic", codemodel="small"
+    )
+
+
+if __name__ == "__main__":
+    _generator = new_generator(Machine(*sys.argv[1:4]), int(sys.argv[4]))
+    with parsed(sys.stdin.buffer.read().decode(), _generator) as _module:
+        sys.stdout.buffer.write(_generator.emit_object(_module))
+        sys.stdout.buffer.flush()
+        os._exit(0)  # Freeing the module would take a while.
