@@ -18,8 +18,8 @@ from augend.lang import (
     rescaling,
 )
 from augend.lang.trace import current, tracing
-from augend.numerics.dtypes import DTypeLike, i8
-from augend.runtime.binding import as_array
+from augend.numerics import algorithms
+from augend.numerics.dtypes import DTypeLike, as_dtype, i8
 
 _repeats: eager.Recent[Any] = eager.Recent()
 """The commonest matmul calls by their raw arguments, since checking those costs more than a small
@@ -33,12 +33,12 @@ def _refuse_out(out: Any) -> None:
         )
 
 
-def _typed(bias: Any, *operands: Any) -> Any:
-    """A list of floats in the type of the sum that it is added to."""
-    if not isinstance(bias, list | tuple) or as_array(bias, "the bias").dtype.kind != "f":
+def _typed(bias: Any, a: Any, b: Any, algorithm: Any = None) -> Any:
+    """A list becomes an input of the program, in the type that it would have in a graph."""
+    if not isinstance(bias, list | tuple):
         return bias
-    is_double = any(as_array(x, "an operand").dtype == np.float64 for x in operands)
-    return np.asarray(bias, np.float64 if is_double else np.float32)
+    left, right = (as_dtype(np.asarray(eager.prepared(x, "an operand")).dtype) for x in (a, b))
+    return products.typed_bias(bias, left, right, algorithm and algorithms.resolved(algorithm)[1])
 
 
 def matmul(
@@ -79,7 +79,7 @@ def matmul(
         )
 
     if key is None:
-        operands = a, b, za, zb, _typed(bias, a, b)
+        operands = a, b, za, zb, _typed(bias, a, b, algorithm)
         return eager.run("matmul", product, operands, (out_dtype, algorithm), out)
     program = eager.program_for("matmul", product, (a, b, za, zb, bias), (None, None))
     return _repeats.keep(key, program)(a, b, out=out)

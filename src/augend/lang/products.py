@@ -16,7 +16,10 @@ from augend.lang.arithmetic import as_dtype, cast, elementwise, limited, symboli
 from augend.lang.rescaling import pair
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile, is_number
+from augend.numerics.algorithms import DotAlgorithm
 from augend.numerics.dtypes import DType, DTypeLike, f32, f64, i32, i64
+from augend.numerics.floats import rounded
+from augend.runtime.binding import as_array
 
 
 def zero_point_operands(zero_points: Any, a: Symbolic, b: Symbolic) -> list[Value]:
@@ -46,6 +49,21 @@ def zero_point_operands(zero_points: Any, a: Symbolic, b: Symbolic) -> list[Valu
     return [] if all(constant_of(zero) == 0 for zero in operands) else operands
 
 
+def typed_bias(bias: Any, a: DType, b: DType, algorithm: DotAlgorithm | None) -> Any:
+    """A list has no type of its own, so it is rounded once to that of the float sum it joins."""
+    if not isinstance(bias, list | tuple):
+        return bias
+    values = as_array(bias, "the bias")
+    if not (a.is_float and b.is_float):
+        return bias
+    as_dtype(values.dtype)  # Refuses complex numbers.
+    return rounded(values, algorithm.accumulation_type if algorithm else _float_sum_type(a, b))
+
+
+def _float_sum_type(a: DType, b: DType) -> DType:
+    return f64 if f64 in (a, b) else f32
+
+
 class Product:
     """The types of a graph's sum of products, and what comes before and after the sum."""
 
@@ -53,6 +71,7 @@ class Product:
         self, what: str, a: Symbolic, b: Symbolic, bias: Any, algorithm: Any, out_dtype: Any
     ) -> None:
         builder = current().builder
+        bias = typed_bias(bias, a.dtype, b.dtype, algorithm and resolved(algorithm)[1])
         self.algorithm, self.given_bias = algorithm, bias
         self.bias = offset = None if bias is None else symbolic(bias)
         self.wanted = None if out_dtype is None else as_dtype(out_dtype)
@@ -93,9 +112,7 @@ class Product:
     def finished(self, sums: Symbolic) -> Any:
         given = self.given_bias
         if given is not None and self.total.is_float:
-            # A list has no type of its own, as a number has none.
-            offset = cast(self.bias, self.total) if isinstance(given, list | tuple) else self.bias
-            sums = elementwise("add", sums, given if is_number(given) else offset)
+            sums = elementwise("add", sums, given if is_number(given) else self.bias)
         return cast(sums, self.wanted or self.total)
 
 
@@ -165,5 +182,5 @@ def _accumulator_type(what: str, a: DType, b: DType, wanted: DType | None) -> DT
             f"{what} takes two integer or two float arrays, not {a} and {b}; use ag.cast"
         )
     if a.is_float:
-        return f64 if f64 in (a, b) else f32
+        return _float_sum_type(a, b)
     return i64 if wanted is i64 or max(a.bits, b.bits) > 8 else i32
