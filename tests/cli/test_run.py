@@ -71,7 +71,8 @@ def test_wrong_inputs_are_explained(cli, inputs, message):
 @pytest.mark.parametrize("length", [0, 7, 60, -1])
 def test_truncated_files_are_refused(cli, file, length):
     Path(file).write_bytes(Path(file).read_bytes()[:length])
-    assert "damaged" in cli(f"run models.py:layer --input {file}", status=2).stderr
+    message = cli(f"run models.py:layer --input {file}", status=2).stderr
+    assert ("is cut off or damaged" if length else "is empty") in message
 
 
 @pytest.mark.parametrize(("save", "file"), [(np.save, "p.npy"), (np.savez, "p.npz")])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from math import prod
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from augend.cli.files import read_arrays
 from augend.errors import InputError
 from augend.numerics.dtypes import Array, DType
 from augend.numerics.floats import is_narrow
+from augend.runtime import memory
+from augend.runtime.binding import as_array
+from augend.runtime.conversions import exactly
 
 SEED = 0
 
@@ -22,6 +26,9 @@ def written_inputs(program: ag.Program) -> set[str]:
 
 
 def random_inputs(program: ag.Program) -> list[Array]:
+    # Each float is drawn as an f64 first.
+    sizes = (prod(shape) * (t.itemsize + 8 * t.is_float) for _, shape, t in program.inputs)
+    memory.require(sum(sizes), "random inputs")
     random, written = np.random.default_rng(SEED), written_inputs(program)
     return [
         np.zeros(shape, dtype.numpy) if name in written else _random(random, shape, dtype)
@@ -70,22 +77,27 @@ def read_inputs(
 
 def in_order(program: ag.Program, given: Mapping[str, Array]) -> list[Array]:
     return [
-        _as_narrow_float(given[name], dtype) if name in given else np.zeros(shape, dtype.numpy)
+        _converted(given[name], name, dtype) if name in given else np.zeros(shape, dtype.numpy)
         for name, shape, dtype in program.inputs
     ]
 
 
-def _as_narrow_float(array: Array, dtype: DType) -> Array:
-    """NumPy's files have no name for bf16 or fp8, so those come as raw bytes or as wider floats."""
-    if not is_narrow(dtype):
+def _converted(array: Array, name: str, dtype: DType) -> Array:
+    """A file's type is often an accident of how it was saved, so its values decide."""
+    if array.dtype.newbyteorder("=") == dtype.numpy:
         return array
-    if array.dtype == np.dtype(f"V{dtype.itemsize}") and dtype.numpy.kind != "f":
+    # NumPy's files have no name for bf16 or fp8, so those come as raw bytes or as wider floats.
+    is_nameless = is_narrow(dtype) and dtype.numpy.kind != "f"
+    if is_nameless and array.dtype == np.dtype(f"V{dtype.itemsize}"):
         return array.view(dtype.numpy)
-    if array.dtype.kind != "f":
-        return array
-    with np.errstate(all="ignore"):
-        narrow = array.astype(dtype.numpy)
-    return narrow if np.array_equal(narrow.astype(array.dtype), array, equal_nan=True) else array
+    converted = exactly(as_array(array, f"input {name!r}"), dtype.numpy)
+    if converted is None:
+        way = "round" if dtype.is_float else "quantise"
+        raise InputError(
+            f"input {name!r} must be {dtype.numpy}, but its file holds {array.dtype.name} values "
+            f"that do not convert without loss; {way} them to {dtype.numpy} before you save them"
+        )
+    return converted
 
 
 def _arrays(argument: str, names: Sequence[str]) -> Iterator[tuple[str | None, Array]]:

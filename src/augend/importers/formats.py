@@ -50,6 +50,14 @@ _OTHER_FILES = (
 )
 
 
+def kind_of(head: bytes) -> str | None:
+    """What a file that starts like this is, as a sentence goes on after its name."""
+    models = ((start, f"is a model in {kind}'s format") for start, kind in _FORMATS)
+    known = (*models, *(row[:2] for row in _OTHER_FILES))
+    found = (what for start, what in known if re.match(start, head, re.DOTALL))
+    return next((what.removesuffix(", not a model") for what in found), None)
+
+
 def recognise(data: bytes, name: str) -> Format:
     """The model's format. Any other file is an InputError that says what it is."""
     head = data[:_HEAD_BYTES]

@@ -13,6 +13,7 @@ from augend.errors import InputError
 from augend.importers.limits import shape_problem
 from augend.importers.names import listed, printable, quoted, shortened
 from augend.ir.window import Shape
+from augend.runtime.conversions import shape_advice
 
 Declared: TypeAlias = tuple[int | str | None, ...] | None
 """A dynamic dimension is its name, or None. So is a shape whose rank is open too."""
@@ -51,9 +52,12 @@ def input_shapes(
                 f"a shape is given for {quoted(name)}, which is not among the inputs: {known}"
             )
         if not agrees(declared[name], shape):
+            fixed = [n if isinstance(n, int) else None for n in declared[name] or ()]
+            advice = shape_advice(fixed, shape)
             raise InputError(
                 f"input {quoted(name)} has shape {shown(declared[name])}, so it cannot be "
                 f"{shown(shape)}; only dynamic dimensions (?) can be chosen"
+                + (f". If that is the shape of your array x, {advice}" if advice else "")
             )
     sizes = _named_sizes(declared, given)
     filled = {

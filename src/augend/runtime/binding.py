@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from augend.errors import InputError
+from augend.runtime import conversions
 from augend.runtime.plan import Array, Slot
 
 
@@ -136,15 +135,22 @@ def _by_name(slots: list[Slot], inputs: Mapping[Any, object], has_out: bool) -> 
 def _input(slot: Slot, obj: object) -> Array:
     what = f"input {slot.name!r}"
     if not slot.shape and isinstance(obj, int | float) and not isinstance(obj, np.generic):
-        return _number(obj, slot.dtype, what)
+        return conversions.number(obj, slot.dtype, what)
     array = as_array(obj, what)
     _check_shape(slot, array, what)
-    if array.dtype != slot.dtype and not _is_lossless(array.dtype.newbyteorder("="), slot.dtype):
-        raise InputError(
-            f"{what} must be {slot.dtype}, but is {array.dtype}, which does not convert without "
-            f"loss; convert it with .astype(...), or compile the program for {array.dtype}"
-        )
-    return array
+    if array.dtype == slot.dtype:
+        return array
+    if isinstance(obj, list | tuple):
+        return conversions.numbers(array, slot.dtype, what)
+    # By type and not by value, so that a call that works today does not fail on tomorrow's data.
+    if conversions.is_lossless(array.dtype.newbyteorder("="), slot.dtype):
+        return array
+    fits = conversions.exactly(array, slot.dtype) is not None
+    raise InputError(
+        f"{what} must be {slot.dtype}, but is {array.dtype}, which does not convert without loss"
+        f"{' in general, though these values do' if fits else ''}; convert it with "
+        f".astype({slot.dtype.name!r}), or compile the program for {array.dtype}"
+    )
 
 
 def _output(slot: Slot, obj: object) -> Array:
@@ -170,50 +176,11 @@ def _recipe(slot: Slot) -> str:
 
 def _check_shape(slot: Slot, array: Array, what: str) -> None:
     if array.shape != slot.shape:
+        advice = slot.role == "in" and conversions.shape_advice(slot.shape, array.shape)
         raise InputError(
             f"{what} must have shape {slot.shape}, but has shape {array.shape}; "
-            "pass an array of that shape, or compile the program for this one"
+            f"{advice or 'pass an array of that shape, or compile the program for this one'}"
         )
-
-
-def _number(value: float, dtype: np.dtype[Any], what: str) -> Array:
-    """A Python number as `dtype`. An int must be kept exactly; a float may be rounded."""
-    try:
-        with np.errstate(all="ignore"):
-            array = np.array(value if dtype.kind in "biu" else float(value), dtype)
-    except (OverflowError, ValueError):
-        fits = False
-    else:
-        if isinstance(value, int):
-            fits = array.item() == value
-        else:
-            fits = dtype.kind not in "biu" and (
-                math.isfinite(array.item()) or repr(array.item()) == repr(value)
-            )
-    if not fits:
-        raise InputError(
-            f"{what} must be {dtype}, which cannot hold {value!r}; "
-            "pass a number of that type, or compile the program for another"
-        )
-    return array
-
-
-@lru_cache(maxsize=256)
-def _is_lossless(source: np.dtype[Any], target: np.dtype[Any]) -> bool:
-    """Whether `target` has every value of `source`. NumPy's "safe" casts do not promise that."""
-    if source == target:
-        return True
-    if source.itemsize > 2:
-        return target.itemsize > source.itemsize and np.can_cast(source, target)
-    # Narrow floats differ in range, precision and special values, so try every bit pattern.
-    patterns = 2 if source.kind == "b" else 256**source.itemsize
-    values = np.arange(patterns, dtype=f"u{source.itemsize}").view(source)
-    try:
-        with np.errstate(all="ignore"):
-            before, after = values.astype(float), values.astype(target).astype(float)
-    except TypeError:  # Some pairs of narrow types have no cast.
-        return False
-    return np.array_equal(before, after, equal_nan=True)
 
 
 def _overlaps_itself(array: Array) -> bool:

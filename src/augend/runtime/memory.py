@@ -5,8 +5,10 @@ from __future__ import annotations
 import ctypes
 import gc
 import mmap
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +18,8 @@ from augend.runtime.plan import Array, Slot
 CACHE_LINE = 64
 _HUGE_PAGE = 2 << 20
 WORTH_RETURNING_BYTES = 2 << 20
+_SURELY_THERE_BYTES = 64 << 20
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def address(array: Array) -> int:
@@ -23,8 +27,32 @@ def address(array: Array) -> int:
     return array.ctypes.data
 
 
+@cache
+def machine_bytes() -> int:
+    """All the memory that this process could get: the machine's with its swap, or a container's."""
+    limits = [sys.maxsize]
+    with suppress(OSError, ValueError), open("/proc/meminfo") as file:
+        rows = (line.split() for line in file if line.startswith(("MemTotal:", "SwapTotal:")))
+        limits.append(sum(int(row[1]) << 10 for row in rows))
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError), open(path) as file:
+            limits.append(int(file.read()))
+    return min(filter(None, limits))
+
+
+def is_too_much(size: int) -> bool:
+    """Linux may grant more than there is, and kill the process when it comes to use it."""
+    return size > _SURELY_THERE_BYTES and size > machine_bytes()
+
+
+def require(size: int, what: str) -> None:
+    if is_too_much(size):
+        raise _exhausted(size, what)
+
+
 def arena(size: int, what: str) -> Array:
     """`size` uninitialised bytes that start on a cache line, in huge pages if they fill one."""
+    require(size, what)
     # To the nearest huge page, so that less than half of one is wasted.
     huge = (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE
     if not huge:
@@ -59,6 +87,7 @@ def return_freed() -> None:
 
 
 def _aligned_bytes(size: int, what: str) -> Array:
+    require(size, what)
     try:
         block = np.empty(size + CACHE_LINE, np.uint8)
     except (MemoryError, ValueError):

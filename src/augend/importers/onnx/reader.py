@@ -15,8 +15,9 @@ from augend.importers.names import quoted
 from augend.importers.onnx.contributed import expanded
 from augend.importers.onnx.graph import Constant, Graph, Node, Port
 from augend.importers.onnx.order import needed_in_order
-from augend.importers.onnx.tensors import decode, decode_sparse, text
+from augend.importers.onnx.tensors import decode, decode_sparse, held_bytes, text
 from augend.importers.onnx.types import type_name
+from augend.runtime import memory
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _CORRUPT = "the file is cut off or corrupt, so download or export it again"
@@ -49,6 +50,7 @@ def read_graph(model: ModelProto, read_beside: ReadBeside | None) -> Graph:
     opsets = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
     if not outputs or not opsets:
         raise InputError(f"the model has no {'opset' if outputs else 'outputs'}; {_CORRUPT}")
+    _check_memory(model)
     dense = {_name(tensor.name): tensor for tensor in model.graph.initializer}
     sparse = {_name(tensor.values.name): tensor for tensor in model.graph.sparse_initializer}
     given = [*(port.name for port in inputs), *dense, *sparse]
@@ -63,6 +65,22 @@ def read_graph(model: ModelProto, read_beside: ReadBeside | None) -> Graph:
         elif name in sparse:
             constants[name] = decode_sparse(sparse[name], f"tensor {quoted(name)}", read_beside)
     return Graph(max(opsets), inputs, outputs, constants, nodes)
+
+
+def _check_memory(model: ModelProto) -> None:
+    """External and sparse tensors take memory that the size of the file does not bound."""
+    graph = model.graph
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    dense = [*graph.initializer, *(a.t for a in attributes if a.HasField("t"))]
+    sparse = [*graph.sparse_initializer]
+    sparse += [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
+    size = sum(held_bytes(t.dims, t.data_type) for t in dense if t.data_location)
+    size += sum(held_bytes(t.dims, t.values.data_type) for t in sparse)
+    if memory.is_too_much(size):
+        raise InputError(
+            f"its weights take {size:,} bytes, over the limit of this machine's "
+            f"{memory.machine_bytes():,} bytes of memory; split the model, or use a larger machine"
+        )
 
 
 def _name(field: str | bytes) -> str:

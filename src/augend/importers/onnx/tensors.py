@@ -27,6 +27,12 @@ def shape_problem(shape: Sequence[int]) -> str | None:
     return limits.shape_problem(shape, least=0)
 
 
+def held_bytes(shape: Sequence[int], type_code: int) -> int:
+    """Nothing for a tensor that will be refused."""
+    storage = STORAGE.get(type_name(type_code))
+    return prod(shape) * storage.dtype.itemsize if storage and not shape_problem(shape) else 0
+
+
 def _damaged(what: str, problem: str) -> InputError:
     return InputError(f"{what} {problem}; the file is corrupt, so download or export it again")
 
