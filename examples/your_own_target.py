@@ -14,7 +14,9 @@ ascend = ag.Device("ascend-a2").target
 
 def smaller(cores: int, accumulator_kib: int) -> ag.Target:
     memories = tuple(
-        memory._replace(capacity=accumulator_kib << 10) if memory.holds == "accumulators" else memory
+        memory._replace(capacity=accumulator_kib << 10)
+        if memory.holds == "accumulators"
+        else memory
         for memory in ascend.memories
     )
     return replace(

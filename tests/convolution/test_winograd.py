@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from convolution.plain_convolution import wide_conv2d
-from support import PATHS, assert_same
+from support import PATHS, assert_same, edgy, run, run_everywhere
 
 import augend as ag
 
@@ -65,3 +65,36 @@ def test_bits_depend_on_neither_path_nor_threads_nor_batch():
 def test_other_convolutions_stay_direct(settings, options):
     x, w = np.ones((1, 8, 5, 5), np.float32), np.ones((8, 8, 3, 3), np.float32)
     assert "bound_kind" not in compiled(x, w, options=options, **settings)[1]
+
+
+def takes_the_transform(program):
+    return "wrap=True" in program.ir("tile") and "fn='shr'" in program.ir("tile")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_bytes_are_exact_where_they_are_widened(seed):
+    rng = np.random.default_rng(seed)
+    types = [np.int8, np.uint8][seed % 2], [np.int8, np.uint8][seed // 2]
+    x = edgy(rng, (1 + seed % 2, 17 + seed, 7 + seed, 9), types[0])
+    w = edgy(rng, (16 + 7 * seed, x.shape[1], 3, 3), types[1])
+    zx, zw = edgy(rng, (), x.dtype), edgy(rng, [(), len(w)][seed % 2], w.dtype)
+    bias = rng.integers(-(2**29), 2**29, len(w), np.int32)
+
+    def layer(x, zx):
+        return ag.conv2d(x, w, bias, padding=(1, 0, 2, 1), zero_points=(zx, zw))
+
+    examples = x, zx if seed < 2 else ag.const(zx)
+    program, direct = (ag.compile(layer, *examples, target=t) for t in ("cpu:generic", "cpu:i8mm"))
+    assert [takes_the_transform(program), takes_the_transform(direct)] == [True, False]
+    result = (run if seed else run_everywhere)(program, *examples[: len(program.inputs)])
+    assert_same(result, wide_conv2d(x, w, bias, padding=(1, 0, 2, 1), zero_points=(zx, zw)))
+    own, other = (each.report.to_dict() for each in (program, direct))
+    assert (own["accumulators"], own["checks"]) == (other["accumulators"], [])
+
+
+@pytest.mark.parametrize(("channels", "fits"), [(917, True), (918, False)])
+def test_four_times_the_sum_must_fit(channels, fits):
+    x, w = np.full((1, channels, 8, 8), 255, np.uint8), np.full((16, channels, 3, 3), -128, np.int8)
+    program, _ = compiled(x, w, ag.Precision(), {"target": "cpu:generic"}, zero_points=(0, 127))
+    assert takes_the_transform(program) == fits
+    assert (program(x) == -255 * 255 * 9 * channels).all()

@@ -34,6 +34,9 @@ _BUSY_ACCUMULATORS = 8
 _MOST_IN_A_TAP = 160
 """A matrix of a stack that takes no more instructions than this needs no loop."""
 
+_SHORT_STEP_BYTES = 32
+"""With such vectors the loop's own instructions show, so it takes two steps a trip. Four spill."""
+
 _LONGEST_UNROLLED_EPILOGUE = 6
 _OPS_IN_A_RESCALE = 8
 
@@ -117,12 +120,21 @@ class RegisterBlock:
         zeros = [splat(0, totals[0].type)] * (size * (chains - 1))
         unroll = steps if is_short else SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
 
+        is_narrow = self.tiles.frame.target.processor.vector_bytes == _SHORT_STEP_BYTES
+        together = 2 if is_narrow and unroll == 1 and steps >= 2 * SHORT_LOOP else 1
+
+        def trip(index: Index, now: Sequence[Reg]) -> Sequence[Reg]:
+            first = index * together
+            return code.loop(first, first + together, body, now, unroll=together)
+
         def matrices(place: list[Index], now: Sequence[Reg]) -> Sequence[Reg]:
             if len(place) < len(self.stack):
                 extent = self.stack[len(place)]
                 return code.loop(0, extent, lambda at, now: matrices([*place, at], now), now)
             self.place = place
-            now = code.loop(0, steps // chains, body, now, unroll=unroll)
+            trips = steps // chains // together
+            now = code.loop(0, trips, trip, now, unroll=unroll)
+            now = code.loop(trips * together, steps // chains, body, now, unroll=together)
             sums = now[:size]
             for first in range(steps // chains * chains * group, self.depth, group):
                 sums = self._step(sums, width, Index(first), min(group, self.depth - first))

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from augend.errors import AugendError
 from augend.ir.core import Block, Function, Op, Value
+from augend.ir.expressions import sources, tree
 from augend.ir.failures import failure
 from augend.ir.meanings import OutOfRange
 from augend.ir.ops import OPS
 from augend.numerics.dtypes import Array
+from augend.numerics.intervals import Interval
 
 
 def interpret(function: Function, *arguments: Array) -> tuple[Array, ...]:
@@ -27,6 +30,17 @@ def interpret(function: Function, *arguments: Array) -> tuple[Array, ...]:
     with np.errstate(all="ignore"):
         _run_block(function.body, (), values, {})
     return tuple(values[param.value] for param in function.params if param.is_written)
+
+
+def known_range(value: Value, graph: Function) -> Interval:
+    """A graph's integer array exactly, if constants alone decide it, and else its type's range."""
+    values, ops = graph.constant_values(), tree(value)
+    if not sources(value) <= values.keys():
+        return Interval.of(value.dtype)
+    try:
+        return Interval.point(_run_block(Block((), tuple(ops), (value,)), (), values, {})[0])
+    except AugendError:
+        return Interval.of(value.dtype)
 
 
 def _run_block(

@@ -104,12 +104,13 @@ OPS: dict[str, OpSpec] = {
     "view": OpSpec(("graph", "tile"), "none", _WINDOW, {}, type_rules.view, meanings.window),
     # Operands: the initial value, a, b and, for integers, perhaps their zero points.
     "contract": OpSpec(("graph",), "none", _SUM, _FORMATS, type_rules.contract, meanings.contract),
-    # The same operands, channels last. The image has already been `padded` by so much.
+    # The same operands, channels last. The image has already been `padded` by so much, and
+    # integer sums are known to lie within `limits`.
     "conv": OpSpec(
         ("graph",),
         "none",
         {**_SUM, **_SLIDING},
-        {**_FORMATS, "winograd": bool, "padded": tuple},
+        {**_FORMATS, "winograd": bool, "padded": tuple, "limits": tuple},
         type_rules.conv,
         meanings.conv,
     ),

@@ -151,6 +151,11 @@ def drain(acc: Accumulator) -> Any:
     return _drain(_open(acc, "ag.drain"))
 
 
+def drain_low_bits(acc: Accumulator) -> Any:
+    """For the library, where an integer sum is a part of one that it has proved to fit."""
+    return _drain(_open(acc, "ag.drain"), **({"wrap": True} if acc.dtype.is_integer else {}))
+
+
 def _drain(total: Accumulator, **attrs: Any) -> Tile:
     unwritten = total.extent.shape is None
     shape: Shape = total.extent.shape or total.unwritten_shape

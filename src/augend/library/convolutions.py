@@ -22,6 +22,8 @@ class _Prepare(Rewriter):
             return [banded.prepared(self.builder, op, self.mapped(op.operands), bands)]
         if op.attrs.get("winograd"):
             return [winograd.prepared(self.builder, op, self.mapped(op.operands))]
+        if limits := winograd.exact_limits(op, self.function, self.machine):
+            return [winograd.prepared(self.builder, op, self.mapped(op.operands), limits)]
         return [direct.prepared(self.builder, op, self.mapped(op.operands), self.machine)]
 
 
@@ -34,7 +36,7 @@ def prepare_convolutions(graph: Function, machine: Machine) -> Function:
 
 def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: Result) -> None:
     if op.attrs.get("winograd"):
-        winograd.convolve(call, machine, operands, result)
+        winograd.convolve(call, machine, op, operands, result)
     elif bands := banded.plan(machine.target, op):
         banded.convolve(call, machine.target, bands, op, operands, result)
     else:

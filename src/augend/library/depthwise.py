@@ -10,8 +10,6 @@ from augend.ir.core import Op
 from augend.lang import kernels as ag
 from augend.lang.arithmetic import cast
 from augend.lang.sums import is_constant
-from augend.lang.trace import current
-from augend.lang.values import Symbolic, Tile
 from augend.library import kernels
 from augend.library.by_lines import slid
 from augend.library.operands import Call, Operands
@@ -55,10 +53,6 @@ def convolve(call: Call, op: Op, operands: Operands, result: Result) -> None:
         seen = seen - zeros[0]
     filters = filters.reshape(*sizes, *[1] * (rank + 1), *split)
 
-    def closed(total: Symbolic) -> Tile:
-        marks = {"name": op.attrs["name"], "what": "a sum of products"} if dtype.is_integer else {}
-        return Tile(current().builder.emit("cast", total.read(), dtype=dtype, **marks))
-
     result = result.arranged(lambda array: array.reshape(*array.shape[:-1], *split))
     start = None if start is None else start.reshape(split)
-    call(depthwise, seen, filters, start, result.y, closed, result.epilogue)
+    call(depthwise, seen, filters, start, result.y, result.closed, result.epilogue)

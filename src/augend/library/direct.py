@@ -17,7 +17,7 @@ from augend.library import by_lines, by_taps, depthwise
 from augend.library.buffers import is_scattered
 from augend.library.operands import Call, Machine, Operands, multiply
 from augend.library.results import Result
-from augend.numerics.dtypes import DType, i8, u8
+from augend.numerics.dtypes import DType, i8, i32, u8
 from augend.targets import blocking
 
 
@@ -30,14 +30,16 @@ def _as_taken(builder: Builder, x: Value, zeros: Values, dtype: DType) -> tuple[
     if {x.dtype, dtype} != {i8, u8}:
         return builder.cast(x, dtype), zeros
 
-    def moved(value: Value) -> Value:
-        if (number := constant_of(value)) is not None:
-            return builder.const(number + dtype.min - x.dtype.min, dtype, value.shape)
-        top_bit = builder.const(dtype.min or -i8.min, dtype)
-        return builder.emit("map", builder.cast(value, dtype, wrap=True), top_bit, fn="xor")
-
     zero_x, zero_w = zeros or (builder.const(0, i8),) * 2
-    return moved(x), (moved(zero_x), zero_w)
+    shift = dtype.min - x.dtype.min
+    if (number := constant_of(zero_x)) is not None:
+        zero_x = builder.const(number + shift, dtype, zero_x.shape)
+    else:
+        moved = builder.emit("map", builder.cast(zero_x, i32), builder.const(shift, i32), fn="add")
+        zero_x = builder.cast(moved, dtype)
+    top_bit = builder.const(dtype.min or -i8.min, dtype)
+    flipped = builder.emit("map", builder.cast(x, dtype, wrap=True), top_bit, fn="xor")
+    return flipped, (zero_x, zero_w)
 
 
 def _takes_only_signed(machine: Machine) -> bool:

@@ -27,6 +27,15 @@ class Result(NamedTuple):
         sides = {key: arrange(side) for key, side in self.sides.items()}
         return Result(self.group, arrange(self.y), sides)
 
+    def closed(self, total: Symbolic) -> Tile:
+        """Sums that no accumulator made, in the product's type and under its name."""
+        product = self.group.ops[0]
+        dtype = product.result.dtype
+        marks = (
+            {"name": product.attrs["name"], "what": "a sum of products"} if dtype.is_integer else {}
+        )
+        return Tile(current().builder.emit("cast", total.read(), dtype=dtype, **marks))
+
     def epilogue(self, sums: Symbolic, where: Any) -> Tile:
         """What to store at `y[where]`."""
         builder, (product, *steps) = current().builder, self.group.ops

@@ -126,16 +126,20 @@ def line_block(
     return bl, bm if lines < wanted or m > _LONGEST_LINE else m, bn
 
 
-def winograd_block(target: Target, threads: int, depth: int, sums: Type) -> tuple[int, int]:
+def winograd_block(target: Target, threads: int, image: Type, sums: Type) -> tuple[int, int]:
     """The rows of 2 x 2 tiles, and the channels, that a task should have."""
-    (images, height, width, channels), item = sums.shape, sums.dtype.itemsize
+    (images, height, width, channels), depth, item = (
+        sums.shape,
+        image.shape[-1],
+        image.dtype.itemsize,
+    )
     down, across, cache = -(-height // 2), -(-width // 2), target.processor.l2_bytes
     # Filters that come from beyond L2 need enough tiles to hide the wait.
     is_resident = 16 * depth * channels * item <= cache // 2
-    fitting = cache // (2 * 16 * (depth + channels) * item)
+    fitting = cache // (2 * 16 * (depth * item + channels * sums.dtype.itemsize))
     band = _even(down, 1, -(-max(fitting, 24 if is_resident else 64) // across))
     tasks = images * -(-down // band)
-    width = likely_instruction(target, sums, sums).block[1]
+    width = likely_instruction(target, image, image).block[1]
     return band, _even(channels, width, -(-channels // -(-threads // tasks)))
 
 
