@@ -18,6 +18,9 @@ EXAMPLES = [
     for code in re.findall(r"```python\n(import .*?)```", page.read_text(), re.DOTALL)
 ]
 
+# The Dask example has a test of its own.
+TUTORIALS = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/dask_sweep.py"})
+
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_example(code, tmp_path):
@@ -33,7 +36,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*.py")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", TUTORIALS, ids=lambda file: file.stem)
 def test_tutorial(file, tmp_path):
     """Each checks its own results."""
     done = subprocess.run([sys.executable, file], cwd=tmp_path, capture_output=True, text=True)

@@ -20,6 +20,8 @@ Key = TypeVar("Key")
 _EXACT_ITERATIONS = 256
 """A carried tile that is still growing after this many iterations gets its type's range."""
 
+_FEW_ELEMENTS = 1024
+
 _PATIENCE = 2_000
 """After this many iterations of one statement, a proof by whole constants is tried first."""
 
@@ -168,8 +170,15 @@ class RangeWalk(Walk[State]):
                 return transfer.through_window(
                     source, op.operands[0].shape, op.window, self.indices
                 )
+            case "map" if op.attrs.get("wrap") and self._transforms_weights(op):
+                return Interval.of(op.result.dtype)
         assert is_elementwise(op)
         return self._limit(op, transfer.elementwise(op, *map(self.tile, op.operands)))
+
+    def _transforms_weights(self, op: Op) -> bool:
+        """Each element's bounds would take much memory, for a result that may wrap anyway."""
+        sizes = (bounds.low.size for bounds in map(self.tile, op.operands) if bounds)
+        return self.function.level == "tile" and max(sizes, default=0) > _FEW_ELEMENTS
 
     def _load(self, op: Op) -> Interval:
         buffer = op.operands[0]

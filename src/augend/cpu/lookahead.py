@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from augend.cpu.code import Code, Reg, word
 from augend.ir.index import Index
+from augend.runtime.memory import CACHE_LINE
 
-_CACHE_LINE = 64
 _BLOCKS_TO_A_PANEL = 4
 """Fetched any faster, the lines would queue up and hold back the current panel's."""
 
@@ -33,7 +33,7 @@ class Lookahead:
         fetched = code.binary("sub", code.let("i64", f"load i64, {cursor}"), end)
         is_on = code.let("i1", f"icmp ult {fetched}, {2 * size}")
         fetched = code.select(is_on, fetched, word(0))
-        pace = min(_CACHE_LINE, size // steps // _BLOCKS_TO_A_PANEL)
+        pace = min(CACHE_LINE, size // steps // _BLOCKS_TO_A_PANEL)
         self.pace = code.select(code.let("i1", f"icmp ult {fetched}, {size}"), word(pace), word(0))
         self.start = code.binary("add", end, fetched)
         after = code.binary("add", self.start, code.binary("mul", self.pace, word(steps)))

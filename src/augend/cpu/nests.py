@@ -17,6 +17,7 @@ from augend.errors import KernelError
 from augend.ir.core import Op, Panel, round_up
 from augend.ir.index import ZERO, Index
 from augend.ir.window import Window, row_major
+from augend.runtime.memory import CACHE_LINE
 
 _MOST_STREAMS, _STREAM_AHEAD_BYTES = 32, 512
 
@@ -80,11 +81,16 @@ def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]
     large = (op for op in loads if op.operands[0].type.nbytes > 16 * cache)
     streamed = list(large) if is_dense and depth <= _MOST_STREAMS else []
 
+    ahead = _STREAM_AHEAD_BYTES
+    if is_dense and not streamed and columns * size == CACHE_LINE:
+        # A line from each of many rows is no stream that the processor would see by itself.
+        streamed, ahead = [op for op in loads if op.operands[0].type.nbytes > cache], CACHE_LINE
+
     def write(top: Index, rows: int, left: Index, count: int, lanes: int) -> None:
         patch = Patch((*place, top, left), len(place) + 1, count, lanes, layout.group, rows)
         packed = to_memory(code, tiles.evaluate(value, patch), buffer.dtype)
         for op, row in product(streamed, range(rows)):
-            tiles.prefetch(op, replace(patch, at=(*place, top + row, left)), _STREAM_AHEAD_BYTES)
+            tiles.prefetch(op, replace(patch, at=(*place, top + row, left)), ahead)
         if rows < layout.group:
             # Zero rows make whatever the other operand has there count for nothing.
             packed = code.select(vectors.mask(patch.active), packed, splat(0, packed.type))

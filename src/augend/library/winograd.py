@@ -55,7 +55,9 @@ def _mixed(term: Any, g: Any) -> Any:
     Integers are not halved, so their sums come out four times too large.
     """
     last = (term + 1) // 2
-    doubled = g[0] * (2 - last) + g[1] * ((term + 1) % 3 - 1) + g[2] * last
+    factors = 2 - last, (term + 1) % 3 - 1, last
+    a, b, c = (_step("mul", g[n], ag.cast(factors[n], g[n].dtype)) for n in range(3))
+    doubled = _step("add", _step("add", a, b), c)
     return doubled * 0.5 if doubled.dtype.is_float else doubled
 
 
@@ -85,7 +87,7 @@ def by_tiles(
             for q in range(4):
                 filters = _mixed(q, [_mixed(p, w[:, t, :, j]) for t in (0, 1, 2)])
                 acc = ag.acc((rows * across, count), total)
-                acc = ag.mma(acc, terms[p, q].reshape(-1, depth), ag.cast(filters, dtype))
+                acc = ag.mma(acc, terms[p, q].reshape(-1, depth), filters)
                 sums[p, q] = drain_low_bits(acc)
         image = ag.scratch((rows, 2, across, 2, count), total)
         for row in range(rows):
@@ -106,7 +108,7 @@ def prepared(builder: Builder, op: Op, operands: Values, limits: Hull | None = N
     if zeros:
         zeros[1] = builder.view(zeros[1], Window.whole((prod(zeros[1].shape), 1, 1, 1)))
         wide = ([builder.cast(v, dtype) for v in pair] for pair in zip((x, w), zeros, strict=True))
-        x, w = (builder.emit("map", *pair, fn="sub") for pair in wide)
+        x, w = (builder.emit("map", *pair, fn="sub", wrap=True) for pair in wide)
     odd = (extent % 2 for extent in op.result.shape[1:3])
     widths = [(before, after + more) for (before, after), more in zip(padding, odd, strict=True)]
     fill, widths = builder.const(0, dtype), [(0, 0), *widths, (0, 0)]
@@ -130,7 +132,7 @@ def convolve(call: Call, machine: Machine, op: Op, operands: Operands, result: R
     def quartered(sums: Any, where: Any) -> Tile:
         """The limits change no value. They tell the proof what the transforms have hidden."""
         low, high = op.attrs["limits"]
-        exact = ag.minimum(ag.maximum((sums >> 2) + init[where[-1]], low), high)
+        exact = ag.minimum(ag.maximum(_step("add", sums >> 2, init[where[-1]]), low), high)
         return result.epilogue(result.closed(ag.cast(exact, i64)), where)
 
     epilogue = quartered if "limits" in op.attrs else result.epilogue
@@ -171,9 +173,13 @@ def exact_limits(op: Op, graph: Function, machine: Machine) -> Hull | None:
     if not (filters.is_point and zero_w.is_point):
         return None
     columns = filters.each(lambda g: np.broadcast_to(g, w.shape).reshape(w.shape[0], -1).T)
-    sums = product_sum(Interval.of(x.dtype) - zero_x, columns - zero_w, terms_of(op))
-    fits = 4 * sums.magnitude() <= i32.max and start.magnitude() <= i32.max // 2
-    return (sums + start).hull() if fits else None
+    sums = product_sum(
+        Interval.of(x.dtype) - zero_x,
+        columns if zero_w.magnitude() == 0 else columns - zero_w,
+        terms_of(op),
+    )
+    limits = (sums + start).hull()
+    return limits if 4 * sums.magnitude() <= i32.max and i32.holds(*limits) else None
 
 
 class _Allow(Rewriter):
