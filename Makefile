@@ -6,7 +6,7 @@ BIN = .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 TOSA_TOOLS = tosa-tools==2026.11.0
 
-.PHONY: run test test-slow test-networks lint test-reference test-install test-calibration bench calibrate
+.PHONY: run test test-slow test-networks test-torch lint test-reference test-install test-calibration bench calibrate
 # Two installs into one environment would trample each other.
 .NOTPARALLEL:
 
@@ -21,6 +21,10 @@ test-slow: .venv/.installed-dev
 
 test-networks: .venv/.installed-dev .venv/.installed-networks
 	$(BIN)/python -m pytest -n 2 -m networks tests/importers/onnx $(ARGS)
+
+test-torch: .venv/.installed-dev .venv/.installed-torch
+	$(BIN)/python -c "import torch"
+	$(BIN)/python -m pytest tests/runtime/test_frameworks.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
