@@ -135,6 +135,8 @@ class _Contents:
                 raise self._unwritten(act, buffer)
             if isinstance(act.work, Product) and buffer is act.work.target.buffer:
                 self._check_resumes(act.work)
+            elif isinstance(act.work, Move):
+                self._moved[buffer] = act
         for buffer, storage, bits, values in act.writes:
             for other, held in self._values.items():
                 if other.storage == storage and held & bits:
@@ -151,10 +153,11 @@ class _Contents:
     def _check_resumes(self, product: Product) -> None:
         move = self._moved.get(product.target.buffer)
         if move and not product.instruction.resumes:
+            way = "here" if move.work and move.work.target.buffer.memory.per_worker else "out"
             raise ProtocolError(
                 product.op.location.explain(
                     f"{product.instruction.name} keeps its sums apart, and cannot add to what was "
-                    f"moved here at {move.op.location}; start from 0, and add that value afterwards"
+                    f"moved {way} at {move.op.location}; start from 0, and add that afterwards"
                 )
             )
 
