@@ -12,6 +12,7 @@ from augend.targets.record import (
     Route,
     Target,
     Tiling,
+    Toolchain,
     VectorOp,
 )
 from augend.targets.timing import Bus, Caches, Cost, Timing
@@ -25,6 +26,14 @@ _MULTIPLY = Evidence(
 _PACKED = Evidence("documented", "et-platform, the packed instructions in sw-sysemu/insns")
 _GLOBAL = Evidence("guessed", "taken to be as large as the program needs")
 _UNRUN = Evidence("documented", "the vendor's emulator and published runs; never run on an NPU")
+
+_TOOLCHAIN = Toolchain(
+    "etsoc",
+    "RISC-V GCC 12.2 and et-platform f5e7904",
+    "run on the vendor's emulator",
+    "products, convolutions, reductions and the MLPerf Tiny models gave the simulator's bits on "
+    "sw-sysemu 0.21.0, with its coherence, scratchpad and barrier checkers and no firmware",
+)
 
 _LINE, _WORD, _SIDE = 64, 4, 16
 _DRAM, _L2, _L1, _REGISTERS = "DRAM", "L2 scratchpad", "L1 scratchpad", "vector registers"
@@ -156,4 +165,5 @@ ETSOC1 = Target(
         names=("shire", "minion"),
     ),
     _UNRUN,
+    toolchain=_TOOLCHAIN,
 )

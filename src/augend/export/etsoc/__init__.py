@@ -1,0 +1,126 @@
+"""C for ET-SoC-1, with its tensor instructions as inline assembly."""
+
+from __future__ import annotations
+
+from importlib import resources
+
+from augend.check.lanes.program import decode
+from augend.errors import UnsupportedError
+from augend.export import scalar_c
+from augend.export.etsoc import ggml
+from augend.export.etsoc.kernel import Kernel
+from augend.export.etsoc.memory import LINE
+from augend.export.etsoc.text import block, file
+from augend.export.source import Printed, Source
+from augend.targets.etsoc import ETSOC1
+from augend.targets.record import Target
+
+_GIVEN = ("chip.h", "etsoc.h", "start.S", "boot.S", "link.ld", "run.py", "card.cpp")
+_LARGEST_SCRATCHPAD = 5 << 19
+"""What a shire's cache gives to its scratchpad by default."""
+
+_USAGE = """
+```
+python3 run.py --emulator path/to/sys_emu
+```
+
+This builds the kernel with `riscv64-unknown-elf-gcc`, runs the test vectors on sw-sysemu with its
+coherence, scratchpad and barrier checkers, and compares the bits. `--build FOLDER` only builds.
+For a card, compile `card.cpp` as C++17, link it with et-platform's runtime and device layer, and
+pass that program as `--card`. Nobody has tried this on a card.
+
+| file | holds |
+|---|---|
+| `kernel.h` | `{entry}` and its arguments |
+| `kernel.c`, `steps.h` | the program, and its elementwise steps |
+| `etsoc.h`, `chip.h`, `scalar.h` | tensor operations and barriers; the assembly; arithmetic |
+| `start.S`, `link.ld` | the kernel's start in user mode, as the firmware launches it |
+| `boot.S` | the start from reset, with no firmware |
+
+Compile with `-march=rv64im -mabi=lp64` and link with libgcc. The f registers hold the accumulator,
+so `chip.h` refuses a compiler that could use them.
+"""
+
+_GGML_USAGE = """
+`ggml.c` has `entry_point`, which takes the filter, the image and the result as llama.cpp's ET back
+end passes them for `GGML_OP_CONV_2D`. It returns -1 for any other shape, type, stride, padding or
+dilation, and for data that does not start on a 64-byte line. Add `--ggml` to build or run it.
+"""
+
+_CONTRACT = """\
+/* All 64 harts of shires 0 to {last} call this, as the firmware leaves them: with 4 KiB of stack,
+   the L1 scratchpad on, all lanes enabled, barriers and credits clear, and no old copy of a
+   tensor in a cache. It returns -1 if a tensor operation failed, and otherwise 0. */"""
+
+
+def write(source: Source) -> Printed:
+    function, target = source.program.function, source.program.target
+    _check_record(target)
+    kernel = Kernel(source, decode(function, target))
+    files = {name: _given(name) for name in _GIVEN}
+    files["kernel.c"], files["kernel.h"] = kernel.text(), _header(source, kernel)
+    files["scalar.h"] = scalar_c.header(function)
+    files["steps.h"] = file(
+        ["/* The vector instructions of kernel.c, one element at a time. */"],
+        ['#include "etsoc.h"', '#include "scalar.h"'],
+        *kernel.steps.functions(),
+    )
+    usage, for_ggml = _USAGE.format(entry=kernel.entry), None
+    if convolution := ggml.as_convolution(source):
+        files["ggml.c"] = ggml.entry(source, convolution, kernel.entry, kernel.scratch.nbytes)
+        files["ggml.h"], usage = _given("ggml.h"), usage + _GGML_USAGE
+        names = [tensor.name for tensor in convolution.tensors]
+        for_ggml = {"entry": ggml.ENTRY, "tensors": names, "op_params": convolution.op_params}
+    arguments = [*(tensor.name for tensor in source.tensors), "scratch", "status"]
+    launch = {"entry": kernel.entry, "shires": kernel.scratch.shires, "arguments": arguments}
+    facts = {"scratch": {"bytes": kernel.scratch.nbytes, "alignment": LINE}, "ggml": for_ggml}
+    return Printed(files, [launch], usage, facts)
+
+
+def _given(name: str) -> str:
+    return (resources.files(__package__) / "given" / name).read_text()
+
+
+def _check_record(target: Target) -> None:
+    """The fields of the chip's instructions are fixed, so a record may only leave things out."""
+
+    def fixed(record: Target) -> object:
+        fabric = record.fabric
+        memories = [m._replace(capacity=0) if m.holds == "vectors" else m for m in record.memories]
+        return memories, fabric.lanes, fabric.routes, fabric.line_bytes
+
+    if not (
+        target.has_lanes
+        and fixed(target) == fixed(ETSOC1)
+        and set(target.instructions) <= set(ETSOC1.instructions)
+        and target.fabric.cores <= ETSOC1.fabric.cores
+        and target.fabric.workers <= ETSOC1.fabric.workers
+        and (target.memory_for("vectors").capacity or 0) <= _LARGEST_SCRATCHPAD
+    ):
+        raise UnsupportedError(
+            f"{target.name} is not a chip that this toolchain builds for; of etsoc1's record, "
+            "change only the timing, and use at most its shires, minions and 2.5 MiB of scratchpad"
+        )
+
+
+def _header(source: Source, kernel: Kernel) -> str:
+    fields = [
+        f"{'' if x.is_written else 'const '}char *{x.name}; /* {x.value.type} */"
+        for x in source.tensors
+    ]
+    fields += [
+        f"char *scratch; /* {kernel.scratch.nbytes} bytes, with any contents */",
+        "uint32_t *status; /* 0 beforehand; then the check that failed, if any */",
+    ]
+    struct, guard = f"struct {source.name}_arguments", f"{source.name.upper()}_H"
+    *members, _ = block(struct, fields)
+    return file(
+        [f"#ifndef {guard}", f"#define {guard}"],
+        ["#include <stdint.h>"],
+        [f"/* Each points to DRAM, and has its {LINE}-byte lines to itself. */", *members, "};"],
+        [
+            _CONTRACT.format(last=kernel.scratch.shires - 1),
+            f"int {kernel.entry}(const {struct} *at);",
+        ],
+        ["#endif"],
+    )

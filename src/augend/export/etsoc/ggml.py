@@ -1,0 +1,107 @@
+"""The entry that llama.cpp's ET back end calls for GGML_OP_CONV_2D."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from augend.export.etsoc.text import block, file
+from augend.export.source import Source, Tensor
+from augend.ir.core import Op, Value
+from augend.ir.expressions import constant_of
+from augend.ir.window import Window
+from augend.numerics.dtypes import f32
+
+ENTRY = "entry_point"
+_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_ROLES = ("filter", "image", "result")
+
+
+class Convolution(NamedTuple):
+    """`op_params` are the strides, the padding and the dilations, each across and then down."""
+
+    tensors: tuple[Tensor, ...]
+    op_params: tuple[int, ...]
+
+
+def _before_transposing(value: Value, order: tuple[int, ...]) -> Value | None:
+    """The builder drops a view that changes nothing, and makes one of a load a load."""
+    op = value.made_by("view", "load")
+    if op is None:
+        shape = Window.whole(value.shape)
+        return value if shape.transpose(order).strided() == shape.strided() else None
+    source = op.operands[0]
+    if len(source.shape) != len(order):
+        return None
+    wanted = Window.whole(source.shape).transpose(order)
+    if (op.window.shape, op.window.strided()) != (wanted.shape, wanted.strided()):
+        return None
+    load = source.made_by("load")
+    if load is None:
+        return source
+    return load.operands[0] if load.window == Window.whole(load.operands[0].shape) else None
+
+
+def _op_params(conv: Op) -> tuple[int, ...] | None:
+    befores, afters = zip(*conv.attrs["padding"], strict=True)
+    if conv.attrs["groups"] != 1 or befores != afters or constant_of(conv.operands[0]) != 0:
+        return None
+    return (*conv.attrs["strides"][::-1], *befores[::-1], *conv.attrs["dilations"][::-1])
+
+
+def as_convolution(source: Source) -> Convolution | None:
+    """If the program is what GGML's op is: f32, NCHW, a filter given at run time, and no more."""
+    graph = source.graph
+    stores = [op for op in graph.body.ops if op.name == "store"] if graph else []
+    if graph is None or len(stores) != 1 or len(source.tensors) != len(_ROLES):
+        return None
+    (result, value), window = stores[0].operands, stores[0].window
+    sums = _before_transposing(value, _CHANNELS_FIRST) if len(value.shape) == 4 else None
+    conv = sums and sums.made_by("conv")
+    if not conv or window != Window.whole(result.shape) or not (op_params := _op_params(conv)):
+        return None
+    image, filter = (_before_transposing(x, _CHANNELS_LAST) for x in conv.operands[1:3])
+    labels: dict[Value | None, str] = {param.value: param.name for param in graph.params}
+    named: dict[str | None, Tensor] = {tensor.label: tensor for tensor in source.tensors}
+    found = (named.get(labels.get(buffer)) for buffer in (filter, image, result))
+    tensors = tuple(dict.fromkeys(x for x in found if x and x.value.dtype is f32))
+    is_plain = [tensor.role for tensor in tensors] == ["in", "in", "out"]
+    return Convolution(tensors, op_params) if is_plain else None
+
+
+def _listed(numbers: tuple[int, ...]) -> str:
+    return f"{{{', '.join(map(str, numbers))}}}"
+
+
+def entry(source: Source, convolution: Convolution, launch: str, scratch_bytes: int) -> str:
+    roles = dict(zip(_ROLES, convolution.tensors, strict=True))
+    constants = [
+        *(
+            f"static const int64_t {r}_ne[] = {_listed(x.value.shape[::-1])};"
+            for r, x in roles.items()
+        ),
+        f"static const int32_t op_params[] = {_listed(convolution.op_params)};",
+    ]
+    fields = [f".{tensor.name} = given->{role}.data" for role, tensor in roles.items()]
+    if scratch_bytes:
+        constants.append(
+            f'static _Alignas(64) char scratch[{scratch_bytes}] __attribute__((section(".data")));'
+        )
+    fields += [f".scratch = {'scratch' if scratch_bytes else 0}", ".status = 0"]
+    body = [
+        "(void)environment;",
+        *(f"if (!et_ggml_fits(&given->{role}, {role}_ne)) return -1;" for role in roles),
+        *block(
+            f"for (int n = 0; n < {len(convolution.op_params)}; n++)",
+            ["if (given->result.op_params[n] != op_params[n]) return -1;"],
+        ),
+        f"struct {source.name}_arguments at = {{",
+        *(f"    {field}," for field in fields),
+        "};",
+        f"return {launch}(&at);",
+    ]
+    return file(
+        ["/* GGML_OP_CONV_2D, for the one shape that was planned. Any other fails the launch. */"],
+        ['#include "ggml.h"', '#include "kernel.h"'],
+        constants,
+        block(f"int {ENTRY}(const struct et_ggml_convolution *given, void *environment)", body),
+    )

@@ -1,0 +1,69 @@
+/* ET-SoC-1's own instructions and registers. No other C file has assembly. */
+#ifndef AUGEND_CHIP_H
+#define AUGEND_CHIP_H
+
+#include <stdint.h>
+
+/* Sums stay in f0 to f31 from their first multiply to their store, with C code in between. So the
+   compiler must not know that those registers exist. Its own floats then run in software, which
+   also keeps the subnormals that the chip would flush, and needs no instruction that traps. */
+#ifdef __riscv_flen
+#error "the f registers hold the accumulator; compile with -march=rv64im -mabi=lp64"
+#endif
+
+/* This shire's L2 scratchpad. */
+#define ET_SCRATCHPAD ((char *)0xbf800000)
+
+#define ET_TEXT(x) #x
+#define ET_WRITE(csr, value) \
+    __asm__ volatile("csrw " ET_TEXT(csr) ", %0" : : "r"((uint64_t)(value)) : "memory")
+
+/* An operation on rows takes their stride from x31. */
+#define ET_WRITE_WITH_STRIDE(csr, value, stride)                 \
+    __asm__ volatile("mv x31, %1\n\tcsrw " ET_TEXT(csr) ", %0"   \
+                     :                                           \
+                     : "r"((uint64_t)(value)), "r"((uint64_t)(stride)) \
+                     : "x31", "memory")
+
+#define ET_READ(result, csr) __asm__ volatile("csrr %0, " ET_TEXT(csr) : "=r"(result))
+
+#define ET_SWAP(result, csr, value) \
+    __asm__ volatile("csrrw %0, " ET_TEXT(csr) ", %1" : "=r"(result) : "r"(value) : "memory")
+
+/* flw.ps, fsw.ps and fbc.ps: the eight words of register f<number>. The assembler knows no f
+   registers either, and the x register of that number has the same encoding. */
+#define ET_LOAD_REGISTER(number, address) \
+    __asm__ volatile(".insn i 0x0b, 2, x" #number ", 0(%0)" : : "r"(address) : "memory")
+#define ET_STORE_REGISTER(number, address) \
+    __asm__ volatile(".insn s 0x0b, 6, x" #number ", 0(%0)" : : "r"(address) : "memory")
+#define ET_FILL_REGISTER(number, address) \
+    __asm__ volatile(".insn i 0x0b, 0, x" #number ", 0(%0)" : : "r"(address) : "memory")
+
+static inline void et_fence(void) { __asm__ volatile("fence" : : : "memory"); }
+
+static inline uint64_t et_read_esr(uint64_t address) { return *(volatile uint64_t *)address; }
+
+static inline void et_write_esr(uint64_t address, uint64_t value) {
+    *(volatile uint64_t *)address = value;
+}
+
+#define ET_GLOBAL(width, operation, address, value)                        \
+    __asm__ volatile(".insn r 0x3b, " #width ", " #operation ", x0, %0, %1" \
+                     :                                                     \
+                     : "r"(address), "r"(value)                            \
+                     : "memory")
+
+/* sbg, shg, amoswapg.w and amoswapg.d, which pass the caches by. */
+static inline void et_store_global(void *address, uint64_t bits, int bytes) {
+    if (bytes == 1) ET_GLOBAL(3, 0x09, address, bits);
+    if (bytes == 2) ET_GLOBAL(3, 0x0d, address, bits);
+    if (bytes == 4) ET_GLOBAL(2, 0x05, address, bits);
+    if (bytes == 8) ET_GLOBAL(3, 0x05, address, bits);
+}
+
+/* amomaxug.w */
+static inline void et_max_global(uint32_t *address, uint32_t value) {
+    ET_GLOBAL(2, 0x71, address, value);
+}
+
+#endif

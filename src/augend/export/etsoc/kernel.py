@@ -1,0 +1,205 @@
+"""The program that every hart runs. Each takes its shire's, its minion's and its own part of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import reduce
+from itertools import groupby
+from operator import mul
+from typing import NamedTuple
+
+from augend.check.lanes.instructions import Move, Product, Vector, Work
+from augend.check.lanes.program import Program
+from augend.export.etsoc.memory import Addresses, Scope, Scratch, runs_under
+from augend.export.etsoc.steps import Steps
+from augend.export.etsoc.tensors import Tensors
+from augend.export.etsoc.text import block, call, counting, file, nest
+from augend.export.source import Source
+from augend.ir.builder import block_ranges
+from augend.ir.core import Op
+from augend.ir.index import ONE, ZERO, Index, combine
+from augend.targets.record import Lane
+
+_HARTS = ("hart0", "hart1")
+_MINIONS = 32
+
+
+class _Hart(NamedTuple):
+    """One hart of a minion, in a loop over minions."""
+
+    name: str
+    tensors: Tensors
+
+    def runs(self, lane: Lane) -> bool:
+        return (lane.issuer or lane.name) == self.name
+
+
+def _is_chip_barrier(op: Op) -> bool:
+    return op.name == "barrier" and not op.attrs.get("workers")
+
+
+def _is_for_all_shires(op: Op) -> bool:
+    return "cores" in op.attrs or any(map(_is_chip_barrier, op.walk()))
+
+
+def _inside(loop: Op, scope: Scope) -> Scope:
+    names = {span.name: f"i{n}" for n, span in enumerate(loop.spans, len(scope.names))}
+    return Scope({**scope.names, **names}, block_ranges(loop, scope.ranges)[0])
+
+
+class Kernel:
+    def __init__(self, source: Source, program: Program) -> None:
+        self._source, self._program, self._addresses = source, program, Addresses(source)
+        self.scratch, self.steps = Scratch.of(program), Steps(self._addresses, source.checks)
+        self.entry = f"{source.name}_launch"
+
+    def text(self) -> str:
+        """One function for each stretch between the chip's barriers, which keeps them small."""
+        stages, calls = list[list[str]](), list[str]()
+        for is_barrier, ops in groupby(self._program.function.body.ops, _is_chip_barrier):
+            body = self._for_all(list(ops), Scope({}, {}))
+            if is_barrier:
+                calls += body
+            elif body:
+                name = f"stage_{len(stages)}"
+                stages.append(self._stage(name, body))
+                calls.append(call(name, "at", "shire", "minion", "hart"))
+        is_buffered = any(work.queue.lane.is_buffered for work in self._program.work.values())
+        entry = [
+            "int64_t number = et_hart_number();",
+            "int64_t shire = number / ET_HARTS, minion = number % ET_HARTS / 2, hart = number % 2;",
+            f"if (shire >= {self._program.cores}) return 0;",
+            *calls,
+            *["et_drain_when_done();"] * is_buffered,
+            "return et_tensor_errors() ? -1 : 0;",
+        ]
+        return file(
+            ["/* The verified program. Every hart runs it, and takes its part of each loop. */"],
+            ['#include "kernel.h"', '#include "steps.h"'],
+            [f"typedef struct {self._source.name}_arguments arguments;"],
+            *stages,
+            block(f"int {self.entry}(const arguments *at)", entry),
+        )
+
+    def _stage(self, name: str, body: list[str]) -> list[str]:
+        shared, private, _ = self.scratch
+        if any("own_scratch" in line for line in body):
+            body = [f"char *own_scratch = at->scratch + {shared} + {private} * shire;", *body]
+        if any("&status" in line for line in body):
+            body = ["uint32_t status = 0;", *body, "if (status) et_max_global(at->status, status);"]
+        parameters = "const arguments *at, int64_t shire, int64_t minion, int64_t hart"
+        return block(f"ET_OUTLINE void {name}({parameters})", body)
+
+    def _for_all(self, ops: Sequence[Op], scope: Scope) -> list[str]:
+        """What is in no loop over shires is the first one's, but all must reach its barriers."""
+        lines: list[str] = []
+        for is_for_all, group in groupby(ops, _is_for_all_shires):
+            if not is_for_all:
+                own = self._ops(list(group), scope, None)
+                lines += block("if (shire == 0)", own) if own else []
+                continue
+            for op in group:
+                if _is_chip_barrier(op):
+                    lines.append(call("et_chip_barrier", self._program.cores))
+                elif "cores" in op.attrs:
+                    body = self._ops(op.blocks[0].ops, _inside(op, scope), None)
+                    lines += self._dealt(op, scope, "shire", body)
+                else:
+                    scopes = zip(op.blocks, self._scopes(op, scope), strict=True)
+                    lines += self._control(op, scope, [self._for_all(b.ops, s) for b, s in scopes])
+        return lines
+
+    def _ops(self, ops: Sequence[Op], scope: Scope, hart: _Hart | None) -> list[str]:
+        lines: list[str] = []
+        for op in ops:
+            if op.name == "barrier":
+                lines.append("et_shire_barrier();")
+            elif "workers" in op.attrs:
+                lines += self._over_minions(op, scope)
+            elif op.blocks:
+                scopes = zip(op.blocks, self._scopes(op, scope), strict=True)
+                lines += self._control(op, scope, [self._ops(b.ops, s, hart) for b, s in scopes])
+            elif hart:
+                lines += self._instruction(op, scope, hart)
+        return lines
+
+    @staticmethod
+    def _scopes(op: Op, scope: Scope) -> list[Scope]:
+        if op.name == "if":
+            return [Scope(scope.names, ranges) for ranges in block_ranges(op, scope.ranges)]
+        return [_inside(op, scope)]
+
+    @staticmethod
+    def _control(op: Op, scope: Scope, bodies: list[list[str]]) -> list[str]:
+        if not any(bodies):
+            return []
+        if op.name != "if":
+            names = _inside(op, scope).names
+            heads = [counting(names[n], scope.text(a), scope.text(b)) for n, a, b in op.spans]
+            return nest(heads, bodies[0])
+        (then, otherwise), condition = bodies, op.attrs["condition"]
+        if not then:
+            then, otherwise, condition = otherwise, then, ONE - condition
+        lines = block(f"if ({scope.condition(condition)})", then)
+        return lines[:-1] + block("} else", otherwise) if otherwise else lines
+
+    def _over_minions(self, loop: Op, scope: Scope) -> list[str]:
+        """Nothing orders a minion's two harts here, so each has the loop to itself."""
+        lines, tensors = list[str](), Tensors(self._program, self._addresses, loop)
+        for number, name in enumerate(_HARTS):
+            body = self._ops(loop.blocks[0].ops, _inside(loop, scope), _Hart(name, tensors))
+            lines += self._dealt(loop, scope, "minion", body, f"hart == {number}")
+        return lines
+
+    def _dealt(self, loop: Op, scope: Scope, who: str, body: list[str], *guards: str) -> list[str]:
+        """Iteration n is for number `n % count`."""
+        if not body:
+            return []
+        names, turn = _inside(loop, scope).names, f"{who}_turn"
+        count = loop.attrs["cores" if who == "shire" else "workers"]
+        lengths = [combine("max", s.stop - s.start, ZERO) for s in loop.spans]
+        total = reduce(mul, lengths, ONE).simplify(scope.ranges)
+        used = "\n".join(body)
+        indices = []
+        for place, span in enumerate(loop.spans):
+            inner = scope.text(reduce(mul, lengths[place + 1 :], ONE))
+            value = turn if inner == "1" else f"{turn} / {_term(inner)}"
+            value += f" % {_term(scope.text(lengths[place]))}" if place else ""
+            value += f" + {_term(scope.text(span.start))}" if span.start != ZERO else ""
+            if re.search(rf"\b{names[span.name]}\b", used):
+                indices.append(f"int64_t {names[span.name]} = {value};")
+        present = self._program.cores if who == "shire" else _MINIONS
+        if count < min(present, total.bounds(scope.ranges)[1]):
+            guards = (*guards, f"{who} < {count}")
+        lines = block(counting(turn, who, scope.text(total), count), indices + body)
+        return block(f"if ({' && '.join(guards)})", lines) if guards else lines
+
+    def _instruction(self, op: Op, scope: Scope, hart: _Hart) -> list[str]:
+        program = self._program
+        if (queue := program.fences.get(op)) and hart.runs(lane := queue.lane):
+            return [call("et_wait", f"ET_{lane.name}".upper()) if lane.issuer else "et_fence();"]
+        work = program.work.get(op) or program.upkeep.get(op)
+        if not (work and hart.runs(work.queue.lane) and work.target.window.size):
+            return []
+        if isinstance(work, Vector):
+            return [self.steps.call(work, scope)]
+        if isinstance(work, Move | Product):
+            return [hart.tensors.call(work, scope)]
+        return self._upkeep(work, scope)
+
+    def _upkeep(self, work: Work, scope: Scope) -> list[str]:
+        first, length, axes = runs_under(work.target)
+        inner, *outer = axes or [(1, 0)]
+        loops = {f"run {n}": f"r{n}" for n in range(len(outer))}
+        ranges = {name: (0, count - 1) for name, (count, _) in zip(loops, outer, strict=True)}
+        further = Index(first, {name: step for name, (_, step) in zip(loops, outer, strict=True)})
+        inside = Scope({**scope.names, **loops}, {**scope.ranges, **ranges})
+        address = self._addresses.text(work.target, inside, further)
+        level = "ET_TO_L3" if work.target.buffer.memory.is_global else "ET_TO_L2"
+        heads = [counting(loops[name], 0, last + 1) for name, (_, last) in ranges.items()]
+        return nest(heads, [call(f"et_{work.op.name}", level, address, length, *inner)])
+
+
+def _term(text: str) -> str:
+    return f"({text})" if " " in text else text

@@ -1,0 +1,115 @@
+"""Where operands lie: as C addresses, as lines of the L1 scratchpad, and as runs of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from augend.check.lanes.buffers import Buffer
+from augend.check.lanes.instructions import Operand
+from augend.check.lanes.program import Program
+from augend.export.scalar_c import index_text
+from augend.export.source import Source
+from augend.ir.core import round_up
+from augend.ir.index import Index, Ranges, Term
+from augend.targets.layout import block_of
+
+LINE = 64
+
+
+class Scope(NamedTuple):
+    """The C names of the loop indices, and their ranges."""
+
+    names: Mapping[str, str]
+    ranges: Ranges
+
+    def text(self, index: Index) -> str:
+        return index_text(index.simplify(self.ranges), self.names.__getitem__)
+
+    def condition(self, index: Index) -> str:
+        match (index := index.simplify(self.ranges)).constant, index.terms:
+            case 0, ((Term("<" | "==" as kind, left, right), 1),):
+                return f"{self.text(left)} {kind} {self.text(right)}"
+            case 1, ((Term("<" | "==" as kind, left, right), -1),):
+                return f"{self.text(left)} {'>=' if kind == '<' else '!='} {self.text(right)}"
+        return f"{self.text(index)} != 0"
+
+
+class Scratch(NamedTuple):
+    """The launch's own DRAM: what all shires share, and then each one's part."""
+
+    shared: int
+    private: int
+    shires: int
+
+    @staticmethod
+    def of(program: Program) -> Scratch:
+        def end(holds: str) -> int:
+            own = (b for b in program.buffers.values() if b.memory.holds == holds and not b.param)
+            return round_up(max((buffer.end for buffer in own), default=0), LINE)
+
+        return Scratch(end("shared"), end("private"), program.cores)
+
+    @property
+    def nbytes(self) -> int:
+        return self.shared + self.shires * self.private
+
+
+def first_byte(operand: Operand) -> Index:
+    """From the start of its memory or tensor."""
+    buffer, window = operand
+    return buffer.start + window.strided()[0] * buffer.type.dtype.itemsize
+
+
+class Addresses:
+    def __init__(self, source: Source) -> None:
+        self._tensors = {tensor.value: tensor.name for tensor in source.tensors}
+
+    def _base(self, buffer: Buffer) -> str:
+        if buffer.param:
+            return f"at->{self._tensors[buffer.value]}"
+        bases = {"shared": "at->scratch", "private": "own_scratch", "vectors": "ET_SCRATCHPAD"}
+        return bases[buffer.memory.holds]
+
+    def text(self, operand: Operand, scope: Scope, further: Index | int = 0) -> str:
+        """A `char *`."""
+        base, offset = self._base(operand.buffer), scope.text(first_byte(operand) + further)
+        if offset == "0":
+            return base
+        return f"{base} + ({offset})" if " " in offset else f"{base} + {offset}"
+
+
+def line_and_column(operand: Operand) -> tuple[Index, Index]:
+    """Where a block starts in a minion's own memory, whose matrices are one line wide."""
+    buffer, offset = operand.buffer, operand.window.strided()[0]
+    rows, columns = buffer.type.shape[-2:]
+    height, _ = block_of(buffer.memory, buffer.type) or (1, 1)
+    row = offset // columns
+    line = row // rows * -(-rows // height) + row % rows // height if height > 1 else row
+    return buffer.start // LINE + line, offset % columns
+
+
+class Runs(NamedTuple):
+    """Runs of `length` bytes from `first` on, at each step of the `axes`: (count, stride)."""
+
+    first: int
+    length: int
+    axes: list[tuple[int, int]]
+
+
+def runs_under(operand: Operand) -> Runs:
+    """They touch the same lines as the window. A gap of less than a line hides none."""
+    item, window = operand.buffer.type.dtype.itemsize, operand.window
+    moves = [
+        (stride * item, n) for stride, n in zip(window.strided()[1], window.shape, strict=True)
+    ]
+    first, length = sum(min(stride, 0) * (n - 1) for stride, n in moves), item
+    axes: list[tuple[int, int]] = []
+    for stride, count in sorted((abs(stride), n) for stride, n in moves if stride):
+        if not axes and stride - length < LINE:
+            length += stride * (count - 1)
+        elif axes and stride == axes[-1][0] * axes[-1][1]:
+            axes[-1] = axes[-1][0] * count, axes[-1][1]
+        else:
+            axes.append((count, stride))
+    return Runs(first, length, axes)

@@ -1,0 +1,97 @@
+"""The instructions that touch a minion's own memories, as calls of `etsoc.h`."""
+
+from __future__ import annotations
+
+from augend.check.lanes.instructions import Move, Operand, Product, Work
+from augend.check.lanes.program import Program
+from augend.errors import UnsupportedError
+from augend.export.etsoc.endings import Endings
+from augend.export.etsoc.memory import LINE, Addresses, Scope, first_byte, line_and_column
+from augend.export.etsoc.text import call
+from augend.ir.core import Op
+from augend.ir.index import ZERO, Index
+from augend.targets.layout import block_of
+
+_WORD, _REGISTER = 4, 32
+_LAYOUTS = {1: "ET_PLAIN", 2: "ET_INTERLEAVE_16", 4: "ET_INTERLEAVE_8"}
+"""By the rows in one line."""
+
+
+def _unsupported(work: Work, problem: str) -> UnsupportedError:
+    return UnsupportedError(work.op.location.explain(problem))
+
+
+class Tensors:
+    """For one loop over minions. Its right operands follow its left ones in the L1 scratchpad."""
+
+    def __init__(self, program: Program, addresses: Addresses, loop: Op) -> None:
+        self._addresses, self._is_last = addresses, Endings(program, loop).is_last
+        works = (program.work[op] for op in loop.walk() if op in program.work)
+        buffers = (work.target.buffer for work in works)
+        self._lefts = max((b.end for b in buffers if b.memory.holds == "left"), default=0) // LINE
+
+    def call(self, work: Move | Product, scope: Scope) -> str:
+        if isinstance(work, Product):
+            return self._multiply(work, scope)
+        if work.target.buffer.memory.holds in ("left", "right"):
+            return self._load(work, scope)
+        return self._move_sums(work, scope)
+
+    def _line(self, operand: Operand) -> Index:
+        return line_and_column(operand)[0] + self._lefts * (operand.buffer.memory.holds == "right")
+
+    def _far(self, move: Move, far: Operand, scope: Scope) -> tuple[str, int, int]:
+        """The address, and the strides in bytes."""
+        down, across = far.strides(move.target.window.shape)
+        if down < 0 and move.queue.lane.issuer:
+            raise _unsupported(move, f"{move.queue} has no negative stride; copy the rows first")
+        item = far.buffer.type.dtype.itemsize
+        return self._addresses.text(far, scope), down * item, across * item
+
+    def _load(self, move: Move, scope: Scope) -> str:
+        near = move.target
+        height, _ = block_of(near.buffer.memory, near.buffer.type) or (1, 1)
+        address, down, _ = self._far(move, move.source, scope)
+        lines = scope.text(self._line(near)), near.window.shape[0] // height
+        unit = f"ET_{move.queue.lane.name}".upper()
+        return call("et_load", unit, _LAYOUTS[height], *lines, address, down)
+
+    def _multiply(self, product: Product, scope: Scope) -> str:
+        unit, (rows, terms) = product.instruction, product.left.window.shape
+        if first_byte(product.target).simplify(scope.ranges) != ZERO:
+            raise _unsupported(product, "a multiply writes from f0 on; use a buffer of one matrix")
+        is_last = ZERO if unit.resumes else self._is_last[product.op]
+        word = line_and_column(product.left)[1] // unit.depth
+        places = self._line(product.left), word, self._line(product.right), is_last
+        return call(
+            "et_multiply",
+            f"ET_{unit.a}_{unit.b}".upper(),
+            "ET_ADD" if product.start else "ET_OVERWRITE",
+            rows,
+            terms // unit.depth,
+            product.target.window.shape[1],
+            *map(scope.text, places),
+        )
+
+    def _move_sums(self, move: Move, scope: Scope) -> str:
+        is_reload, shape = move.target.buffer.memory.per_worker, move.target.window.shape
+        near, far = (move.target, move.source) if is_reload else (move.source, move.target)
+        if not near.is_block(shape) or near.buffer.type.dtype.itemsize != _WORD:
+            raise _unsupported(move, "the registers move as blocks of 32-bit words; name one")
+        (rows, columns), (top, left) = shape, map(scope.text, line_and_column(near))
+        address, down, across = self._far(move, far, scope)
+        if move.queue.lane.issuer:
+            return call("et_store", address, down, top, rows, columns)
+
+        is_through = move.op.attrs.get("through")
+        is_aligned = first_byte(far).is_multiple_of(_REGISTER) and down % _REGISTER == 0
+        if top == left == "0" and not is_through:
+            if is_aligned and across == _WORD and columns * _WORD == LINE:
+                return call("et_reload" if is_reload else "et_spill", address, down, rows)
+            if is_reload and across == 0 and columns == near.buffer.type.shape[-1]:
+                return call("et_fill", address, down, rows)
+        block = f"(struct et_block){{{top}, {left}, {rows}, {columns}}}"
+        if is_reload:
+            return call("et_reload_block", address, down, across, block)
+        way = "ET_THROUGH" if is_through else "ET_CACHED"
+        return call("et_spill_block", address, down, across, block, way)

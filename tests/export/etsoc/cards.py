@@ -1,0 +1,55 @@
+"""Runs an export's own runner, with a stand-in for the card."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+COMPILER = "riscv64-unknown-elf-gcc"
+STAND_IN = Path(__file__).with_name("stand_in")
+needs_compilers = pytest.mark.skipif(
+    not (shutil.which(COMPILER) and shutil.which("gcc")), reason=f"needs gcc and {COMPILER}"
+)
+
+
+def command(*words):
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+
+
+def runner(folder):
+    return runpy.run_path(str(folder / "run.py"))
+
+
+def for_this_machine(folder, output, *more):
+    flags = "-O1", "-ffp-contract=off", "-fno-strict-aliasing", f"-I{folder}"
+    built = command("gcc", *flags, "-include", STAND_IN / "chip.h", "-o", output, *more, "-lm")
+    assert built.returncode == 0, built.stderr
+    return output
+
+
+def launched(folder, ggml=False):
+    """The runner builds the real kernel too, so this also compiles it for RISC-V."""
+    manifest = json.loads((folder / "manifest.json").read_text())
+    entry = (manifest["ggml"] if ggml else manifest["launches"][0])["entry"]
+    sources = STAND_IN / "card.c", folder / "kernel.c", *[folder / "ggml.c"] * ggml
+    card = for_this_machine(folder, folder / "card", f"-DENTRY={entry}", *sources)
+    return command(sys.executable, folder / "run.py", "--card", card, *["--ggml"] * ggml)
+
+
+def assert_agrees(folder, ggml=False):
+    done = launched(folder, ggml)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    assert "the same bits" in done.stdout
+
+
+def set_vectors(folder, inputs, outputs):
+    buffers = json.loads((folder / "manifest.json").read_text())["buffers"]
+    for key, arrays in (("file", inputs), ("expected", outputs)):
+        files = [buffer[key] for buffer in buffers if buffer[key] and buffer["role"] != "const"]
+        for file, array in zip(files, arrays, strict=True):
+            (folder / file).write_bytes(np.asarray(array).tobytes())
