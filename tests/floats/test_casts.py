@@ -77,7 +77,9 @@ def test_each_step_of_narrow_arithmetic_is_rounded(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("name", "ulps"), [("exp", 1.5), ("log", 1.5), ("tanh", 3), ("erf", 20)])
+@pytest.mark.parametrize(
+    ("name", "ulps"), [("exp", 1.5), ("log", 1.5), ("tanh", 3), ("erf", 20), ("sqrt", 0.5)]
+)
 def test_functions_are_close_and_alike_on_every_path(name, ulps, dtype):
     rng, info = np.random.default_rng(1), np.finfo(dtype)
     magnitudes = 2.0 ** rng.uniform(np.log2(info.smallest_subnormal), info.maxexp - 1, 3000)
@@ -88,7 +90,7 @@ def test_functions_are_close_and_alike_on_every_path(name, ulps, dtype):
         exact = function(x.astype(np.longdouble))
         rounded = exact.astype(dtype)
     for target in PATHS:
-        result, (interpreted,) = both(lambda x: elementwise(name, x), x, target=target)
+        result, (interpreted,) = both(getattr(ag, name), x, target=target)
         assert_values(result, interpreted)
     finite = np.isfinite(rounded)
     assert_values(result[~finite], rounded[~finite])

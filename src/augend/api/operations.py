@@ -195,6 +195,26 @@ def exp(x: Any) -> Any:
     return _apply("exp", lambda x: arithmetic.exp(x), (x,))
 
 
+def log(x: Any) -> Any:
+    """The natural logarithm of each element."""
+    return _apply("log", lambda x: arithmetic.elementwise("log", x), (x,))
+
+
+def sqrt(x: Any) -> Any:
+    """The square root of each element, rounded correctly."""
+    return _apply("sqrt", lambda x: arithmetic.elementwise("sqrt", x), (x,))
+
+
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent of each element."""
+    return _apply("tanh", lambda x: arithmetic.elementwise("tanh", x), (x,))
+
+
+def erf(x: Any) -> Any:
+    """The error function of each element."""
+    return _apply("erf", lambda x: arithmetic.elementwise("erf", x), (x,))
+
+
 def _reduce(name: str, x: Any, axis: Any, keepdims: bool, out_dtype: DTypeLike | None) -> Any:
     def reduction(x: Any) -> Any:
         return getattr(reductions, name)(x, axis, keepdims=keepdims, out_dtype=out_dtype)

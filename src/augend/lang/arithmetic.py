@@ -185,7 +185,10 @@ def _power(base: Value, exponent: Any) -> Value:
     if not isinstance(exponent, int | float | np.number) or exponent not in range(
         _LARGEST_POWER + 1
     ):
-        raise builder.error(f"an exponent must be a whole number from 0 to {_LARGEST_POWER}")
+        raise builder.error(
+            f"an exponent must be a whole number from 0 to {_LARGEST_POWER}; "
+            "for others, use ag.sqrt, or ag.exp and ag.log"
+        )
     result = builder.const(1, base.dtype, base.shape) if exponent == 0 else base
     for _ in range(int(exponent) - 1):
         result = builder.emit("map", result, base, fn="mul")

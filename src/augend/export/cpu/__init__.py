@@ -13,9 +13,11 @@ _USAGE = """
 cc -O2 run.c {name}.o -lm -pthread -o run && ./run
 ```
 
-That needs a C compiler for {triple}, and a processor with {features}. `run.c` launches the test
-vectors and compares the results. Your own program needs only `{name}.h`, which explains the two
-calls, and `{name}.o`, which has its own copy of the constants.
+That needs a C compiler for {triple}, and a processor with these features:
+{features}.
+
+`run.c` launches the test vectors and compares the results. Your own program needs only the header,
+which explains the two calls, and the object, which has its own copy of the constants.
 """
 
 
@@ -41,6 +43,6 @@ def write(source: Source) -> Printed:
             {"name": "scratch", "bytes": made.scratch_bytes, "alignment": made.alignment},
         ],
     }
-    features = ", ".join(processor.features) or "no optional features"
+    features = ", ".join(processor.features) or "only the baseline"
     usage = _USAGE.format(name=name, triple=processor.triple, features=features)
     return Printed(files, launches, usage, facts)
