@@ -12,7 +12,7 @@ from typing import Any
 
 from augend.errors import CapacityError
 from augend.ir.core import Op, Type, Value
-from augend.ir.expressions import NeedsCopy, Restrictor, tree
+from augend.ir.expressions import NeedsCopy, Restrictor, sources, tree
 from augend.ir.index import ZERO, Index
 from augend.ir.window import REPEAT, Axis, Window
 from augend.passes.lanes.moves import Mover, is_on_chip, memory_of
@@ -71,6 +71,8 @@ class VectorJob:
         count, size = self.memory.partitions, self.window.size
         if not count or size % count or size not in self.shape:
             return
+        if any(map(is_on_chip, (self.buffer, *sources(self.value)))):
+            return  # Only a move can take elements to other partitions.
         shape = count, size // count
         if (window := self.window.reshape(shape)) is not None:
             with suppress(NeedsCopy):
@@ -171,7 +173,8 @@ class VectorJob:
         if self.is_fused and units == 1 and (self.outer or not self._fits(block)):
             self.value = self._with_small_loads_held()
         while not self._fits(block):
-            axis = 0 if block[0] > 1 else 1
+            # Fewer rows than there are partitions take no fewer bytes.
+            axis = 0 if block[0] > max(self.memory.partitions, 1) else 1
             if self.terms > (_FEWEST_TERMS_AT_ONCE if block[axis] > 1 else 1):
                 self.terms = 1 << (self.terms - 1).bit_length() - 1
                 continue
