@@ -26,7 +26,13 @@ class Status:
         try:
             return np.asarray(OPS[op.name].meaning(op, at, *operands))
         except OutOfRange:
-            return self._fail(op)
+            poison = self._fail(op)
+        if op.name != "require":
+            return poison
+        # What follows relies on the limits: a shift by poison would take all the host's memory.
+        dtype = op.result.dtype
+        low, high = max(op.attrs["low"], dtype.min), min(op.attrs["high"], dtype.max)
+        return np.asarray(np.clip(operands[0], low, high))
 
     def product(self, work: Product, start: Array | None, left: Array, right: Array) -> Array:
         try:
