@@ -56,6 +56,16 @@ def test_each_format_has_its_cost_and_double_row_waits_to_be_allowed():
         product_cycles("trn2", ag.fp8_e4m3fn)
 
 
+def test_an_algorithm_whose_format_is_missing_is_named():
+    words = "ANY_F8_ANY_F8_F32 on f32 and f32 .* fp8_e4m3fn, .* cast both to fp8_e4m3 or fp8_e5m2"
+    with pytest.raises(ag.UnsupportedError, match=words):
+        product_cycles("trn2", np.float32, "ANY_F8_ANY_F8_F32")
+    with pytest.raises(ag.UnsupportedError, match=r"F64_F64_F64 on f32 .*; use another algorithm"):
+        product_cycles("trn3", np.float32, "F64_F64_F64")
+    assert product_cycles("trn2", ag.fp8_e5m2, "ANY_F8_ANY_F8_F32")[0] == "matmul.fp8_e5m2"
+    assert product_cycles("trn3", np.float32, "ANY_F8_ANY_F8_F32")[0] == "matmul.fp8_e4m3fn"
+
+
 def test_the_array_sums_in_chains_and_double_row_rounds_pairs():
     def one(name, left):
         left = np.array([left], np.float64)

@@ -4,12 +4,33 @@ from __future__ import annotations
 
 from augend.errors import UnsupportedError
 from augend.ir.core import Function
+from augend.numerics.floats import FP8
 from augend.targets.record import Target
 
 _PLANNED = {"cores", "instruction", "lane", "layout", "memory", "ranges", "through", "workers"}
 
 
+def _check_algorithms(function: Function, target: Target) -> None:
+    """The types that an algorithm converts to are not in the user's code, so it is named."""
+    problems: dict[str, None] = {}
+    for op in (op for op in function.body.walk() if "algorithm" in op.attrs):
+        given, formats = op.attrs["given"], (*op.attrs["formats"], op.result.dtype)
+        lacking = next((dtype for dtype in formats if dtype not in target.types), None)
+        if lacking is None or any(dtype not in target.types for dtype in given):
+            continue
+        kept = [dtype.name for dtype in FP8 if lacking in FP8 and dtype in target.types]
+        way_out = f"cast both to {' or '.join(kept)} first, or " if kept else ""
+        problem = (
+            f"{op.attrs['algorithm']} on {given[0]} and {given[1]} operands computes in {lacking}, "
+            f"which {target.name} does not have; {way_out}use another algorithm or target"
+        )
+        problems[op.location.explain(problem)] = None
+    if problems:
+        raise UnsupportedError("\n".join(problems))
+
+
 def check_types(function: Function, target: Target) -> None:
+    _check_algorithms(function, target)
     places = {
         f"{value.dtype} at {op.location}": None
         for op in function.body.walk()
