@@ -30,6 +30,7 @@ from augend.targets.record import (
     Memory,
     Route,
     Target,
+    Toolchain,
     VectorOp,
 )
 from augend.targets.timing import Bus, Cost, Timing
@@ -39,6 +40,13 @@ _ISA = Evidence("documented", "Neuron SDK 2.32, nki.isa; cycles from its 2.26 pa
 _INTEGER_OPS = Evidence("guessed", "the other engines compute in f32, so integers go to GpSimd")
 _SEMAPHORES = Evidence("guessed", "the vendor's compiler inserts them, and gives no count")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
+_NKI = Toolchain(
+    "nki",
+    "NKI 0.6.0, of Neuron SDK 2.32",
+    "checked only by us",
+    "exports run against our own NumPy stand-in, and their calls bind to the signatures that the "
+    "SDK publishes; neither NKI's compiler nor its simulator has been tried",
+)
 
 _KIB, _PARTITIONS, _BANKS = 1024, 128, 8
 _BANK_BYTES = 2 * _KIB
@@ -166,7 +174,8 @@ def _trainium(name: str, chip: _Chip) -> Target:
     )
     description = f"AWS Trainium {name[-1]}: {chip.cores} NeuronCores of version {chip.generation}"
     types = (*_INTEGERS, *floats)
-    return Target(name, description, types, memories, _instructions(chip, bytes_), fabric, _UNRUN)
+    instructions = _instructions(chip, bytes_)
+    return Target(name, description, types, memories, instructions, fabric, _UNRUN, toolchain=_NKI)
 
 
 TRAINIUM_TARGETS = (

@@ -1,0 +1,91 @@
+"""NKI 0.6 Python for Trainium: a package with the kernel and its routines, and a runner."""
+
+from __future__ import annotations
+
+import re
+from importlib import resources
+
+from augend.check.lanes.program import Program, decode
+from augend.export.nki.kernel import STATUS, Kernel, arguments, results
+from augend.export.nki.places import hbm_shape
+from augend.export.nki.text import host_type
+from augend.export.source import Printed, Source
+from augend.ir.core import Value
+from augend.ir.expressions import tree
+from augend.numerics.elementary import ROUTINES
+from augend.numerics.floats import FORMATS
+
+_ROUTINES = ("floats", "limbs", "tiles")
+_LEAST_TOLERANCE = 1e-4
+
+_USAGE = """
+With the Neuron SDK, NumPy and ml_dtypes installed:
+
+```sh
+python run.py             # on the chip
+python run.py --simulate  # on the CPU, with nki.simulate
+```
+
+The runner exits with 1 unless integers equal the simulator's, and floats are within {tolerance:g}
+times their output's largest value: the chip's functions and order of summation are its own.
+
+`{name}.{name}` is the kernel. It takes the launch's `arguments` and returns its `results`, in the
+types and shapes of the manifest's `arrays`. An i64 is four u16 along one more axis. A `status`
+other than 0 means that a check failed, and that the outputs are not to be used.
+
+The kernel runs on one NeuronCore; the plan, and its estimated time, are for {cores}. Loops marked
+`independent` are the ones that the plan deals out. NKI's compiler places the tiles and inserts the
+semaphores. Steps that NKI has no instruction for are routines, beside the kernel.
+"""
+
+
+def _shipped(name: str) -> str:
+    return (resources.files(__package__) / "shipped" / f"{name}.py").read_text()
+
+
+def _tolerance(program: Program) -> float:
+    """A sum or function that differs in its last bit can round to a narrow type's next value."""
+    unsure, tolerance = set[Value](), _LEAST_TOLERANCE
+    for work in program.work.values():
+        ops = tree(work.op.operands[1])
+        is_own = any(op.name == "drain" or op.attrs.get("fn") in ROUTINES for op in ops)
+        if is_own or any(operand.buffer.value in unsure for operand in work.loads.values()):
+            unsure.add(work.target.buffer.value)
+            if (dtype := work.target.buffer.type.dtype).is_float:
+                tolerance = max(tolerance, 2 * FORMATS[dtype].unit)
+    return tolerance
+
+
+def write(source: Source) -> Printed:
+    name, target = source.name, source.program.target
+    program = decode(source.program.function, target)
+    body = "\n".join(Kernel(source, program).lines())
+    called = [module for module in _ROUTINES if re.search(rf"\b{module}\.", body)]
+    head = [
+        f'"""{name} for {target.name}, written by Augend."""\n',
+        "import nki\nimport nki.isa as nisa\nimport nki.language as nl\n",
+        *([f"from . import {', '.join(called)}\n"] if called else []),
+    ]
+    files = {f"{name}/__init__.py": "\n".join([*head, "", body, ""]), "run.py": _shipped("run")}
+    if called:
+        files |= {f"{name}/{module}.py": _shipped(module) for module in _ROUTINES}
+    launch = {
+        "module": name,
+        "function": name,
+        "arguments": [tensor.name for tensor in arguments(source)],
+        "results": [tensor.name for tensor in results(source)] + [STATUS] * bool(source.checks),
+        "environment": {
+            "NEURON_PLATFORM_TARGET_OVERRIDE": target.name,
+            "NEURON_LOGICAL_NC_CONFIG": "1",
+        },
+    }
+    arrays = {
+        tensor.name: {
+            "dtype": host_type(tensor.value.dtype),
+            "shape": hbm_shape(tensor.value.type),
+        }
+        for tensor in source.tensors
+    }
+    tolerance, cores = _tolerance(program), program.cores
+    usage = _USAGE.format(name=name, tolerance=tolerance, cores=cores)
+    return Printed(files, [launch], usage, {"arrays": arrays, "tolerance": tolerance})

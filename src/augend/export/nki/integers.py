@@ -1,0 +1,106 @@
+"""The integer steps that NKI has no instruction for, as calls of the shipped `limbs`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from augend.export.nki.operands import Operands, digits
+from augend.export.nki.text import Text, float_text
+from augend.ir.core import Op
+from augend.numerics.dtypes import DType, boolean, i32, i64
+from augend.numerics.floats import FORMATS
+
+OPERATORS = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "max": "maximum", "min": "minimum",
+    "lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+}  # fmt: skip
+"""NKI's names, which `limbs` has too."""
+
+_ONLY_IN_LIMBS = {
+    "shl": "left_shift", "shr": "right_shift", "floordiv": "floor_divide", "mod": "remainder",
+}  # fmt: skip
+_ROUTINES = {**OPERATORS, **_ONLY_IN_LIMBS, "neg": "negative", "abs": "absolute"}
+
+
+def takes_limbs(op: Op) -> bool:
+    if op.name == "cast" and op.operands[0].dtype.is_float:
+        return False
+    if op.name == "rescale" or i64 in (value.dtype for value in (*op.operands, op.result)):
+        return True
+    wraps = op.attrs.get("wrap") and op.result.dtype is not i32
+    return bool(wraps or op.attrs.get("check")) or op.attrs.get("fn") in _ONLY_IN_LIMBS
+
+
+def _count(dtype: DType) -> int:
+    return 4 if dtype is i64 else 2
+
+
+def fail(text: Text, checks: Sequence[Op], op: Op, failed: str) -> None:
+    text.line(f"tiles.fail(status, {failed}, {checks.index(op) + 1})")
+
+
+def _limits(low: int, high: int, count: int) -> str:
+    least, most = -(1 << 16 * count - 1), (1 << 16 * count - 1) - 1
+    return ", ".join(str(digits(min(max(n, least), most), count)) for n in (low, high))
+
+
+def assign(operands: Operands, checks: Sequence[Op], dst: str, op: Op) -> None:
+    text, dtype, is_checked = operands.places.text, op.result.dtype, op.attrs.get("check")
+    count = max(_count(value.dtype) for value in (*op.operands, op.result))
+    if op.name == "rescale":
+        count += 2
+    elif op.name == "map" and is_checked:
+        count += count if op.attrs["fn"] in ("mul", "shl") else 1
+    result = _computed(operands, op, count)
+    if dtype.is_float or dtype is boolean:
+        text.call("nisa.tensor_copy", dst=dst, src=result, engine="nisa.engine.vector")
+        return
+    limits = _limits(op.attrs.get("low", dtype.min), op.attrs.get("high", dtype.max), count)
+    if op.name == "rescale" or op.attrs.get("saturate"):
+        result = f"limbs.clamped({text.let('number', result)}, {limits})"
+    elif is_checked:
+        result = text.let("number", result)
+        fail(text, checks, op, f"limbs.outside({result}, {limits})")
+    text.line(f"limbs.store({dst}, {result})")
+
+
+def _computed(operands: Operands, op: Op, count: int) -> str:
+    """A number of `count` limbs, unless it is a float or a truth value."""
+    text, fn = operands.places.text, op.attrs.get("fn")
+
+    def number(place: int, length: int = count) -> str:
+        return text.let("number", operands.limbs(op.operands[place], length))
+
+    if op.name == "rescale":
+        twice = op.attrs["rounding"] == "double"
+        scaled = f"limbs.rescaled({number(0)}, {number(1, 2)}, {number(2, 1)}, {twice})"
+        return f"limbs.add({scaled}, {number(3)})"
+    if op.name == "gather":
+        return f"limbs.gathered({operands.table(op)}, {operands.tile(op.operands[1])})"
+    if fn == "where":
+        return f"limbs.where({operands.tile(op.operands[0])}, {number(1)}, {number(2)})"
+    if fn in ("and", "or", "xor"):
+        return f"limbs.each({number(0)}, nl.{OPERATORS[fn]}, {number(1)})"
+    if fn is not None:
+        return f"limbs.{_ROUTINES[fn]}({', '.join(map(number, range(len(op.operands))))})"
+    dtype, source = (
+        op.result.dtype,
+        (op.operands[0] if op.name in ("cast", "require") else op.result),
+    )
+    given = operands.limbs(source, count)
+    if dtype is boolean:
+        return f"limbs.not_equal({given}, limbs.constant({operands.piece.extents}, {[0] * count}))"
+    if dtype.is_float and op.attrs.get("saturate"):
+        return f"floats.clamped(limbs.to_float({given}), {float_text(FORMATS[dtype].largest)})"
+    return f"limbs.to_float({given})" if dtype.is_float else given
+
+
+def fold(operands: Operands, total: str, op: Op, axis: int) -> None:
+    text, count = operands.places.text, _count(op.result.dtype)
+    fn = op.attrs.get("fn", "add")
+    reduce = {"add": "summed", "max": "largest", "min": "least"}[fn]
+    terms = text.let("number", f"limbs.{reduce}({operands.limbs(op.operands[1], count)}, {axis})")
+    text.line(
+        f"limbs.store({total}, limbs.{OPERATORS[fn]}(limbs.split({total}, {count}), {terms}))"
+    )

@@ -1,0 +1,77 @@
+"""The loads, constants and indices of one vector instruction, as NKI's operands."""
+
+from __future__ import annotations
+
+from augend.check.lanes.instructions import Operand, Vector
+from augend.export.nki.moves import through_hbm
+from augend.export.nki.places import Piece, Places
+from augend.export.nki.text import float_text, type_text
+from augend.ir.core import Op, Value
+from augend.ir.index import ONE, ZERO, Index
+from augend.numerics.dtypes import f32, i32, i64
+
+
+def digits(number: int, count: int) -> list[int]:
+    return [number >> 16 * k & 0xFFFF for k in range(count)]
+
+
+class Operands:
+    """Each is one `piece` of its tile."""
+
+    def __init__(self, places: Places, work: Vector, piece: Piece) -> None:
+        self.places, self.work, self.piece = places, work, piece
+
+    def number(self, value: Value) -> str | None:
+        """The number that fills the tile, if it is known when the kernel is compiled."""
+        if (op := value.made_by("index")) is not None:
+            return str(self.places.index(op.attrs["value"]))
+        if (op := value.made_by("const")) is None:
+            return None
+        number = value.dtype.numpy.type(op.attrs["value"])
+        return float_text(float(number)) if value.dtype.is_float else str(int(number))
+
+    def scalar(self, value: Value) -> str | None:
+        """A float, or an f32 for each partition, as `tensor_scalar` takes them."""
+        if (number := self.number(value)) is not None:
+            if value.dtype.is_float:
+                return number
+            return f"{number}.0" if value.made_by("const") else f"float({number})"
+        operand = self.work.loads.get(value)
+        if operand is None or value.dtype is not f32 or self.piece.columns == ONE:
+            return None
+        walk = self.places.walk(operand, self.piece)
+        column = self.piece._replace(columns=ONE)
+        return None if walk.across else self.places.on_chip(operand.buffer, walk, column)
+
+    def is_in_psum(self, value: Value) -> bool:
+        operand = self.work.loads.get(value)
+        return operand is not None and operand.buffer.memory.holds == "accumulators"
+
+    def tile(self, value: Value) -> str:
+        if (number := self.number(value)) is None:
+            return self.loaded(self.work.loads[value], self.piece)
+        dtype = i32 if value.dtype is i64 else value.dtype
+        return f"tiles.full({self.piece.extents}, {number}, {type_text(dtype)})"
+
+    def limbs(self, value: Value, count: int) -> str:
+        if (op := value.made_by("const")) is not None:
+            return f"limbs.constant({self.piece.extents}, {digits(int(op.attrs['value']), count)})"
+        return f"limbs.split({self.tile(value)}, {count})"
+
+    def loaded(self, operand: Operand, piece: Piece) -> str:
+        walk, (rows, columns) = self.places.walk(operand, piece), (piece.rows, piece.columns)
+        once = piece._replace(
+            rows=rows if walk.down else ONE, columns=columns if walk.across else ONE
+        )
+        view = self.places.on_chip(operand.buffer, walk, once)
+        if view is None:
+            return through_hbm(self.places, self.work.op, operand, piece)
+        if once.rows != rows:
+            view = f"tiles.spread({view}, {rows})"
+        return view if once.columns == columns else f"{view}.broadcast(1, {columns})"
+
+    def table(self, gather: Op) -> str:
+        """A gather's table, in one partition."""
+        table = gather.operands[0]
+        row = Piece((1, *table.shape), (ZERO, ZERO), ONE, Index(table.shape[0]))
+        return Operands(self.places, self.work, row).tile(table)

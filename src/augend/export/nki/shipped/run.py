@@ -1,0 +1,75 @@
+"""Launches the kernel on the test vectors, and compares its outputs with the simulator's."""
+
+import argparse
+import importlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+HERE = Path(__file__).resolve().parent
+
+
+def read(buffer: dict[str, Any], key: str, passed: dict[str, Any]) -> Any:
+    """A file, as the kernel takes it."""
+    dtype = getattr(ml_dtypes, passed["dtype"], passed["dtype"])
+    return np.fromfile(HERE / buffer[key], dtype).reshape(passed["shape"])
+
+
+def verdict(actual: Any, expected: Any, tolerance: float) -> tuple[bool, str]:
+    """Integers must be equal, and floats within `tolerance` of the largest finite value."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False, f"is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+    if actual.tobytes() == expected.tobytes():
+        return True, "has the simulator's bits"
+    if "int" in expected.dtype.name:
+        return False, f"differs in {np.count_nonzero(actual != expected)} of {actual.size} places"
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
+    error = np.abs(actual[differs] - expected[differs]).max(initial=0)
+    allowed = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(error <= allowed), f"differs by up to {error:.3g}, and {allowed:.3g} is allowed"
+
+
+def main() -> int:
+    manifest = json.loads((HERE / "manifest.json").read_text())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--simulate", action="store_true", help="use nki.simulate, on the CPU")
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=manifest["tolerance"],
+        help="for floats, as a share of the output's largest value (default: %(default)g)",
+    )
+    options = parser.parse_args()
+
+    (launch,) = manifest["launches"]
+    os.environ.update(launch["environment"])
+    kernel = getattr(importlib.import_module(launch["module"]), launch["function"])
+    if options.simulate:
+        kernel = importlib.import_module("nki").simulate(kernel)
+    buffers, passed = {each["name"]: each for each in manifest["buffers"]}, manifest["arrays"]
+    given = kernel(*(read(buffers[name], "file", passed[name]) for name in launch["arguments"]))
+    results = given if isinstance(given, tuple | list) else [given]
+
+    all_agree = True
+    for name, result in zip(launch["results"], map(np.asarray, results), strict=True):
+        if name == "status":
+            failed = [
+                each["what"] for each in manifest["checks"] if each["status"] == result.item()
+            ]
+            agrees, text = result.item() == 0, ": ".join([f"is {result.item()}", *failed])
+        else:
+            expected = read(buffers[name], "expected", passed[name])
+            agrees, text = verdict(result, expected, options.tolerance)
+        print(f"{'ok' if agrees else 'FAILED'}: {name} {text}")
+        all_agree &= agrees
+    return 0 if all_agree else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

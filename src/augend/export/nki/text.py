@@ -1,0 +1,90 @@
+"""Lines of Python, and the words that NKI has for our types, numbers and indices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from math import isfinite
+
+from augend.errors import UnsupportedError
+from augend.ir.core import Op
+from augend.ir.index import ZERO, Index, combine
+from augend.numerics.dtypes import DType, boolean, i64, tf32
+
+_WIDTH = 100
+
+
+def host_type(dtype: DType) -> str:
+    """The NumPy type in which it is passed. NKI has no 64-bit type."""
+    return {boolean: "uint8", i64: "uint16"}.get(dtype, dtype.storage)
+
+
+def type_text(dtype: DType) -> str:
+    return "nl.tfloat32" if dtype is tf32 else f"nl.{host_type(dtype)}"
+
+
+def float_text(number: float) -> str:
+    return repr(float(number)) if isfinite(number) else f'float("{number}")'
+
+
+def unsupported(op: Op, problem: str) -> UnsupportedError:
+    return UnsupportedError(op.location.explain(f"NKI cannot {problem}"))
+
+
+class Text:
+    """A function's body. `ranges` are those of its loop indices, which have names of our own."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.ranges: dict[str, tuple[int, int]] = {}
+        self._depth, self._numbers = 1, count(1)
+
+    def name(self, word: str) -> str:
+        return f"{word}{next(self._numbers)}"
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def let(self, word: str, value: str) -> str:
+        self.line(f"{(name := self.name(word))} = {value}")
+        return name
+
+    def call(self, function: str, **arguments: object) -> None:
+        """By keyword, since positions have moved between releases."""
+        parts = [f"{key}={value}" for key, value in arguments.items() if value is not None]
+        whole = f"{function}({', '.join(parts)})"
+        if 4 * self._depth + len(whole) <= _WIDTH:
+            self.line(whole)
+            return
+        for text in (f"{function}(", *(f"    {part}," for part in parts), ")"):
+            self.line(text)
+
+    @contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(f"{head}:")
+        length, ranges = len(self.lines), dict(self.ranges)
+        self._depth += 1
+        yield
+        if len(self.lines) == length:
+            self.line("pass")
+        self._depth, self.ranges = self._depth - 1, ranges
+
+    @contextmanager
+    def loop(self, word: str, start: Index, stop: Index, remark: str = "") -> Iterator[Index]:
+        name = f"{word}{self._depth}"
+        with self.block(f"for {name} in range({'' if start == ZERO else f'{start}, '}{stop})"):
+            self.lines[-1] += f"  # {remark}" if remark else ""
+            self.ranges[name] = start.bounds(self.ranges)[0], stop.bounds(self.ranges)[1] - 1
+            yield Index.of(name)
+
+    @contextmanager
+    def in_runs(self, word: str, extent: int, most: int) -> Iterator[tuple[Index, Index]]:
+        """The start and length of each run."""
+        if extent <= most:
+            yield ZERO, Index(extent)
+            return
+        with self.loop(word, ZERO, Index(-(-extent // most))) as number:
+            start = number * most
+            rest = combine("min", Index(most), Index(extent) - start)
+            yield start, rest if extent % most else Index(most)
