@@ -54,6 +54,14 @@ def test_they_give_what_their_text_means(name, tmp_path):
     assert_agrees(tmp_path)
 
 
+def test_what_is_added_to_past_the_caches_is_read_past_them(tmp_path):
+    """The vendor's coherence checker stops at a cached read of a line that has changed since."""
+    compiled(SWAP)[0].export(tmp_path)
+    added = (tmp_path / "steps.h").read_text().partition("compute_")[2]
+    assert "ET_LOAD_THROUGH(((const int32_t *)from1)" in added
+    assert "ET_LOAD_THROUGH(((const int32_t *)from0)" not in added
+
+
 def test_an_integer_sum_cannot_go_on_once_it_has_been_read():
     """The multiply that fills the registers leaves its own terms out of the unit's sums."""
     peek = "move(y[0:16, 0:16] <- c, hart0, through=True)"

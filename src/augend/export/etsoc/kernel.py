@@ -12,6 +12,7 @@ from typing import NamedTuple
 from augend.check.lanes.instructions import Move, Product, Vector, Work
 from augend.check.lanes.program import Program
 from augend.export.etsoc.memory import Addresses, Scope, Scratch, runs_under
+from augend.export.etsoc.sharing import read_through
 from augend.export.etsoc.steps import Steps
 from augend.export.etsoc.tensors import Tensors
 from augend.export.etsoc.text import block, call, counting, file, nest
@@ -52,7 +53,7 @@ class Kernel:
     def __init__(self, source: Source, program: Program) -> None:
         self._source, self._program, self._addresses = source, program, Addresses(source)
         self.scratch, self.steps = Scratch.of(program), Steps(self._addresses, source.checks)
-        self.entry = f"{source.name}_launch"
+        self.entry, self._through = f"{source.name}_launch", read_through(program)
 
     def text(self) -> str:
         """One function for each stretch between the chip's barriers, which keeps them small."""
@@ -183,9 +184,9 @@ class Kernel:
         if not (work and hart.runs(work.queue.lane) and work.target.window.size):
             return []
         if isinstance(work, Vector):
-            return [self.steps.call(work, scope)]
+            return [self.steps.call(work, scope, self._through[op])]
         if isinstance(work, Move | Product):
-            return [hart.tensors.call(work, scope)]
+            return [hart.tensors.call(work, scope, self._through[op])]
         return self._upkeep(work, scope)
 
     def _upkeep(self, work: Work, scope: Scope) -> list[str]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
+from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.instructions import Operand, Vector
 from augend.export.etsoc.memory import Addresses, Scope
 from augend.export.etsoc.text import block, call, counting, nest
@@ -20,8 +21,9 @@ class Steps:
         self._addresses, self._checks = addresses, checks
         self._names: dict[tuple[str, ...], str] = {}
 
-    def call(self, work: Vector, scope: Scope) -> str:
-        step = _Step(work, self._checks)
+    def call(self, work: Vector, scope: Scope, through: Container[Buffer]) -> str:
+        """The buffers in `through` are read past the caches."""
+        step = _Step(work, self._checks, through)
         text = (", ".join(step.parameters()), *step.body())
         name = self._names.setdefault(text, f"{step.kind}_{len(self._names)}")
         operands = (work.target, *work.loads.values())
@@ -40,8 +42,9 @@ class Steps:
 class _Step:
     """The checker has shown that each element can be computed alone, in any order."""
 
-    def __init__(self, work: Vector, checks: Sequence[Op]) -> None:
-        self._work, self._checks, self._ops = work, checks, tree(work.op.operands[1])
+    def __init__(self, work: Vector, checks: Sequence[Op], through: Container[Buffer]) -> None:
+        self._work, self._checks, self._through = work, checks, through
+        self._ops = tree(work.op.operands[1])
         self._sources = {value: f"from{n}" for n, value in enumerate(work.loads)}
         self.indices = [op for op in self._ops if op.name == "index"]
         self.can_fail = any(op.attrs.get("check") for op in self._ops)
@@ -81,8 +84,10 @@ class _Step:
         def element(load: Op, place: str | None) -> str:
             name, operand = self._sources[load.result], self._work.loads[load.result]
             if place is None:
-                return _element(name, operand, operand.strides(shape), axes)
-            return _element(name, operand, operand.window.strided()[1], [place])
+                text = _element(name, operand, operand.strides(shape), axes)
+            else:
+                text = _element(name, operand, operand.window.strided()[1], [place])
+            return f"ET_LOAD_THROUGH({text})" if operand.buffer in self._through else text
 
         expression = Expression(element, self._checks)
         expression.names.update((op.result, f"index{n}") for n, op in enumerate(self.indices))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
+from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.instructions import Move, Operand, Product, Work
 from augend.check.lanes.program import Program
 from augend.errors import UnsupportedError
@@ -30,12 +33,12 @@ class Tensors:
         buffers = (work.target.buffer for work in works)
         self._lefts = max((b.end for b in buffers if b.memory.holds == "left"), default=0) // LINE
 
-    def call(self, work: Move | Product, scope: Scope) -> str:
+    def call(self, work: Move | Product, scope: Scope, through: Container[Buffer]) -> str:
         if isinstance(work, Product):
             return self._multiply(work, scope)
         if work.target.buffer.memory.holds in ("left", "right"):
             return self._load(work, scope)
-        return self._move_sums(work, scope)
+        return self._move_sums(work, scope, through)
 
     def _line(self, operand: Operand) -> Index:
         return line_and_column(operand)[0] + self._lefts * (operand.buffer.memory.holds == "right")
@@ -73,7 +76,7 @@ class Tensors:
             *map(scope.text, places),
         )
 
-    def _move_sums(self, move: Move, scope: Scope) -> str:
+    def _move_sums(self, move: Move, scope: Scope, through: Container[Buffer]) -> str:
         is_reload, shape = move.target.buffer.memory.per_worker, move.target.window.shape
         near, far = (move.target, move.source) if is_reload else (move.source, move.target)
         if not near.is_block(shape) or near.buffer.type.dtype.itemsize != _WORD:
@@ -83,7 +86,7 @@ class Tensors:
         if move.queue.lane.issuer:
             return call("et_store", address, down, top, rows, columns)
 
-        is_through = move.op.attrs.get("through")
+        is_through = far.buffer in through if is_reload else move.op.attrs.get("through")
         is_aligned = first_byte(far).is_multiple_of(_REGISTER) and down % _REGISTER == 0
         if top == left == "0" and not is_through:
             if is_aligned and across == _WORD and columns * _WORD == LINE:
@@ -91,7 +94,5 @@ class Tensors:
             if is_reload and across == 0 and columns == near.buffer.type.shape[-1]:
                 return call("et_fill", address, down, rows)
         block = f"(struct et_block){{{top}, {left}, {rows}, {columns}}}"
-        if is_reload:
-            return call("et_reload_block", address, down, across, block)
         way = "ET_THROUGH" if is_through else "ET_CACHED"
-        return call("et_spill_block", address, down, across, block, way)
+        return call(f"et_{'reload' if is_reload else 'spill'}_block", address, down, across, block, way)

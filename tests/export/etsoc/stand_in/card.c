@@ -42,6 +42,11 @@ void et_store_global(void *address, uint64_t bits, int bytes) {
     if (behind((uint64_t)address)) memcpy(behind((uint64_t)address), &bits, bytes);
 }
 
+uint64_t et_load_global(uint64_t address) {
+    NEED(address % 8 == 0);
+    return *(uint64_t *)(behind(address) ? behind(address) : (char *)address);
+}
+
 void et_max_global(uint32_t *address, uint32_t value) {
     if (value > *address) et_store_global(address, value, 4);
 }

@@ -23,6 +23,7 @@ static inline void et_fence(void) {}
 uint64_t et_read_esr(uint64_t address);
 void et_write_esr(uint64_t address, uint64_t value);
 void et_store_global(void *address, uint64_t bits, int bytes);
+uint64_t et_load_global(uint64_t address);
 void et_max_global(uint32_t *address, uint32_t value);
 
 #endif

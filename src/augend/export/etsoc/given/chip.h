@@ -61,6 +61,13 @@ static inline void et_store_global(void *address, uint64_t bits, int bytes) {
     if (bytes == 8) ET_GLOBAL(3, 0x05, address, bits);
 }
 
+/* amoorg.d with zero: no plain load of an x register passes the caches by. */
+static inline uint64_t et_load_global(uint64_t address) {
+    uint64_t bits;
+    __asm__ volatile(".insn r 0x3b, 3, 0x21, %0, %1, x0" : "=r"(bits) : "r"(address) : "memory");
+    return bits;
+}
+
 /* amomaxug.w */
 static inline void et_max_global(uint32_t *address, uint32_t value) {
     ET_GLOBAL(2, 0x71, address, value);

@@ -74,6 +74,17 @@ ET_INLINE void et_store(char *to, uint64_t stride, uint64_t first_row, uint64_t 
     ET_WRITE_WITH_STRIDE(ET_CSR_STORE, skips << 62 | first_row << 58 | shape | (uint64_t)to, stride);
 }
 
+/* A hart's accesses to lines that others write too. Each is of one element. */
+
+#define ET_WITH_BITS(place) union { __typeof__(place) element; uint64_t bits; }
+
+#define ET_STORE_THROUGH(place, value) \
+    et_store_global(&(place), (ET_WITH_BITS(place)){.element = (value)}.bits, sizeof(place))
+
+#define ET_LOAD_THROUGH(place)                                            \
+    (ET_WITH_BITS(place)){.bits = et_load_global((uint64_t)&(place) & -8) \
+                                  >> (uint64_t)&(place) % 8 * 8}.element
+
 /* The hart's own moves of the sums. These three take whole rows, at multiples of 32 bytes. */
 
 #define ET_EACH_ROW(X)                                                                          \
@@ -106,19 +117,21 @@ ET_OUTLINE void et_spill_block(char *to, int64_t down, int64_t across, struct et
         for (int j = 0; j < block.columns; j++) {
             uint32_t *place = (uint32_t *)(to + i * down + j * across);
             uint32_t word = sums[block.top + i][block.left + j];
-            if (way == ET_THROUGH) et_store_global(place, word, sizeof word);
+            if (way == ET_THROUGH) ET_STORE_THROUGH(*place, word);
             else *place = word;
         }
     }
 }
 
 ET_OUTLINE void et_reload_block(const char *from, int64_t down, int64_t across,
-                                struct et_block block) {
+                                struct et_block block, int way) {
     _Alignas(ET_LINE) uint32_t sums[16][16];
     et_spill((char *)sums, ET_LINE, block.top + block.rows);
     for (int i = 0; i < block.rows; i++) {
         for (int j = 0; j < block.columns; j++) {
-            sums[block.top + i][block.left + j] = *(const uint32_t *)(from + i * down + j * across);
+            const uint32_t *place = (const uint32_t *)(from + i * down + j * across);
+            uint32_t word = way == ET_THROUGH ? ET_LOAD_THROUGH(*place) : *place;
+            sums[block.top + i][block.left + j] = word;
         }
     }
     et_reload((char *)sums, ET_LINE, block.top + block.rows);
@@ -223,13 +236,6 @@ ET_OUTLINE void et_drain_when_done(void) {
 }
 
 /* Elementwise steps */
-
-#define ET_STORE_THROUGH(place, value)                   \
-    do {                                                 \
-        union { __typeof__(place) element; uint64_t bits; } both = {.bits = 0}; \
-        both.element = (value);                          \
-        et_store_global(&(place), both.bits, sizeof(place)); \
-    } while (0)
 
 /* A row's term n is in partial sum n % 32. Those are added by halves. */
 ET_OUTLINE float et_add_partials(float *partials, int count) {

@@ -44,7 +44,7 @@ def execute(*command: object, folder: Path) -> None:
         sys.exit(f"cannot run {command[0]}: {error.strerror}; see --help")
     if done.returncode:
         said = (done.stdout + done.stderr).decode(errors="replace").splitlines()
-        said = [line for line in said if "Signal end test" not in line]
+        said = [line for line in said if "INFO EMU" not in line]
         sys.exit("\n".join([*said[-10:], f"{command[0]} failed with status {done.returncode}"]))
     sys.stderr.write(done.stderr.decode(errors="replace"))
 
