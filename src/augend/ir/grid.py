@@ -59,11 +59,20 @@ def wave_of(loop: Op) -> Index:
     return count if grid else count // cores
 
 
+def core_of(loop: Op) -> Index:
+    """The core that runs an iteration of a loop over cores."""
+    steps, grid = [Index.of(span.name) - span.start for span in loop.spans], loop.attrs.get("grid")
+    number = ZERO
+    for step, count in zip(steps, trip_counts(loop), strict=True):
+        number = number * count + step
+    if grid:
+        number = steps[grid.down] * grid.columns + steps[grid.across] % grid.columns
+    return number % int(loop.attrs["cores"])
+
+
 def placements(loop: Op) -> Iterator[Placed]:
     """The iterations of a loop over cores, in program order."""
-    cores, grid, wave = loop.attrs["cores"], loop.attrs.get("grid"), wave_of(loop)
-    for number, steps in enumerate(itertools.product(*map(range, trip_counts(loop)))):
-        at = {s.name: s.start.constant + step for s, step in zip(loop.spans, steps, strict=True)}
-        if grid:
-            number = steps[grid.down] * grid.columns + steps[grid.across] % grid.columns
-        yield Placed(number % cores, wave.evaluate(at), at)
+    core, wave, names = core_of(loop), wave_of(loop), [span.name for span in loop.spans]
+    for point in itertools.product(*(span.values({}) for span in loop.spans)):
+        at = dict(zip(names, point, strict=True))
+        yield Placed(core.evaluate(at), wave.evaluate(at), at)

@@ -1,7 +1,8 @@
 """Matrix units that add float products to an f32 sum in ascending order, a word at a time.
 
-Subnormals count as zero, and a word of zeros in either operand leaves the sum as it is. Without a
-`start`, the first word is not skipped and has nothing added to it. Matrices may come in stacks.
+In all but `stepwise`, subnormals count as zero, and a word of zeros in either operand leaves the
+sum as it is. Without a `start`, the first word is not skipped and has nothing added to it. Matrices
+may come in stacks.
 """
 
 from __future__ import annotations
@@ -67,6 +68,17 @@ def fused(start: Array | None, left: Array, right: Array) -> Array:
             is_tiny = abs(fused_multiply_add(2 * x, y, 2 * total)) < 2 * _SMALLEST
             total = np.where(is_skipped, total, np.where(is_tiny, step * 0, step))
     return _finished(total, start, skipped)
+
+
+def stepwise(start: Array | None, left: Array, right: Array) -> Array:
+    """Products of narrow floats, each added with one rounding. Nothing is flushed or skipped."""
+    total = np.zeros((), np.float32) if start is None else start
+    a, b = _by_term(left.astype(np.float32), right.astype(np.float32))
+    # Ordinary products of narrow floats are exact in f32.
+    is_exact = _is_ordinary(a) and _is_ordinary(b)
+    for x, y in zip(a, b, strict=True):
+        total = total + x * y if is_exact else fused_multiply_add(x, y, total)
+    return total
 
 
 def _is_ordinary(values: Array) -> bool:

@@ -8,10 +8,10 @@ from augend.ir.meanings import OutOfRange
 from augend.numerics import exact
 from augend.numerics.dtypes import Array
 from augend.numerics.floats import rounded
-from augend.sim.adders import fused, truncating
+from augend.sim.adders import fused, stepwise, truncating
 from augend.targets.record import Instruction
 
-_ADDERS = {"fused": fused, "truncating": truncating}
+_ADDERS = {"fused": fused, "truncating": truncating, "stepwise": stepwise}
 
 
 def multiply_add(instruction: Instruction, start: Array | None, left: Array, right: Array) -> Array:

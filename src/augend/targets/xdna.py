@@ -14,6 +14,7 @@ from augend.targets.record import (
     Route,
     Target,
     Tiling,
+    Toolchain,
     VectorOp,
 )
 from augend.targets.timing import Bus, Cost, Timing
@@ -32,6 +33,7 @@ _KIB = 1024
 _WORD = 4
 _CORE_BYTES = 63 * _KIB  # The stack takes the other KiB.
 _TILE_BYTES = 512 * _KIB
+_LOAD_BYTES = 64  # aie_api loads 512 bits only from a multiple of this.
 
 # A matrix is stored as strips one micro-tile wide, so a descriptor needs three dimensions for it.
 _STRIPS = Tiling(8, 8, bytes_axis=None, blocks_by_columns=True)
@@ -45,10 +47,10 @@ _MEMORIES = (
     Memory(
         "memory tile.column", "staging", None, 32, _MODEL, within="memory tile", shared_by="column"
     ),
-    Memory("core", "vectors", _CORE_BYTES, 32, _MODEL),
-    Memory("core.left", "left", 8 * _KIB, 32, _MODEL, _LEFT_STRIPS, within="core"),
-    Memory("core.right", "right", 8 * _KIB, 32, _MODEL, _STRIPS, within="core"),
-    Memory("core.sums", "accumulators", 36 * _KIB, 32, _MODEL, _STRIPS, within="core"),
+    Memory("core", "vectors", _CORE_BYTES, _LOAD_BYTES, _MODEL),
+    Memory("core.left", "left", 8 * _KIB, _LOAD_BYTES, _MODEL, _LEFT_STRIPS, within="core"),
+    Memory("core.right", "right", 8 * _KIB, _LOAD_BYTES, _MODEL, _STRIPS, within="core"),
+    Memory("core.sums", "accumulators", 36 * _KIB, _LOAD_BYTES, _MODEL, _STRIPS, within="core"),
 )
 
 _LANES = (
@@ -95,7 +97,8 @@ _LINKS = (
 
 _DMAS = (
     Dma("dram", 2, 16, 3, 1023, 1 << 20, (1 << 32) - 1, _LIMITS),
-    Dma("memory tile", 6, 48, 4, 1023, 1 << 17, (1 << 17) - 1, _LIMITS),
+    # It has a fourth dimension, but a task that is set up at run time takes that as a repeat.
+    Dma("memory tile", 6, 48, 3, 1023, 1 << 17, (1 << 17) - 1, _LIMITS),
     Dma("core", 2, 16, 3, 255, 1 << 13, (1 << 14) - 1, _LIMITS),
 )
 
@@ -148,7 +151,8 @@ _INSTRUCTIONS = (
     *(_mac(a, b, i32, (8, 8, 8)) for a in (i8, u8) for b in (i8, u8)),
     # Its registers have 64 bits. Sums that are proved to fit are stored in 32.
     *(_mac(i16, i16, total, (4, 4, 8)) for total in (i32, i64)),
-    _mac(bf16, bf16, f32, (4, 8, 8), _BF16),
+    # aie_api makes it of eight elementwise multiply-adds.
+    _mac(bf16, bf16, f32, (4, 8, 8), _BF16)._replace(adder="stepwise"),
 )
 _TYPES = (boolean, *_INTEGERS, i64, bf16, f32)
 
@@ -176,4 +180,11 @@ XDNA2 = Target(
         emulated_types=(bf16, f32),
     ),
     _UNRUN,
+    toolchain=Toolchain(
+        "iron",
+        "mlir-aie at commit 0155ebd and aie_api at dc3ab77",
+        "checked only by us",
+        "g++ compiles the kernels against our stand-in for aie_api, and our stand-in for IRON "
+        "replays the design with them, which gives the simulator's bits; AMD's tools were not run",
+    ),
 )

@@ -70,7 +70,12 @@ def _guesses(work: Work, fabric: Fabric) -> Iterator[str]:
 
 def _product_guesses(work: Product) -> Iterator[str]:
     instruction, buffer = work.instruction, work.target.buffer
-    if instruction.adder:
+    if instruction.adder == "stepwise":
+        yield (
+            "The matrix unit adds exact products in ascending order, as the vendor's library does. "
+            "Each addition is taken to round to nearest, and to keep subnormals."
+        )
+    elif instruction.adder:
         yield (
             "The chip multiplies as its emulator does. Subnormal operands and sums count as zero, "
             "which is an underflow and outside the error bound."

@@ -49,15 +49,42 @@ def _on_chip(run: list[Work]) -> Iterator[Buffer]:
     return (buffer for buffer in _buffers(run) if not buffer.is_shared)
 
 
+def _highest(stage: _Stage) -> dict[Memory, Buffer]:
+    highest: dict[Memory, Buffer] = {}
+    for buffer in _buffers(stage.work):
+        if buffer.end >= highest.get(buffer.memory, buffer).end:
+            highest[buffer.memory] = buffer
+    return highest
+
+
+class Part(NamedTuple):
+    """Bytes of a physical memory. The rows of a column have theirs `pitch` apart."""
+
+    start: int
+    pitch: int
+    end: int
+
+
+def part_starts(program: Program) -> dict[Buffer, Part]:
+    """For each buffer on the chip, the part that its addresses count from."""
+    found: dict[Buffer, Part] = {}
+    for stage in _stages(program):
+        parts: dict[Memory, Part] = {}
+        ends: Counter[str] = Counter()
+        for memory, buffer in _highest(stage).items():
+            start, pitch = ends[memory.physical], buffer.end * memory.per_column
+            ends[memory.physical] += pitch * stage.rows or buffer.end
+            parts[memory] = Part(start, pitch, ends[memory.physical])
+        found |= {x: parts[x.memory] for x in _buffers(stage.work) if not x.memory.is_global}
+    return found
+
+
 def used_bytes(program: Program) -> dict[str, int]:
     """The most that is used of any one copy of each memory. Its parts lie end to end."""
     target = program.target
     used = {memory.name: 0 for memory in target.memories if memory.within is None}
     for stage in _stages(program):
-        highest: dict[Memory, Buffer] = {}
-        for buffer in _buffers(stage.work):
-            if buffer.end >= highest.get(buffer.memory, buffer).end:
-                highest[buffer.memory] = buffer
+        highest = _highest(stage)
         totals: Counter[str] = Counter()
         for memory, buffer in highest.items():
             totals[memory.physical] += buffer.end * (stage.rows if memory.per_column else 1)

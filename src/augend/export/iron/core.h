@@ -1,0 +1,125 @@
+// What every core's program needs: its events, its matrix layout and its products.
+#pragma once
+
+#include <aie_api/aie.hpp>
+#include <stdint.h>
+
+#include "scalar.h"
+
+#ifndef __SIZEOF_INT128__
+// As scalar.h has it for wider machines. The product has 96 bits: `high`, and 32 of `low`.
+static inline int64_t ag_scale_i64(int64_t x, int32_t multiplier, int32_t shift, int twice) {
+    int64_t half = (int64_t)1 << (shift - 1), most = (int64_t)1 << 62;
+    if (twice && shift > 31) half += x >= 0 ? 1 << 30 : -(1 << 30);
+    int64_t part = (int64_t)(uint32_t)x * multiplier;
+    int64_t low = (int64_t)(uint32_t)part + half;
+    int64_t high = (x >> 32) * multiplier + (part >> 32) + (low >> 32);
+    if (shift >= 32) return high >> (shift - 32);
+    int64_t limit = most >> (32 - shift);
+    return ag_clamp(high, -limit, limit) * ((int64_t)1 << (32 - shift)) + ((uint32_t)low >> shift);
+}
+#endif
+
+// dataflow/sequence.py is the other side of this protocol. Buffers are touched only in functions
+// that are never inlined, which keeps each access between its wait and its signal.
+class Core {
+public:
+    Core(int32_t *memory, int32_t *mail) : memory_((char *)memory), mail_(mail) {}
+
+    uint32_t status = 0;
+
+    template <typename T>
+    T *at(int32_t byte) const { return (T *)(memory_ + byte); }
+
+    void enter() {
+        if (is_busy_) return;
+        await(GO, 0);
+        for (int event = 0; event < EVENTS; event++) heard_[event] = 0;
+        is_busy_ = true;
+    }
+
+    // To the lanes of a DMA channel, through its lock.
+    void signal(int lock) { release(OWN_LOCKS + lock, 1); }
+
+    void wait(int event) { await(event, heard_[event]++); }
+
+    void barrier() {
+        if (!is_busy_) return;
+        for (int word = 0; word <= GO; word++) mail_[word] = 0;
+        mail_[STATUS] = (int32_t)status;
+        is_busy_ = false;
+        signal(STATUS_LOCK);
+    }
+
+private:
+    enum { EVENTS = 16, GO = 16, STATUS = 17, STATUS_LOCK = 3, OWN_LOCKS = 48 };
+
+    void await(int word, int32_t heard) {
+        while (mail_[word] == heard) {
+#ifdef AG_WHILE_WAITING
+            AG_WHILE_WAITING();
+#endif
+        }
+    }
+
+    char *memory_;
+    volatile int32_t *mail_;
+    int32_t heard_[EVENTS];
+    bool is_busy_ = false;
+};
+
+// A matrix lies in strips of WIDTH columns, each of ROWS rows with its padding.
+template <int ROWS, int WIDTH>
+static inline uint32_t in_strips(uint32_t row, uint32_t column) {
+    return (column / WIDTH * ROWS + row) * WIDTH + column % WIDTH;
+}
+
+constexpr int padded(int count) { return (count + 7) / 8 * 8; }
+
+// The instruction takes whole tiles, so the terms past K must be zero.
+template <int S, typename A, typename B>
+static void pad_terms(A *a, B *b, int m, int k, int n) {
+    for (int term = k; term % S; term++) {
+        for (int row = 0; row < m; row++)
+            __builtin_memset((void *)(a + (k / S * padded(m) + row) * S + term % S), 0, sizeof *a);
+        for (int strip = 0; strip * 8 < n; strip++)
+            __builtin_memset((void *)(b + (strip * padded(k) + term) * 8), 0, 8 * sizeof *b);
+    }
+}
+
+// c = a b, or c += a b, for an m x k and a k x n matrix, by instructions of R x S x 8.
+template <int R, int S, typename Accumulator, typename C, typename A, typename B>
+__attribute__((noinline)) static void product(C *c, A *a, B *b, int m, int k, int n, bool adds) {
+    using Unit = aie::mmul<R, S, 8, A, B, Accumulator>;
+    pad_terms<S>(a, b, m, k, n);
+    for (int column = 0; column < n; column += 8) {
+        for (int row = 0; row < m; row += R) {
+            C *sums = c + column * padded(m) + row * 8;
+            Unit unit;
+            if constexpr (sizeof(C) == 4) {
+                unit = Unit(adds ? aie::load_v<Unit::size_C>(sums) : aie::zeros<C, Unit::size_C>());
+            }
+            for (int term = 0; term < k; term += S) {
+                unit.mac(aie::load_v<Unit::size_A>(a + term * padded(m) + row * S),
+                         aie::load_v<Unit::size_B>(b + column * padded(k) + term * 8));
+            }
+            if constexpr (sizeof(C) == 4) {
+                aie::store_v(sums, unit.template to_vector<C>());
+            } else {
+                // No vector holds 64-bit elements, so the sums leave in halves.
+                auto low = unit.template to_vector<int32_t>(0);
+                auto high = unit.template to_vector<int32_t>(32);
+                for (unsigned lane = 0; lane < Unit::size_C; lane++) {
+                    uint64_t sum = (uint64_t)high.get(lane) << 32 | (uint32_t)low.get(lane);
+                    sums[lane] = (C)(adds ? (uint64_t)sums[lane] + sum : sum);
+                }
+            }
+        }
+    }
+}
+
+// `product` relies on these modes when it narrows an accumulator.
+static inline void set_modes() {
+    aie::set_saturation(aie::saturation_mode::none);
+    aie::set_rounding(aie::rounding_mode::floor);
+}

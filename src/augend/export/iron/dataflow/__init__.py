@@ -1,0 +1,1 @@
+"""Turns a printed plan into an IRON design. It is copied into each export, and needs no Augend."""

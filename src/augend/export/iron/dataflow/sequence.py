@@ -1,0 +1,255 @@
+"""Puts the DMA lanes of all cores into the one list that the command processor follows.
+
+Each channel has one move at a time. The plan's events become:
+
+    from a core to a lane    the core releases the lock of the lane's channel, and the lane's next
+                             move acquires all that was released up to that signal
+    from a lane to a core    the lane's move is awaited, and then the core's mailbox counts it
+    between lanes            the wait awaits the move that came before the signal
+
+At a barrier each busy core sends its status word, and rests until the next stage says go.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from .array import (
+    COLUMNS,
+    GO,
+    LANES,
+    LARGEST_COUNT,
+    STATUS,
+    STATUS_LANE,
+    Pattern,
+    Port,
+    Unprintable,
+    core_port,
+)
+from .commands import (
+    Await,
+    Clear,
+    Command,
+    Event,
+    Move,
+    Piece,
+    Place,
+    Post,
+    Start,
+    Task,
+    Transfer,
+    task_of,
+)
+
+
+class _Signal(NamedTuple):
+    """What a signal vouches for: a move, so many of the core's signals, and locks acquired."""
+
+    transfer: Transfer | None
+    progress: int
+    acquired: Counter[Port]
+
+
+@dataclass
+class _Stage:
+    """What a core has done since its last barrier."""
+
+    signals_before: int
+    mail: Counter[int] = field(default_factory=Counter)
+    releases: dict[Port, list[int]] = field(default_factory=lambda: defaultdict(list))
+    acquired: Counter[Port] = field(default_factory=Counter)
+    surely_acquired: Counter[Port] = field(default_factory=Counter)
+    """What was acquired before anything that the core has waited for."""
+
+
+class Core:
+    """Records a core's steps, in the plan's order."""
+
+    def __init__(self, number: int) -> None:
+        self.number, self.row = number, number // COLUMNS
+        self.steps: deque[Move | Event] = deque()
+        self.stage: _Stage | None = None
+        self.signals = self.reached = 0
+        """How many it has sent, and how many it is known to have sent."""
+        self.last: dict[str, Transfer] = {}
+        self.needs: Counter[str] = Counter()
+        self.unheard: dict[tuple[str, str, int], deque[_Signal]] = defaultdict(deque)
+
+    def move(self, lane: str, source: Place, target: Place, *pieces: Piece) -> None:
+        self.steps.append(Move(lane, source, target, pieces))
+
+    def signal(self, lane: str, to: str, event: int) -> None:
+        self.steps.append(Event(True, lane, to, event))
+
+    def wait(self, lane: str, source: str, event: int) -> None:
+        self.steps.append(Event(False, source, lane, event))
+
+
+class Sequence:
+    """A plan calls `core`, `run` and `barrier`, which leaves the list in `commands`."""
+
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self.cores: dict[int, Core] = {}
+        self._waves: dict[int, dict[int, deque[Move | Event]]] = defaultdict(dict)
+        self._busy: dict[Port, Transfer] = {}
+        self._proofs: dict[Transfer, list[tuple[Core, int]]] = defaultdict(list)
+
+    def core(self, number: int, wave: int = 0) -> Core:
+        core = self.cores.setdefault(number, Core(number))
+        core.steps = self._waves[wave].setdefault(number, deque())
+        return core
+
+    def run(self, columns: int = COLUMNS) -> None:
+        """The cores of each wave take turns at their steps. `columns` is their grid's width."""
+        for _, wave in sorted(self._waves.items()):
+            cores = [self.cores[number] for number in sorted(wave)]
+            for core in cores:
+                core.steps = wave[core.number]
+                self._enter(core)
+            while any(core.steps for core in cores):
+                if not [core for core in cores if self._step(core, cores, columns)]:
+                    raise Unprintable("the cores disagree on the order of their multicasts")
+        self._waves.clear()
+
+    def barrier(self) -> None:
+        for transfer in list(self._busy.values()):
+            self._await(transfer)
+        cores = [core for _, core in sorted(self.cores.items()) if core.stage]
+        for core in cores:
+            source, target = STATUS_LANE.ports(core.number, core.number % COLUMNS)
+            stored = Task(target, "scratch", (Pattern(core.number, 1),))
+            self._start(Transfer(Task(source, "mail", (Pattern(STATUS, 1),), 1), (stored,)))
+        for transfer in list(self._busy.values()):
+            self._await(transfer)
+        for core in cores:
+            assert core.stage is not None
+            for port, releases in core.stage.releases.items():
+                if len(releases) > core.stage.acquired[port]:
+                    self.commands.append(Clear(port))
+            core.stage = None
+
+    def _enter(self, core: Core) -> None:
+        if core.stage:
+            return
+        core.stage = _Stage(core.signals)
+        for (_, end, number), signals in core.unheard.items():
+            for place, signal in enumerate(signals):
+                signals[place] = signal._replace(acquired=Counter())
+                if end == "core":
+                    self._post(core, number)
+        self.commands.append(Post(core.number, GO, 1))
+
+    def _step(self, core: Core, wave: list[Core], columns: int) -> bool:
+        """False if it has no step left, or others have yet to reach its multicast."""
+        if not core.steps:
+            return False
+        step = core.steps[0]
+        if isinstance(step, Event):
+            core.steps.popleft()
+            (self._signal if step.signals else self._wait)(core, step)
+            return True
+        scope = LANES[step.lane].shared_by
+        if scope == "core":
+            self._move(step.lane, [core], core.number % COLUMNS)
+            return True
+        side = scope == "column"
+        home = divmod(core.number, columns)[side]
+        group = [other for other in wave if divmod(other.number, columns)[side] == home]
+        heads = (other.steps[0] for other in group)
+        if not all(isinstance(head, Move) and head.lane == step.lane for head in heads):
+            return False
+        self._move(step.lane, group, home)
+        return True
+
+    def _signal(self, core: Core, event: Event) -> None:
+        stage, acquired = core.stage, Counter[Port]()
+        assert stage is not None
+        if event.start == "core":
+            core.signals = core.needs["core"] = core.signals + 1
+            port = core_port(LANES[event.end], core.number)
+            assert port is not None
+            stage.releases[port].append(core.signals)
+            if len(stage.releases[port]) - stage.surely_acquired[port] > LARGEST_COUNT:
+                raise Unprintable(f"a core could signal {event.end} more often than a lock counts")
+        elif event.end == "core":
+            self._await(core.last.get(event.start))
+            self._post(core, event.number)
+            acquired = stage.acquired.copy()
+            for port in acquired.keys() & self._busy.keys():
+                ends = self._busy[port].tasks
+                acquired[port] -= sum(task.acquires for task in ends if task.port == port)
+        signal = _Signal(core.last.get(event.start), core.needs[event.start], acquired)
+        core.unheard[event[1:]].append(signal)
+
+    def _wait(self, core: Core, event: Event) -> None:
+        assert core.stage is not None
+        if not core.unheard[event[1:]]:
+            raise Unprintable(f"{event.end} waits for event {event.number} above its signal")
+        signal = core.unheard[event[1:]].popleft()
+        self._await(signal.transfer)
+        core.needs[event.end] = max(core.needs[event.end], signal.progress)
+        core.stage.surely_acquired |= signal.acquired
+
+    def _post(self, core: Core, number: int) -> None:
+        assert core.stage is not None
+        core.stage.mail[number] += 1
+        self.commands.append(Post(core.number, number, core.stage.mail[number]))
+
+    def _move(self, lane: str, group: list[Core], home: int) -> None:
+        ends: list[dict[Port, Task]] = [{}, {}]
+        proofs = []
+        for core in group:
+            move = core.steps.popleft()
+            assert isinstance(move, Move)
+            for side, port in enumerate(LANES[lane].ports(core.number, home)):
+                self._await(self._busy.get(port))
+                task = task_of(move, side, port)
+                if port == core_port(LANES[lane], core.number):
+                    task = task._replace(acquires=self._acquires(core, lane, port))
+                    proofs.append((core, core.needs[lane]))
+                ends[side][port] = task
+        (source,), targets = ends[0].values(), tuple(ends[1].values())
+        transfer = Transfer(source, targets)
+        self._proofs[transfer] = proofs
+        for core in group:
+            self._await(core.last.get(lane))
+            core.last[lane] = transfer
+        self._start(transfer)
+
+    def _acquires(self, core: Core, lane: str, port: Port) -> int:
+        """How many releases take the core as far as the lane has waited for."""
+        stage, need = core.stage, core.needs[lane]
+        assert stage is not None
+        releases = stage.releases[port]
+        if need <= stage.signals_before:
+            return 0
+        if releases and need <= releases[-1]:
+            more = max(bisect_left(releases, need) + 1 - stage.acquired[port], 0)
+            stage.acquired[port] += more
+            return more
+        # The lane heard of it through another, whose move then has to show that it is so.
+        for transfer in core.last.values() if need > core.reached else ():
+            self._await(transfer)
+        if need > core.reached:
+            raise Unprintable(f"{lane} hears from the core only through a lane with no move")
+        return 0
+
+    def _start(self, transfer: Transfer) -> None:
+        for task in transfer.tasks:
+            self._await(self._busy.get(task.port))
+            self._busy[task.port] = transfer
+        self.commands.append(Start(transfer))
+
+    def _await(self, transfer: Transfer | None) -> None:
+        if transfer is None or transfer.is_awaited:
+            return
+        transfer.is_awaited = True
+        for task in transfer.tasks:
+            del self._busy[task.port]
+        for core, progress in self._proofs.pop(transfer, ()):
+            core.reached = max(core.reached, progress)
+        self.commands.append(Await(transfer))

@@ -1,0 +1,94 @@
+"""The plan's loops and branches, which the design and the kernels each print in their language."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from augend.check.lanes.program import Program
+from augend.export.iron.places import Places
+from augend.ir.core import Op, Span
+from augend.ir.index import Index
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+class Outline(ABC):
+    """Both must agree on which cores enter each stage, so only this decides it."""
+
+    BARRIER: str
+
+    def __init__(self, program: Program, places: Places) -> None:
+        self.program, self.places = program, places
+        spans = (span for op in program.function.body.walk() for span in op.spans)
+        names = dict.fromkeys(span.name for span in spans)
+        self.names = {name: f"i{number}" for number, name in enumerate(names)}
+        """The user's names for indices stay out of the text."""
+
+    def lines(self) -> list[str]:
+        lines = self.alone([]) if not any(map(self._is_step, self._ops())) else []
+        for kind, ops in groupby(self._ops(), self._kind):
+            run = list(filter(self._is_step, ops))
+            if kind == "barrier":
+                lines.append(self.BARRIER)
+            elif kind == "cores":
+                for loop in run:
+                    lines += self.spread(loop, self._block(loop.blocks[0].ops))
+            elif run:
+                # The other cores must have finished before a barrier that only the first meets.
+                lines += [self.BARRIER] * (kind == "with barriers") + self.alone(self._block(run))
+        return [*lines, self.BARRIER]
+
+    def _ops(self) -> Sequence[Op]:
+        return self.program.function.body.ops
+
+    def _is_step(self, op: Op) -> bool:
+        return any(o in self.program.work or o in self.program.ends for o in op.walk())
+
+    def _kind(self, op: Op) -> str:
+        if op.name == "barrier":
+            return "barrier"
+        if "cores" in op.attrs:
+            return "cores"
+        return "with barriers" if any(o.name == "barrier" for o in op.walk()) else "alone"
+
+    def _block(self, ops: Sequence[Op]) -> list[str]:
+        return [line for op in ops for line in self._op(op)]
+
+    def _op(self, op: Op) -> list[str]:
+        if op.name == "barrier":
+            return self.inner_barrier()
+        bodies = [self._block(block.ops) for block in op.blocks]
+        if not any(bodies):
+            return self.step(op)
+        if op.name == "if":
+            return self.branch(op.attrs["condition"], *bodies)
+        return self.loops(op.spans, bodies[0])
+
+    def loops(self, spans: Sequence[Span], body: list[str]) -> list[str]:
+        for span in reversed(spans):
+            body = self.loop(span, body)
+        return body
+
+    @abstractmethod
+    def alone(self, body: list[str]) -> list[str]:
+        """What the first core runs outside the loops over cores."""
+
+    @abstractmethod
+    def spread(self, loop: Op, body: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def inner_barrier(self) -> list[str]: ...
+
+    @abstractmethod
+    def loop(self, span: Span, body: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def branch(self, condition: Index, then: list[str], otherwise: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def step(self, op: Op) -> list[str]:
+        """Nothing, for an op that is not this text's concern."""

@@ -1,0 +1,148 @@
+"""One vector instruction as a C++ function: plain loops around scalar arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+from augend.check.lanes.buffers import Buffer
+from augend.check.lanes.instructions import Operand, Vector
+from augend.errors import UnsupportedError
+from augend.export.iron.outline import indented
+from augend.export.scalar_c import Expression, index_text, stored_type, to_stored, value_type
+from augend.ir.core import Op, Value
+from augend.ir.expressions import tree
+from augend.ir.index import ZERO, Index
+from augend.numerics.orders import PARTIALS
+from augend.targets.layout import block_of, padded_shape
+
+_OWN = "#"
+"""Marks the function's own indices, as no name of the plan's can begin so."""
+
+
+class Function(NamedTuple):
+    """`text` follows its name. It takes the buffers, the plan's indices, and then the status."""
+
+    text: str
+    buffers: tuple[Buffer, ...]
+    indices: tuple[str, ...]
+    has_checks: bool
+
+
+def function_of(work: Vector, checks: Sequence[Op]) -> Function:
+    return _Printer(work, checks).function()
+
+
+def _loop(name: str, count: int, body: list[str]) -> list[str]:
+    return [f"for (int {name} = 0; {name} < {count}; {name}++) {{", *indented(body), "}"]
+
+
+class _Printer:
+    def __init__(self, work: Vector, checks: Sequence[Op]) -> None:
+        self._work, self._checks = work, checks
+        self._buffers = {work.target.buffer: "out"}
+        self._indices: dict[str, str] = {}
+
+    def function(self) -> Function:
+        work, shape = self._work, self._work.target.window.shape
+        at = [Index.of(f"{_OWN}e{axis}") if n > 1 else ZERO for axis, n in enumerate(shape)]
+        root = work.op.operands[1]
+        fold = next((op for op in work.functions if op.name == "fold"), None)
+        body, value = self._folded(fold, root, at) if fold else self._value(root, at)
+        body.append(f"{self._element(work.target, at)} = {to_stored(value, root.dtype)};")
+        for axis in reversed(range(len(shape))):
+            body = _loop(f"e{axis}", shape[axis], body) if shape[axis] > 1 else body
+        has_checks = any(op.attrs.get("check") for op in tree(root))
+        parameters = [
+            f"{'const ' * (name != 'out')}{stored_type(buffer.type.dtype)} *{name}"
+            for buffer, name in self._buffers.items()
+        ]
+        parameters += [f"int {name}" for name in self._indices.values()]
+        parameters += ["uint32_t *status"] * has_checks
+        text = "\n".join([f"({', '.join(parameters)}) {{", *indented(body), "}"])
+        return Function(text, tuple(self._buffers), tuple(self._indices), has_checks)
+
+    def _value(self, root: Value, at: Sequence[Index]) -> tuple[list[str], str]:
+        def element(load: Op, place: str | None) -> str:
+            where = at if place is None else [Index.of(f"{_OWN}(int){place}")]
+            return self._element(self._work.loads[load.result], where)
+
+        expression = Expression(element, self._checks, variable=self._variable)
+        value = expression.value(root)
+        return expression.lines, value
+
+    def _folded(self, fold: Op, root: Value, at: Sequence[Index]) -> tuple[list[str], str]:
+        drain, acc = root.op, fold.operands[0].op
+        assert drain is not None
+        assert acc is not None
+        if drain.attrs.get("check"):
+            problem = "a sum that is checked as it runs cannot be exported"
+            raise UnsupportedError(drain.location.explain(f"{problem}; give it a wider type"))
+        dtype, terms, axis = root.dtype, fold.operands[1], 0 if fold.attrs.get("columns") else 1
+        type, count = value_type(dtype), terms.shape[axis]
+        place = [ZERO, ZERO, *at][-2:]
+        place[1 - axis] = place[1 - axis] if terms.shape[1 - axis] > 1 else ZERO
+        before, start = self._value(acc.operands[0], place)
+        place[axis] = Index.of(f"{_OWN}term")
+        inside, term = self._value(terms, place)
+        rules = Expression(lambda load, place: "", ())
+
+        def joined(total: str, other: str) -> str:
+            return rules.apply(fold.attrs.get("fn", "add"), dtype, total, other)
+
+        lines = [*before, f"{type} total = {start};"]
+        inside.append(f"{type} next = {term};")
+        if not (dtype.is_float and axis and count):
+            inside.append(f"total = {joined('total', 'next')};")
+            return [*lines, *_loop("term", count, inside)], "total"
+        # Floats along a row join partial sums, which are then added by halves.
+        own, kept = f"partials[term % {PARTIALS}]", min(count, PARTIALS)
+        inside.append(f"{own} = term < {PARTIALS} ? next : {joined(own, 'next')};")
+        return [
+            *lines,
+            f"{type} partials[{kept}];",
+            *_loop("term", count, inside),
+            f"for (int half = {PARTIALS // 2}; half; half /= 2) {{",
+            f"    for (int low = 0; low < half && low + half < {kept}; low++)",
+            f"        partials[low] = {joined('partials[low]', 'partials[low + half]')};",
+            "}",
+            f"total = {joined('total', 'partials[0]')};",
+        ], "total"
+
+    def _element(self, operand: Operand, at: Sequence[Index]) -> str:
+        """`at` ends with the place along each axis of its window."""
+        buffer, window = operand
+        name = self._buffers.setdefault(buffer, f"in{len(self._buffers)}")
+        places = list(window.starts)
+        for axis, place in zip(reversed(window.axes), reversed(at), strict=False):
+            if axis.step:
+                places[axis.source] += place * axis.step
+        block, shape = block_of(buffer.memory, buffer.type), buffer.type.shape
+        if block is None:
+            return f"{name}[{self._index(_flat(places, window.base))}]"
+        if window.base == shape:
+            matrix, (row, column) = _flat(places[:-2], shape[:-2]), places[-2:]
+        else:
+            flat = _flat(places, window.base)
+            matrix = flat // prod(shape[-2:]) if len(shape) > 2 else ZERO
+            row, column = flat // shape[-1] % shape[-2], flat % shape[-1]
+        rows, columns = padded_shape(buffer.memory, buffer.type)[-2:]
+        within = f"in_strips<{rows}, {block[1]}>({self._index(row)}, {self._index(column)})"
+        first = "" if matrix == ZERO else f"{self._index(matrix * (rows * columns))} + "
+        return f"{name}[{first}{within}]"
+
+    def _index(self, index: Index) -> str:
+        return index_text(index, self._variable)
+
+    def _variable(self, name: str) -> str:
+        if name.startswith(_OWN):
+            return name.removeprefix(_OWN)
+        return self._indices.setdefault(name, f"i{len(self._indices)}")
+
+
+def _flat(places: Sequence[Index], shape: Sequence[int]) -> Index:
+    flat = ZERO
+    for place, extent in zip(places, shape, strict=True):
+        flat = flat * extent + place
+    return flat

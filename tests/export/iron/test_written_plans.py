@@ -1,0 +1,100 @@
+"""Hand-written engine programs, which use events in ways that the planner does not."""
+
+import numpy as np
+import pytest
+from export.iron.stand_in import run_export
+from lanes.programs import Source, inputs_for
+from xdna.test_engine import CORE, IN, OUT, PATCH
+
+import augend as ag
+
+LEFT = "'direct.left'"
+TYPES = "x: in i32(8,), y: result i32(8,)"
+T, U = "t = alloc(i32, (8,), 'core', 0)", "u = alloc(i32, (8,), 'core', 64)"
+DOUBLE = f"op.store(t, op.map(op.load(t), op.load(t), fn='add', wrap=True), lane={CORE})"
+FILL = f"op.store(t, op.const(value=7, dtype=i32, shape=()), lane={CORE})"
+
+
+def export(source, folder):
+    function = source.parse()
+    ag.compile(function, *inputs_for(function), target="xdna2").export(folder)
+
+
+def plan(*lines):
+    return Source(TYPES, "\n".join(lines))
+
+
+PLANS = {
+    "part of a word": PATCH,
+    "no core": plan(T, f"move(t <- x, {IN})", f"hand({IN}, {OUT}, 0)", f"move(y <- t, {OUT})"),
+    "events that count and cross barriers": plan(
+        T,
+        f"move(t <- x, {IN})",
+        *[f"signal({IN}, {CORE}, 15)"] * 3,
+        f"wait({IN}, {CORE}, 15)",
+        "for i in range(2):",
+        f"    {DOUBLE}",
+        f"    signal({CORE}, {OUT}, 1)",
+        "    op.barrier()",
+        f"    wait({IN}, {CORE}, 15)",
+        DOUBLE,
+        f"signal({CORE}, {OUT}, 1)",
+        *[f"wait({CORE}, {OUT}, 1)"] * 3,
+        f"move(y <- t, {OUT})",
+    ),
+    "a signal passed on by a lane that moves": plan(
+        T,
+        U,
+        FILL,
+        f"hand({CORE}, {IN}, 0)",
+        f"move(u <- x, {IN})",
+        f"hand({IN}, {OUT}, 1)",
+        f"move(y <- t, {OUT})",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PLANS)
+def test_it_gives_the_simulators_bits(name, tmp_path):
+    export(PLANS[name], tmp_path)
+    assert run_export(tmp_path) == 0
+
+
+SEND = f"hand({CORE}, {OUT}, 2)", f"move(y <- t, {OUT})"
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        (
+            plan(T, FILL, f"wait({CORE}, {OUT}, 0)", f"signal({CORE}, {OUT}, 0)", SEND[1]),
+            "waits for event 0 above its signal",
+        ),
+        (
+            plan(T, FILL, f"hand({CORE}, {LEFT}, 0)", f"hand({LEFT}, {OUT}, 1)", SEND[1]),
+            "through a lane with no move",
+        ),
+        (
+            plan(
+                T,
+                FILL,
+                "for i in range(64):",
+                f"    hand({CORE}, {IN}, 0)",
+                f"    hand({IN}, {CORE}, 1)",
+                *SEND,
+            ),
+            "more often than a lock counts",
+        ),
+    ],
+)
+def test_what_the_design_cannot_say_is_refused(source, words, tmp_path):
+    with pytest.raises(ag.UnsupportedError, match=words):
+        export(source, tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_cores_buffers_suit_aie_apis_loads():
+    source = plan(T.replace(", 0)", ", 32)"), FILL, *SEND)
+    with pytest.raises(ag.KernelError, match="multiples of 64"):
+        ag.compile(source.parse(), np.ones(8, np.int32), target="xdna2")
