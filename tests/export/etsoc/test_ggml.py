@@ -33,6 +33,7 @@ def test_it_convolves(image, filters, settings, tmp_path):
 
 
 @needs_compilers
+@pytest.mark.slow
 def test_it_refuses_other_shapes_and_settings(tmp_path):
     settings = {"stride": (1, 2), "padding": (3, 4), "dilation": (5, 6)}
     ag.compile(lambda x, w: ag.conv2d(x, w, **settings), X, W, target=SMALL).export(tmp_path)

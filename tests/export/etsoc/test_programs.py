@@ -21,7 +21,7 @@ def whole_numbers(shape, dtype, seed=0):
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, marks=[] if case in ("int8 layer", "softmax") else slow)
+        pytest.param(case, marks=[] if case == "int8 layer" else slow)
         for case in CASES
         if case != "f16 layer"  # The stand-in lacks the chip's adder; see the next test.
     ],
@@ -31,14 +31,15 @@ def test_the_common_cases(case, tmp_path):
     assert_agrees(tmp_path)
 
 
+@slow
 @pytest.mark.parametrize(
     ("dtype", "channels", "width", "streams", "output"),
     [
-        pytest.param(np.float32, 4, 16, False, "direct", marks=slow),
-        pytest.param(np.float32, 4, 13, False, "staged", marks=slow),
+        (np.float32, 4, 16, False, "direct"),
+        (np.float32, 4, 13, False, "staged"),
         (np.float32, 70, 16, True, "direct"),
-        pytest.param(np.float16, 140, 16, True, "direct", marks=slow),
-        pytest.param(np.int8, 280, 13, True, "staged", marks=slow),
+        (np.float16, 140, 16, True, "direct"),
+        (np.int8, 280, 13, True, "staged"),
     ],
 )
 def test_each_strategy_of_the_convolution(dtype, channels, width, streams, output, tmp_path):

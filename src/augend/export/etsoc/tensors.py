@@ -95,4 +95,6 @@ class Tensors:
                 return call("et_fill", address, down, rows)
         block = f"(struct et_block){{{top}, {left}, {rows}, {columns}}}"
         way = "ET_THROUGH" if is_through else "ET_CACHED"
-        return call(f"et_{'reload' if is_reload else 'spill'}_block", address, down, across, block, way)
+        return call(
+            f"et_{'reload' if is_reload else 'spill'}_block", address, down, across, block, way
+        )

@@ -232,7 +232,11 @@ ET_OUTLINE void et_chip_barrier(int shires) {
 
 /* What a launch with tensor stores ends with. */
 ET_OUTLINE void et_drain_when_done(void) {
-    if (et_arrives_last()) et_drain(et_hart_number() / ET_HARTS);
+    if (et_arrives_last()) {
+        et_drain(et_hart_number() / ET_HARTS);
+        et_release(et_hart_number() / ET_HARTS);
+    }
+    ET_WRITE(ET_CSR_CREDIT, ET_RELEASES);
 }
 
 /* Elementwise steps */
