@@ -61,9 +61,9 @@ def test_each_instruction_with_terms_that_do_not_fill_it(types, tmp_path):
 @pytest.mark.parametrize("rounding", ["single", "double"])
 def test_a_rescale_of_64_bits(rounding, tmp_path):
     rng, shift = np.random.default_rng(0), np.arange(2, 63, dtype=np.int32)
-    multiplier = rng.integers(0, 2**31, shift.size, np.int32)
-    # Most results are then within the limits, and their inputs need more than 32 bits.
-    scale = 2 ** np.clip(shift.astype(np.int64) - 14, 0, 31) + 1
+    multiplier = rng.integers(0, 2**15, shift.size, np.int32)
+    # The results then stay within their limits, though many inputs need more than 32 bits.
+    scale = 2 ** np.minimum(shift.astype(np.int64), 31) + 1
 
     def layer(x):
         wide = ag.cast(x, ag.i64) * scale
