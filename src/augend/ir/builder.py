@@ -30,6 +30,8 @@ from augend.numerics.dtypes import Array, DType, as_dtype
 
 Values: TypeAlias = Sequence[Value]
 
+_MOST_AXES = 64  # NumPy's limit
+
 
 class _Checked(dict[str, Any]):
     """The attributes of an op whose type has been inferred from them."""
@@ -67,6 +69,8 @@ class Builder:
 
     def param(self, name: str, role: Role, dtype: DType, shape: Shape) -> Value:
         """Declares a tensor. Inputs and results may share a name, as in a model that has them."""
+        if len(shape) > _MOST_AXES:
+            raise self.error(f"{name} has {len(shape)} dimensions, over the limit of {_MOST_AXES}")
         name = self.unique(name, "result" if role == "result" else "")
         self.params.append(Param(name, role, Value(Type("buffer", dtype, tuple(shape)))))
         return self.params[-1].value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from augend.errors import KernelError
-from augend.ir.builder import block_ranges
+from augend.ir.builder import block_ranges, loop_ranges
 from augend.ir.core import Block, Function, Level, Op, Value
 from augend.ir.index import Ranges, variables
 from augend.ir.ops import CONTROL, OPS, infer
@@ -65,6 +65,8 @@ def _check_control(op: Op, ranges: Ranges) -> None:
         need(carried == [types, types], "a loop changes the type of a value that it carries")
         names = {span.name for span in op.spans}
         need(len(names) == len(op.spans) and names.isdisjoint(ranges), "a loop index is reused")
+        ends = (end for limits in loop_ranges(op.spans, ranges).values() for end in limits)
+        need(max(map(abs, ends), default=0) < 1 << 62, "a loop's limits must be below 2^62")
         if op.attrs.get("parallel"):
             need(not types, "a parallel loop cannot carry a value; use range or ag.tiles")
             grid = op.attrs.get("grid")

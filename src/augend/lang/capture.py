@@ -111,7 +111,9 @@ def finish_graph(trace: Trace, results: Mapping[str, Any]) -> Function:
 
 
 def evaluate(
-    make_trace: Callable[[], Trace], body: Callable[[Evaluator], None]
+    make_trace: Callable[[], Trace],
+    body: Callable[[Evaluator], None],
+    evaluator: type[Evaluator] | None = None,
 ) -> tuple[Function, Reads]:
     """Captures kernel code, starting again whenever a finished loop is needed in another form."""
     from augend.lang.control import ReadAfter, Restart
@@ -124,12 +126,12 @@ def evaluate(
         trace, reads = make_trace(), Reads()
         try:
             with trace.active():
-                body(Evaluator(trace, read_after, reads))
+                body((evaluator or Evaluator)(trace, read_after, reads))
         except Restart:
             continue
         except RecursionError:
             raise trace.builder.error(
-                "this kernel nests too deeply; give its tiles one shape"
+                "this kernel nests too deeply; flatten its loops, or give its tiles one shape"
             ) from None
         return with_true_extents(trace), reads
 

@@ -14,6 +14,7 @@ from augend.numerics.dtypes import DTypeLike, i8, i16, i32, i64
 from augend.numerics.exact import MAX_SHIFT, MIN_SHIFT
 
 _I48 = 1 << 47
+SCALING_LIMITS = (0, i32.max, "the multiplier"), (MIN_SHIFT, MAX_SHIFT, "the shift")
 
 
 def pair(zero_points: Any) -> tuple[Any, Any]:
@@ -43,8 +44,8 @@ def rescale(
     given_in, given_out = pair(zero_points)
     zero_in = limited(given_in, array.dtype.min, array.dtype.max, "the input zero point")
     parameters = [
-        limited(multiplier, 0, i32.max, "the multiplier"),
-        limited(shift, MIN_SHIFT, MAX_SHIFT, "the shift"),
+        limited(multiplier, *SCALING_LIMITS[0]),
+        limited(shift, *SCALING_LIMITS[1]),
         limited(given_out, dtype.min, dtype.max, "the output zero point"),
     ]
     elastic = isinstance(array, Tile) and array.elastic

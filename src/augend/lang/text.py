@@ -12,7 +12,8 @@ import numpy as np
 
 from augend.errors import InputError, KernelError
 from augend.ir.builder import Builder
-from augend.ir.core import LEVELS, Fixed, Function, Location, Panel, Role
+from augend.ir.core import LEVELS, Fixed, Function, Panel, Role, Value
+from augend.ir.expressions import constant_of
 from augend.ir.grid import Grid
 from augend.ir.index import Index
 from augend.ir.ops import OPS, REGIONS
@@ -21,25 +22,20 @@ from augend.ir.verifier import verify
 from augend.ir.window import REPEAT, Axis, Shape, Window
 from augend.lang.capture import checked_array, evaluate
 from augend.lang.positions import Parallel, as_index, parallel
+from augend.lang.rescaling import SCALING_LIMITS
 from augend.lang.scopes import Scope
 from augend.lang.source import MISSING
 from augend.lang.statements import Evaluator, Region
+from augend.lang.text_rules import FILE, TextEvaluator, definition
 from augend.lang.trace import Trace, current
 from augend.lang.values import Accumulator, Extent, Tensor, Tile
 from augend.numerics.dtypes import BY_NAME, DType
 
-FILE = "<ir>"
 _ROLES = ("in", "out", "const", "captured", "result")
-_ALLOWED = (
-    ast.arguments, ast.arg, ast.For, ast.If, ast.With, ast.withitem, ast.Assign, ast.Expr, ast.Pass,
-    ast.Call, ast.keyword, ast.Name, ast.Constant, ast.Tuple, ast.Subscript, ast.Slice, ast.BinOp,
-    ast.UnaryOp, ast.Compare, ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.USub,
-    ast.cmpop, ast.expr_context,
-)  # fmt: skip
 
 
 def parse(text: str, constants: Mapping[str, Any] | None = None) -> Function:
-    node = _definition(text)
+    node = definition(text)
     match node.decorator_list:
         case [ast.Call(ast.Attribute(attr=word), [ast.Constant(str(name))])] if word in LEVELS:
             level = next(level for level in LEVELS if level == word)
@@ -59,35 +55,9 @@ def parse(text: str, constants: Mapping[str, Any] | None = None) -> Function:
             variables[argument.arg] = evaluator.at(node, scope, action)
         evaluator.run(node.body, scope.child(variables))
 
-    function, _ = evaluate(lambda: Trace(Builder(name, level)), body)
+    function, _ = evaluate(lambda: Trace(Builder(name, level)), body, TextEvaluator)
     verify(function)
     return function
-
-
-def _definition(text: str) -> ast.FunctionDef:
-    if not isinstance(text, str):
-        raise InputError(f"ag.parse takes the text of program.ir(level), not {type(text).__name__}")
-    try:
-        statements = ast.parse(text.removeprefix("\ufeff")).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        line = getattr(error, "lineno", None) or 1
-        raise KernelError(f"{FILE}:{line}: this is not valid IR: {error.args[0]}") from None
-    if len(statements) != 1 or not isinstance(statements[0], ast.FunctionDef):
-        raise KernelError(f"{FILE}: IR text is one function, as program.ir(level) prints it")
-    for parent in ast.walk(statements[0]):
-        for node in ast.iter_child_nodes(parent):
-            match node:
-                case ast.Attribute(ast.Name("op"), word, ast.Load()) if not word.startswith("_"):
-                    pass
-                case ast.Attribute(ast.Name("ag"), "AccPhase" | "StorePhase", ast.Load()):
-                    pass
-                case ast.Attribute(ast.Attribute(ast.Name("ag")), word) if word.isupper():
-                    pass
-                case _ if not isinstance(node, _ALLOWED):
-                    place = Location(FILE, getattr(node, "lineno", getattr(parent, "lineno", 1)))
-                    problem = f"IR text has no {type(node).__name__}; use op's calls"
-                    raise KernelError(place.explain(problem))
-    return statements[0]
 
 
 class _Declaration:
@@ -95,13 +65,18 @@ class _Declaration:
         self.apply = apply
 
 
+def _are_integers(*tuples: Any) -> bool:
+    return all(isinstance(part, tuple) and all(type(n) is int for n in part) for part in tuples)
+
+
 def _tensor(
     role: Role, dtype: DType, shape: Shape, name: str = "", values: Any = None
 ) -> _Declaration:
     def apply(word: str, position: int, constants: Mapping[str, Any]) -> Tensor:
         builder, label = current().builder, str(name or word)
-        if role not in _ROLES or not all(type(n) is int and n >= 0 for n in shape):
-            raise builder.error(f"{word} needs a role among {_ROLES} and a shape")
+        is_shape = _are_integers(shape) and min(shape, default=0) >= 0
+        if not (role in _ROLES and isinstance(dtype, DType) and is_shape):
+            raise builder.error(f"{word} needs a role among {_ROLES}, a type and a shape")
         buffer = builder.param(label, role, dtype, shape)
         if builder.params[-1].is_constant:
             if label in constants:
@@ -119,13 +94,16 @@ def _tensor(
 
 
 def _fixed(name: str, text: str) -> _Declaration:
+    if not (isinstance(name, str) and isinstance(text, str)):
+        raise TypeError("op.fixed takes a name and the text of a value, both as strings")
     return _Declaration(lambda _, at, __: current().builder.fixed.append(Fixed(name, at, text)))
 
 
 def _window(base: Shape, starts: tuple[Any, ...], axes: tuple[Any, ...], shape: Shape) -> Window:
+    is_listed = isinstance(starts, tuple) and isinstance(axes, tuple)
+    if not (is_listed and _are_integers(base, shape, *(a for a in axes if a is not None))):
+        raise TypeError("a window's shapes and axes are tuples of plain integers")
     moves = [REPEAT if axis is None else Axis(*axis) for axis in axes]
-    if not all(type(n) is int for n in (*base, *shape, *(n for axis in moves for n in axis))):
-        raise TypeError("a window's shapes and axes are plain integers")
     return Window.make(tuple(base), [as_index(start) for start in starts], moves, tuple(shape))
 
 
@@ -140,11 +118,18 @@ def _parallel(
 ) -> Parallel:
     if any(n is not None and (type(n) is not int or n < 1) for n in (cores, workers)):
         raise TypeError("cores and workers are positive integers")
-    if grid is not None and not all(type(n) is int for n in grid):
+    if grid is not None and not _are_integers(grid):
         raise TypeError("a grid is three integers")
     return Parallel(
         parallel(*spaces).spaces, cores=cores, workers=workers, grid=grid and Grid(*grid)
     )
+
+
+def _check_scaling(operands: list[Value]) -> None:
+    """The op takes for granted what `ag.rescale` checks."""
+    for operand, (low, high, what) in zip(operands[1:], SCALING_LIMITS, strict=False):
+        if (known := constant_of(operand)) is not None and not low <= known <= high:
+            raise current().builder.error(f"{what} must be from {low} to {high}, not {known}")
 
 
 def _emit(name: str, /, *operands: Any, **attrs: Any) -> Any:
@@ -157,6 +142,8 @@ def _emit(name: str, /, *operands: Any, **attrs: Any) -> Any:
             values.append(operand.value)
         else:
             raise builder.error(f"an operand of {name} must be the result of another op")
+    if name == "rescale":
+        _check_scaling(values)
     kinds = {**OPS[name].required, **OPS[name].optional}
     attrs = {key: as_index(x) if kinds.get(key) is Index else x for key, x in attrs.items()}
     for result in builder.append(name, *values, **attrs).results:
