@@ -46,8 +46,7 @@ def block_shape(a: Tensor, b: Tensor) -> tuple[int, int, int]:
 
 
 def is_constant(array: Symbolic) -> bool:
-    constants = {param.value for param in current().builder.params if param.is_constant}
-    return sources(array.read()) <= constants
+    return sources(array.read()) <= current().constant_buffers()
 
 
 def acc(shape: tuple[int, int], dtype: DTypeLike, *, init: Any = None) -> Accumulator:

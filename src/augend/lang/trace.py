@@ -53,6 +53,7 @@ class Trace:
         self.accumulator_names: dict[Any, str] = {}
         self.extents: dict[Op, Any] = {}
         self._captured: dict[int, tuple[Array, Value]] = {}
+        self._constant_buffers, self._params_seen = set[Value](), 0
 
     @contextmanager
     def active(self) -> Iterator[Trace]:
@@ -80,6 +81,13 @@ class Trace:
 
     def locate(self, location: Location) -> None:
         self.builder.location = self.pinned or location
+
+    def constant_buffers(self) -> set[Value]:
+        """Kept up as parameters are added, since each layer of a large model asks."""
+        new = self.builder.params[self._params_seen :]
+        self._constant_buffers.update(param.value for param in new if param.is_constant)
+        self._params_seen += len(new)
+        return self._constant_buffers
 
     def capture(self, array: Array) -> Value:
         """The constant that holds an array which the program closes over."""
