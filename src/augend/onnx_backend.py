@@ -12,6 +12,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from augend.api.compiling import load
 from augend.api.program import Program
 from augend.errors import InputError, UnsupportedError
+from augend.importers.files import no_folder
 from augend.importers.names import listed, printable, quoted
 from augend.importers.onnx.reader import read_graph
 from augend.importers.onnx.support import NEWEST_OPSET, check_support, deciding_inputs
@@ -25,7 +26,7 @@ class _Prepared(BackendRep):
     """Compiles once for each set of input shapes, and of the values that decide a shape."""
 
     def __init__(self, model: ModelProto, options: dict[str, Any]) -> None:
-        graph = read_graph(model, None)
+        graph = read_graph(model, no_folder)
         self._deciding = deciding_inputs(graph)
         types = check_support(graph, self._deciding)
         self._inputs = {port.name: port.type for port in graph.inputs}

@@ -105,7 +105,7 @@ class Model:
         return self._loaded(Compiled(facts["program"], content[:split]), table, shapes)
 
     def _digest_now(self, file: str, offset: int, length: int | None) -> str | None:
-        if (known := self._reads.get((file, offset, length))) or self._read_beside is None:
+        if known := self._reads.get((file, offset, length)):
             return known
         with suppress(InputError):  # The importer will say which tensor is missing.
             return sources.digest(self._read_beside(file, offset, length))
@@ -113,7 +113,6 @@ class Model:
 
     def _read_part(self, file: str, offset: int, length: int | None) -> bytes:
         """It must be as it was for the model's other programs."""
-        assert self._read_beside is not None
         content = self._read_beside(file, offset, length)
         digest = sources.digest(content)
         if self._reads.setdefault((file, offset, length), digest) != digest:
@@ -134,10 +133,9 @@ class Model:
             return content
 
         with source.unchanged():
-            is_large_file = self._read_beside and source.size > sources.LARGE_BYTES
-            slim = slimmed(source.read, source.size) if is_large_file else None
-            data = slim or source.read(0, source.size)
-            return import_model(data, source.name, shapes, read if self._read_beside else None)
+            is_large = source.size > sources.LARGE_BYTES
+            slim = slimmed(source.read, source.size, source.name) if is_large else None
+            return import_model(slim or source.read(0, source.size), source.name, shapes, read)
 
     def _loaded(self, compiled: Compiled, table: list[Array], shapes: Shapes | None) -> Program:
         function = partial(self._import, shapes, {})

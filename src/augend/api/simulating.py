@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from augend.api.targets import find_target
-from augend.errors import InputError, UnsupportedError
+from augend.errors import CapacityError, InputError, UnsupportedError
 from augend.numerics.dtypes import Array
-from augend.runtime import binding
+from augend.runtime import binding, memory
 from augend.runtime.plan import Slot
 from augend.targets.record import Target
 
@@ -93,13 +93,16 @@ def simulate(
         raise InputError(f"device must be an ag.Device, not {device!r}")
     objects = binding.arrange(slots, inputs, None)
     given = binding.check(slots, objects)
-    # The chip has its own copy of every array, as it would in its own memory.
-    arrays = [
-        np.array(array, slot.dtype, order="C") for array, slot in zip(given, slots, strict=False)
-    ]
-    arrays += [np.zeros(slot.shape, slot.dtype) for slot in slots[len(given) :]]
-    chip = (device or Device(program.target))._chip
-    sim.launch(program.function, program.target, arrays, chip, program.findings)
+    memory.require(sum(slot.nbytes for slot in slots), "the simulator's arrays")
+    try:
+        # The chip has its own copy of every array, as it would in its own memory.
+        pairs = zip(given, slots, strict=False)
+        arrays = [np.array(array, slot.dtype, order="C") for array, slot in pairs]
+        arrays += [np.zeros(slot.shape, slot.dtype) for slot in slots[len(given) :]]
+        chip = (device or Device(program.target))._chip
+        sim.launch(program.function, program.target, arrays, chip, program.findings)
+    except MemoryError:
+        raise CapacityError("there is no memory to simulate this; use smaller shapes") from None
     for place, slot in enumerate(slots[: len(given)]):
         if slot.role == "out":
             np.copyto(given[place], arrays[place])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from augend.errors import InputError, UnsupportedError
-from augend.importers.files import ReadBeside, read_model, reader_beside
+from augend.errors import CapacityError, InputError, UnsupportedError
+from augend.importers.files import ReadBeside, no_folder, read_model, reader_beside
 from augend.importers.formats import recognise
 from augend.importers.names import printable
 
@@ -20,7 +20,7 @@ def import_model(
     data: bytes,
     name: str,
     shapes: Mapping[str, Sequence[int]] | None = None,
-    read_beside: ReadBeside | None = None,
+    read_beside: ReadBeside = no_folder,
 ) -> Function:
     """The graph in a model file. `shapes` fixes the dynamic dimensions of its inputs."""
     name = printable(name)
@@ -41,3 +41,5 @@ def import_model(
     except (InputError, UnsupportedError) as error:
         error.args = (f"{name}: {error}",)
         raise error from None
+    except MemoryError:
+        raise CapacityError(f"{name}: there is no memory to import it; free some") from None

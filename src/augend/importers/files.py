@@ -61,13 +61,19 @@ def _read_file(path: Path) -> bytes:
         ) from None
 
 
-def reader_beside(source: object) -> ReadBeside | None:
-    """A model that is given as bytes has no folder."""
+def reader_beside(source: object) -> ReadBeside:
     if not isinstance(source, str | os.PathLike):
-        return None
+        return no_folder
     path = Path(os.fsdecode(source))
     folder, home = Path(os.path.realpath(path.parent)), Path(os.path.realpath(path)).parent
     return partial(_read_beside, folder, home)
+
+
+def no_folder(location: str, offset: int, length: int | None) -> bytes:
+    raise InputError(
+        f"it has data in the file {quoted(location)}, but a model given as bytes has no folder; "
+        "give the model's path"
+    )
 
 
 def _read_beside(folder: Path, home: Path, location: str, offset: int, length: int | None) -> bytes:

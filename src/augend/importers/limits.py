@@ -7,6 +7,7 @@ from math import prod
 
 MAX_FILE_BYTES = 1 << 31
 MAX_LIST_LENGTH = 200_000
+TOO_MANY_NODES = f"it is over the limit of {MAX_LIST_LENGTH:,} nodes or tensors; split the model"
 MAX_NAME_BYTES = 1 << 16
 MAX_RANK = 16
 MAX_TOSA_RANK = 6

@@ -13,6 +13,9 @@ from augend.lang.arithmetic import symbolic
 from augend.lang.arranging import pad
 from augend.lang.trace import current
 from augend.lang.values import Symbolic
+from augend.runtime import memory
+
+_FEW_POSITIONS = 1 << 20
 
 
 def check_positions(count: int, what: str) -> None:
@@ -20,6 +23,10 @@ def check_positions(count: int, what: str) -> None:
         raise current().builder.error(
             f"its {what} of {count:,} is over the limit of {limits.MAX_POSITIONS:,}; split it"
         )
+    if count > _FEW_POSITIONS:
+        # Each node may ask for a table, and the constants are held once more as they are packed.
+        held = sum(array.nbytes for array in current().builder.constants.values())
+        memory.require(2 * (held + 4 * count), "the model's constants")
 
 
 def check_padded(shape: Shape) -> None:

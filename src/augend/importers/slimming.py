@@ -6,12 +6,14 @@ array. This knows just enough of protobuf's framing to step over them.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
 from augend.errors import InputError
 from augend.importers.formats import recognise
+from augend.importers.limits import MAX_LIST_LENGTH, TOO_MANY_NODES
 
 OWN_FILE = "\0"
 """The location that the slimmed model gives for the file itself. No other file has this name."""
@@ -23,12 +25,17 @@ _GRAPH, _INITIALIZER, _RAW_DATA, _EXTERNAL_DATA, _DATA_LOCATION = 7, 5, 9, 13, 1
 _KEY, _VALUE, _EXTERNAL = 1, 2, 1
 _NUMBER, _SIZED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 _LARGE_BYTES = 16 << 10
-_MOST_FIELDS = 1 << 17
+_MOST_TENSOR_FIELDS, _MOST_GRAPH_FIELDS = 1 << 17, 1 << 20
+_LIMITED_LISTS = 1, 5, 11, 12, 15  # A graph's nodes, tensors, inputs, outputs and sparse tensors.
 _LONGEST_NUMBER = 10
 
 
 class _Unusual(Exception):
     """The real parser is left to read such a file, or to say what is wrong with it."""
+
+
+class _TooMany(Exception):
+    """The real parser would take a hundred bytes for each, however few the file has."""
 
 
 class _Field(NamedTuple):
@@ -39,22 +46,29 @@ class _Field(NamedTuple):
     end: int
 
 
-def slimmed(read: ReadAt, size: int) -> bytes | None:
+def slimmed(read: ReadAt, size: int, name: str) -> bytes | None:
     """None unless it is a well-framed ONNX model."""
     try:
-        if recognise(read(0, min(size, _LARGE_BYTES)), "") == "ONNX":
-            return _message(read, 0, size, (_GRAPH, _INITIALIZER))
-    except (_Unusual, InputError):
-        pass
-    return None
+        kind = recognise(read(0, min(size, _LARGE_BYTES)), name)
+    except InputError:
+        return None
+    try:
+        return _message(read, 0, size, (_GRAPH, _INITIALIZER)) if kind == "ONNX" else None
+    except _Unusual:
+        return None
+    except _TooMany:
+        raise InputError(f"{name}: {TOO_MANY_NODES}") from None
 
 
 def _message(read: ReadAt, start: int, end: int, path: tuple[int, ...]) -> bytes:
     """`path` has the numbers of the fields that lead to the tensors."""
     if not path:
         return _tensor(read, start, end)
-    parts, done = [], start
-    for field in _fields(read, start, end):
+    parts, done, counts = [], start, Counter[int]()
+    for field in _fields(read, start, end, _MOST_GRAPH_FIELDS):
+        counts[field.number] += 1
+        if counts[field.number] > MAX_LIST_LENGTH and field.number in _LIMITED_LISTS:
+            raise _TooMany
         if field.number == path[0] and field.is_sized and field.end - field.content > _LARGE_BYTES:
             inner = _message(read, field.content, field.end, path[1:])
             parts += [read(done, field.start - done), _sized(field.number, inner)]
@@ -63,7 +77,7 @@ def _message(read: ReadAt, start: int, end: int, path: tuple[int, ...]) -> bytes
 
 
 def _tensor(read: ReadAt, start: int, end: int) -> bytes:
-    fields = list(_fields(read, start, end))
+    fields = list(_fields(read, start, end, _MOST_TENSOR_FIELDS))
     raw = [field for field in fields if field.number == _RAW_DATA and field.is_sized]
     places = (field for field in fields if field.number == _DATA_LOCATION)
     is_inside = not any(any(read(f.content, f.end - f.content)) for f in places)
@@ -82,7 +96,7 @@ def _tensor(read: ReadAt, start: int, end: int) -> bytes:
     )
 
 
-def _fields(read: ReadAt, start: int, end: int) -> Iterator[_Field]:
+def _fields(read: ReadAt, start: int, end: int, most: int) -> Iterator[_Field]:
     for seen in count():
         if start == end:
             return
@@ -96,7 +110,7 @@ def _fields(read: ReadAt, start: int, end: int) -> Iterator[_Field]:
         else:
             size = _FIXED_BYTES.get(kind, end)
         field = _Field(tag >> 3, kind == _SIZED, start, start + content, start + content + size)
-        if field.end > end or seen > _MOST_FIELDS:
+        if field.end > end or seen > most:
             raise _Unusual
         yield field
         start = field.end

@@ -17,6 +17,7 @@ from augend.ir.failures import Failure
 from augend.runtime import llvm, memory, native, pool
 from augend.runtime.plan import Array, Plan, Slot
 
+_SCRATCH = "the program's scratch space"
 _ROLES = ("in", "out", "result")
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's array flags
 _NEW_FROM_DESCR = 94  # PyArray_NewFromDescr's place in NumPy's C API table
@@ -43,7 +44,7 @@ def set_up(code: bytes, plan: Plan, constants: list[Array], spent: Sequence[Sequ
 
     `spent` has the constants that nothing needs once 0, 1, 2... steps are done. They are emptied.
     """
-    library, scratch = llvm.Library(code), memory.arena(plan.scratch_bytes, "packing the constants")
+    library, scratch = llvm.Library(code), memory.arena(plan.scratch_bytes, _SCRATCH)
     addresses = np.array([memory.address(array) for array in constants], np.uint64)
     frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch), memory.address(addresses))
     dropped = 0
@@ -100,7 +101,7 @@ class Entry:
             )
 
         fail = partial(_fail, plan.failures)
-        new_scratch = partial(memory.arena, plan.scratch_bytes, "the program's scratch space")
+        new_scratch = partial(memory.arena, plan.scratch_bytes, _SCRATCH)
         scratch = np.empty(1, object)  # One reference that native code can take and put back.
         scratch[0] = new_scratch()
         addresses = table([data(array) for array in constants])

@@ -20,7 +20,7 @@ def import_onnx(
     data: bytes,
     name: str,
     shapes: Mapping[str, Sequence[int]] | None,
-    read_beside: ReadBeside | None,
+    read_beside: ReadBeside,
 ) -> Function:
     graph = read_graph(parsed(data), read_beside)
     # First, so that nobody is asked for shapes of a model that cannot run.

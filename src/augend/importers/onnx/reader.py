@@ -36,16 +36,14 @@ def _ports(model: ModelProto) -> tuple[list[Port], list[Port]]:
     graph = model.graph
     lists: Sequence[Sized] = graph.input, graph.output, graph.node, graph.initializer
     if max(map(len, (*lists, graph.sparse_initializer))) > limits.MAX_LIST_LENGTH:
-        raise InputError(
-            f"it is over the limit of {limits.MAX_LIST_LENGTH:,} nodes or tensors; split the model"
-        )
+        raise InputError(limits.TOO_MANY_NODES)
     stored = {_name(tensor.name) for tensor in graph.initializer}
     stored |= {_name(sparse.values.name) for sparse in graph.sparse_initializer}
     inputs = [_port(info) for info in graph.input]
     return [port for port in inputs if port.name not in stored], list(map(_port, graph.output))
 
 
-def read_graph(model: ModelProto, read_beside: ReadBeside | None) -> Graph:
+def read_graph(model: ModelProto, read_beside: ReadBeside) -> Graph:
     inputs, outputs = _ports(model)
     opsets = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
     if not outputs or not opsets:
@@ -59,7 +57,7 @@ def read_graph(model: ModelProto, read_beside: ReadBeside | None) -> Graph:
 
     constants: dict[str, Constant] = {}
     read = [*(name for node in nodes for name in node.inputs), *(port.name for port in outputs)]
-    for name in dict.fromkeys(read):
+    for name in dict.fromkeys(filter(None, read)):
         if name in dense:
             constants[name] = decode(dense[name], f"tensor {quoted(name)}", read_beside)
         elif name in sparse:
@@ -108,7 +106,7 @@ def _port(info: ValueInfoProto) -> Port:
     return Port(name, type_name(tensor.elem_type), shape if tensor.HasField("shape") else None)
 
 
-def _node(proto: NodeProto, read_beside: ReadBeside | None) -> Node:
+def _node(proto: NodeProto, read_beside: ReadBeside) -> Node:
     operator, outputs = _name(proto.op_type), tuple(map(_name, proto.output))
     if proto.domain not in _STANDARD_DOMAINS:
         operator = f"{_name(proto.domain)}.{operator}"
@@ -121,7 +119,7 @@ def _node(proto: NodeProto, read_beside: ReadBeside | None) -> Node:
     return node
 
 
-def _value(attribute: AttributeProto, what: str, read_beside: ReadBeside | None) -> Any:
+def _value(attribute: AttributeProto, what: str, read_beside: ReadBeside) -> Any:
     """None for the kinds that no supported operator has."""
     match attribute.type:
         case AttributeProto.INT:

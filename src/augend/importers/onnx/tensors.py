@@ -11,7 +11,6 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from augend.errors import InputError
 from augend.importers import limits
 from augend.importers.files import ReadBeside
-from augend.importers.names import quoted
 from augend.importers.onnx.graph import Constant
 from augend.importers.onnx.types import PACKED_BITS, STORAGE, held, numpy_type, type_name
 from augend.numerics.dtypes import Array
@@ -37,7 +36,7 @@ def _damaged(what: str, problem: str) -> InputError:
     return InputError(f"{what} {problem}; the file is corrupt, so download or export it again")
 
 
-def decode(tensor: TensorProto, what: str, read_beside: ReadBeside | None) -> Constant:
+def decode(tensor: TensorProto, what: str, read_beside: ReadBeside) -> Constant:
     kind, shape = type_name(tensor.data_type), tuple(tensor.dims)
     if problem := shape_problem(shape):
         raise InputError(f"{what} {problem}")
@@ -66,14 +65,9 @@ def _unpacked(tensor: TensorProto, what: str) -> Array:
         raise _damaged(what, "does not have the values that its shape and type take") from None
 
 
-def _external(tensor: TensorProto, what: str, size: int, read_beside: ReadBeside | None) -> bytes:
+def _external(tensor: TensorProto, what: str, size: int, read_beside: ReadBeside) -> bytes:
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
-    if read_beside is None:
-        raise InputError(
-            f"{what} is in the file {quoted(location)}, but a model given as bytes has no folder; "
-            "give the model's path"
-        )
     try:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
     except ValueError:
@@ -83,7 +77,7 @@ def _external(tensor: TensorProto, what: str, size: int, read_beside: ReadBeside
     return read_beside(location, offset, size)
 
 
-def decode_sparse(sparse: SparseTensorProto, what: str, read_beside: ReadBeside | None) -> Constant:
+def decode_sparse(sparse: SparseTensorProto, what: str, read_beside: ReadBeside) -> Constant:
     shape = tuple(sparse.dims)
     if problem := shape_problem(shape):
         raise InputError(f"{what} {problem}")
