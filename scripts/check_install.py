@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+import zipfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -40,6 +41,9 @@ def main() -> None:
         # With no --wheel flag the wheel is built from the source archive, which tests that too.
         subprocess.check_output([sys.executable, "-m", "build", "--outdir", folder, CHECKOUT])
         (wheel,) = folder.glob("*.whl")
+        with zipfile.ZipFile(wheel) as archive:
+            if "augend/py.typed" not in archive.namelist():
+                sys.exit("The wheel lacks py.typed, so type checkers would ignore Augend.")
         install_and_run(str(wheel), folder / "from-wheel")
         install_and_run(f"git+{CHECKOUT.as_uri()}", folder / "from-git")
 

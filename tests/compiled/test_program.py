@@ -1,8 +1,6 @@
 """Programs: options, reports, plans, the cache and calls."""
 
-import ctypes
 import json
-import mmap
 import os
 import subprocess
 import sys
@@ -11,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from robust.guards import guarded
 from support import PATHS, assert_same, edgy, verdicts, wide_matmul
 
 import augend as ag
@@ -121,21 +120,6 @@ def test_every_path_compiles_anywhere_to_its_instruction(target, mnemonic):
     if target not in PATHS:
         with pytest.raises(ag.UnsupportedError, match="cannot run"):
             program(a, w)
-
-
-def guarded(array, at_end):
-    """A copy that touches a page which may not be accessed."""
-    page = mmap.PAGESIZE
-    size = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
-    for offset in (0, page + size):
-        assert (
-            ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
-        )
-    start = page + (size - array.nbytes) * at_end
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 @pytest.mark.parametrize("path", PATHS)

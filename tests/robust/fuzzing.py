@@ -1,0 +1,110 @@
+"""Tries changed models, IR and kernels. Each must be refused by an error of ours, or run soundly.
+
+`python -m robust.fuzzing KIND FIRST_SEED COUNT`, with `tests` on the path, makes a longer run.
+"""
+
+import ast
+import random
+import runpy
+import sys
+import tempfile
+import warnings
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from lang.test_random_kernels import SIDE
+from robust import mutations
+from robust.guards import run_guarded
+
+import augend as ag
+from augend.cli.inputs import random_inputs
+from augend.importers import import_model
+from augend.interp import interpret
+from augend.ir.verifier import verify
+
+_MOST_ELEMENTS = 1 << 16
+"""A larger program is only read: it is sound, but slow to run."""
+
+
+def _is_small(function):
+    shapes = [value.shape for op in function.body.walk() for value in (*op.operands, *op.results)]
+    shapes += [param.value.shape for param in function.params]
+    ends = [end for op in function.body.walk() for span in op.spans for end in span[1:]]
+    sizes = [*(prod(filter(None, shape)) for shape in shapes), *(abs(e.constant) for e in ends)]
+    return max(sizes, default=0) <= _MOST_ELEMENTS
+
+
+def _run(program, function, at_end):
+    """The interpreter says what unplanned IR must give."""
+    inputs = random_inputs(program)
+    if program.target.has_lanes:
+        program.simulate(*inputs)
+        return
+    outputs = run_guarded(program, inputs, at_end)
+    if function.level != "engine":
+        for actual, expected in zip(outputs, interpret(function, *inputs), strict=True):
+            if expected.dtype.kind in "iub" and all(x.dtype.kind in "iub" for x in inputs):
+                np.testing.assert_array_equal(actual, expected)
+
+
+def _try_model(data, seed):
+    function = import_model(data, "model")
+    verify(function)
+    if _is_small(function):
+        _run(ag.load(data), function, seed % 2)
+
+
+def _try_ir(case, seed):
+    text, target = case
+    function = ag.parse(text)
+    if _is_small(function):
+        given = (p.value for p in function.params if p.role in ("in", "out", "const"))
+        examples = [np.zeros(value.shape, value.dtype.numpy) for value in given]
+        _run(ag.compile(function, *examples, target=target), function, seed % 2)
+
+
+def _try_kernel(source, seed):
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", SyntaxWarning)
+        try:
+            ast.parse(source)
+            Path(folder, "kernel.py").write_text(source)
+            kernel = runpy.run_path(Path(folder, "kernel.py"))["kernel"]
+        except (SyntaxError, NameError):
+            raise ag.KernelError("Python itself refuses it") from None
+        x, w, c, y, z = (np.ones((SIDE, SIDE), t) for t in ("i1", "u1", "i1", "i4", "i4"))
+        program = ag.compile(kernel, x, w, ag.const(c), y, z)
+        if _is_small(program._function):
+            _run(program, program._function, seed % 2)
+
+
+KINDS = {
+    "tosa": _try_model,
+    "onnx": _try_model,
+    "stablehlo": _try_model,
+    "ir": _try_ir,
+    "kernel": _try_kernel,
+}
+
+
+def case(kind, seed):
+    return getattr(mutations, kind)(random.Random(seed))
+
+
+def is_accepted(kind, seed):
+    made = case(kind, seed)
+    try:
+        KINDS[kind](made, seed)
+    except ag.AugendError:
+        return False
+    except Exception as error:
+        error.add_note(f"This is {kind} case {seed}.")
+        raise
+    return True
+
+
+if __name__ == "__main__":
+    kind, first, count = sys.argv[1], *map(int, sys.argv[2:])
+    accepted = sum(is_accepted(kind, seed) for seed in range(first, first + count))
+    print(f"{accepted} of {count} ran, and the others were refused.")
