@@ -121,7 +121,7 @@ def test_the_shape_offered_to_overlapping_sums_fits():
 
 
 def test_a_wide_sum_is_told_the_limit_that_it_meets():
-    with pytest.raises(ag.CapacityError, match=r"70656 bytes of L0B, which holds 65536; 1 x 560"):
+    with pytest.raises(ag.CapacityError, match=r"71680 bytes of L0B, which holds 65536; 1 x 560"):
         ag.compile(as_kernel(unused_in_one_arm), *operands(1100), FINAL, target=ASCENDS[0])
 
 

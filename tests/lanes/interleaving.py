@@ -12,11 +12,14 @@ from augend.ir.phases import AccPhase
 
 def stored_at(tiling, itemsize, shape, index):
     """How many elements from its buffer's start an element lies, and the padding that it owns."""
-    if tiling is None or len(shape) < 2 or (tiling.plain_row and shape[-2] == 1):
+    if tiling is None or len(shape) < 2:
         return [int(np.ravel_multi_index(index, shape)) if shape else 0]
     height = tiling.rows // itemsize if tiling.bytes_axis == 0 else tiling.rows
     width = tiling.columns // itemsize if tiling.bytes_axis == 1 else tiling.columns
     down, across = -(-shape[-2] // height), -(-shape[-1] // width)
+    if tiling.in_squares:
+        side = max(height, width)
+        down, across = -(-shape[-2] // side) * side // height, -(-shape[-1] // side) * side // width
     matrix = int(np.ravel_multi_index(index[:-2], shape[:-2])) if len(shape) > 2 else 0
     row, column = index[-2:]
     places = []

@@ -129,7 +129,7 @@ GEMV = Source(
     "x: in f32(1, 128), w: in f32(128, 64), y: result f32(1, 64)",
     """
     x1 = alloc(f32, (1, 128), 'L1', 0)  # x1
-    w1 = alloc(f32, (128, 64), 'L1', 512)  # w1
+    w1 = alloc(f32, (128, 64), 'L1', 8192)  # w1
     a = alloc(f32, (1, 128), 'L0A', 0)  # a
     b = alloc(f32, (128, 64), 'L0B', 0)  # b
     c = alloc(f32, (1, 64), 'L0C', 0)  # c

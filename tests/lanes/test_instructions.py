@@ -149,11 +149,11 @@ def test_findings():
 def test_without_protocol_only_the_static_checks_run():
     assert verify(LEAKY, protocol=False).cores_used == 1
     with pytest.raises(ag.KernelError):
-        verify(LEAKY.sub("'L1', 512", "'L1', 0"), protocol=False)
+        verify(LEAKY.sub("'L1', 8192", "'L1', 0"), protocol=False)
 
 
 def test_buffers_in_use_together_lie_apart():
-    assert_refused(GEMV.sub("'L1', 512", "'L1', 480"), ag.KernelError, "overlaps", "w1", "x1")
+    assert_refused(GEMV.sub("'L1', 8192", "'L1', 480"), ag.KernelError, "overlaps", "w1", "x1")
     with pytest.raises(ag.KernelError, match="overlaps"):
         verify(k_loop(2).sub("2048, slot=half", "0, slot=half"))
     # In opposite slots the two never overlap in one step, but the next step does not wait.

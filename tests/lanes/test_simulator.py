@@ -85,7 +85,7 @@ def test_what_an_earlier_launch_wrote_is_not_readable():
 
 
 def test_a_wrong_address_gives_wrong_data():
-    function = GEMV.sub("'L1', 512", "'L1', 480").parse()
+    function = GEMV.sub("'L1', 8192", "'L1', 15 * 512").parse()
     x, w = inputs_for(function)
     (y,) = simulate(function, [x, w])
     assert not np.array_equal(y, x @ w)
@@ -155,7 +155,7 @@ BIASED = Source(
     "x: in i8(2, 64), w: in i8(64, 3), bias: in i32(1, 3), y: result i32(2, 3)",
     """
     x1 = alloc(i8, (2, 64), 'L1', 0)
-    w1 = alloc(i8, (64, 3), 'L1', 1024)
+    w1 = alloc(i8, (64, 3), 'L1', 2048)
     bias1 = alloc(i32, (1, 3), 'L1', 4096)
     a = alloc(i8, (2, 64), 'L0A', 0)
     b = alloc(i8, (64, 3), 'L0B', 0)

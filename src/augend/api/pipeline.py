@@ -29,6 +29,7 @@ from augend.passes.lanes.constants import fold_setup
 from augend.passes.lanes.corrections import separate_corrections
 from augend.passes.lanes.distribute import distribute
 from augend.passes.lanes.double_buffer import double_buffer
+from augend.passes.lanes.events_alone import phases_to_events, without_flags
 from augend.passes.lanes.fit import fit_accumulators
 from augend.passes.lanes.routes import route_to_lanes
 from augend.passes.lanes.strategies import pick_instructions, strategies
@@ -149,7 +150,7 @@ def lower(
     if target.has_lanes:
         if not target.fabric.has_workers:
             then(unstack_products)
-        return Lowered(source, proof, *_on_lanes(then.function, target, protocol, watch))
+        return Lowered(source, proof, *_on_lanes(then.function, target, protocol, watch, phases))
 
     if then.function.level == "tile":
         # Sums pass through a few registers, which read any memory directly.
@@ -218,7 +219,7 @@ def _within_clusters(then: _Steps, target: Target, squeeze: float) -> None:
 
 
 def _on_lanes(
-    function: Function, target: Target, protocol: bool, watch: Watch
+    function: Function, target: Target, protocol: bool, watch: Watch, phases: bool
 ) -> tuple[Verified, list[Plan]]:
     """Where there are several strategies, all are planned and timed, and the quickest verified."""
     from augend.sim.clocks import lane_times, times_of
@@ -232,7 +233,10 @@ def _on_lanes(
         plan = Plan(name, function, [])
         try:
             if not is_planned:
-                plan.function = _onto_lanes(_Steps(function, watch), target, bits, plan.notes)
+                planned_for = target if phases else without_flags(target)
+                plan.function = _onto_lanes(_Steps(function, watch), planned_for, bits, plan.notes)
+            elif not phases:
+                plan.function = phases_to_events(function, target)
             if len(wanted) > 1:
                 plan.times = times_of(plan.function, target, has_written_phases(function))
             plans.append(plan)

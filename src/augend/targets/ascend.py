@@ -28,6 +28,7 @@ from augend.targets.record import (
     Route,
     Target,
     Tiling,
+    Toolchain,
     VectorOp,
 )
 from augend.targets.timing import Cost, Timing
@@ -39,13 +40,20 @@ _EVENTS = Evidence("documented", "pto-isa, scalar/ops/pipeline-sync")
 _VECTOR = Evidence("documented", "pto-isa, the pages of the tile instructions")
 _GLOBAL = Evidence("guessed", "taken to be as large as the program needs")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
+_TOOLCHAIN = Toolchain(
+    "pto",
+    "PTOAS 0.27 without phases, and 0.57 with them",
+    "checked only by us",
+    "a reader of our own runs the text",
+)
 
 _KIB = 1024
 _FRACTAL_BYTES = 1024
+_ROUTINE_BYTES = 16 * _KIB
 
-_NZ = Tiling(16, 32, bytes_axis=1, blocks_by_columns=True, plain_row=True)
-_ZZ = Tiling(16, 32, bytes_axis=1, plain_row=True)
-_ZN = Tiling(32, 16, bytes_axis=0, elements_by_columns=True)
+_NZ = Tiling(16, 32, bytes_axis=1, blocks_by_columns=True, in_squares=True)
+_ZZ = Tiling(16, 32, bytes_axis=1, in_squares=True)
+_ZN = Tiling(32, 16, bytes_axis=0, elements_by_columns=True, in_squares=True)
 _SUMS = Tiling(16, 16, bytes_axis=None, blocks_by_columns=True)
 _PADDED_ROWS = Tiling(1, 32, bytes_axis=1)
 
@@ -145,14 +153,16 @@ def _ascend(
             "L0C", "accumulators", sums_kib * _KIB, _FRACTAL_BYTES, _LIMITS, _SUMS, flag_bytes=512
         ),
         Memory("BT", "bias", bias_kib * _KIB, 64, _LIMITS),
-        Memory("UB", "vectors", vectors_kib * _KIB, 32, _LIMITS, _PADDED_ROWS, units=2),
+        Memory(
+            "UB", "vectors", vectors_kib * _KIB - _ROUTINE_BYTES, 32, _LIMITS, _PADDED_ROWS, units=2
+        ),
     )
     adds = (i8, i16, i32, f16, f32) if newer else (i8, i16, i32, f16, bf16, f32)
     narrowing = ((f32, f16), (f32, bf16))
     routes = (
-        Route("GM", "L1", "cube.MTE2", _PATHS),
+        Route("GM", "L1", "cube.MTE2", _PATHS, largest_stride=65535, transposes=True),
         *(Route("L1", operand, "cube.MTE1", _PATHS) for operand in ("L0A", "L0B", "BT")),
-        Route("L0C", "GM", "cube.FIX", _PATHS, narrowing, adds),
+        Route("L0C", "GM", "cube.FIX", _PATHS, narrowing, adds, largest_stride=i32.max),
         Route("L0C", "L1", "cube.FIX", _PATHS, narrowing),
         *([Route("L0C", "UB", "cube.FIX", _PATHS, narrowing)] if newer else []),
         Route("GM", "UB", "vector.MTE2", _PATHS),
@@ -192,9 +202,20 @@ def _ascend(
         vector_ops=_vector_ops(_A5_VECTOR if newer else _A2_VECTOR),
         vector_types=(*types, i64) if newer else types,
         timing=_TIMING,
+        routine_bytes=_ROUTINE_BYTES,
     )
     description = f"Huawei Ascend {name[-2:].upper()}: {cores} cube and {2 * cores} vector cores"
-    return Target(name, description, (*types, i64), memories, instructions, fabric, _UNRUN)
+    toolchain = _TOOLCHAIN._replace(architecture="a5" if newer else "a3")
+    return Target(
+        name,
+        description,
+        (*types, i64),
+        memories,
+        instructions,
+        fabric,
+        _UNRUN,
+        toolchain=toolchain,
+    )
 
 
 # UB is what PyPTO takes to be safe to use, of 192 and 256 KiB.

@@ -15,7 +15,7 @@ from augend.targets.record import Memory, Tiling
 def block_of(memory: Memory, type: Type) -> tuple[int, int] | None:
     """The rows and columns of one block, or None where the buffer is plain row-major."""
     tiling = memory.tiling
-    if tiling is None or len(type.shape) < 2 or (tiling.plain_row and type.shape[-2] == 1):
+    if tiling is None or len(type.shape) < 2:
         return None
     rows, columns = (
         extent // type.dtype.itemsize if axis == tiling.bytes_axis else extent
@@ -28,6 +28,8 @@ def padded_shape(memory: Memory, type: Type) -> Shape:
     block = block_of(memory, type)
     if block is None:
         return type.stored_shape
+    if memory.tiling and memory.tiling.in_squares:
+        block = max(block), max(block)
     return (
         *type.shape[:-2],
         round_up(type.shape[-2], block[0]),

@@ -32,6 +32,8 @@ class Toolchain(NamedTuple):
         "checked only by us",
     ]
     detail: str
+    architecture: str = ""
+    """The toolchain's name for the chip, if it serves several."""
 
 
 class Tiling(NamedTuple):
@@ -45,8 +47,8 @@ class Tiling(NamedTuple):
     bytes_axis: int | None
     blocks_by_columns: bool = False
     elements_by_columns: bool = False
-    plain_row: bool = False
-    """Whether a matrix of one row is stored as it is."""
+    in_squares: bool = False
+    """Whether a matrix is padded to whole squares of blocks, which is how a move transposes it."""
     columns_by_type: tuple[tuple[DType, int], ...] = ()
 
 
@@ -213,6 +215,18 @@ class Route(NamedTuple):
     casts: tuple[tuple[DType, DType], ...] = ()
     atomic: tuple[DType, ...] = ()
     by_lines: int = 0
+    largest_stride: int = 0
+    """If set, it takes a matrix in global memory only as dense rows, at most this far apart."""
+    transposes: bool = False
+    """Whether dense columns will do as well."""
+
+    def takes(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+        if not self.largest_stride:
+            return True
+        down, across = (s if n > 1 else 1 for n, s in zip(shape[-2:], strides[-2:], strict=True))
+        if self.transposes and shape[-2] > 1 and down == 1:
+            down, across = across, down
+        return across == 1 and 0 < down <= self.largest_stride
 
 
 class Link(NamedTuple):
@@ -272,6 +286,8 @@ class Fabric(NamedTuple):
     """What a cache fetches and writes back whole."""
     names: tuple[str, str] = ("core", "worker")
     """What the vendor calls a core and a worker."""
+    routine_bytes: int = 0
+    """Just above the vector memory's capacity, for an op that takes several instructions."""
 
     @property
     def has_workers(self) -> bool:

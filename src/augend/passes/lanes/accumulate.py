@@ -43,6 +43,7 @@ def _direct_stores(function: Function, route: Route) -> dict[Op, Op]:
                     and uses[value] == 1
                     and value.shape == op.window.shape
                     and adds
+                    and route.takes(value.shape, op.window.strided()[1])
                 ):
                     direct[op] = latest
             if op.blocks or op.name in ("mma", "drain", "store"):

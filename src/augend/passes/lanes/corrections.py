@@ -13,7 +13,7 @@ from math import prod
 from augend.check.hazards import Timeline
 from augend.ir.builder import Values
 from augend.ir.core import Block, Function, Op, Value
-from augend.ir.expressions import constant_of, sources
+from augend.ir.expressions import NeedsCopy, Restrictor, constant_of, sources
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.ir.type_rules import broadcast
@@ -131,7 +131,21 @@ class _Correct(Rewriter):
         return builder.emit("acc", builder.cast(start, dtype), **{**op.attrs, "dtype": dtype})
 
     def _in_memory(self, value: Value) -> Value:
-        return value if _is_in_memory(value) else self.builder.emit("copy", value)
+        if _is_in_memory(value) and self._can_be_fetched(value):
+            return value
+        return self.builder.emit("copy", value)
+
+    def _can_be_fetched(self, value: Value) -> bool:
+        routes = self.target.fabric.routes
+        limited = [route for route in routes if route.largest_stride and route.transposes]
+        if not limited:
+            return True
+        try:
+            load = Restrictor(self.builder).part(value, Window.whole(value.shape)).op
+        except NeedsCopy:
+            return False
+        assert load is not None
+        return all(route.takes(value.shape, load.window.strided()[1]) for route in limited)
 
     def _operand(
         self, value: Value, adjust: Callable[[Value], tuple[Value, Value]]

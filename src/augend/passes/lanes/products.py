@@ -33,7 +33,10 @@ class Feed:
         ways = (mover.inward(side, scopes.get(side, "core")) for side in SIDES)
         self.levels = list(zip(*ways, strict=True))
         self.step = round_up(self.fabric.word_bytes, self.instruction.depth)
-        """Cuts of this many terms keep both the instruction and the words whole."""
+        """Cuts of this many terms keep the instruction, the words and any squares whole."""
+        tiling = self.levels[0][0].tiling
+        if tiling and tiling.in_squares:
+            self.step = round_up(self.step, tiling.rows)
 
     def cut(self, operands: Sequence[Value], first: Index, count: int) -> list[Value]:
         (a, b), parts = operands, Restrictor(self.builder)

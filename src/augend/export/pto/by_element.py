@@ -1,0 +1,228 @@
+"""The steps that no vector instruction takes. The scalar unit does them, with the core at rest."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from augend.export.pto.launches import STATUS
+from augend.export.pto.scalars import Scalar, Singles, copysign, nearest, where
+from augend.export.pto.steps import Step, Steps, offset_in
+from augend.export.pto.text import Tile, element
+from augend.export.pto.transfers import Place
+from augend.ir.core import Op
+from augend.ir.index import Index
+from augend.numerics.dtypes import DType, as_dtype, boolean, f32, i32, i64, tf32
+from augend.numerics.elementary import ROUTINES
+from augend.numerics.exact import DOUBLE_ROUNDING_STEP
+from augend.numerics.floats import FORMATS
+from augend.targets.vector_ops import vector_name
+
+
+def _read(steps: Steps, x: Step, tile: Tile | float | Index, row: Index, column: Index) -> Scalar:
+    """As an i64 or an f32."""
+    type = "f32" if x.dtype.is_float else "i64"
+    if not isinstance(tile, Tile):
+        return Scalar(steps.text, *steps.scalar(tile, type))
+    value = Scalar(steps.text, steps.text.get(tile, offset_in(tile, row, column)), tile.element)
+    return value.to("extsi" if x.dtype.min else "extui", type)
+
+
+def each(
+    steps: Steps, what: str, dtype: DType, compute: Callable[..., Scalar], *operands: Step
+) -> Step:
+    """`compute` is given `steps` and an element of each operand."""
+    steps.site.by_element[what] += 1
+
+    def emit(out: Tile, *tiles: Any) -> None:
+        text = steps.text
+        columns = max(tile.valid[1] for tile in (out, *tiles) if isinstance(tile, Tile))
+        text.barrier()
+        with text.repeat(out.valid[0]) as row, text.repeat(columns) as column:
+            pairs = zip(operands, tiles, strict=True)
+            value = compute(steps, *(_read(steps, x, tile, row, column) for x, tile in pairs))
+            stored = value.to("extui" if value.type == "i1" else "trunci", out.element)
+            text.set(out, offset_in(out, row, column), stored.name)
+        text.barrier()
+
+    return steps.step(dtype, emit, *operands)
+
+
+def gathered(steps: Steps, table: Place, indices: Step) -> Step:
+    bits = as_dtype(f"i{table.dtype.bits}")
+    entries = table._replace(dtype=bits).tile(Index(), Index(), 1, table.columns)
+
+    def entry(steps: Steps, index: Scalar) -> Scalar:
+        text, last = steps.text, table.columns - 1
+        at = index.clamped(0, last).to("index_cast", "index").name
+        return Scalar(text, text.get(entries, text.bind(at, at, 0, last)), entries.element)
+
+    made = each(steps, "gather", bits, entry, indices)
+
+    def emit(out: Tile, *tiles: Any) -> None:
+        assert made.emit is not None
+        made.emit(out._replace(element=element(bits)), *tiles)
+
+    return steps.step(table.dtype, emit, indices)
+
+
+def folded(steps: Steps, fn: str, total: Step, terms: Step) -> Step:
+    """Each term goes straight into the total, which is the target."""
+    if terms.number is not None or (terms.place and not terms.place.across):
+        terms = each(steps, "a repeated term", terms.dtype, lambda _, value: value, terms)
+    return each(
+        steps, f"fold on {total.dtype}", total.dtype, lambda _, a, b: _MAPS[fn](a, b), total, terms
+    )
+
+
+def shortened(steps: Steps, x: Step, dtype: DType, truncate: bool) -> Step:
+    """An f32 with only the fraction bits of `dtype`."""
+    dropped = FORMATS[f32].fraction_bits - FORMATS[dtype].fraction_bits
+
+    def cut(_: Steps, value: Scalar) -> Scalar:
+        bits = value.bits()
+        bits = bits if truncate else bits + (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
+        return where(value.equals(value), (bits >> dropped << dropped).from_bits(), float("nan"))
+
+    return each(steps, f"cast to {dtype}", tf32 if dtype is tf32 else f32, cut, x)
+
+
+def function(steps: Steps, op: Op, operands: list[Step]) -> Step:
+    """Floats come and go as f32."""
+
+    def compute(steps: Steps, *values: Scalar) -> Scalar:
+        value, has_failed = _checked(op, *values)
+        if op.attrs.get("check"):
+            _report(steps, op, has_failed())
+        return value
+
+    checked = ", checked" if op.attrs.get("check") else ""
+    what = f"{vector_name(op)} on {op.operands[-1].dtype}{checked}"
+    return each(
+        steps, what, f32 if op.result.dtype.is_float else op.result.dtype, compute, *operands
+    )
+
+
+def _report(steps: Steps, op: Op, has_failed: Scalar) -> None:
+    """Each check has a word of its own, so cores that fail together write the same."""
+    site, text = steps.site, steps.text
+    status, (scratch, room) = site.source.checks.index(op) + 1, site.scratch(steps.work)
+    word = Tile.vector(scratch + room, i32, 1, 1)
+    with text.region(f"scf.if {has_failed.name}"):
+        text.set(word, Index(), text.constant(status, "i32"))
+        text.barrier()
+        pointer = site.arguments.named(STATUS, "i32", STATUS).plus(status - 1)
+        text.op("tstore", pointer.view(text, (1, 1), 1), word)
+        text.barrier()
+
+
+def _outside(x: Scalar, low: int, high: int) -> Scalar:
+    return x.clamped(max(low, i64.min), min(high, i64.max)).differs(x)
+
+
+def _checked(op: Op, *values: Scalar) -> tuple[Scalar, Callable[[], Scalar]]:
+    """The result, and what tests whether it is wrong."""
+    dtype, attrs, x = op.result.dtype, op.attrs, values[0]
+    if op.name == "require":
+        return x, lambda: _outside(x, attrs["low"], attrs["high"])
+    if op.name == "cast" and x.type == "f32" and dtype.is_integer:
+        whole, end = nearest(x), float(dtype.max + 1)
+        inside = where(whole < end, whole >= float(dtype.min), whole < end)
+        made = where(inside, whole, 0.0).to("fptosi", "i64")
+        made = where(whole >= end, dtype.max, where(whole < float(dtype.min), dtype.min, made))
+        return made, lambda: inside.to("extui", "i64").equals(0)
+    if op.name == "cast":
+        made = _cast(op, x)
+    elif op.name == "rescale":
+        made = _rescaled(op, *values)
+    elif attrs["fn"] in ROUTINES:
+        made = ROUTINES[attrs["fn"]](Singles(), x)
+    else:
+        made = _MAPS[attrs["fn"]](*values)
+    if dtype is i64 and op.name == "map":
+        return made, lambda: _OVERFLOWS[attrs["fn"]](made, *values)
+    return made, lambda: _outside(made, dtype.min, dtype.max)
+
+
+def _cast(op: Op, x: Scalar) -> Scalar:
+    dtype, saturates = op.result.dtype, op.attrs.get("saturate")
+    if dtype is boolean:
+        return x.differs(0)
+    if not dtype.is_float:
+        return x.clamped(dtype.min, dtype.max) if saturates else x
+    if x.type != "f32":
+        x = x.to("sitofp", "f32") if dtype is f32 else _rounded_to_odd(x)
+    largest = FORMATS[dtype].largest
+    return x.clamped(-largest, largest) if saturates else x
+
+
+def _rounded_to_odd(x: Scalar) -> Scalar:
+    """An f32 whose last bit is set if any were dropped, so that it can be rounded again."""
+    for size, dropped in ((1 << 53, 41), (1 << 43, 31), (1 << 33, 21), (1 << 23, 11)):
+        low = x & (1 << dropped) - 1
+        odd = where(low.equals(0), x, x - low + (1 << dropped - 1))
+        x = where(_outside(x, -size, size), odd, x)
+    return x.to("sitofp", "f32")
+
+
+def _rescaled(op: Op, x: Scalar, multiplier: Scalar, shift: Scalar, zero: Scalar) -> Scalar:
+    product = x * multiplier
+    if op.attrs["rounding"] == "double":
+        step = where(x >= 0, x.like(DOUBLE_ROUNDING_STEP), -DOUBLE_ROUNDING_STEP)
+        product += where(shift > 31, step, 0)
+    scaled = (product >> shift - 1) + 1 >> 1
+    return (scaled + zero).clamped(op.result.dtype.min, op.result.dtype.max)
+
+
+def _divisor(b: Scalar) -> Scalar:
+    """One that is not positive has failed a check already, and must not trap as well."""
+    return where(b > 0, b, 1)
+
+
+def _floor_divided(a: Scalar, b: Scalar) -> Scalar:
+    quotient = a / _divisor(b)
+    return where(quotient * _divisor(b) > a, quotient - 1, quotient)
+
+
+def _floor(x: Scalar) -> Scalar:
+    return where(nearest(x) > x, nearest(x) - 1.0, nearest(x))
+
+
+def _product_overflows(made: Scalar, a: Scalar, b: Scalar) -> Scalar:
+    is_safe = (a + 1).clamped(0, 1).equals(a + 1)
+    negated = where(a.equals(-1), b.equals(i64.min), a.differs(a))
+    return where(is_safe, negated, (made / where(is_safe, 1, a)).differs(b))
+
+
+_MAPS: dict[str, Callable[..., Scalar]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": lambda x: x * -1,
+    "abs": lambda x: where(x < 0, x * -1, x),
+    "floor": lambda x: copysign(_floor(x), x),
+    "rint": nearest,
+    "floordiv": _floor_divided,
+    "mod": lambda a, b: a - _floor_divided(a, b) * b,
+    "shl": lambda a, b: a << (b & 63),
+    "shr": lambda a, b: a >> (b & 63),
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "max": lambda a, b: where(a > b, a, b),
+    "min": lambda a, b: where(a < b, a, b),
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": Scalar.equals,
+    "ne": Scalar.differs,
+    "where": lambda condition, a, b: where(condition.differs(0), a, b),
+}
+_OVERFLOWS: dict[str, Callable[..., Scalar]] = {
+    "add": lambda made, a, b: ((made ^ a) & (made ^ b)) < 0,
+    "sub": lambda made, a, b: ((a ^ b) & (made ^ a)) < 0,
+    "mul": _product_overflows,
+    "neg": lambda _, x: x.equals(i64.min),
+    "abs": lambda _, x: x.equals(i64.min),
+    "shl": lambda made, a, b: (made >> (b & 63)).differs(a),
+}

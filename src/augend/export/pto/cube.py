@@ -1,0 +1,171 @@
+"""The cube side's instructions: moves into and out of its memories, and products."""
+
+from __future__ import annotations
+
+from math import prod
+
+from augend.check.lanes.buffers import Buffer
+from augend.check.lanes.instructions import Move, Operand, Product, Work
+from augend.export.pto.launches import unsayable
+from augend.export.pto.site import Site, matrix_shape, matrix_strides, store_attributes
+from augend.export.pto.text import BLOCK_BYTES, Tile, Typed, element
+from augend.ir.core import round_up
+from augend.ir.index import Index
+from augend.ir.window import Window
+from augend.targets.layout import padded_shape
+
+_FRACTAL_ROWS = 16
+_MEMORIES = {"staging": "mat", "left": "left", "right": "right", "accumulators": "acc"}
+
+
+class Cube:
+    """A buffer of L1 is laid out as the move that fills it can write it, or plain for a bias."""
+
+    def __init__(self, site: Site) -> None:
+        self.site, self.text = site, site.text
+        moves = [work for work in site.program.work.values() if isinstance(work, Move)]
+        self.layouts: dict[Buffer, str] = {
+            move.source.buffer: "nd" for move in moves if move.target.buffer.memory.holds == "bias"
+        }
+        for move in moves:
+            if move.source.buffer.memory.is_global and move.target.buffer.memory.holds == "staging":
+                layout = "zn" if self._reading(move)[0] == "dn" else "nz"
+                known = self.layouts.setdefault(move.target.buffer, layout)
+                if known != layout and (known, layout) != ("nd", "nz"):
+                    raise unsayable(move.op, "a buffer that is filled by rows and by columns")
+
+    def print(self, work: Work) -> None:
+        if isinstance(work, Product):
+            self._product(work)
+            return
+        assert isinstance(work, Move)
+        start, end = (operand.buffer.memory for operand in (work.source, work.target))
+        if start.is_global:
+            layout, stride = self._reading(work)
+            tile = self._whole(work, work.target)
+            view = self.site.pointer(work.source).view(self.text, tile.valid, stride, layout)
+            self.text.op("tload", tile, view)
+        elif end.is_global:
+            self._drain(work)
+        elif end.holds == "bias":
+            self.text.op("tmov", self._whole(work, work.target), self._whole(work, work.source))
+        elif start.holds == "staging":
+            self._extract(work)
+        else:
+            raise unsayable(work.op, f"a move from {start.name} to {end.name}", "go through GM")
+
+    def _reading(self, move: Move) -> tuple[str, int]:
+        shape = move.target.window.shape
+        (rows, columns), (down, across) = (
+            matrix_shape(move, shape),
+            matrix_strides(move.source, shape),
+        )
+        route = self.site.program.target.fabric.route(
+            move.source.buffer.memory, move.target.buffer.memory
+        )
+        assert route is not None
+        if route.takes((1, columns), (1, across)) and route.takes((rows, 1), (down, 1)):
+            return "nd", down if rows > 1 else columns
+        if route.takes((1, rows), (1, down)) and route.takes((columns, 1), (across, 1)):
+            return "dn", across
+        raise unsayable(move.op, "a move to L1 whose rows and columns are both scattered")
+
+    def _matrix(self, work: Work, operand: Operand) -> tuple[Tile, Index, Index]:
+        """The matrix of its buffer that a window lies in, and the window's corner there."""
+        buffer, window = operand
+        memory, type = buffer.memory, buffer.type
+        *outer, rows, columns = shape = (1, 1, *type.shape)[-max(len(type.shape), 2) :]
+        starts = (Index(), Index(), *window.starts)[-len(shape) :]
+        block = Window.block(window.base, window.starts, window.shape)
+        if window.base != type.shape or len(window.shape) > len(type.shape) or window != block:
+            raise unsayable(work.op, f"this window of {memory.name}, which is not a plain block")
+        padded = padded_shape(memory, type)
+        if memory.holds == "bias" or self.layouts.get(buffer) == "nd":
+            stored, layout = (1, round_up(columns, _FRACTAL_ROWS)), "nd"
+            if rows * prod(outer) > 1 or stored[1] * type.dtype.itemsize > buffer.size:
+                raise unsayable(work.op, "a bias that is not a matrix of one row")
+        elif len(type.shape) < 2:
+            raise unsayable(work.op, f"a buffer of {memory.name} that is not a matrix")
+        else:
+            stored, layout = (padded[-2], padded[-1]), self._layout(buffer)
+        matrix = Window.block(shape, [*starts[:-2], 0, 0], ()).strided()[0] // (rows * columns)
+        address = buffer.start + matrix * (prod(stored) * type.dtype.itemsize)
+        name = _MEMORIES.get(memory.holds, memory.holds)
+        tile = Tile(name, address, element(type.dtype), stored, (rows, columns), layout)
+        return tile, starts[-2], starts[-1]
+
+    def _layout(self, buffer: Buffer) -> str:
+        tiling = buffer.memory.tiling
+        assert tiling is not None
+        own = "nz" if tiling.blocks_by_columns else "zn" if tiling.elements_by_columns else "zz"
+        return self.layouts.get(buffer, own)
+
+    def _whole(self, work: Work, operand: Operand) -> Tile:
+        """An operand of the cube is dense in its own fractals, whatever room its buffer has."""
+        tile = self._matrix(work, operand)[0]
+        if tile.valid != matrix_shape(work, operand.window.shape):
+            raise unsayable(
+                work.op, f"this move of part of a matrix in {operand.buffer.memory.name}"
+            )
+        depth = BLOCK_BYTES // operand.buffer.type.dtype.itemsize
+        units = {"left": (_FRACTAL_ROWS, depth), "right": (depth, _FRACTAL_ROWS)}.get(tile.memory)
+        if units is None:
+            return tile
+        return tile._replace(shape=tuple(map(round_up, tile.valid, units)))  # type: ignore[arg-type]
+
+    def _extract(self, move: Move) -> None:
+        (source, *corner), dense = self._matrix(move, move.source), self._whole(move, move.target)
+        item = move.target.buffer.type.dtype.itemsize
+        depth = BLOCK_BYTES // item
+        transposes = (source.layout == "zn") != (dense.memory == "right")
+        side = max(depth, _FRACTAL_ROWS)
+        own = (_FRACTAL_ROWS, depth) if dense.memory == "left" else (depth, _FRACTAL_ROWS)
+        units = (side, side) if transposes else own
+        if not all(map(Index.is_multiple_of, corner, units)) or source.layout == "nd":
+            raise unsayable(move.op, f"a cut of L1 that is not at multiples of {units}")
+        shape, valid = list(map(round_up, dense.valid, units)), list(dense.valid)
+        # A transposing move writes whole squares. Where that is more than a line of fractals has,
+        # it takes one line at a time, and each overwrites the excess of the one before.
+        outer = int(dense.layout == "nz")
+        step = shape[outer] if shape[1 - outer] == dense.shape[1 - outer] else side
+        shape[outer], line_bytes = step, dense.shape[1 - outer] * item
+
+        for first, count in self.text.blocks(dense.valid[outer], step):
+            valid[outer], at = count, list(corner)
+            at[outer] += first
+            address = dense.address + first * line_bytes
+            part = dense._replace(address=address, shape=tuple(shape), valid=tuple(valid))  # type: ignore[arg-type]
+            self.text.op(
+                "textract", part, source, *(Typed(self.text.index(i), "index") for i in at)
+            )
+            if step < dense.valid[outer]:
+                self.text.barrier("MTE1")
+
+    def _product(self, product: Product) -> None:
+        sums, left, right = (
+            self._whole(product, x) for x in (product.target, product.left, product.right)
+        )
+        phase = product.phase
+        after = f"accPhase = #pto<acc_phase {phase.name.lower()}>" if phase else ""
+        if product.start is None:
+            self.text.op("tmatmul", sums, left, right, after=after)
+        elif product.start == product.target:
+            self.text.op("tmatmul.acc", sums, sums, left, right, after=after)
+        else:
+            buffer, columns = product.start.buffer, sums.valid[1]
+            bias = self._whole(product, Operand(buffer, Window.whole(buffer.type.shape)))
+            across = product.start.strides(sums.valid)[1]
+            if bias.valid != (1, columns) or (columns > 1 and across != 1):
+                raise unsayable(product.op, "a bias that is not one value for each column")
+            self.text.op("tmatmul.bias", sums, left, right, bias, after=after)
+
+    def _drain(self, move: Move) -> None:
+        sums = self._whole(move, move.source)
+        (rows, columns), (down, across) = sums.valid, matrix_strides(move.target, sums.valid)
+        if (columns > 1 and across != 1) or (rows > 1 and down < 1):
+            raise unsayable(move.op, "a store from L0C whose rows are not dense")
+        if matrix_shape(move, move.target.window.shape) != sums.valid:
+            raise unsayable(move.op, "a store that repeats its sums")
+        view = self.site.pointer(move.target).view(self.text, sums.valid, down or columns)
+        self.text.op("tstore", view, sums, after=store_attributes(move))
+        self.text.barrier("FIX")

@@ -1,0 +1,190 @@
+"""One launch as one function: the cube's part of the plan, and each vector core's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import groupby
+from math import prod
+from typing import Any
+
+from augend.check.lanes.instructions import Move, Queue, Vector
+from augend.export.pto.cube import Cube
+from augend.export.pto.launches import unsayable
+from augend.export.pto.site import CORE, Site
+from augend.export.pto.text import Typed
+from augend.export.pto.transfers import transfer
+from augend.export.pto.vector import print_vector
+from augend.ir.builder import block_ranges
+from augend.ir.core import Op, Span
+from augend.ir.grid import trip_counts
+from augend.ir.index import Index
+
+FFTS = "ffts"
+"""On A2, the address through which a core's sides signal each other."""
+_SECOND_UNIT = 16
+"""On A5, the cube has each counter once for each vector core, this far apart."""
+
+
+def print_launch(site: Site, cube: Cube, name: str, ops: Sequence[Op]) -> dict[str, Any]:
+    """Gives its entry in the manifest."""
+    text, fabric = site.text, site.program.target.fabric
+    cores = max(_cores(op) for op in ops if op.blocks or op.name == "store")
+    site.arguments.used.clear()
+
+    def numbered(hint: str, op: str, count: int) -> Index:
+        number = text.let(f"arith.index_cast {text.let(f'pto.{op}')} : i64 to index", hint)
+        return text.bind(f"%{hint}", number, 0, count - 1)
+
+    is_used = text.condition(numbered("core", "get_block_idx", cores).less(cores))
+    # The branch also keeps PTOAS from sharing a value between the two sections.
+    with text.region("pto.section.cube"), text.region(f"scf.if {is_used}"):
+        _Part(site, cube, fabric.lane(fabric.matrix_lane).side, 0).launch(ops, cores)
+    with text.region("pto.section.vector"):
+        lane = fabric.lane(fabric.vector_lane)
+        own = numbered("unit", "get_subblock_idx", lane.units)
+        for unit in range(lane.units):
+            with text.region(f"scf.if {text.condition(own.equals(unit))}"):
+                _Part(site, cube, lane.side, unit).launch(ops, cores)
+    used = sorted(site.arguments.used.items())
+    signature = ", ".join(f"{argument.name}: {argument.type}" for argument, _ in used)
+    text.close_function(f"func.func @{name}({signature}) attributes {{pto.entry}}")
+    arguments = [{"buffer": buffer, "type": argument.type} for argument, buffer in used]
+    return {"kernel": name, "cores": cores, "arguments": arguments}
+
+
+def _cores(op: Op) -> int:
+    return max(min(op.attrs["cores"], prod(trip_counts(op))), 1) if "cores" in op.attrs else 1
+
+
+class _Part:
+    """The ops that one side of a core, or one vector core, issues."""
+
+    def __init__(self, site: Site, cube: Cube, side: str, unit: int) -> None:
+        self.site, self.cube, self.side, self.unit = site, cube, side, unit
+        self.text, self.program, self.fabric = site.text, site.program, site.program.target.fabric
+        self.is_cube = side == self.fabric.lane(self.fabric.matrix_lane).side
+        self.is_mine = cache(self._is_mine)
+
+    def _queues(self, op: Op) -> list[Queue]:
+        program = self.program
+        if op in program.work:
+            return [program.work[op].queue] if op.window.size else []
+        if op in program.fences:
+            return [program.fences[op]]
+        return [queue for queue, _ in program.ends.get(op, ())]
+
+    def _is_mine(self, op: Op) -> bool:
+        if any(
+            (queue.lane.side, queue.unit) == (self.side, self.unit) for queue in self._queues(op)
+        ):
+            return True
+        return any(self.is_mine(inner) for block in op.blocks for inner in block.ops)
+
+    def launch(self, ops: Sequence[Op], cores: int) -> None:
+        text, core, mine = self.text, Index.of(CORE), list(filter(self.is_mine, ops))
+        crossings = (o for top in mine for o in top.walk() if o.name in ("signal", "wait"))
+        if not self.site.is_a5 and any(map(self._crosses, crossings)):
+            self.site.arguments.used[Typed(f"%{FFTS}", "memref<256xi64>")] = FFTS
+            text.line(f"pto.set_ffts %{FFTS} : memref<256xi64>")
+        for is_spread, run in groupby(mine, lambda op: "cores" in op.attrs):
+            if is_spread or cores == 1:
+                self._ops(list(run))
+                continue
+            with text.region(f"scf.if {text.condition(core.equals(0))}"):
+                self._ops(list(run))
+        text.barrier()
+
+    def _ops(self, ops: Sequence[Op]) -> None:
+        for op in filter(self.is_mine, ops):
+            if op.name == "if":
+                self._branch(op)
+            elif "cores" in op.attrs:
+                self._over_cores(op)
+            elif op.blocks:
+                self._loops(op, op.spans)
+            elif op.name == "fence":
+                self.text.barrier(self._pipe(op.attrs["lane"]))
+            elif op.name != "store":
+                (self._across if self._crosses(op) else self._within)(op)
+            elif self.is_cube:
+                self.cube.print(self.program.work[op])
+            elif isinstance(work := self.program.work[op], Vector):
+                print_vector(self.site, work)
+            else:
+                assert isinstance(work, Move)
+                transfer(self.site, work)
+
+    def _branch(self, op: Op) -> None:
+        text, (then, other) = self.text, op.blocks
+        inside = block_ranges(op, text.ranges)
+        with text.region(f"scf.if {text.condition(op.attrs['condition'])}", inside[0]):
+            self._ops(then.ops)
+        if any(map(self.is_mine, other.ops)):
+            with text.region("else", inside[1]):
+                self._ops(other.ops)
+
+    def _name(self, span: Span, value: Index) -> None:
+        text = self.text
+        low, high = span.start.bounds(text.ranges)[0], span.stop.bounds(text.ranges)[1] - 1
+        text.bind(span.name, text.index(value), low, high)
+
+    def _loops(self, op: Op, spans: Sequence[Span]) -> None:
+        if not spans:
+            self._ops(op.blocks[0].ops)
+            return
+        with self.text.loop(spans[0].start, spans[0].stop) as value:
+            self._name(spans[0], value)
+            self._loops(op, spans[1:])
+
+    def _over_cores(self, op: Op) -> None:
+        """Iteration n runs on core n % cores. A core beyond those starts past the end."""
+        counts, cores, core = trip_counts(op), op.attrs["cores"], Index.of(CORE)
+        first = core + (Index(1) - core.less(cores)).simplify(self.text.ranges) * prod(counts)
+        with self.text.loop(first, Index(prod(counts)), cores) as number:
+            for place, span in enumerate(op.spans):
+                value = number // prod(counts[place + 1 :]) % counts[place] + span.start
+                self._name(span, value.simplify(self.text.ranges))
+            self._ops(op.blocks[0].ops)
+
+    def _pipe(self, lane: str) -> str:
+        return lane.rpartition(".")[2]
+
+    def _lanes(self, op: Op) -> tuple[str, str]:
+        """The one that signals, and the one that waits."""
+        own = op.attrs["lane"]
+        return (own, op.attrs["to"]) if op.name == "signal" else (op.attrs["source"], own)
+
+    def _crosses(self, op: Op) -> bool:
+        return len({self.fabric.lane(lane).side for lane in self._lanes(op)}) > 1
+
+    def _within(self, op: Op) -> None:
+        if self.fabric.relay_lane in self._lanes(op):
+            raise unsayable(op, f"an event of {self.fabric.relay_lane} within the cube side")
+        verb, event = "set" if op.name == "signal" else "wait", op.attrs["event"]
+        pipes = [f"PIPE_{self._pipe(lane)}" for lane in self._lanes(op)]
+        if event.is_constant:
+            self.text.line(f"pto.{verb}_flag[<{pipes[0]}>, <{pipes[1]}>, <EVENT_ID{event}>]")
+        else:
+            number = self.text.index(event)
+            self.text.line(f"pto.{verb}_flag_dyn[<{pipes[0]}>, <{pipes[1]}>, {number}]")
+
+    def _across(self, op: Op) -> None:
+        text, lane, events = self.text, op.attrs["lane"], [op.attrs["event"]]
+        # The scalar pipe has no part in these events, so the relay rides on the cube's last pipe.
+        pipe = "FIX" if lane == self.fabric.relay_lane else self._pipe(lane)
+        if self.site.is_a5:
+            if "unit" in op.attrs or (op.name, pipe) == ("wait", "M"):
+                raise unsayable(op, "an event between the sides for one vector core, or for cube.M")
+            last = "FIX" if self.is_cube else "MTE3"
+            if op.name == "signal" and pipe != last:
+                # PTOAS takes such a signal only from the pipe that writes global memory.
+                text.barrier()
+                pipe = last
+            if op.name == "wait" and self.is_cube:
+                events.append(events[0] + _SECOND_UNIT)
+        for event in events:
+            number = str(event) if event.is_constant else text.index(event)
+            text.line(
+                f"pto.sync.{'set' if op.name == 'signal' else 'wait'} <PIPE_{pipe}>, {number}"
+            )

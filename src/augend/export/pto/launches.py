@@ -1,0 +1,120 @@
+"""The launches between a program's barriers, and the global memory that they share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from augend.check.lanes.buffers import Buffer
+from augend.check.lanes.program import Program
+from augend.check.lanes.unroll import in_order
+from augend.errors import UnsupportedError
+from augend.export.pto.text import Text, Typed, element
+from augend.export.source import Source
+from augend.ir.core import Op, round_up
+from augend.ir.index import Index
+from augend.numerics.dtypes import i32
+
+WORKSPACE, STATUS = "workspace", "status"
+
+
+def unsayable(op: Op, what: str, advice: str = "compile from the tile level") -> UnsupportedError:
+    return UnsupportedError(op.location.explain(f"PTO text cannot say {what}; {advice}"))
+
+
+def launches_of(program: Program) -> list[list[Op]]:
+    """The end of a launch is the barrier. Nothing on the chip is counted on to outlast it."""
+    runs: list[list[Op]] = [[]]
+    for op in program.function.body.ops:
+        if op.name == "barrier":
+            runs.append([])
+        else:
+            runs[-1].append(op)
+    first: dict[Buffer, int] = {}
+    for number, run in enumerate(runs):
+        for op in (op for top in run for op in top.walk()):
+            if op.name == "barrier" or "grid" in op.attrs:
+                raise unsayable(op, "a barrier inside a loop or branch, or a grid of cores")
+            work = program.work.get(op)
+            for buffer, _ in (work.target, *work.loads.values()) if work else ():
+                if first.setdefault(buffer, number) != number and not buffer.memory.is_global:
+                    what = f"that {buffer.memory.name} keeps a value across a loop over cores"
+                    raise unsayable(op, what, "finish this sum before that loop, or start it after")
+        _check_events(program, run)
+    return [run for run in runs if any(op in program.work for top in run for op in top.walk())]
+
+
+def _check_events(program: Program, ops: list[Op]) -> None:
+    """Each side of a core issues its text in order, and some waits stop the issuing."""
+    pending: Counter[Hashable] = Counter()
+    for op, at, core in in_order(ops, program.ends):
+        for _, channel in program.ends[op]:
+            key = core, channel.lanes, channel.unit, op.attrs["event"].evaluate(at)
+            pending[key] += 1 if op.name == "signal" else -1
+            if pending[key] < 0:
+                raise unsayable(op, "a wait that stands before its signal", "move the signal up")
+    if any(pending.values()):
+        raise unsayable(ops[-1], "that an event outlasts a barrier", "wait for it before that")
+
+
+class Arguments:
+    """The pointers that launches take. The workspace is passed once for each element type.
+
+    It has the shared buffers first, and then each core's own.
+    """
+
+    def __init__(self, source: Source, program: Program) -> None:
+        self._names = {tensor.value: tensor.name for tensor in source.tensors}
+        own = [b for b in program.buffers.values() if b.memory.is_global and not b.param]
+        alignment = program.target.memory_for("shared").alignment
+        self._shared, self._private = (
+            round_up(max((b.end for b in own if b.is_shared == is_shared), default=0), alignment)
+            for is_shared in (True, False)
+        )
+        self.workspace_bytes = self._shared + self._private * program.cores
+        self.used: dict[Typed, str] = {}
+        """Since it was last cleared, each argument and the buffer that it points to."""
+        if max(self.workspace_bytes, *(tensor.nbytes for tensor in source.tensors)) > i32.max:
+            raise UnsupportedError(
+                "PTOAS addresses global memory with 32 bits, and this program has a tensor or a "
+                "workspace of 2 GiB or more; export it in smaller parts"
+            )
+
+    def pointer(self, buffer: Buffer, core: Index) -> Pointer:
+        dtype = buffer.type.dtype
+        if buffer.param:
+            name = self._names[buffer.value]
+            return self.named(name, element(dtype), name)
+        start = buffer.start + (0 if buffer.is_shared else core * self._private + self._shared)
+        pointer = self.named(f"{WORKSPACE}_{element(dtype)}", element(dtype), WORKSPACE)
+        return pointer.plus(start // dtype.itemsize)
+
+    def named(self, name: str, type: str, buffer: str) -> Pointer:
+        self.used[Typed(f"%{name}", f"!pto.ptr<{type}>")] = buffer
+        return Pointer(f"%{name}", type, Index())
+
+
+class Pointer(NamedTuple):
+    name: str
+    element: str
+    offset: Index
+
+    def plus(self, elements: Index | int) -> Pointer:
+        return self._replace(offset=self.offset + elements)
+
+    def view(self, text: Text, shape: tuple[int, int], stride: int, layout: str = "nd") -> Typed:
+        """Of dense rows, or with the layout "dn" of dense columns, that are `stride` apart."""
+        start, type = self.name, f"!pto.ptr<{self.element}>"
+        if self.offset != Index():
+            start = text.let(f"pto.addptr {start}, {text.index(self.offset)} : {type} -> {type}")
+        strides = (stride, 1) if layout == "nd" else (1, stride)
+        sizes, steps, corner = (", ".join(map(text.constant, x)) for x in (shape, strides, (0, 0)))
+        whole = f"!pto.tensor_view<?x?x{self.element}>"
+        part = f"!pto.partition_tensor_view<{shape[0]}x{shape[1]}x{self.element}>"
+        view = text.let(
+            f"pto.make_tensor_view {start}, shape = [{sizes}], strides = [{steps}] "
+            f"{{layout = #pto.layout<{layout}>}} : {whole}"
+        )
+        cut = f"pto.partition_view {view}, offsets = [{corner}], sizes = [{sizes}]"
+        return Typed(text.let(f"{cut} : {whole} -> {part}", "gm"), part)

@@ -1,0 +1,64 @@
+"""What every instruction is printed with."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from augend.check.lanes.instructions import Operand, Work
+from augend.check.lanes.program import Program
+from augend.export.pto.launches import Arguments, Pointer, unsayable
+from augend.export.pto.text import BLOCK_BYTES, Text
+from augend.export.source import Source
+from augend.ir.index import Index
+from augend.ir.window import Shape
+
+CORE = "%core"
+_LEAST_SCRATCH = 4096
+
+
+@dataclass
+class Site:
+    """`by_element` counts the instructions that the scalar unit carries out, by what they do."""
+
+    source: Source
+    program: Program
+    arguments: Arguments
+    text: Text = field(default_factory=Text)
+    by_element: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def is_a5(self) -> bool:
+        toolchain = self.program.target.toolchain
+        return toolchain is not None and toolchain.architecture == "a5"
+
+    def scratch(self, work: Work) -> tuple[Index, int]:
+        """The address and size of the routines' part of the vector memory. One block follows it."""
+        target = self.program.target
+        if target.fabric.routine_bytes < _LEAST_SCRATCH:
+            advice = f"give the record at least {_LEAST_SCRATCH} routine_bytes"
+            raise unsayable(work.op, "this op without room for its steps", advice)
+        start = target.memory_for("vectors").capacity or 0
+        return Index(start), target.fabric.routine_bytes - BLOCK_BYTES
+
+    def pointer(self, operand: Operand) -> Pointer:
+        """To the first element of a window of global memory."""
+        start = self.arguments.pointer(operand.buffer, Index.of(CORE))
+        return start.plus(operand.window.strided()[0])
+
+
+def matrix_shape(work: Work, shape: Shape) -> tuple[int, int]:
+    *outer, rows, columns = (1, 1, *shape)
+    if any(extent > 1 for extent in outer):
+        raise unsayable(work.op, "one instruction on a stack of matrices")
+    return rows, columns
+
+
+def matrix_strides(operand: Operand, shape: Shape) -> tuple[int, int]:
+    *_, down, across = (0, 0, *operand.strides(shape))
+    return down, across
+
+
+def store_attributes(work: Work) -> str:
+    phase = [f"stPhase = #pto<st_phase {work.phase.name.lower()}>"] if work.phase else []
+    return ", ".join(phase + ["atomicType = #pto<atomic_type atomic_add>"] * work.is_atomic)

@@ -1,0 +1,238 @@
+"""Writes MLIR: names, constants, index arithmetic, loops and tiles."""
+
+from __future__ import annotations
+
+import re
+from collections import ChainMap
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from math import isfinite
+from typing import NamedTuple
+
+import numpy as np
+
+from augend.ir.core import round_up
+from augend.ir.index import Atom, Index, Ranges
+from augend.numerics import dtypes
+from augend.numerics.dtypes import DType
+
+BLOCK_BYTES = 32
+"""The vector memory is addressed in these."""
+
+_RENAMED = {
+    dtypes.boolean: "i8", dtypes.u8: "i8", dtypes.u16: "i16", dtypes.tf32: "f32",
+    dtypes.fp8_e4m3fn: "f8E4M3FN", dtypes.fp8_e5m2: "f8E5M2",
+}  # fmt: skip
+_LAYOUTS = {
+    "nd": ("row_major", "none_box"), "nz": ("col_major", "row_major"),
+    "zn": ("row_major", "col_major"), "zz": ("row_major", "row_major"),
+}  # fmt: skip
+
+
+def element(dtype: DType) -> str:
+    """Integers have no sign here, except where a conversion needs one."""
+    return _RENAMED.get(dtype, dtype.name)
+
+
+def pitch(columns: int, dtype: DType) -> int:
+    """The elements from one row of the vector memory to the next."""
+    return round_up(columns, BLOCK_BYTES // dtype.itemsize)
+
+
+class Tile(NamedTuple):
+    """`valid` is the part of `shape` that an instruction works on."""
+
+    memory: str
+    address: Index
+    element: str
+    shape: tuple[int, int]
+    valid: tuple[int, int]
+    layout: str = "nd"
+
+    @staticmethod
+    def vector(address: Index, dtype: DType, rows: int, columns: int) -> Tile:
+        return Tile("vec", address, element(dtype), (rows, pitch(columns, dtype)), (rows, columns))
+
+
+class Typed(NamedTuple):
+    name: str
+    type: str
+
+
+class Text:
+    """One module. What has been computed is reused for as long as it is in scope."""
+
+    def __init__(self) -> None:
+        self.aliases: dict[str, str] = {}
+        self._functions: list[str] = []
+        self._start()
+
+    def _start(self) -> None:
+        self._lines: list[str] = []
+        self._constants: dict[str, str] = {}
+        self._known: ChainMap[Hashable, str] = ChainMap()
+        self._count = 0
+        self.ranges: Ranges = {}
+
+    def close_function(self, header: str) -> None:
+        constants = [f"%{name} = arith.constant {text}" for text, name in self._constants.items()]
+        body = [f"  {line}" for line in (*constants, *self._lines, "return")]
+        self._functions += [f"{header} {{", *body, "}"]
+        self._start()
+
+    def module(self, attributes: str) -> str:
+        aliases = [f"{name} = {type}" for name, type in sorted(self.aliases.items())]
+        body = [f"  {line}" for line in self._functions]
+        return "\n".join([*aliases, "", f"module attributes {{{attributes}}} {{", *body, "}", ""])
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " * (len(self._known.maps) - 1) + text)
+
+    def fresh(self, hint: str) -> str:
+        self._count += 1
+        return f"%{hint}{self._count}"
+
+    def let(self, text: str, hint: str = "v") -> str:
+        name = self.fresh(hint)
+        self.line(f"{name} = {text}")
+        return name
+
+    def pure(self, text: str, hint: str = "v") -> str:
+        if text not in self._known:
+            self._known[text] = self.let(text, hint)
+        return self._known[text]
+
+    def constant(self, number: float, type: str = "index") -> str:
+        if type == "f32":
+            single = np.float32(number)
+            digits = f"{single:.8e}" if isfinite(single) else f"0x{single.view(np.uint32):08X}"
+            name = f"f{len(self._constants)}"
+        else:
+            digits = str(int(number))
+            name = f"c{digits.replace('-', 'm')}{'' if type == 'index' else f'_{type}'}"
+        return "%" + self._constants.setdefault(f"{digits} : {type}", name)
+
+    @contextmanager
+    def region(self, header: str, ranges: Ranges | None = None) -> Iterator[None]:
+        if header == "else":
+            self._lines[-1] += " else {"
+        else:
+            self.line(f"{header} {{")
+        outer = self._known, self.ranges
+        self._known, self.ranges = self._known.new_child(), ranges or self.ranges
+        yield
+        self._known, self.ranges = outer
+        self.line("}")
+
+    def bind(self, name: str, value: str, low: int, high: int) -> Index:
+        """Makes a value of type `index` one that indices can name, until its region ends."""
+        self._known["variable", name] = value
+        self.ranges = {**self.ranges, name: (low, high)}
+        return Index.of(name)
+
+    @contextmanager
+    def loop(self, start: Index, stop: Index, step: int = 1) -> Iterator[Index]:
+        low, high = start.bounds(self.ranges)[0], stop.bounds(self.ranges)[1] - 1
+        # PTOAS counts in unsigned numbers.
+        shift = max(0, -low, -stop.bounds(self.ranges)[0])
+        first, last, name = self.index(start + shift), self.index(stop + shift), self.fresh("i")
+        with self.region(f"scf.for {name} = {first} to {last} step {self.constant(step)}"):
+            yield self.bind(name, name, low + shift, high + shift) - shift
+
+    @contextmanager
+    def repeat(self, count: int) -> Iterator[Index]:
+        if count == 1:
+            yield Index()
+        else:
+            with self.loop(Index(), Index(count)) as number:
+                yield number
+
+    def blocks(self, extent: int, size: int) -> Iterator[tuple[Index, int]]:
+        """The start and length of the whole blocks, inside their loop, and then of the rest."""
+        whole, rest = divmod(extent, size)
+        if whole:
+            with self.repeat(whole) as number:
+                yield number * size, size
+        if rest:
+            yield Index(whole * size), rest
+
+    def index(self, index: Index) -> str:
+        total = None
+        for atom, factor in index.terms:
+            part = self._atom(atom)
+            part = part if factor == 1 else self._binary("muli", part, self.constant(factor))
+            total = part if total is None else self._binary("addi", total, part)
+        if total is None:
+            return self.constant(index.constant)
+        rest = index.constant
+        return self._binary("addi", total, self.constant(rest)) if rest else total
+
+    def integer(self, index: Index, type: str) -> str:
+        if index.is_constant:
+            return self.constant(index.constant, type)
+        return self.pure(f"arith.index_cast {self.index(index)} : index to {type}")
+
+    def condition(self, index: Index) -> str:
+        match index.constant, index.terms:
+            case 0, ((term, 1),) if not isinstance(term, str) and term.kind in ("<", "=="):
+                return self._binary(_TESTS[term.kind], *map(self.index, (term.left, term.right)))
+        return self._binary("cmpi ne,", self.index(index), self.constant(0))
+
+    def _binary(self, op: str, a: str, b: str) -> str:
+        return self.pure(f"arith.{op} {a}, {b} : index")
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, str):
+            return self._known["variable", atom]
+        if atom.kind in _TESTS:
+            test, one, zero = self.condition(Index(0, {atom: 1})), *map(self.constant, (1, 0))
+            return self.pure(f"arith.select {test}, {one}, {zero} : index")
+        left, right, whole = atom.left, atom.right, 0
+        if atom.kind in ("//", "%"):
+            # Division rounds toward zero here, so a dividend is first made positive.
+            whole = min(0, left.bounds(self.ranges)[0] // right.constant)
+            left -= whole * right.constant
+        value = self._binary(_ARITHMETIC[atom.kind], self.index(left), self.index(right))
+        is_shifted = whole and atom.kind == "//"
+        return self._binary("addi", value, self.constant(whole)) if is_shifted else value
+
+    def tile(self, tile: Tile) -> Typed:
+        (rows, columns), (outer, inner) = tile.shape, _LAYOUTS[tile.layout]
+        within = "" if tile.valid == tile.shape else f"_in_{rows}x{columns}"
+        layout = "" if tile.layout == "nd" else f"_{tile.layout}"
+        alias = f"!{tile.memory}_{tile.element}_{tile.valid[0]}x{tile.valid[1]}{within}{layout}"
+        self.aliases[alias] = (
+            f"!pto.tile_buf<loc={tile.memory}, dtype={tile.element}, rows={rows}, cols={columns}, "
+            f"v_row={tile.valid[0]}, v_col={tile.valid[1]}, blayout={outer}, slayout={inner}, "
+            f"fractal={1024 if tile.memory == 'acc' else 512}, pad=0>"
+        )
+        address = self.integer(tile.address, "i64")
+        return Typed(self.pure(f"pto.alloc_tile addr = {address} : {alias}", tile.memory), alias)
+
+    def op(
+        self, name: str, out: Tile | Typed, *ins: Tile | Typed, inner: str = "", after: str = ""
+    ) -> None:
+        """Attributes stand among the inputs for some ops, and after the output for others."""
+        *given, result = (self.tile(x) if isinstance(x, Tile) else x for x in (*ins, out))
+        names, types = (", ".join(column) for column in zip(*given, strict=True))
+        inner, after = (f" {{{text}}}" if text else "" for text in (inner, after))
+        self.line(
+            f"pto.{name} ins({names}{inner} : {types}) outs({result.name} : {result.type}){after}"
+        )
+
+    def barrier(self, pipe: str = "ALL") -> None:
+        line = f"pto.barrier <PIPE_{pipe}>"
+        last = self._lines[-1].strip() if self._lines else ""
+        if not re.fullmatch(f"pto.barrier <PIPE_({pipe}|ALL)>", last):
+            self.line(line)
+
+    def get(self, tile: Tile, offset: Index) -> str:
+        (name, type), at = self.tile(tile), self.index(offset)
+        return self.let(f"pto.tgetval ins({name}, {at} : {type}, index) outs : {tile.element}", "s")
+
+    def set(self, tile: Tile, offset: Index, value: str) -> None:
+        self.op("tsetval", tile, Typed(self.index(offset), "index"), Typed(value, tile.element))
+
+
+_TESTS = {"<": "cmpi slt,", "==": "cmpi eq,"}
+_ARITHMETIC = {"*": "muli", "//": "divsi", "%": "remsi", "min": "minsi", "max": "maxsi"}

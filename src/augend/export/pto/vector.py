@@ -1,0 +1,215 @@
+"""The steps of each vector op. They use only what both chips' vector units have.
+
+Narrow types are computed in i32 or f32. What is left over goes to the scalar unit.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from augend.check.lanes.instructions import Vector
+from augend.export.pto import by_element
+from augend.export.pto.site import Site, matrix_shape
+from augend.export.pto.steps import Step, Steps
+from augend.export.pto.text import Tile, pitch
+from augend.export.pto.transfers import Place
+from augend.ir.core import Op, Value
+from augend.ir.index import Index
+from augend.numerics.dtypes import DType, boolean, f16, f32, i8, i16, i32, i64, tf32, u8, u16
+from augend.numerics.exact import DOUBLE_ROUNDING_STEP
+
+_TO_I32 = {boolean: (f16,), i8: (f16,), u8: (f16,), i16: (f32,), i32: ()}
+_BINARY = ("add", "sub", "mul", "max", "min", "div", "shl", "shr")
+_UNARY = {"abs": "tabs", "sqrt": "tsqrt", "exp": "texp", "log": "tlog"}
+
+
+def print_vector(site: Site, work: Vector) -> None:
+    routines, shape = _Routines(site, work), matrix_shape(work, work.target.window.shape)
+    target, root = Place.of(work, work.target, shape), work.op.operands[1].op
+    assert root is not None
+    if not work.functions:
+        routines.assign(target, routines.leaf(root.result, shape), shape)
+    elif root.name == "drain":
+        routines.fold(work.functions[0], target, shape)
+    else:
+        routines.assign(target, routines.function(root, shape), shape)
+
+
+class _Routines(Steps):
+    def leaf(self, value: Value, shape: tuple[int, int]) -> Step:
+        if value in self.work.loads:
+            return Step(value.dtype, place=Place.of(self.work, self.work.loads[value], shape))
+        assert value.op is not None
+        number = value.op.attrs["value"]
+        if not isinstance(number, Index):
+            stored = np.array(number, value.dtype.numpy)
+            number = float(stored) if value.dtype.is_float else int(stored)
+        return Step(value.dtype, number)
+
+    def assign(self, target: Place, x: Step, shape: tuple[int, int]) -> None:
+        if x.place == target:
+            return
+        if target.dtype is i64 and not x.emit:
+            x = by_element.each(self, "a copy of i64", i64, lambda _, value: value, x)
+        elif isinstance(x.number, Index) and x.dtype is not i32:
+            x = by_element.each(self, "a loop index", x.dtype, lambda _, value: value, x)
+        elif x.number is not None and x.dtype not in (i32, f32):
+            x = self._filled(x)
+        elif not x.emit:
+            x = self.full(x)
+            x = x if x.emit else self.op("tmov", x)
+        self.run(x, target, shape, by_rows=False)
+
+    def _filled(self, x: Step) -> Step:
+        """By its bits, in words of at least two bytes. The padding of a row may be written."""
+        word = i32 if x.dtype.itemsize == 4 else i16
+        bits = int(np.full(4, x.number, x.dtype.numpy).view(word.numpy)[0])
+
+        def emit(out: Tile) -> None:
+            rows, columns = out.valid
+            words = pitch(columns, x.dtype) * x.dtype.itemsize // word.itemsize
+            self.issue("texpands", Tile.vector(out.address, word, rows, words), bits)
+
+        return self.step(x.dtype, emit)
+
+    def wide(self, x: Step) -> Step:
+        """As i32 or f32. Other integers stay as they are."""
+        dtype = f32 if x.dtype.is_float else i32 if x.dtype in _TO_I32 else x.dtype
+        if x.number is not None:
+            return Step(dtype, x.number)
+        if x.dtype in (dtype, tf32):
+            return x
+        for through in (*_TO_I32.get(x.dtype, ()), dtype):
+            x = self.convert(x, through)
+        return x
+
+    def narrow(self, x: Step, dtype: DType, truncate: bool = False) -> Step:
+        """An f32 is rounded. An i32 must be a value of the type already."""
+        if dtype is tf32 or truncate:
+            x = by_element.shortened(self, x, dtype, truncate)
+        if dtype in (i32, f32, tf32):
+            return x
+        if x.number is not None and not dtype.is_float:
+            return Step(dtype, x.number)
+        for through in () if dtype.is_float else (f32,) if dtype is i16 else (f32, f16):
+            x = self.convert(x, through)
+        return self.convert(x, dtype)
+
+    def wrapped(self, x: Step, dtype: DType) -> Step:
+        if dtype is u8:
+            return self.binary("sub", x, self.binary("shl", self.binary("shr", x, 8), 8))
+        spare = i32.bits - dtype.bits
+        return self.binary("shr", self.binary("shl", x, spare), spare)
+
+    def clamped(self, x: Step, low: Step | int, high: Step | int) -> Step:
+        return self.binary("min", self.binary("max", x, low), high)
+
+    def function(self, op: Op, shape: tuple[int, int]) -> Step:
+        dtype, attrs = op.result.dtype, op.attrs
+        if op.name == "gather":
+            table = self.work.loads.get(op.operands[0])
+            if table is None:
+                return self.leaf(op.operands[0], shape)
+            place = Place.of(self.work, table, table.window.shape)
+            return by_element.gathered(self, place, self.leaf(op.operands[1], shape))
+        operands = [self.leaf(value, shape) for value in op.operands]
+        if op.name == "require" and not attrs.get("check"):
+            return operands[0]
+        is_plain = not attrs.get("check") and {u16, i64}.isdisjoint(
+            value.dtype for value in (*op.operands, op.result)
+        )
+        made = self._on_vectors(op, operands) if is_plain else None
+        if made is not None:
+            return made
+        widened = [self.wide(x) if x.dtype.is_float else x for x in operands]
+        made = by_element.function(self, op, widened)
+        return self.narrow(made, dtype, bool(attrs.get("truncate"))) if dtype.is_float else made
+
+    def _on_vectors(self, op: Op, operands: list[Step]) -> Step | None:
+        dtype, fn, wide = op.result.dtype, op.attrs.get("fn"), list(map(self.wide, operands))
+        made: Step | None = None
+        if op.name == "cast":
+            made = self._cast(op, wide[0])
+        elif op.name == "rescale" and (dtype is not i32 or wide[3].number == 0):
+            made = self._rescaled(op, *wide)
+        elif fn in _BINARY:
+            made = self.binary(fn, *wide)
+        elif fn == "neg":
+            made = self.binary("mul", wide[0], Step(wide[0].dtype, -1))
+        elif fn == "abs" and dtype.is_integer:
+            made = self.binary("max", wide[0], self.binary("mul", wide[0], -1))
+        elif fn in _UNARY:
+            made = self.op(_UNARY[fn], self.full(wide[0]))
+        elif fn in ("and", "or") and dtype is boolean:
+            made = self.binary("min" if fn == "and" else "max", *wide)
+        if made is None:
+            return None
+        made = self.wrapped(made, dtype) if op.attrs.get("wrap") else made
+        return self.narrow(made, dtype, bool(op.attrs.get("truncate")))
+
+    def _cast(self, op: Op, x: Step) -> Step | None:
+        source, dtype, saturates = op.operands[0].dtype, op.result.dtype, op.attrs.get("saturate")
+        if dtype is boolean or (saturates and (source.is_float or dtype.is_float)):
+            return None
+        if source.is_float:
+            return x if dtype.is_float else self.convert(x, i32)
+        if dtype.is_float:
+            rounds_twice = source is i32 and dtype not in (f32, f16)
+            return None if rounds_twice else self.convert(x, f32)
+        return self.clamped(x, dtype.min, dtype.max) if saturates else x
+
+    def _rescaled(self, op: Op, x: Step, multiplier: Step, shift: Step, zero: Step) -> Step:
+        """The 63-bit product is built from four of 31 bits, as `high * 2**31 + low`."""
+        add, sub, mul, shl, shr, most, least = (
+            partial(self.binary, fn) for fn in ("add", "sub", "mul", "shl", "shr", "max", "min")
+        )
+        is_long = self.clamped(sub(shift, 31), 0, 1)
+        x_low = shr(shl(x, 16), 16)
+        x_high = sub(shr(x, 16), shr(x_low, 31))
+        m_high = shr(multiplier, 15)
+        m_low = sub(multiplier, shl(m_high, 15))
+        at_15 = add(mul(x_low, m_high), shr(mul(x_low, m_low), 15))
+        at_16 = add(mul(x_high, m_low), shr(at_15, 1))
+        if op.attrs["rounding"] == "double":
+            sign = add(shl(shr(x, 31), 1), 1)
+            at_16 = add(at_16, mul(sign, mul(is_long, DOUBLE_ROUNDING_STEP >> 16)))
+        high = add(mul(x_high, m_high), shr(at_16, 15))
+        long = shr(add(shr(high, most(sub(shift, 32), 0)), 1), 1)
+
+        # A shift of up to 31 keeps bits of `low`, and may leave the range of i32.
+        low, few = sub(mul(x, multiplier), shl(high, 31)), least(shift, 31)
+        limit = shr(i32.max, sub(31, few))
+        kept = self.clamped(high, sub(-1, limit), limit)
+        excess = mul(self.clamped(sub(high, kept), -1, 1), 1 << 30)
+        below = most(add(shr(add(shr(low, sub(few, 1)), 1), 1), excess), 0)
+        short = add(least(shl(kept, sub(31, few)), sub(i32.max, below)), below)
+
+        scaled = add(mul(long, is_long), mul(short, sub(1, is_long)))
+        dtype = op.result.dtype
+        if dtype is i32:
+            return scaled
+        return add(self.clamped(scaled, sub(dtype.min, zero), sub(dtype.max, zero)), zero)
+
+    def fold(self, op: Op, target: Place, shape: tuple[int, int]) -> None:
+        """Into the target, piece by piece. Columns are taken a row at a time."""
+        acc, terms, fn = op.operands[0].op, op.operands[1], op.attrs.get("fn", "add")
+        assert acc is not None
+        self.assign(target, self.leaf(acc.operands[0], shape), shape)
+        whole, by_columns = matrix_shape(self.work, terms.shape), bool(op.attrs.get("columns"))
+        if 0 in whole:
+            return
+        place = target._replace(down=not by_columns, across=by_columns)
+        # Each piece of the total is as large as what is added to it, so nothing is repeated.
+        total = Step(target.dtype, place=place, is_column=not by_columns)
+        self.keep_as_it_is(total)
+        x = self.leaf(terms, whole)
+        if not {u16, i64}.isdisjoint((x.dtype, total.dtype)):
+            made = by_element.folded(self, fn, total, x)
+        else:
+            x = self.full(self.wide(x))
+            made = self.binary(fn, self.wide(total), x if by_columns else self.across(fn, x))
+            wraps = fn == "add" and total.dtype.is_integer
+            made = self.narrow(self.wrapped(made, total.dtype) if wraps else made, total.dtype)
+        self.run(made, place, whole, by_rows=by_columns)
