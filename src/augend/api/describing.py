@@ -11,7 +11,7 @@ from augend.api.pipeline import Lowered, Plan
 from augend.api.schedules import describe_schedules
 from augend.ir.core import Function
 from augend.ir.failures import claim
-from augend.report import SCHEMA
+from augend.report import PRIVATE, SCHEMA
 from augend.targets.descriptors import slot_bytes
 from augend.targets.record import Fabric
 
@@ -54,7 +54,23 @@ def describe(
         "estimate": times.estimate() if times else None,
         "stages": list(describe_schedules(engine, target)),
         "plans": [_plan(plan, plan.times) for plan in lowered.plans if plan.times],
+        PRIVATE: _for_people(lowered),
     }
+
+
+def _for_people(lowered: Lowered) -> dict[str, Any]:
+    target, times = lowered.engine.target, lowered.times
+    named = (op for op in lowered.source.body.walk() if "name" in op.attrs and op.location.file)
+    facts: dict[str, Any] = {
+        "is_npu": target.has_lanes,
+        "places": {op.attrs["name"]: op.location.brief for op in named},
+        "registers": [memory.name for memory in target.memories if memory.registers_of],
+    }
+    if times:
+        from augend.sim.profile import computing_lanes, slowest_layer
+
+        facts |= {"slowest": slowest_layer(times), "computing_lanes": computing_lanes(times)}
+    return facts
 
 
 def _instructions(engine: Function) -> list[str]:

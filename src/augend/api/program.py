@@ -50,7 +50,6 @@ class Program:
         "_lowered",
         "_options",
         "_origin",
-        "_report",
     )
 
     def __init__(self, function: Function, options: Options, origin: Origin | None = None) -> None:
@@ -84,7 +83,7 @@ class Program:
         self._lowered: Lowered | None = None
 
     def _finish(self, facts: Facts, executable: Executable | None) -> None:
-        self._facts, self._report, self._executable = facts, Report(facts["report"]), executable
+        self._facts, self._executable = facts, executable
         self._entry: Callable[..., Any] = executable.entry if executable else lambda *_: None
 
     @property
@@ -173,7 +172,12 @@ class Program:
 
     @property
     def report(self) -> Report:
-        return self._report
+        return Report(self._facts["report"], self._profile)
+
+    def _profile(self) -> Facts:
+        from augend.api.profiling import profile
+
+        return profile(self._function, self._options, self._lower)
 
     @property
     def stats(self) -> Stats:
@@ -234,6 +238,10 @@ class Program:
 
     def __deepcopy__(self, _: object) -> Program:
         return self
+    def _repr_html_(self) -> str:
+        from augend.report.page import as_card
+
+        return as_card(self._facts["report"], {"input": self.inputs, "output": self.outputs})
 
     def __repr__(self) -> str:
         return f"<augend.Program {self._facts['name']} for {self.target.name}>"

@@ -9,7 +9,7 @@ from augend.runtime import llvm
 from augend.targets.ascend import ASCEND_TARGETS
 from augend.targets.cpus import TRIPLES, cpu_targets
 from augend.targets.etsoc import ETSOC1
-from augend.targets.record import Target
+from augend.targets.record import Instruction, Target
 from augend.targets.trainium import TRAINIUM_TARGETS
 from augend.targets.xdna import XDNA2
 
@@ -49,3 +49,14 @@ def find_target(target: str | Target) -> Target:
         return _records()[name]
     choices = ", ".join(["cpu", *_records()])
     raise InputError(f"there is no target {target!r}; choose one of {choices}")
+
+
+def adds_pairs(instruction: Instruction) -> bool:
+    """Only such an instruction gives other bits than the other CPU paths."""
+    return instruction.acc.is_float and instruction.depth > 1
+
+
+def plain_host() -> Target:
+    """The fastest record that runs here and has the bits that all CPUs have in common."""
+    here = (target for target in all_targets() if runs_here(target))
+    return next(target for target in here if not any(map(adds_pairs, target.instructions)))

@@ -3,28 +3,130 @@
 from __future__ import annotations
 
 import json
+import shutil
+import sys
 from collections.abc import Sequence
+from math import prod
 from pathlib import Path
+from statistics import median
+from time import perf_counter
 from typing import Any
 
+import augend as ag
 from augend.api.files import write_file
+from augend.api.targets import find_target, runs_here
+from augend.cli.building import build_with_inputs
+from augend.cli.inputs import random_inputs
 from augend.cli.models import builder
 from augend.cli.terminal import say
-from augend.report import html_page, side_by_side
+from augend.errors import AugendError, InputError
+from augend.numerics.dtypes import Array
+from augend.report import PRIVATE, Facts, Report, refusal, sums, text
+from augend.wording import counted
+
+_TIMED_CALLS, _TIMED_SECONDS = 200, 0.1
+_MOST_TIMED_OPERATIONS, _MOST_TIMED_BYTES = 10**11, 1 << 28
+"""A larger program is left to `augend bench`."""
 
 
 def check_model(
-    model: str, targets: Sequence[str], options: dict[str, Any], *, as_json: bool, html: Path | None
+    model: str,
+    targets: Sequence[str],
+    input_files: Sequence[str],
+    options: dict[str, Any],
+    *,
+    as_json: bool,
+    html: Path | None,
 ) -> None:
-    build = builder(model)
-    settings = [options | {"target": target} for target in targets] or [options]
-    reports = [build(setting).report for setting in settings]
-    several = len(reports) > 1
+    """Raises, after the report, if every target refuses or if the input fails on one."""
+    names = [find_target(target).name for target in targets]
+    build, reports = builder(model), list[Report]()
+    refusals, failures, meter = list[AugendError](), list[AugendError](), _Meter()
+    for place, setting in enumerate([options | {"target": t} for t in targets] or [options]):
+        try:
+            program, inputs = build_with_inputs(build, setting, input_files)
+        except AugendError as error:
+            if isinstance(error, InputError) or len(targets) < 2:
+                raise
+            refusals.append(error)
+            reports.append(refusal(names[place], error))
+            continue
+        facts = program.report._facts
+        if inputs is not None:
+            facts = meter.measured(program, inputs, failures)
+        if html or not as_json:
+            facts = facts | {PRIVATE: facts[PRIVATE] | _timing(program, inputs)}
+        reports.append(Report(facts, program._profile() if html else None))
+
     if html:
-        page = html_page(reports) if several else reports[0].to_html()
-        write_file(html, page.encode(errors="backslashreplace"))
+        from augend.report.page import as_page
+
+        write_file(html, as_page(reports).encode())
     if as_json:
         dicts = [report.to_dict() for report in reports]
-        say(json.dumps(dicts if several else dicts[0], indent=2))
+        say(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=2))
     else:
-        say(side_by_side(reports) if several else str(reports[0]))
+        _print([report._facts for report in reports])
+    if failures or len(refusals) == len(reports):
+        raise (failures or refusals)[0]
+
+
+class _Meter:
+    """Integer sums are the same on every target, so a program with no others is measured once."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, Any] = {}
+
+    def measured(
+        self, program: ag.Program, inputs: Sequence[Array], failures: list[AugendError]
+    ) -> Facts:
+        from augend.api.compiled import cache_key
+        from augend.api.measuring import measurement, with_measurement
+
+        facts, options = program.report._facts, program._options
+        if not sums.floats(facts):
+            options = options._replace(target=find_target("cpu"))
+        if (key := cache_key(program._function, options)) not in self._known:
+            self._known[key] = measurement(program, inputs)
+        failures += filter(None, [self._known[key][1]])
+        return with_measurement(facts, self._known[key])
+
+
+def _timing(program: ag.Program, inputs: Sequence[Array] | None) -> Facts:
+    """A CPU has no estimate, so a program that runs here is called a few times."""
+    if program.target.has_lanes:
+        return {}
+    if not runs_here(program.target):
+        return {"untimed": "this machine cannot run it"}
+    facts = program.report._facts
+    tensors = (*program.inputs, *program.outputs)
+    size = sum(prod(shape) * dtype.itemsize for _, shape, dtype in tensors)
+    size += sum(memory["used_bytes"] for memory in facts["memories"])
+    if facts["operations"] > _MOST_TIMED_OPERATIONS or size > _MOST_TIMED_BYTES:
+        return {}
+    # A kernel writes to its arrays, and other targets are still to be measured on them.
+    arrays = random_inputs(program) if inputs is None else [array.copy() for array in inputs]
+    times = list[float]()
+    try:
+        program(*arrays)
+        while len(times) < _TIMED_CALLS and sum(times) < _TIMED_SECONDS:
+            start = perf_counter()
+            program(*arrays)
+            times.append(perf_counter() - start)
+    except AugendError:
+        return {"untimed": f"{'random' if inputs is None else 'these'} inputs fail its checks"}
+    return {"seconds": median(times)}
+
+
+def _print(reports: Sequence[Facts]) -> None:
+    """On a terminal, the tables must not push the answers off the screen."""
+    if not sys.stdout.isatty():
+        say(text.as_text(reports))
+        return
+    width, height = shutil.get_terminal_size()
+    shown, rest = text.summary(reports, width), text.tables(reports, width)
+    while rest and f"{shown}{rest[0]}".count("\n") + 6 <= height:
+        shown += f"\n\n{rest.pop(0)}"
+    say(shown)
+    if rest:
+        say(f"\nFor {counted(len(rest), 'more table')}, add `| less` or `--html FILE`.")

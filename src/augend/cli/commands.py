@@ -124,14 +124,21 @@ def run(model: str | None, inputs: tuple[str, ...], output: Path | None, **flags
 @click.option("--html", type=_FILE, metavar="FILE", help="Also write the report as a web page.")
 @click.option("--target", "targets", multiple=True, metavar="T",
               help=f"{_TARGET_HELP} May be repeated.")  # fmt: skip
+@click.option("--input", "inputs", multiple=True, metavar="[NAME=]FILE",
+              help="Measure each sum on this .npy or .npz file. May be repeated.")  # fmt: skip
 @_compile_flags
 def check(
-    model: str, as_json: bool, html: Path | None, targets: tuple[str, ...], **flags: Any
+    model: str,
+    as_json: bool,
+    html: Path | None,
+    targets: tuple[str, ...],
+    inputs: tuple[str, ...],
+    **flags: Any,
 ) -> None:
-    """Report MODEL's proofs and memory, without running it."""
+    """Report MODEL's fit, overflow, exactness and time."""
     from augend.cli.check import check_model
 
-    check_model(model, targets, _given(model, flags), as_json=as_json, html=html)
+    check_model(model, targets, inputs, _given(model, flags), as_json=as_json, html=html)
 
 
 @augend.command()

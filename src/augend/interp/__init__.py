@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,8 +16,17 @@ from augend.ir.ops import OPS
 from augend.numerics.dtypes import Array
 from augend.numerics.intervals import Interval
 
+Evaluate = Callable[[Op, Mapping[str, int], Mapping[Value, Array]], Array | None]
+"""An op's result, from the loop indices and all the values so far."""
 
-def interpret(function: Function, *arguments: Array) -> tuple[Array, ...]:
+
+def meaning(op: Op, indices: Mapping[str, int], values: Mapping[Value, Array]) -> Array | None:
+    return OPS[op.name].meaning(op, indices, *(values[operand] for operand in op.operands))
+
+
+def interpret(
+    function: Function, *arguments: Array, evaluate: Evaluate = meaning
+) -> tuple[Array, ...]:
     """Runs `function` on its `in` and `out` tensors, which stay unchanged. Returns its outputs."""
     values = function.constant_values()
     given = [param for param in function.params if param.role in ("in", "out")]
@@ -28,7 +37,7 @@ def interpret(function: Function, *arguments: Array) -> tuple[Array, ...]:
         if param.role == "result":
             values[param.value] = np.zeros(param.value.shape, param.value.dtype.numpy)
     with np.errstate(all="ignore"):
-        _run_block(function.body, (), values, {})
+        _run_block(function.body, (), values, {}, evaluate)
     return tuple(values[param.value] for param in function.params if param.is_written)
 
 
@@ -44,27 +53,33 @@ def known_range(value: Value, graph: Function) -> Interval:
 
 
 def _run_block(
-    block: Block, arguments: Sequence[Array], values: dict[Value, Array], indices: dict[str, int]
+    block: Block,
+    arguments: Sequence[Array],
+    values: dict[Value, Array],
+    indices: dict[str, int],
+    evaluate: Evaluate,
 ) -> Sequence[Array]:
     values.update(zip(block.params, arguments, strict=True))
     for op in block.ops:
-        values.update(zip(op.results, _run_op(op, values, indices), strict=True))
+        values.update(zip(op.results, _run_op(op, values, indices, evaluate), strict=True))
     return [values[value] for value in block.yields]
 
 
-def _run_op(op: Op, values: dict[Value, Array], indices: dict[str, int]) -> Sequence[Array]:
+def _run_op(
+    op: Op, values: dict[Value, Array], indices: dict[str, int], evaluate: Evaluate
+) -> Sequence[Array]:
     operands: Sequence[Array] = [values[operand] for operand in op.operands]
     if op.name == "if":
         taken = op.blocks[0 if op.attrs["condition"].evaluate(indices) else 1]
-        return _run_block(taken, (), values, indices)
+        return _run_block(taken, (), values, indices, evaluate)
     if op.blocks:
         names = [span.name for span in op.spans]
         for point in itertools.product(*(span.values(indices) for span in op.spans)):
             inner = indices | dict(zip(names, point, strict=True))
-            operands = _run_block(op.blocks[0], operands, values, inner)
+            operands = _run_block(op.blocks[0], operands, values, inner, evaluate)
         return operands
     try:
-        result = OPS[op.name].meaning(op, indices, *operands)
+        result = evaluate(op, indices, values)
     except OutOfRange:
         raise failure(op).error() from None
     return () if result is None else (result,)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
@@ -26,6 +27,11 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.file else self.node or "<unknown place>"
+
+    @property
+    def brief(self) -> str:
+        """Without the file's folder."""
+        return f"{os.path.basename(self.file)}:{self.line}" if self.file else str(self)
 
     def explain(self, message: str) -> str:
         """`message` with this place, and the source line where there is one."""

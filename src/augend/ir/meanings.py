@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any
 
@@ -125,11 +125,11 @@ def is_depthwise(op: Op) -> bool:
     return bool(op.attrs["groups"] > 1 and op.operands[2].shape[-1] == 1)
 
 
-def conv(op: Op, at: Indices, init: Array, x: Array, w: Array, *zeros: Array) -> Array:
-    dtype, groups, sizes = op.result.dtype, op.attrs["groups"], w.shape[1:-1]
-    if zeros:
-        spread = zeros[0], zeros[1].reshape(-1, *[1] * (w.ndim - 1))
-        x, w = map(_sum, (x, w), (-exact.widen(zero, exact.magnitude(zero)) for zero in spread))
+def convolved(
+    op: Op, init: Array, x: Array, w: Array, add: Callable[[Array, Array, Array], Array]
+) -> Array:
+    """`add(total, a, b)` takes one tap at a time, as stacks of matrices."""
+    groups, sizes = op.attrs["groups"], w.shape[1:-1]
     x = np.pad(x, ((0, 0), *op.attrs["padding"], (0, 0)))
     # The axes become: group, pixel, channel.
     pixels, width = prod(op.result.shape[:-1]), w.shape[0] // groups
@@ -141,13 +141,23 @@ def conv(op: Op, at: Indices, init: Array, x: Array, w: Array, *zeros: Array) ->
         key: list[Any] = [slice(None), *(slice(t * d, t * d + n * s, s) for t, d, s, n in moves)]
         seen = x[tuple(key)]
         a = seen.reshape(pixels, groups, w.shape[-1]).transpose(1, 0, 2)
-        b = w[:, *tap].reshape(groups, width, w.shape[-1]).transpose(0, 2, 1)
-        if dtype.is_float and is_depthwise(op):
-            total = total + a.astype(total.dtype) * b.astype(total.dtype)
-        else:
-            total = _add_products(dtype, total, a, b)
+        total = add(total, a, w[:, *tap].reshape(groups, width, w.shape[-1]).transpose(0, 2, 1))
     total = np.broadcast_to(total, (groups, pixels, width))
-    return narrow(op, total.transpose(1, 0, 2).reshape(op.result.shape), dtype)
+    return total.transpose(1, 0, 2).reshape(op.result.shape)
+
+
+def conv(op: Op, at: Indices, init: Array, x: Array, w: Array, *zeros: Array) -> Array:
+    dtype = op.result.dtype
+    if zeros:
+        spread = zeros[0], zeros[1].reshape(-1, *[1] * (w.ndim - 1))
+        x, w = map(_sum, (x, w), (-exact.widen(zero, exact.magnitude(zero)) for zero in spread))
+
+    def add(total: Array, a: Array, b: Array) -> Array:
+        if dtype.is_float and is_depthwise(op):
+            return np.asarray(total + a.astype(total.dtype) * b.astype(total.dtype))
+        return _add_products(dtype, total, a, b)
+
+    return narrow(op, convolved(op, init, x, w, add), dtype)
 
 
 def pad(op: Op, at: Indices, values: Array, fill: Array) -> Array:

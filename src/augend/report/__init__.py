@@ -3,38 +3,55 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 SCHEMA = 1
+
+Facts = dict[str, Any]
+
+PRIVATE = "private"
+"""The key of what only the text and the page use. It is not part of the schema."""
 
 
 class Report:
     """Prints as a table. `to_dict()` has the same facts, under a schema number."""
 
-    __slots__ = ("_facts",)
+    __slots__ = ("_facts", "_profile")
 
-    def __init__(self, facts: dict[str, Any]) -> None:
-        self._facts = facts
+    def __init__(self, facts: Facts, profile: Callable[[], Facts] | Facts | None = None) -> None:
+        """`profile` is what the page draws of the plan. It takes time, so it may be put off."""
+        self._facts, self._profile = facts, profile
 
     def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._facts)
+        return copy.deepcopy({key: fact for key, fact in self._facts.items() if key != PRIVATE})
 
     def to_html(self) -> str:
         """One self-contained page."""
-        return html_page([self])
+        from augend.report.page import as_page
+
+        return as_page([self])
+
+    def _profiled(self) -> Facts | None:
+        if callable(self._profile):
+            self._profile = self._profile()
+        return self._profile
+
+    def _repr_html_(self) -> str:
+        from augend.report.page import as_fragment
+
+        return as_fragment(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Report, (self._facts, self._profiled())
 
     def __repr__(self) -> str:
-        return side_by_side([self])
+        from augend.report.text import as_text
+
+        return as_text([self._facts])
 
 
-def side_by_side(reports: Sequence[Report]) -> str:
-    from augend.report.tables import as_text
-
-    return as_text([report.to_dict() for report in reports])
-
-
-def html_page(reports: Sequence[Report]) -> str:
-    from augend.report.tables import as_html
-
-    return as_html([report.to_dict() for report in reports])
+def refusal(target: str, error: Exception) -> Report:
+    """Stands for a target that does not take a model, beside the reports of those that do."""
+    refused = {"error": type(error).__name__, "message": str(error)}
+    return Report({"schema": SCHEMA, "target": target, "refused": refused})

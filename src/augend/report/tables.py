@@ -1,60 +1,144 @@
-"""Reports as tables, with one column for each target where there are several."""
+"""The report's tables, for both the text and the page."""
 
 from __future__ import annotations
 
-import html
-import io
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from augend.report import Facts, sums
+from augend.report.answers import percent, share_used
+from augend.wording import counted
 
-Facts = dict[str, Any]
-
-_STYLE = (
-    "body{font:15px system-ui,sans-serif;margin:2em}table{border-collapse:collapse}"
-    "th,td{border-bottom:1px solid #ccc;padding:.3em .9em;text-align:left}"
-)
-
+_PLACES_LISTED = 3
 
 _ESTIMATES: dict[str, Callable[[Facts], str]] = {
-    "estimated time": lambda e: f"{e['seconds'] * 1e6:.1f} us, {e['cycles']} cycles",
-    "estimated use of peak": lambda e: f"{e['utilization']:.1%}",
+    "estimated time": lambda e: f"{e['seconds'] * 1e6:.1f} us",
+    "estimated cycles": lambda e: str(e["cycles"]),
+    "estimated use of peak": lambda e: percent(e["utilization"]),
     "limited by": lambda e: e["bound_by"],
     "weakest evidence": lambda e: e["evidence"],
 }
 
 
-class _Section(NamedTuple):
+class Section(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
 
 
-def _printable(text: object) -> str:
-    """Names come from models, so they must not carry terminal controls."""
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in str(text))
-
-
-def _bound(accumulator: Facts) -> str:
-    if accumulator["range"] is None:
-        return f"error <= {accumulator['error_bound']:.2g} of sum |terms|"
-    return "{} to {}".format(*accumulator["range"])
-
-
-def _formats(accumulator: Facts) -> Iterator[str]:
-    for key, layer in accumulator["decided_by"].items():
-        yield f"{accumulator[key]} ({layer})" if accumulator[key] else "not rounded"
-
-
-def _use(memory: Facts | None) -> str:
-    if memory is None:
+def span_text(span: Sequence[float] | None) -> str:
+    if span is None:
         return ""
-    limit = "" if memory["capacity_bytes"] is None else f" of {memory['capacity_bytes']}"
-    return f"{memory['used_bytes']}{limit} bytes"
+    return " to ".join(f"{end:.4g}" if isinstance(end, float) else str(end) for end in span)
+
+
+def _section(title: str, header: list[str], rows: list[list[str]]) -> Iterator[Section]:
+    """Without the columns that hold nothing."""
+    kept = [n for n in range(len(header)) if any(row[n] for row in rows)]
+    if rows:
+        yield Section(title, [header[n] for n in kept], [[row[n] for n in kept] for row in rows])
+
+
+def alike(reports: Sequence[Facts], parts: Sequence[object]) -> list[tuple[str, Facts]]:
+    """One report for all that have equal parts, with the words that say which targets those are."""
+    groups: dict[str, list[Facts]] = defaultdict(list)
+    for report, part in zip(reports, parts, strict=True):
+        groups[repr(part)].append(report)
+    return [
+        (f" on {', '.join(r['target'] for r in group)}" * (len(groups) > 1), group[0])
+        for group in groups.values()
+    ]
+
+
+def _integer_sums(on: str, report: Facts) -> Iterator[Section]:
+    header = ["name", "type", "terms", "verdict", "bound", "bits spare", "where"]
+    rows = [
+        [
+            *(str(entry[key]) for key in ("name", "dtype", "terms", "verdict")),
+            span_text(entry["range"]),
+            sums.bits_text(sums.proved_headroom(entry)),
+            sums.place_of(report, entry),
+        ]
+        for entry in sums.integers(report)
+    ]
+    return _section(f"Integer sums{on}", header, rows)
+
+
+def _formats(entry: Facts) -> Iterator[str]:
+    for key, layer in entry["decided_by"].items():
+        yield f"{entry[key]} ({layer})" if entry[key] else "not rounded"
+
+
+def _float_sums(on: str, report: Facts) -> Iterator[Section]:
+    header = ["name", "terms", "operands", "accumulator", "output", "error bound", "where"]
+    rows = [
+        [
+            entry["name"],
+            str(entry["terms"]),
+            *_formats(entry),
+            sums.error_text(entry["error_bound"]),
+            sums.place_of(report, entry),
+        ]
+        for entry in sums.floats(report)
+    ]
+    return _section(f"Float sums{on}, and who decided their formats", header, rows)
+
+
+def _measured(on: str, report: Facts) -> Iterator[Section]:
+    worst = report.get("worst_layer")
+    rows = [
+        [
+            entry["name"],
+            span_text(entry["measured"]["range"]),
+            sums.bits_text(sums.measured_headroom(entry)),
+            sums.error_text(sums.measured_error(entry)),
+            "worst" * (entry["name"] == worst) or "not finite" * (not entry["measured"]["finite"]),
+        ]
+        for entry in sums.measured(report["accumulators"])
+    ]
+    header = ["name", "range", "bits spare", "error, of sum |terms|", ""]
+    return _section(f"Measured with this input{on}", header, rows)
+
+
+def _checks(on: str, report: Facts) -> Iterator[Section]:
+    places: dict[str, list[str]] = defaultdict(list)
+    for check in report["checks"]:
+        places[check["what"]].append(check["where"])
+    rows = []
+    for what, where in places.items():
+        more = len(where) - _PLACES_LISTED
+        listed = ", ".join(where[:_PLACES_LISTED]) + f" and {counted(more, 'other')}" * (more > 0)
+        rows.append([what, listed])
+    return _section(f"Checked as the program runs{on}", ["that", "where"], rows)
+
+
+def _plans(reports: Sequence[Facts]) -> Iterator[Section]:
+    rows = [
+        [
+            report["target"],
+            str(report["cores_used"]),
+            ", ".join(report["instructions"]) or "none",
+            *(
+                text(report["estimate"]) if report["estimate"] else ""
+                for text in _ESTIMATES.values()
+            ),
+        ]
+        for report in reports
+    ]
+    yield from _section("Plan", ["target", "cores", "instructions", *_ESTIMATES], rows)
+    rows = [
+        [
+            report["target"] * (place == 0),
+            memory["name"],
+            str(memory["used_bytes"]),
+            str(memory["capacity_bytes"] or ""),
+            percent(share_used(memory)) * bool(share_used(memory)),
+        ]
+        for report in reports
+        for place, memory in enumerate(report["memories"])
+    ]
+    yield from _section("Memories", ["target", "memory", "bytes used", "of", "full"], rows)
 
 
 def _strategies(report: Facts) -> Iterator[list[str]]:
@@ -69,7 +153,7 @@ def _strategies(report: Facts) -> Iterator[list[str]]:
         yield [report["target"], name, str(plan["cycles"]), *spent]
 
 
-def _stages(report: Facts) -> Iterator[_Section]:
+def _stages(report: Facts) -> Iterator[Section]:
     if not report["stages"]:
         return
     (core, worker), stages = report["stages"][0]["names"], list(enumerate(report["stages"], 1))
@@ -80,88 +164,35 @@ def _stages(report: Facts) -> Iterator[_Section]:
         for number, stage in stages
         for product in stage["products"]
     ]
-    yield _Section(f"Products on {report['target']}", header, rows)
+    yield Section(f"Products on {report['target']}", header, rows)
     columns = ["address", "bytes", "buffers", "holds", "largest"]
     regions = [(number, region) for number, stage in stages for region in stage["scratchpad"]]
     if rows := [[str(n), *(str(region[key]) for key in columns)] for n, region in regions]:
-        yield _Section(f"Map of each {core}'s {regions[0][1]['memory']}", ["stage", *columns], rows)
+        yield Section(f"Map of each {core}'s {regions[0][1]['memory']}", ["stage", *columns], rows)
 
 
-def _sections(reports: Sequence[Facts]) -> Iterator[_Section]:
-    targets = [report["target"] for report in reports]
-    # Verdicts are about the true sums, so every target has the same.
-    first = reports[0]
-    if first["accumulators"]:
-        rows = [
-            [a["name"], a["dtype"], str(a["terms"]), a["verdict"], _bound(a)]
-            for a in first["accumulators"]
-        ]
-        yield _Section("Accumulators", ["name", "type", "terms", "verdict", "bound"], rows)
-    floats = [(r["target"], a) for r in reports for a in r["accumulators"] if "decided_by" in a]
-    if floats:
-        header = ["target", "name", "operands", "accumulator", "output", "error, of sum |terms|"]
-        rows = [
-            [target, a["name"], *_formats(a), f"{a['error_bound']:.2g}"] for target, a in floats
-        ]
-        yield _Section("Float sums, and who decided their formats", header, rows)
-    if first["checks"]:
-        rows = [[check["where"], check["what"]] for check in first["checks"]]
-        yield _Section("Checked as the program runs", ["where", "that"], rows)
-    rows = [
-        ["cores", *(str(report["cores_used"]) for report in reports)],
-        ["instructions", *(", ".join(report["instructions"]) or "none" for report in reports)],
-    ]
-    if any(report["estimate"] for report in reports):
-        for label, text in _ESTIMATES.items():
-            rows.append(
-                [
-                    label,
-                    *(text(report["estimate"]) if report["estimate"] else "" for report in reports),
-                ]
-            )
-    memories = [{memory["name"]: memory for memory in report["memories"]} for report in reports]
-    for name in dict.fromkeys(name for by_name in memories for name in by_name):
-        rows.append([name, *(_use(by_name.get(name)) for by_name in memories)])
-    yield _Section("Plan", ["", *targets], rows)
+def _remarks(title: str, key: str, reports: Sequence[Facts]) -> Iterator[Section]:
+    targets: dict[str, list[str]] = defaultdict(list)
+    for report in reports:
+        for text in report[key]:
+            targets[text].append(report["target"])
+    rows = [[", ".join(names), text] for text, names in targets.items()]
+    return _section(title, ["target", ""], rows)
+
+
+def sections(reports: Sequence[Facts]) -> Iterator[Section]:
+    """Of targets that accept the program."""
+    for table in (_integer_sums, _float_sums, _measured, _checks):
+        for on, report in alike(reports, [list(table("", report)) for report in reports]):
+            yield from table(on, report)
+    yield from _plans(reports)
     for report in reports:
         yield from _stages(report)
-    if rows := [row for report in reports for row in _strategies(report)]:
-        header = ["target", "strategy", "cycles", "computing", "moving"]
-        yield _Section("Strategies compared, by estimate", header, rows)
+    header = ["target", "strategy", "cycles", "computing", "moving"]
+    rows = [row for report in reports for row in _strategies(report)]
+    yield from _section("Strategies compared, by estimate", header, rows)
     slots = [(report["target"], slot) for report in reports for slot in report["padded_slots"]]
-    if rows := [[t, s["name"], str(s["bytes"]), str(s["slot_bytes"])] for t, s in slots]:
-        yield _Section("Padded slots", ["target", "tensor", "bytes", "bytes to allocate"], rows)
-    for title, key in (("Notes", "notes"), ("Guessed about the hardware", "assumes")):
-        if rows := [[report["target"], text] for report in reports for text in report[key]]:
-            yield _Section(title, ["target", ""], rows)
-
-
-def as_text(reports: Sequence[Facts]) -> str:
-    page = io.StringIO()
-    console = Console(file=page, width=160, color_system=None, force_jupyter=False)
-    for section in _sections(reports):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, safe_box=True)
-        for name in section.header:
-            table.add_column(Text(_printable(name)), overflow="fold")
-        for row in section.rows:
-            table.add_row(*(Text(_printable(cell)) for cell in row))
-        console.print(Text(section.title), table, "")
-    lines = (
-        line.rstrip().replace("\N{BOX DRAWINGS LIGHT HORIZONTAL}", "-")
-        for line in page.getvalue().splitlines()
-    )
-    return "\n".join(lines).rstrip()
-
-
-def as_html(reports: Sequence[Facts]) -> str:
-    def row(tag: str, cells: list[str]) -> str:
-        escaped = (html.escape(_printable(cell)) for cell in cells)
-        return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in escaped)}</tr>"
-
-    title = html.escape(_printable(reports[0]["name"]))
-    parts = [f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title>']
-    parts.append(f"<style>{_STYLE}</style><h1>{title}</h1>")
-    for section in _sections(reports):
-        body = "\n".join(row("td", cells) for cells in section.rows)
-        parts.append(f"<h2>{section.title}</h2><table>{row('th', section.header)}\n{body}</table>")
-    return "\n".join(parts) + "</html>\n"
+    rows = [[t, s["name"], str(s["bytes"]), str(s["slot_bytes"])] for t, s in slots]
+    yield from _section("Padded slots", ["target", "tensor", "bytes", "bytes to allocate"], rows)
+    yield from _remarks("Notes", "notes", reports)
+    yield from _remarks("Guessed about the hardware", "assumes", reports)

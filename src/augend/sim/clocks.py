@@ -30,7 +30,7 @@ _VECTOR_WORK = {
 }
 
 
-class _Timed(Protocol):
+class Timed(Protocol):
     """One stage. It `runs` each instruction so often, and the core that ends it, which alone could
     shorten it, runs the `critical` ones. `shared` has the busy cycles of what lanes share."""
 
@@ -39,6 +39,8 @@ class _Timed(Protocol):
     critical: Counter[Work]
     shared: dict[tuple[str, Hashable], float]
     workers: set[tuple[int, int]]
+    listed: int
+    """About how many instructions `spans` times before it has given the first core's."""
 
     def spans(self) -> Iterator[tuple[int, int, Busy]]: ...
 
@@ -69,17 +71,17 @@ class LaneTimes:
         self.target, fabric = program.target, program.target.fabric
         self.cores_used = program.cores
         works = program.work | program.upkeep
-        self._prices = {op: price(work, self.target) for op, work in works.items()}
+        self.prices = {op: price(work, self.target) for op, work in works.items()}
         bus = self.target.memory_for("shared").name
-        self._stages: list[_Timed]
+        self.stages: list[Timed]
         if isinstance(skeleton, Roster):
-            clocks = WorkerClocks(skeleton, self._prices)
-            self._stages = [WorkerStage(clocks, stage, bus) for stage in skeleton.stages]
+            clocks = WorkerClocks(skeleton, self.prices)
+            self.stages = [WorkerStage(clocks, stage, bus) for stage in skeleton.stages]
         else:
-            self._stages = list(_lane_stages(skeleton, self._prices, bus))
-        lengths = (stage.cycles + fabric.timing.barrier_cycles for stage in self._stages[:-1])
-        self._starts = list(accumulate(lengths, initial=0.0))
-        self.cycles = ceil(round(self._starts[-1] + self._stages[-1].cycles, 3))
+            self.stages = list(_lane_stages(skeleton, self.prices, bus))
+        lengths = (stage.cycles + fabric.timing.barrier_cycles for stage in self.stages[:-1])
+        self.starts = list(accumulate(lengths, initial=0.0))
+        self.cycles = ceil(round(self.starts[-1] + self.stages[-1].cycles, 3))
 
     @property
     def seconds(self) -> float:
@@ -89,17 +91,17 @@ class LaneTimes:
     @property
     def workers_used(self) -> int:
         """Those that run anything, over all cores."""
-        return len({worker for stage in self._stages for worker in stage.workers})
+        return len({worker for stage in self.stages for worker in stage.workers})
 
     def spans(self) -> Iterator[tuple[int, int, Busy]]:
         """Each instruction with its core and worker, in cycles from the launch."""
-        for offset, stage in zip(self._starts, self._stages, strict=True):
+        for offset, stage in zip(self.starts, self.stages, strict=True):
             for core, worker, (work, start, end) in stage.spans():
                 yield core, worker, Busy(work, offset + start, offset + end)
 
     def _critical(self) -> Iterator[tuple[Work, float]]:
-        works = sum((stage.critical for stage in self._stages), Counter[Work]())
-        return ((work, runs * self._prices[work.op].cycles) for work, runs in works.items())
+        works = sum((stage.critical for stage in self.stages), Counter[Work]())
+        return ((work, runs * self.prices[work.op].cycles) for work, runs in works.items())
 
     def spent(self) -> dict[str, dict[str, int]]:
         """The busy cycles of those cores, by kind of computing and by the lane that moves."""
@@ -116,17 +118,17 @@ class LaneTimes:
 
     def estimate(self) -> dict[str, Any]:
         fabric, timing = self.target.fabric, self.target.fabric.timing
-        runs = (pair for stage in self._stages for pair in stage.runs.items())
-        useful = sum(count * self._prices[work.op].useful for work, count in runs)
+        runs = (pair for stage in self.stages for pair in stage.runs.items())
+        useful = sum(count * self.prices[work.op].useful for work, count in runs)
         busy: dict[tuple[str, object], float] = defaultdict(float)
         for work, cycles in self._critical():
             busy[work.queue.lane.name, work.queue] += cycles
-        for stage in self._stages:
+        for stage in self.stages:
             for name in dict.fromkeys(name for name, _ in stage.shared):
                 busy[name, None] += max(v for (n, _), v in stage.shared.items() if n == name)
-        busy["barriers", None] += (len(self._stages) - 1) * timing.barrier_cycles
+        busy["barriers", None] += (len(self.stages) - 1) * timing.barrier_cycles
         busy["submission", None] = timing.submission_seconds * timing.hertz
-        bases = [timing.basis, *(priced.basis for priced in self._prices.values())]
+        bases = [timing.basis, *(priced.basis for priced in self.prices.values())]
         return {
             "cycles": self.cycles,
             "seconds": self.seconds,

@@ -312,6 +312,7 @@ class Stage:
         self.runs: Counter[Work] = Counter()
         for own in dict.fromkeys(classes):
             self.runs.update({work: runs * own.size for work, runs in own.script.runs.items()})
+        self.listed = sum(own.script.runs.total() for own in dict.fromkeys(classes))
         self.workers = {(core, 0) for core, own in enumerate(classes) if own.script.runs}
 
     def spans(self) -> Iterator[tuple[int, int, Busy]]:

@@ -152,7 +152,8 @@ class WorkerStage:
                 _times(slowest, lambda each: clocks.interval(each).critical), attrgetter("runs")
             ),
         )
-        on_bus = timing.bus.cycles(0, _off_chip_bytes(self.runs, len(stage))) if timing.bus else 0
+        self.listed = self.runs.total() // max(len(stage), 1)
+        on_bus = timing.bus.cycles(0, off_chip_bytes(self.runs, len(stage))) if timing.bus else 0
         self.cycles = max(self.cycles, on_bus)
         self.shared: dict[tuple[str, Hashable], float] = {
             (bus, None): on_bus,
@@ -175,7 +176,8 @@ def _times(counts: Counter[A], parts_of: Callable[[A], Counter[B]]) -> Counter[B
     return total
 
 
-def _off_chip_bytes(runs: Counter[Work], cores: int) -> int:
+def off_chip_bytes(runs: Counter[Work], cores: int) -> int:
+    """Each byte that these instructions touch counts once."""
     touched: Counter[Buffer] = Counter()
     for work, count in runs.items():
         for buffer, window in (work.target, *work.loads.values()):

@@ -1,0 +1,120 @@
+"""A report with each sum's real range and error on one input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from augend.api.options import Options
+from augend.api.pipeline import with_precision
+from augend.api.precision import Precision
+from augend.api.program import Program
+from augend.api.progress import show_progress
+from augend.api.targets import plain_host, runs_here
+from augend.errors import AugendError
+from augend.interp.measure import Measured, measure
+from augend.ir.builder import Builder
+from augend.ir.core import Function, Op
+from augend.ir.expressions import sources
+from augend.numerics.dtypes import Array, as_dtype
+from augend.report import PRIVATE, Facts, sums
+from augend.runtime import binding
+from augend.sim.matrix import multiply_add
+
+
+class _FloatSums:
+    """Computes a graph's float sums as the target does: each is a program of its own."""
+
+    def __init__(self, program: Program) -> None:
+        options, target = program._options, program.target
+        can_run = target.has_lanes or runs_here(target)
+        self.options = Options(
+            target if can_run else plain_host(), options.threads, "check", True, Precision()
+        )
+        self.is_graph = program._function.level == "graph"
+        used = program._facts["report"]["instructions"] if target.has_lanes else ()
+        self.instructions = [target.instruction(name) for name in used]
+        self.constants: set[Any] = set()
+
+    def __call__(self, op: Op, operands: Sequence[Array]) -> Array | None:
+        if not self.is_graph:
+            return self._in_a_kernel(op, operands)
+        has_lanes = self.options.target.has_lanes
+        if op.name == "reduce" and not has_lanes:
+            return None
+        builder, given, values = Builder("sum", "graph"), [], []
+        builder.location = op.location
+        for value, array in zip(op.operands, operands, strict=True):
+            if constant := value.made_by("const"):
+                values.append(builder.emit("const", **constant.attrs))
+            elif has_lanes and sources(value) <= self.constants and value.dtype.name != "tf32":
+                values.append(builder.load(builder.constant("w", array)))
+            else:
+                values.append(builder.load(builder.param("x", "in", value.dtype, value.shape)))
+                given.append(np.ascontiguousarray(array).reshape(value.shape))
+        result = builder.emit(op.name, *values, **{**op.attrs, "name": "sum"})
+        builder.store(builder.param("y", "result", result.dtype, result.shape), result)
+        probe = Program(builder.finish(), self.options)
+        return np.asarray(probe.simulate(*given).outputs[0] if has_lanes else probe(*given))
+
+    def _in_a_kernel(self, op: Op, operands: Sequence[Array]) -> Array | None:
+        """The matrix unit's adder takes each of the kernel's products whole."""
+        types = (
+            (*(value.dtype for value in op.operands[1:3]), op.result.dtype)
+            if op.name == "mma"
+            else ()
+        )
+        unit = next((i for i in self.instructions if (i.a, i.b, i.acc) == types), None)
+        if unit is None:
+            return None
+        total, a, b = operands
+        padding = -a.shape[-1] % (4 // a.itemsize or 1)
+        for place in np.ndindex(a.shape[:-2]):
+            left, right = (
+                np.pad(a[place], ((0, 0), (0, padding))),
+                np.pad(b[place], ((0, padding), (0, 0))),
+            )
+            total = multiply_add(unit, total, left, right)
+        return total
+
+
+Measurement = tuple[dict[str, Measured], AugendError | None]
+
+
+def measurement(program: Program, inputs: Sequence[Array]) -> Measurement:
+    slots = program._slots()
+    arguments = binding.check(slots, binding.arrange(slots, inputs, None))
+    function: Function = with_precision(program._function, program._options)
+    on_target = _FloatSums(program)
+    on_target.constants = set(function.constant_values())
+    outputs = {
+        entry["name"]: as_dtype(entry["output_rounding"])
+        for entry in sums.floats(program._facts["report"])
+        if entry["output_rounding"]
+    }
+    with show_progress(function.name, f"measuring its sums for {program.target.name}"):
+        return measure(function, arguments, outputs, on_target)
+
+
+def with_measurement(facts: Facts, measured: Measurement) -> Facts:
+    """A sum that the run did not reach has None."""
+    found, failure = measured
+
+    def entry(sum_: Measured | None) -> Facts | None:
+        if sum_ is None:
+            return None
+        return {
+            "range": sum_.range and list(sum_.range),
+            "error": sum_.error,
+            "finite": sum_.finite,
+        }
+
+    entries = [
+        each | {"measured": entry(found.get(each["name"]))} for each in facts["accumulators"]
+    ]
+    own = facts[PRIVATE] | ({"stopped": str(failure)} if failure else {})
+    facts = facts | {"accumulators": entries, PRIVATE: own}
+    worst = sums.worst_layer(facts)
+    return facts | {"worst_layer": worst and worst["name"]}

@@ -1,0 +1,198 @@
+"""What the report's page draws of a plan: the memories and lanes over time, and the roofline.
+
+Time is cut into `SLICES`, so the result is small however long the program is.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import ceil, floor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from augend.api.compiled import cache_key
+from augend.api.options import Options
+from augend.api.pipeline import Lowered
+from augend.check.hazards import Timeline
+from augend.check.lanes.buffers import Buffer
+from augend.check.lanes.instructions import Move, Product, Queue, Work
+from augend.cpu.emitter import statements
+from augend.ir.core import Function
+from augend.passes.memory import last_uses
+from augend.runtime import cache
+from augend.sim.clocks import LaneTimes
+from augend.sim.profile import Period, periods, roofs
+from augend.targets.layout import size_in
+from augend.targets.record import Memory, Target
+
+SLICES = 480
+
+Facts = dict[str, Any]
+
+
+class _Region(NamedTuple):
+    """The bytes `low` to `high` of a memory, from one slice up to another."""
+
+    first: int
+    last: int
+    low: int
+    high: int
+    role: str
+
+
+def profile(function: Function, options: Options, lower: Callable[[], Lowered]) -> Facts:
+    key = cache.key("profile", cache_key(function, options))
+    if found := cache.load(key):
+        return found[0]
+    lowered = lower()
+    facts: Facts = {"layers": [], "maps": [], "lanes": [], "seconds": None, "roofs": None}
+    if lowered.times:
+        facts |= _on_lanes(lowered.times)
+    elif not options.target.has_lanes:
+        facts |= _on_processor(lowered.engine.function, options.target)
+    facts["slices"] = SLICES
+    cache.store(key, facts, b"")
+    return facts
+
+
+def _slices(start: float, end: float, total: float) -> tuple[int, int]:
+    first = min(floor(start * SLICES / total), SLICES - 1)
+    return first, min(max(ceil(end * SLICES / total), first + 1), SLICES)
+
+
+def _maps(regions: dict[str, set[_Region]], target: Target) -> list[Facts]:
+    return [
+        {
+            "name": m.name,
+            "capacity": m.capacity,
+            "regions": list(map(list, sorted(regions[m.name]))),
+        }
+        for m in target.memories
+        if regions.get(m.name)
+    ]
+
+
+def _on_processor(function: Function, target: Target) -> Facts:
+    """It has no clock, so its steps are given equal lengths."""
+    timeline, steps = Timeline(function), statements(function.body.ops)
+    ends, last = [timeline.end[step] for step in steps], last_uses(timeline)
+    regions: dict[str, set[_Region]] = defaultdict(set)
+    for buffer, until in last.items():
+        assert buffer.op is not None
+        memory, address = target.memory(buffer.op.attrs["memory"]), buffer.op.attrs["address"]
+        if steps and memory.holds != "constants":
+            first, final = np.searchsorted(ends, [timeline.start[buffer.op], until]).tolist()
+            span = _slices(first, final + 1, len(steps))
+            regions[memory.name].add(
+                _Region(*span, address, address + size_in(memory, buffer.type), "other")
+            )
+    layers: list[Facts] = []
+    for number, step in enumerate(steps):
+        if not layers or layers[-1]["name"] != step.location.brief:
+            layers.append({"name": step.location.brief, "start": number / len(steps)})
+        layers[-1]["end"] = (number + 1) / len(steps)
+    return {"layers": layers, "maps": _maps(regions, target)}
+
+
+def _on_lanes(times: LaneTimes) -> Facts:
+    stages, total, target = list(periods(times)), max(times.cycles, 1), times.target
+    regions: dict[str, set[_Region]] = defaultdict(set)
+    for stage in stages:
+        for memory, region in _regions(stage, total):
+            regions[memory].add(region)
+    layers: list[Facts] = []
+    for stage in stages:
+        if not layers or layers[-1]["name"] != stage.layer:
+            new = {"name": stage.layer, "start": stage.start / total, "operations": 0, "bytes": 0}
+            layers.append(new)
+        layers[-1]["end"] = stage.end / total
+        layers[-1]["operations"] += stage.operations
+        layers[-1]["bytes"] += stage.off_chip_bytes
+    return {
+        "layers": layers,
+        "maps": _maps(regions, target),
+        "lanes": _lanes(stages, total, target),
+        "seconds": total / target.fabric.timing.hertz,
+        "roofs": list(roofs(times)),
+        "owner": target.fabric.names[target.fabric.has_workers],
+        "averaged": sum(s.end - s.start for s in stages if not s.is_exact) / total,
+    }
+
+
+def _roles(works: Sequence[Work]) -> dict[Buffer, str]:
+    """A product's operands have their roles, and so have the copies on their way."""
+    roles: dict[Buffer, str] = {}
+    for product in (work for work in works if isinstance(work, Product)):
+        ends = {"left": product.left, "right": product.right, "sums": product.target}
+        roles |= {operand.buffer: role for role, operand in ends.items()}
+    moves = [(w.source.buffer, w.target.buffer) for w in works if isinstance(w, Move)]
+    count = 0
+    while count < len(roles):
+        count = len(roles)
+        for source, copy in moves:
+            if roles.get(copy) in ("left", "right"):
+                roles.setdefault(source, roles[copy])
+            elif roles.get(source) == "sums":
+                roles.setdefault(copy, "sums")
+    return roles
+
+
+def _regions(stage: Period, total: float) -> Iterator[tuple[str, _Region]]:
+    """Each buffer from its first use to its last. The parts of one memory lie end to end."""
+    extents: dict[Work, tuple[float, float]] = {}
+    for (work, start, end), _ in stage.spans:
+        extents[work] = extents.get(work, (start, end))[0], end
+    lives: dict[Buffer, tuple[float, float]] = {}
+    for work, (start, end) in extents.items():
+        for buffer, _ in (work.target, *work.loads.values()):
+            if not buffer.memory.is_global and buffer.unit == 0:
+                first, last = lives.get(buffer, (start, end))
+                lives[buffer] = min(first, start), max(last, end)
+    roles, bases = _roles(list(extents)), _bases(lives)
+    for buffer, life in lives.items():
+        low, high = buffer.start.bounds(buffer.ranges)
+        for slot in range(low, high + 1, buffer.alloc.attrs.get("pitch") or 1):
+            first_byte, role = bases[buffer.memory] + slot, roles.get(buffer, "other")
+            region = _Region(*_slices(*life, total), first_byte, first_byte + buffer.size, role)
+            yield buffer.memory.physical, region
+
+
+def _bases(buffers: Iterable[Buffer]) -> dict[Memory, int]:
+    sizes, used, bases = defaultdict[Memory, int](int), defaultdict[str, int](int), {}
+    for buffer in buffers:
+        sizes[buffer.memory] = max(sizes[buffer.memory], buffer.end)
+    for memory in sorted(sizes, key=lambda memory: memory.name):
+        bases[memory] = used[memory.physical]
+        used[memory.physical] += sizes[memory]
+    return bases
+
+
+def _lanes(stages: Sequence[Period], total: float, target: Target) -> list[Facts]:
+    """How busy each is in each slice, in percent."""
+    spans: dict[Queue, list[tuple[float, float, float]]] = defaultdict(list)
+    kinds: dict[Queue, set[type]] = defaultdict(set)
+    for (work, start, end), share in (span for stage in stages for span in stage.spans):
+        spans[work.queue].append((start, end, share))
+        kinds[work.queue].add(type(work))
+    lanes, edges = [], np.linspace(0, total, SLICES + 1)
+    for queue in sorted(spans, key=lambda q: (target.fabric.lanes.index(q.lane), q.unit)):
+        starts, ends, shares = np.array(spans[queue]).T
+        # The busy time so far rises by each span's share from its start to its end.
+        turns, changes = np.concatenate([starts, ends]), np.concatenate([shares, -shares])
+        order = np.argsort(turns, kind="stable")
+        sofar = np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(turns[order]))
+        busy = np.diff(np.interp(edges, turns[order], [0, *sofar])) * SLICES / total
+        kind = (
+            "products"
+            if Product in kinds[queue]
+            else "moves"
+            if Move in kinds[queue]
+            else "vectors"
+        )
+        levels = np.ceil(np.clip(busy, 0, 1) * 100 - 1e-6).astype(int).tolist()
+        lanes.append(
+            {"name": str(queue), "kind": kind, "busy": levels, "share": float(busy.mean())}
+        )
+    return lanes

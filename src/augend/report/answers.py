@@ -1,0 +1,154 @@
+"""The first screen: for each target, a short answer to each of four questions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from augend.report import PRIVATE, Facts, sums
+from augend.wording import counted, duration, size_text
+
+Tone = Literal["good", "fair", "bad", "plain"]
+
+
+class Answer(NamedTuple):
+    verdict: str
+    tone: Tone
+    details: Sequence[str] = ()
+
+
+def accepted(reports: Sequence[Facts]) -> list[Facts]:
+    return [report for report in reports if "refused" not in report]
+
+
+def reason(report: Facts) -> list[str]:
+    """A refusal's lines, without the folders of the files that they name."""
+    lines = report["refused"]["message"].split("\n")
+    return [re.sub(r"^/[^:]*/(?=[^/:]+:\d+: )", "", line) for line in lines]
+
+
+def share_used(memory: Facts) -> float:
+    return memory["used_bytes"] / memory["capacity_bytes"] if memory["capacity_bytes"] else 0
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}" if share >= 0.001 else "<0.1%"
+
+
+def _fit(report: Facts) -> Answer:
+    memories = report["memories"]
+    if not report[PRIVATE]["is_npu"]:
+        total = sum(m["used_bytes"] for m in memories if m["capacity_bytes"] is None)
+        return Answer("yes", "good", [f"needs {size_text(total)}"])
+    # Blocks are chosen to fill the registers, so those say nothing of the model.
+    memories = [m for m in memories if m["name"] not in report[PRIVATE]["registers"]]
+    fullest = max(memories, key=share_used)
+    return Answer("yes", "good", [f"{fullest['name']} {percent(share_used(fullest))} full"])
+
+
+def _overflow(report: Facts) -> Answer:
+    whole, details = sums.integers(report), []
+    unproved = [entry for entry in whole if entry["verdict"] == "checked"]
+    if tightest := min((e for e in whole if e["range"]), key=sums.proved_headroom, default=None):
+        details.append(_room(tightest, sums.proved_headroom(tightest)))
+    if report["checks"]:
+        details.append(f"{counted(len(report['checks']), 'other step')} checked as it runs")
+    if sums.floats(report):
+        details.append("float sums have no range proof" if whole else "floats have no range proof")
+    if unproved:
+        return Answer(f"yes, in {counted(len(unproved), 'sum')}, which raises", "fair", details)
+    if whole:
+        return Answer(
+            "no integer sum can" if sums.floats(report) else "no sum can", "good", details
+        )
+    return Answer("no integer sums", "plain", details)
+
+
+def _room(entry: Facts, bits: float) -> str:
+    if bits < 0:
+        return f"{sums.bits_text(bits).lstrip('-')} bits short in {entry['name']}"
+    return f"{sums.bits_text(bits)} bits spare in {entry['name']}"
+
+
+def _exactness(report: Facts) -> Answer:
+    worst = max(sums.floats(report), key=lambda entry: entry["error_bound"], default=None)
+    if worst is None:
+        return (
+            Answer("sums are exact", "good")
+            if sums.integers(report)
+            else Answer("no sums", "plain")
+        )
+    bound, where = worst["error_bound"], f"of sum |terms| in {worst['name']}"
+    return Answer(
+        f"error <= {sums.error_text(bound)}", "fair" if is_loose(bound) else "good", [where]
+    )
+
+
+def is_loose(error_bound: float) -> bool:
+    """Whether fewer than three digits are sure."""
+    return error_bound > 1e-3
+
+
+def _time(report: Facts) -> Answer:
+    estimate, own = report["estimate"], report[PRIVATE]
+    if estimate:
+        details = [
+            f"limited by {estimate['bound_by']}",
+            f"{percent(estimate['utilization'])} of peak",
+        ]
+        return Answer(f"{duration(estimate['seconds'])} estimated", "plain", details)
+    if own["is_npu"]:
+        return Answer("it stalls", "bad")
+    if "seconds" in own:
+        threads = f"here, on {counted(report['cores_used'], 'thread')}"
+        return Answer(f"{duration(own['seconds'])} measured", "plain", [threads])
+    return Answer("not timed", "plain", [own.get("untimed", "`augend bench` measures it")])
+
+
+def _on_input(report: Facts) -> Answer:
+    worst, stop = sums.worst_layer(report), report[PRIVATE].get("stopped")
+    if worst is not None and sums.overflowed(report):
+        bits = sums.measured_headroom(worst)
+        if bits < 0:
+            return Answer(f"{worst['name']} overflows", "bad", [_room(worst, bits)])
+        return Answer(f"{worst['name']} is not finite", "bad")
+    if stop:
+        return Answer("a check fails", "bad")
+    if worst is None:
+        return Answer("no sums", "plain")
+    details = []
+    if error := sums.measured_error(worst):
+        details.append(f"error {sums.error_text(error)} of sum |terms|")
+    tightest = min(sums.measured(report["accumulators"]), key=sums.measured_headroom)
+    if sums.bits_text(bits := sums.measured_headroom(tightest)):
+        is_same = tightest is worst
+        details.append(f"{sums.bits_text(bits)} bits spare" if is_same else _room(tightest, bits))
+    return Answer(f"worst: {worst['name']}", "plain", details)
+
+
+_QUESTIONS: dict[str, Callable[[Facts], Answer]] = {
+    "Does it fit?": _fit,
+    "Can it overflow?": _overflow,
+    "How exact?": _exactness,
+    "How long?": _time,
+}
+
+
+def answers(reports: Sequence[Facts]) -> dict[str, list[Answer | None]]:
+    """By question, then by target. A target that refuses has no answers."""
+    is_measured = any("worst_layer" in report for report in reports)
+    questions = _QUESTIONS | ({"On this input?": _on_input} if is_measured else {})
+    return {
+        question: [None if "refused" in report else answer(report) for report in reports]
+        for question, answer in questions.items()
+    }
+
+
+def headline(reports: Sequence[Facts]) -> tuple[str, str]:
+    """The program's name, and its size."""
+    first = next(iter(accepted(reports)), None)
+    if first is None:
+        return "Refused", "no target takes this model"
+    size = counted(len(first["accumulators"]), "sum"), counted(first["operations"], "operation")
+    return first["name"], ", ".join(size)

@@ -1,0 +1,94 @@
+"""How close each accumulator comes to its limits, and which come closest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import floor, inf, log2
+
+from augend.numerics.dtypes import DType, as_dtype
+from augend.numerics.floats import FORMATS
+from augend.report import PRIVATE, Facts
+
+
+def integers(report: Facts) -> list[Facts]:
+    return [entry for entry in report["accumulators"] if entry["verdict"] != "bounded"]
+
+
+def floats(report: Facts) -> list[Facts]:
+    return [entry for entry in report["accumulators"] if entry["verdict"] == "bounded"]
+
+
+def holder(entry: Facts) -> DType:
+    """The type that a sum must fit: its own, or a smaller float that it is rounded to."""
+    dtype, output = (
+        as_dtype(entry["dtype"]),
+        as_dtype(entry.get("output_rounding") or entry["dtype"]),
+    )
+    is_smaller = dtype.is_float and output.is_float
+    return output if is_smaller and FORMATS[output].largest < FORMATS[dtype].largest else dtype
+
+
+def headroom(entry: Facts, span: Sequence[float] | None) -> float:
+    """How often the sums could be doubled and still fit. It is negative if they do not fit."""
+    if span is None:
+        return inf
+    dtype = holder(entry)
+    least, most = (
+        (-FORMATS[dtype].largest, FORMATS[dtype].largest)
+        if dtype.is_float
+        else (dtype.min, dtype.max)
+    )
+    share = max(span[0] / least, span[1] / most)
+    if dtype.is_float:
+        return -log2(share) if share > 0 else inf
+    bits = -log2(share) if share > 0 else float(dtype.bits - 1)
+    # The quotient of two large integers that differ can round to 1.
+    return bits + 0.0 if least <= span[0] and span[1] <= most else min(bits, -1e-9)
+
+
+def proved_headroom(entry: Facts) -> float:
+    return headroom(entry, entry["range"])
+
+
+def measured_headroom(entry: Facts) -> float:
+    return headroom(entry, entry["measured"]["range"])
+
+
+def measured_error(entry: Facts) -> float:
+    return float(entry["measured"]["error"])
+
+
+def measured(entries: Sequence[Facts]) -> list[Facts]:
+    return [entry for entry in entries if entry.get("measured")]
+
+
+def overflowed(report: Facts) -> list[Facts]:
+    entries = measured(report["accumulators"])
+    return [e for e in entries if not e["measured"]["finite"] or measured_headroom(e) < 0]
+
+
+def worst_layer(report: Facts) -> Facts | None:
+    """The first that overflowed, or else the least exact, or else the nearest to overflow."""
+    entries = measured(report["accumulators"])
+    inexact = max(filter(measured_error, entries), key=measured_error, default=None)
+    tightest = min(entries, key=measured_headroom, default=None)
+    return next(iter(overflowed(report)), inexact or tightest)
+
+
+def bits_text(bits: float) -> str:
+    """Rounded down, so that it never promises room that is not there."""
+    return "" if bits == inf else f"{floor(bits * 10) / 10:.1f}"
+
+
+def error_text(error: float) -> str:
+    return f"{error:.1e}" if error else "0"
+
+
+def place_of(report: Facts, entry: Facts) -> str:
+    """Its line in a Python file. A model's accumulators are named after their nodes already."""
+    return str(report[PRIVATE]["places"].get(entry["name"], ""))
+
+
+def named(report: Facts, entry: Facts) -> str:
+    place = place_of(report, entry)
+    return f"{entry['name']} ({place})" if place else str(entry["name"])
