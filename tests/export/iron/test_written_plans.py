@@ -13,6 +13,7 @@ TYPES = "x: in i32(8,), y: result i32(8,)"
 T, U = "t = alloc(i32, (8,), 'core', 0)", "u = alloc(i32, (8,), 'core', 64)"
 DOUBLE = f"op.store(t, op.map(op.load(t), op.load(t), fn='add', wrap=True), lane={CORE})"
 FILL = f"op.store(t, op.const(value=7, dtype=i32, shape=()), lane={CORE})"
+SEND = f"hand({CORE}, {OUT}, 2)", f"move(y <- t, {OUT})"
 
 
 def export(source, folder):
@@ -51,6 +52,17 @@ PLANS = {
         f"hand({IN}, {OUT}, 1)",
         f"move(y <- t, {OUT})",
     ),
+    "a signal passed on by a lane that does not": plan(
+        T, FILL, f"hand({CORE}, {LEFT}, 0)", f"hand({LEFT}, {OUT}, 1)", SEND[1]
+    ),
+    "more turns without a move than a lock counts": plan(
+        T,
+        FILL,
+        "for i in range(200):",
+        f"    hand({CORE}, {IN}, 0)",
+        f"    hand({IN}, {CORE}, 1)",
+        *SEND,
+    ),
 }
 
 
@@ -61,9 +73,6 @@ def test_it_gives_the_simulators_bits(name, tmp_path):
     assert run_export(tmp_path) == 0
 
 
-SEND = f"hand({CORE}, {OUT}, 2)", f"move(y <- t, {OUT})"
-
-
 @pytest.mark.parametrize(
     ("source", "words"),
     [
@@ -72,18 +81,7 @@ SEND = f"hand({CORE}, {OUT}, 2)", f"move(y <- t, {OUT})"
             "waits for event 0 above its signal",
         ),
         (
-            plan(T, FILL, f"hand({CORE}, {LEFT}, 0)", f"hand({LEFT}, {OUT}, 1)", SEND[1]),
-            "through a lane with no move",
-        ),
-        (
-            plan(
-                T,
-                FILL,
-                "for i in range(64):",
-                f"    hand({CORE}, {IN}, 0)",
-                f"    hand({IN}, {CORE}, 1)",
-                *SEND,
-            ),
+            plan(T, FILL, "for i in range(80):", f"    hand({CORE}, {IN}, i % 2)", *SEND),
             "more often than a lock counts",
         ),
     ],

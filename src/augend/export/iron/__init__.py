@@ -100,7 +100,7 @@ def _counts(design: str, source: Source) -> dict[str, int]:
     except Unprintable as reason:
         raise UnsupportedError(
             f"{source.program.function.name} cannot be exported for IRON: {reason}; "
-            "use smaller programs, with each signal above its wait and straight to its lane"
+            "write each signal above its wait, or export it in smaller parts"
         ) from None
     moves = sum(isinstance(command, Start) for command in sequence.commands)
     return {"cores": len(sequence.cores), "routes": len(routes), "moves": moves}

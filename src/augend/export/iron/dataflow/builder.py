@@ -12,7 +12,6 @@ from aie.ir import Attribute
 from aie.iron.controlflow import range_
 
 from .array import (
-    CORE,
     CORE_BYTES,
     HOST_BUFFERS,
     MAIL_WORDS,
@@ -156,11 +155,11 @@ class _Design:
         made = aiex.dma_configure_task(tile, way, port.channel, issue_token=not port.sends)
         with aie.bds(made) as blocks:
             for place, pattern in enumerate(task.patterns):
-                is_locked = place == 0 and port.tile.row >= CORE and task.acquires
+                lock = task.lock if place == 0 and task.acquires else None
                 with blocks[place]:
-                    if is_locked:
+                    if lock:
                         action = aie.LockAction.AcquireGreaterEqual
-                        aie.use_lock(self._locks[port], action, value=task.acquires)
+                        aie.use_lock(self._locks[lock], action, value=task.acquires)
                     aie.dma_bd(
                         buffer,
                         offset=pattern.offset,
@@ -169,9 +168,9 @@ class _Design:
                         bd_id=port.first_descriptor + place,
                         packet=None if packet is None else (0, packet),
                     )
-                    if is_locked:
+                    if lock:
                         # A descriptor that acquires must also release.
-                        aie.use_lock(self._locks[port], aie.LockAction.Release, value=0)
+                        aie.use_lock(self._locks[lock], aie.LockAction.Release, value=0)
                     if place + 1 < len(task.patterns):
                         aie.next_bd(blocks[place + 1])
                     else:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .array import Pattern, Port, pattern
+from .array import COLUMNS, STATUS, STATUS_LANE, Pattern, Port, pattern
 
 Place = tuple[str, int]
 """A host buffer, or "memory" for a tile's own, and a byte in it."""
@@ -16,11 +16,12 @@ Piece = tuple[int, int, int, Sequence[tuple[int, int, int]]]
 
 
 class Task(NamedTuple):
-    """One end of a transfer. It first takes `acquires` from its port's lock."""
+    """One end of a transfer. It first takes `acquires` from the `lock` of a core's port."""
 
     port: Port
     buffer: str
     patterns: tuple[Pattern, ...]
+    lock: Port | None = None
     acquires: int = 0
 
 
@@ -81,3 +82,10 @@ def task_of(move: Move, side: int, port: Port) -> Task:
         steps = [(axis[0], axis[1 + side]) for axis in axes]
         patterns.append(pattern(first + offsets[side], run, steps, port.tile.row))
     return Task(port, buffer, tuple(patterns))
+
+
+def status_of(core: int, lock: Port | None = None, acquires: int = 1) -> Transfer:
+    """Sends a core's status word. Without a `lock`, it goes when the core is at a barrier."""
+    source, target = STATUS_LANE.ports(core, core % COLUMNS)
+    sent = Task(source, "mail", (Pattern(STATUS, 1),), lock or source, acquires)
+    return Transfer(sent, (Task(target, "scratch", (Pattern(core, 1),)),))

@@ -7,7 +7,8 @@ Each channel has one move at a time. The plan's events become:
     from a lane to a core    the lane's move is awaited, and then the core's mailbox counts it
     between lanes            the wait awaits the move that came before the signal
 
-At a barrier each busy core sends its status word, and rests until the next stage says go.
+At a barrier each busy core sends its status word, and rests until the next stage says go. That word
+is also sent where a lane passes a core's signal on without a move of its own.
 """
 
 from __future__ import annotations
@@ -22,9 +23,6 @@ from .array import (
     GO,
     LANES,
     LARGEST_COUNT,
-    STATUS,
-    STATUS_LANE,
-    Pattern,
     Port,
     Unprintable,
     core_port,
@@ -41,6 +39,7 @@ from .commands import (
     Start,
     Task,
     Transfer,
+    status_of,
     task_of,
 )
 
@@ -63,6 +62,16 @@ class _Stage:
     acquired: Counter[Port] = field(default_factory=Counter)
     surely_acquired: Counter[Port] = field(default_factory=Counter)
     """What was acquired before anything that the core has waited for."""
+
+    def has_released(self, port: Port, signal: int) -> bool:
+        """Whether a port has had the core's signal of this number, or a later one."""
+        return self.releases.get(port, [0])[-1] >= signal
+
+    def acquire(self, port: Port, signal: int) -> int:
+        """How many more releases show that the core has come as far as that signal."""
+        more = max(bisect_left(self.releases[port], signal) + 1 - self.acquired[port], 0)
+        self.acquired[port] += more
+        return more
 
 
 class Core:
@@ -120,9 +129,7 @@ class Sequence:
             self._await(transfer)
         cores = [core for _, core in sorted(self.cores.items()) if core.stage]
         for core in cores:
-            source, target = STATUS_LANE.ports(core.number, core.number % COLUMNS)
-            stored = Task(target, "scratch", (Pattern(core.number, 1),))
-            self._start(Transfer(Task(source, "mail", (Pattern(STATUS, 1),), 1), (stored,)))
+            self._start(status_of(core.number))
         for transfer in list(self._busy.values()):
             self._await(transfer)
         for core in cores:
@@ -177,6 +184,9 @@ class Sequence:
                 raise Unprintable(f"a core could signal {event.end} more often than a lock counts")
         elif event.end == "core":
             self._await(core.last.get(event.start))
+            for port, releases in stage.releases.items():
+                if len(releases) - stage.acquired[port] > LARGEST_COUNT // 2:
+                    self._catch_up(core, port, releases[-1])
             self._post(core, event.number)
             acquired = stage.acquired.copy()
             for port in acquired.keys() & self._busy.keys():
@@ -209,7 +219,7 @@ class Sequence:
                 self._await(self._busy.get(port))
                 task = task_of(move, side, port)
                 if port == core_port(LANES[lane], core.number):
-                    task = task._replace(acquires=self._acquires(core, lane, port))
+                    task = task._replace(lock=port, acquires=self._acquires(core, lane, port))
                     proofs.append((core, core.needs[lane]))
                 ends[side][port] = task
         (source,), targets = ends[0].values(), tuple(ends[1].values())
@@ -224,19 +234,25 @@ class Sequence:
         """How many releases take the core as far as the lane has waited for."""
         stage, need = core.stage, core.needs[lane]
         assert stage is not None
-        releases = stage.releases[port]
         if need <= stage.signals_before:
             return 0
-        if releases and need <= releases[-1]:
-            more = max(bisect_left(releases, need) + 1 - stage.acquired[port], 0)
-            stage.acquired[port] += more
-            return more
-        # The lane heard of it through another, whose move then has to show that it is so.
-        for transfer in core.last.values() if need > core.reached else ():
-            self._await(transfer)
+        if stage.has_released(port, need):
+            return stage.acquire(port, need)
+        # The lane has heard of it only through another.
         if need > core.reached:
-            raise Unprintable(f"{lane} hears from the core only through a lane with no move")
+            self._catch_up(
+                core, next(x for x in stage.releases if stage.has_released(x, need)), need
+            )
         return 0
+
+    def _catch_up(self, core: Core, port: Port, signal: int) -> None:
+        """Waits for a signal that no move is at hand to wait for."""
+        assert core.stage is not None
+        self._await(self._busy.get(port))
+        if acquires := core.stage.acquire(port, signal):
+            self._start(transfer := status_of(core.number, port, acquires))
+            self._await(transfer)
+        core.reached = max(core.reached, signal)
 
     def _start(self, transfer: Transfer) -> None:
         for task in transfer.tasks:
