@@ -20,10 +20,12 @@ def folder(tmp_path_factory):
     """It has floats for the compiler to place: on the hart that multiplies, after each sum."""
     folder, x = tmp_path_factory.mktemp("export"), np.zeros((16, 16), np.float32)
 
-    def layer(x, w):
-        return ag.exp(ag.matmul(x, w, bias=w[0]) * 0.1) / 3
+    @ag.kernel
+    def layer(x: ag.Tensor, y: ag.Out):
+        acc = ag.acc((16, 16), ag.f32, init=y[...])
+        y[...] = ag.exp(ag.drain(ag.mma(acc, x[...], x[...])) * 0.1) / 3
 
-    ag.compile(layer, x, x, target="etsoc1").export(folder)
+    ag.compile(layer, x, x.copy(), target="etsoc1").export(folder)
     return folder
 
 
@@ -42,12 +44,14 @@ def test_only_the_planned_moves_touch_the_accumulators_registers(folder, flags):
         name: {int(word, 16) for word in re.findall(r"(?m)^ +\w+:\s+(\w{8})\s", body)}
         for name, body in re.findall(r"(?s)<(\w+)[\w.]*>:\n(.*?)(?:\n\n|$)", listing)
     }
+    settling = {word for word in functions.pop("et_settle") if word & 0x7F in FLOAT_OPCODES}
+    assert settling == {0xE000_0053 | n << 15 for n in range(32)}, "each is only read, into x0"
     words = set().union(*functions.values())
     assert 0x801 in {word >> 20 for word in words if word & 0x7F == 0x73}, "it has a multiply"
     assert {"__mulsf3", "__divsf3"} <= functions.keys()
     assert FLOAT_OPCODES.isdisjoint(word & 0x7F for word in words)
     movers = {name for name, own in functions.items() if PACKED_MOVES in {w & 0x7F for w in own}}
-    assert {"et_spill"} <= movers <= {"et_spill", "et_reload", "et_fill"}
+    assert {"et_spill", "et_reload"} <= movers <= {"et_spill", "et_reload", "et_fill"}
 
 
 @pytest.mark.parametrize("abi", ["lp64", "lp64f"])

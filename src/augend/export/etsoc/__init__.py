@@ -25,7 +25,7 @@ python3 run.py --emulator path/to/sys_emu
 ```
 
 This builds the kernel with `riscv64-unknown-elf-gcc`, runs the test vectors on sw-sysemu with its
-coherence, scratchpad and barrier checkers, and compares the bits. `--build FOLDER` only builds.
+coherence, scratchpad, barrier and register checkers, and compares. `--build FOLDER` only builds.
 For a card, compile `card.cpp` as C++17, link it with et-platform's runtime and device layer, and
 pass that program as `--card`. Nobody has tried this on a card.
 

@@ -69,7 +69,8 @@ class Kernel:
         is_buffered = any(work.queue.lane.is_buffered for work in self._program.work.values())
         entry = [
             "int64_t number = et_hart_number();",
-            "int64_t shire = number / ET_HARTS, minion = number % ET_HARTS / 2, hart = number % 2;",
+            "int64_t shire = number / ET_HARTS;",
+            *["int64_t minion = number % ET_HARTS / 2, hart = number % 2;"] * bool(stages),
             f"if (shire >= {self._program.cores}) return 0;",
             *calls,
             *["et_drain_when_done();"] * is_buffered,

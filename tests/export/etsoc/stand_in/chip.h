@@ -17,6 +17,7 @@ void store_register(int number, void *to);
 #define ET_SWAP(result, csr, value) result = write_csr(csr, value, 0)
 #define ET_LOAD_REGISTER(number, address) load_register(number, address, 1)
 #define ET_FILL_REGISTER(number, address) load_register(number, address, 0)
+#define ET_SETTLE_REGISTER(number)
 #define ET_STORE_REGISTER store_register
 
 static inline void et_fence(void) {}

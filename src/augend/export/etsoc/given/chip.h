@@ -39,6 +39,10 @@
 #define ET_FILL_REGISTER(number, address) \
     __asm__ volatile(".insn i 0x0b, 0, x" #number ", 0(%0)" : : "r"(address) : "memory")
 
+/* fmv.x.w x0 and a nop. By erratum 1.29, the first read after a load may give old data. */
+#define ET_SETTLE_REGISTER(number) \
+    __asm__ volatile(".insn r 0x53, 0, 0x70, x0, x" #number ", x0\n\tnop")
+
 static inline void et_fence(void) { __asm__ volatile("fence" : : : "memory"); }
 
 static inline uint64_t et_read_esr(uint64_t address) { return *(volatile uint64_t *)address; }

@@ -91,19 +91,32 @@ ET_INLINE void et_store(char *to, uint64_t stride, uint64_t first_row, uint64_t 
     X(0, 1) X(2, 3) X(4, 5) X(6, 7) X(8, 9) X(10, 11) X(12, 13) X(14, 15) X(16, 17) X(18, 19)  \
     X(20, 21) X(22, 23) X(24, 25) X(26, 27) X(28, 29) X(30, 31)
 #define ET_ROW(MOVE, second_half, low, high) \
-    if (2 * rows <= low) return;             \
-    MOVE(low, at);                           \
-    MOVE(high, at + second_half);            \
-    at += stride;
+    if (low < 2 * rows) {                    \
+        MOVE(low, at);                       \
+        MOVE(high, at + second_half);        \
+        at += stride;                        \
+    }
 #define ET_SPILL_ROW(low, high) ET_ROW(ET_STORE_REGISTER, 32, low, high)
 #define ET_RELOAD_ROW(low, high) ET_ROW(ET_LOAD_REGISTER, 32, low, high)
 #define ET_FILL_ROW(low, high) ET_ROW(ET_FILL_REGISTER, 0, low, high)
+#define ET_SETTLE_ROW(low, high) \
+    ET_SETTLE_REGISTER(low);     \
+    ET_SETTLE_REGISTER(high);
+
+ET_OUTLINE void et_settle(void) { ET_EACH_ROW(ET_SETTLE_ROW) }
 
 ET_OUTLINE void et_spill(char *at, int64_t stride, int rows) { ET_EACH_ROW(ET_SPILL_ROW) }
-ET_OUTLINE void et_reload(const char *at, int64_t stride, int rows) { ET_EACH_ROW(ET_RELOAD_ROW) }
+
+ET_OUTLINE void et_reload(const char *at, int64_t stride, int rows) {
+    ET_EACH_ROW(ET_RELOAD_ROW)
+    et_settle();
+}
 
 /* One word for each row. */
-ET_OUTLINE void et_fill(const char *at, int64_t stride, int rows) { ET_EACH_ROW(ET_FILL_ROW) }
+ET_OUTLINE void et_fill(const char *at, int64_t stride, int rows) {
+    ET_EACH_ROW(ET_FILL_ROW)
+    et_settle();
+}
 
 /* Any other block of the sums goes by way of the stack. */
 struct et_block { int top, left, rows, columns; };

@@ -16,7 +16,7 @@ FLAGS = (
     "-misa-spec=2.2", "-march=rv64im", "-mabi=lp64", "-mcmodel=medany", "-mno-relax", "-std=gnu11",
     "-O2", "-Wall", "-Wstack-usage=1536", "-ffreestanding", "-fno-strict-aliasing", "-nostdlib",
 )  # fmt: skip
-CHECKERS = ("-mem_check", "-l1_scp_check", "-l2_scp_check", "-flb_check", "-Werror")
+CHECKERS = ("-mem_check", "-l1_scp_check", "-l2_scp_check", "-flb_check", "-vpurf_check", "-Werror")
 
 # The emulator's memory. On a card, the runtime chooses the addresses.
 BOOT, STACKS, ARGUMENTS, MEMORY = 0x80_0000_1000, 0x80_0100_0000, 0x80_0200_0000, 0x81_0000_0000
