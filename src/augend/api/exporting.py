@@ -14,14 +14,13 @@ from augend.api.options import Options
 from augend.api.pipeline import Lowered, lower
 from augend.api.program import Program
 from augend.api.simulating import simulate
-from augend.api.targets import all_targets, runs_here
+from augend.api.targets import adds_pairs, plain_host, runs_here
 from augend.check.engine import Verified
 from augend.errors import AccumulatorOverflowError, InputError, UnsupportedError
 from augend.export import exporter_for, papers
 from augend.export.source import Source, Tensor
 from augend.numerics.dtypes import Array
 from augend.numerics.samples import sample
-from augend.targets.record import Instruction, Target
 
 _SEED = 0
 _SPREADS = ((-(1 << 15), 1 << 16), (-4, 4), (0, 1), (1, 1), (2, 2), (0, 0))
@@ -75,7 +74,7 @@ def _test_vectors(
 ) -> tuple[list[Array], tuple[Array, ...]]:
     target = program.target
     if not (target.has_lanes or runs_here(target)):
-        program = Program(program._function, program._options._replace(target=_plain_host()))
+        program = Program(program._function, program._options._replace(target=plain_host()))
     for spread in _SPREADS:
         random = np.random.default_rng(_SEED)
         inputs = [sample(random, x.value.shape, x.value.dtype, spread) for x in given]
@@ -94,16 +93,6 @@ def _test_vectors(
     )
 
 
-def _adds_pairs(instruction: Instruction) -> bool:
-    """Only such an instruction gives other bits than the other CPU paths."""
-    return instruction.acc.is_float and instruction.depth > 1
-
-
 def _sums_in_pairs(engine: Verified) -> bool:
     used = {op.attrs.get("instruction") for op in engine.function.body.walk()}
-    return any(_adds_pairs(each) and each.name in used for each in engine.target.instructions)
-
-
-def _plain_host() -> Target:
-    here = (target for target in all_targets() if runs_here(target))
-    return next(target for target in here if not any(map(_adds_pairs, target.instructions)))
+    return any(adds_pairs(each) and each.name in used for each in engine.target.instructions)
