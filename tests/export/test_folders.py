@@ -136,6 +136,16 @@ def test_the_vectors_pass_the_programs_checks(tmp_path):
     assert (y == x * x).all()
 
 
+def test_each_input_keeps_to_its_own_limits(tmp_path):
+    def looked_up(x, shift, index):
+        return ag.rescale(x, 1 << 30, shift), ag.gather(x, index), x >> index
+
+    ag.compile(looked_up, *np.zeros((3, 20), np.int32)).export(tmp_path)
+    _, shift, index = arrays_of(tmp_path, "file").values()
+    assert 2 <= shift.min() < shift.max() <= 62
+    assert 0 <= index.min() < index.max() < 20
+
+
 def test_the_commands(tmp_path):
     (tmp_path / "k.py").write_text(NAMED)
     command = ["export", f"{tmp_path}/k.py:build", "-o", str(tmp_path / "out")]

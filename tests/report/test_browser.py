@@ -92,7 +92,9 @@ def test_the_page_reads_well_in_light_and_dark_and_narrow(check, browser):
     assert advice["y"] + advice["height"] <= 720
 
     for row in find(".headroom tbody tr"):
-        track, bar = (row.find_element("css selector", tag).rect["width"] for tag in ("svg", "rect"))
+        track, bar = (
+            row.find_element("css selector", tag).rect["width"] for tag in ("svg", "rect")
+        )
         spare = float(row.find_elements("css selector", "td")[2].text)
         assert 31 * (1 - bar / track) == pytest.approx(spare, abs=0.2)
     plot = find(".roofline")[0].rect

@@ -32,7 +32,9 @@ def test_each_layers_range_is_numpys_and_the_tightest_is_named(check):
         x = np.clip((total + 32) >> 6, -128, 127)
     for report in json.loads(check("three --input x.npy --json --target cpu --target trn2").stdout):
         assert [entry["measured"]["range"] for entry in report["accumulators"]] == spans
-        assert report["worst_layer"] == report["accumulators"][np.abs(spans).max(1).argmax()]["name"]
+        assert (
+            report["worst_layer"] == report["accumulators"][np.abs(spans).max(1).argmax()]["name"]
+        )
     assert f"worst: {report['worst_layer']}" in check("three --input x.npy").stdout
 
 

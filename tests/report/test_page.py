@@ -12,7 +12,7 @@ from augend.api.targets import find_target
 from augend.sim import profile as stages
 
 A, W = np.ones((64, 256), np.int8), np.ones((256, 64), np.int8)
-HOSTILE = '<script>alert(1)</script>"\'\x1b[2J\u202e{{7*7}}'
+HOSTILE = "<script>alert(1)</script>\"'\x1b[2J\u202e{{7*7}}"
 
 
 def layer(target):

@@ -19,7 +19,9 @@ from augend.check.engine import Verified
 from augend.errors import AccumulatorOverflowError, InputError, UnsupportedError
 from augend.export import exporter_for, papers
 from augend.export.source import Source, Tensor
-from augend.numerics.dtypes import Array
+from augend.ir.core import Function
+from augend.ir.expressions import sources, tree
+from augend.numerics.dtypes import Array, i64
 from augend.numerics.samples import sample
 
 _SEED = 0
@@ -69,15 +71,29 @@ def _data(program: Program, lowered: Lowered, tensors: Sequence[Tensor]) -> dict
     return files | {file: array.tobytes() for file, array in zip(after, outputs, strict=True)}
 
 
+def _required(function: Function, name: str) -> tuple[int, int]:
+    """The limits that the program sets on an input's own values, such as an index's or a shift's."""
+    low, high = i64.min, i64.max
+    own = {param.value for param in function.params if param.name == name}
+    for op in (op for op in function.body.walk() if op.name == "require"):
+        is_plain = all(part.name in ("load", "view", "cast") for part in tree(op.operands[0]))
+        if is_plain and sources(op.operands[0]) == own:
+            low, high = max(low, op.attrs["low"]), min(high, op.attrs["high"])
+    return low, high
+
+
 def _test_vectors(
     program: Program, lowered: Lowered, given: Sequence[Tensor]
 ) -> tuple[list[Array], tuple[Array, ...]]:
     target = program.target
     if not (target.has_lanes or runs_here(target)):
         program = Program(program._function, program._options._replace(target=plain_host()))
-    for spread in _SPREADS:
+    limits = [_required(lowered.source, tensor.label) for tensor in given]
+    for first, last in _SPREADS:
         random = np.random.default_rng(_SEED)
-        inputs = [sample(random, x.value.shape, x.value.dtype, spread) for x in given]
+        spreads = ((min(max(first, low), high), max(min(last, high), low)) for low, high in limits)
+        pairs = zip((tensor.value for tensor in given), spreads, strict=True)
+        inputs = [sample(random, x.shape, x.dtype, spread) for x, spread in pairs]
         copies = [array.copy() for array in inputs]
         try:
             if target.has_lanes:

@@ -238,6 +238,7 @@ class Program:
 
     def __deepcopy__(self, _: object) -> Program:
         return self
+
     def _repr_html_(self) -> str:
         from augend.report.page import as_card
 
