@@ -47,7 +47,8 @@ def known_range(value: Value, graph: Function) -> Interval:
     if not sources(value) <= values.keys():
         return Interval.of(value.dtype)
     try:
-        return Interval.point(_run_block(Block((), tuple(ops), (value,)), (), values, {})[0])
+        (known,) = _run_block(Block((), tuple(ops), (value,)), (), values, {}, meaning)
+        return Interval.point(known)
     except AugendError:
         return Interval.of(value.dtype)
 
