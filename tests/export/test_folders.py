@@ -31,7 +31,7 @@ def scaled(while_: ag.Tensor, é: ag.Tensor, int: ag.Out):
 scaled.function.__name__ = {HOSTILE!r}
 
 def build(**options):
-    x, w = np.ones((32, 16), np.float16), np.ones((16, 16), np.float16)
+    x, w = np.ones((32, 16), np.float32), np.ones((16, 16), np.float32)
     return ag.compile(scaled, x, ag.const(w), np.zeros((32, 16), np.float32), **options)
 """
 
@@ -49,7 +49,7 @@ def program():
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_manifest_describes_the_folder(target, tmp_path):
-    manifest = exported("f16 layer", tmp_path, target=target)
+    manifest = exported("int8 layer", tmp_path, target=target)
     assert (manifest["schema"], manifest["target"]) == (1, find_target(target).name)
     assert manifest["launches"]
     data = {b[key] for b in manifest["buffers"] for key in ("file", "expected")} - {None}
@@ -75,8 +75,8 @@ def test_another_process_in_another_place_writes_the_same(target, tmp_path):
 def test_a_models_names_stay_in_the_manifest(target, tmp_path):
     from onnx import TensorProto, helper, numpy_helper
 
-    x, y = (helper.make_tensor_value_info(HOSTILE + n, TensorProto.FLOAT16, (16, 16)) for n in " +")
-    w = numpy_helper.from_array(np.ones((16, 16), np.float16), HOSTILE)
+    x, y = (helper.make_tensor_value_info(HOSTILE + n, TensorProto.FLOAT, (16, 16)) for n in " +")
+    w = numpy_helper.from_array(np.ones((16, 16), np.float32), HOSTILE)
     node = helper.make_node("MatMul", [x.name, w.name], [y.name], HOSTILE)
     model = helper.make_model(helper.make_graph([node], HOSTILE, [x], [y], [w]))
     program = ag.load(model.SerializeToString(), target=target)

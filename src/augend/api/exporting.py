@@ -72,7 +72,7 @@ def _data(program: Program, lowered: Lowered, tensors: Sequence[Tensor]) -> dict
 
 
 def _required(function: Function, name: str) -> tuple[int, int]:
-    """The limits that the program sets on an input's own values, such as an index's or a shift's."""
+    """The limits that the program sets on an input's own values, as on an index or a shift."""
     low, high = i64.min, i64.max
     own = {param.value for param in function.params if param.name == name}
     for op in (op for op in function.body.walk() if op.name == "require"):
