@@ -6,6 +6,7 @@ import os
 import pickle
 import runpy
 import shutil
+import sys
 import threading
 import zipfile
 
@@ -222,6 +223,16 @@ def test_kernel_files(start, newline, encoding, folder):
         kernels["wrong"](X, y)
     line, caret = str(refusal.value).split("\n")[-2:]
     assert line[caret.index("^") :] == "absent"
+
+
+def test_a_python_file_on_the_command_line(folder, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    source = f"{KERNEL}\nprogram = ag.compile(shifted, [1], [0])\n"
+    (folder / "NOYAU.PY").write_text(source, "utf-8-sig", newline="\r\n")
+    command("run", "NOYAU.PY:program")
+    for stray in ("\xa0", "\0"):
+        (folder / "pasted.py").write_text(f"x = {stray}1\n", "utf-8")
+        assert "pasted.py:1: this is not valid Python" in command("run", "pasted.py:x", status=2)
 
 
 def test_names_stay_text_in_traces_and_terminals(folder):

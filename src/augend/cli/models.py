@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ import augend as ag
 from augend.api.options import NAMES, resolve
 from augend.api.targets import find_target
 from augend.errors import InputError
+from augend.ir.core import Location
 
 _MODULE_NAME = "__augend_model__"
 
@@ -22,9 +24,9 @@ _MODULE_NAME = "__augend_model__"
 def builder(model: str) -> Callable[[dict[str, Any]], ag.Program]:
     """A function from options to the program. A Python file is run only once, here."""
     file, _, name = model.rpartition(":")
-    if model.endswith(".py"):
+    if model.lower().endswith(".py"):
         raise InputError(f"{model} is Python; say which program in it to use, as {model}:name")
-    if not file.endswith(".py") or os.path.exists(model):
+    if not file.lower().endswith(".py") or os.path.exists(model):
         return lambda options: ag.load(model, **options)
     found = _definition(Path(file), name)
     if isinstance(found, ag.Program):
@@ -37,15 +39,21 @@ def builder(model: str) -> Callable[[dict[str, Any]], ag.Program]:
 
 
 def _definition(file: Path, name: str) -> object:
-    spec = spec_from_file_location(_MODULE_NAME, file.absolute())
-    if not (spec and spec.loader and os.path.isfile(file) and os.access(file, os.R_OK)):
+    loader = SourceFileLoader(_MODULE_NAME, str(file.absolute()))
+    spec = spec_from_file_location(_MODULE_NAME, loader.path, loader=loader)
+    if not (spec and os.path.isfile(file) and os.access(file, os.R_OK)):
         raise InputError(f"{file} is not a file that can be read; check the path")
+    try:
+        code = loader.source_to_code(file.read_bytes(), loader.path)
+    except (SyntaxError, ValueError) as error:
+        place = Location(str(file), getattr(error, "lineno", None) or 1)
+        raise InputError(place.explain(f"this is not valid Python: {error.args[0]}")) from None
     module = sys.modules[_MODULE_NAME] = module_from_spec(spec)
     # As with `python file.py`, the file can import its neighbours.
     sys.path.insert(0, str(file.resolve().parent))
     # What it prints must not end up in the JSON.
     with redirect_stdout(sys.stderr):
-        spec.loader.exec_module(module)
+        exec(code, module.__dict__)
     if not hasattr(module, name):
         raise InputError(f"{file} defines no {name!r}; name a Program or a function in it")
     return getattr(module, name)
