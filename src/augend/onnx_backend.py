@@ -13,11 +13,12 @@ from augend.api.compiling import load
 from augend.api.program import Program
 from augend.errors import InputError, UnsupportedError
 from augend.importers.files import no_folder
-from augend.importers.names import listed, printable, quoted
+from augend.importers.names import listed, quoted
 from augend.importers.onnx.reader import read_graph
 from augend.importers.onnx.support import NEWEST_OPSET, check_support, deciding_inputs
 from augend.importers.onnx.types import STORAGE, held, numpy_type
 from augend.numerics.dtypes import Array
+from augend.wording import printable
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -37,7 +37,7 @@ class _Line(threading.Thread):
         from rich.spinner import Spinner
         from rich.text import Text
 
-        from augend.importers.names import printable
+        from augend.wording import printable
 
         console, spinner = Console(stderr=True), Spinner("line")
         live = Live(

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from augend.errors import InputError
 from augend.importers import limits, read_model
-from augend.importers.names import printable, quoted
+from augend.importers.names import quoted
+from augend.wording import printable
 
 _CHUNK_BYTES = 256 << 10
 LARGE_BYTES = 1 << 20

@@ -11,12 +11,13 @@ import numpy as np
 
 import augend as ag
 from augend.cli import digits
+from augend.cli.building import build_with_inputs
 from augend.cli.files import write_arrays
-from augend.cli.inputs import SEED, in_order, random_inputs, read_inputs, written_inputs
+from augend.cli.inputs import SEED, random_inputs
 from augend.cli.models import builder
-from augend.cli.terminal import duration, say, shape_text, table
-from augend.importers.shapes import MissingShapes
+from augend.cli.terminal import say, shape_text, table
 from augend.numerics.dtypes import Array
+from augend.wording import duration
 
 _VALUES_SHOWN = 6
 
@@ -25,22 +26,9 @@ def run_model(
     model: str, input_files: Sequence[str], output: Path | None, options: dict[str, Any]
 ) -> None:
     start = perf_counter()
-    build, given = builder(model), None
-    try:
-        program = build(options)
-    except MissingShapes as missing:
-        if not input_files:
-            raise
-        given = read_inputs(input_files, missing.inputs)
-        shapes = {name: array.shape for name, array in given.items()}
-        program = build(options | {"shapes": shapes | dict(options.get("shapes") or {})})
+    program, inputs = build_with_inputs(builder(model), options, input_files)
     load_seconds = perf_counter() - start
-    if input_files:
-        names = [port.name for port in program.inputs]
-        inputs = in_order(
-            program, given or read_inputs(input_files, names, written_inputs(program))
-        )
-    else:
+    if inputs is None:
         inputs = random_inputs(program)
         say(f"No --input was given, so the inputs are random (seed {SEED}).\n")
     _run(program, inputs, output, load_seconds)

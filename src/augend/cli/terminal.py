@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from augend.importers import names
+from augend.wording import printable
 
 _UNLIMITED_WIDTH = 10_000
 
 
 def plain(text: str) -> str:
     """`text` on one line, with what a terminal would act on, or cannot encode, spelled out."""
-    shown = names.printable(text)
+    shown = printable(text)
     encoding = sys.stdout.encoding or "utf-8"
     return shown.encode(encoding, "backslashreplace").decode(encoding)
 
@@ -41,16 +41,3 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers: int 
 
 def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
-
-
-def size_text(count: int) -> str:
-    for unit, size in (("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if count >= size:
-            return f"{count / size:.4g} {unit}"
-    return f"{count} B"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from augend.errors import CapacityError, InputError, UnsupportedError
 from augend.importers.files import ReadBeside, no_folder, read_model, reader_beside
 from augend.importers.formats import recognise
-from augend.importers.names import printable
+from augend.wording import printable
 
 if TYPE_CHECKING:
     from augend.ir.core import Function

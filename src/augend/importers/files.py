@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 from augend.errors import InputError
 from augend.importers import limits
-from augend.importers.names import printable, quoted
+from augend.importers.names import quoted
+from augend.wording import printable
 
 _CHUNK_BYTES = 1 << 20
 

@@ -9,7 +9,7 @@ from flatbuffers import number_types, table
 
 from augend.errors import InputError
 from augend.importers.limits import MAX_LIST_LENGTH, MAX_NAME_BYTES
-from augend.importers.names import printable
+from augend.wording import printable
 
 _OFFSET_BYTES = 4
 _FIRST_SLOT, _SLOT_BYTES = 4, 2

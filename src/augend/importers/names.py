@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from augend.wording import printable
+
 _LONGEST_IN_MESSAGE = 100
 _LONGEST_IN_TABLE = 28
 _MOST_LISTED = 16
-
-
-def printable(text: str) -> str:
-    """`text` with control characters, and whatever else a terminal does not show, escaped."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shortened(text: str, longest: int = _LONGEST_IN_MESSAGE) -> str:

@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 from augend.errors import InputError
 from augend.importers.limits import shape_problem
-from augend.importers.names import listed, printable, quoted, shortened
+from augend.importers.names import listed, quoted, shortened
 from augend.ir.window import Shape
 from augend.runtime.conversions import shape_advice
+from augend.wording import printable
 
 Declared: TypeAlias = tuple[int | str | None, ...] | None
 """A dynamic dimension is its name, or None. So is a shape whose rank is open too."""

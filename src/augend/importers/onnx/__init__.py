@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from augend.errors import InputError
 from augend.importers.files import ReadBeside
-from augend.importers.names import printable, quoted
+from augend.importers.names import quoted
 from augend.importers.onnx.emit import emit_graph
 from augend.importers.onnx.graph import Port
 from augend.importers.onnx.reader import parsed, read_graph
@@ -14,6 +14,7 @@ from augend.importers.onnx.support import check_support
 from augend.importers.onnx.tensors import shape_problem
 from augend.importers.shapes import Declared, input_shapes
 from augend.ir.core import Function
+from augend.wording import printable
 
 
 def import_onnx(

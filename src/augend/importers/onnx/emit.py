@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from augend.errors import InputError
-from augend.importers.names import printable, quoted
+from augend.importers.names import quoted
 from augend.importers.onnx.graph import Graph, Node
 from augend.importers.onnx.operands import Import, Operand, as_operand, folded_all
 from augend.importers.onnx.operators import OPERATORS
@@ -17,6 +17,7 @@ from augend.ir.window import Shape
 from augend.lang.arithmetic import cast, require
 from augend.lang.capture import finish_graph
 from augend.lang.values import Symbolic, Tensor, Tile
+from augend.wording import printable
 
 _FOLDING_STEPS = 1 << 24
 _FOLDING_STEPS_PER_ELEMENT = 32

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from augend.errors import InputError
-from augend.importers.names import layer_name, printable, quoted, shortened
+from augend.importers.names import layer_name, quoted, shortened
 from augend.importers.onnx.types import STORAGE, Storage
 from augend.importers.shapes import Declared
 from augend.numerics.dtypes import Array, DType
+from augend.wording import printable
 
 
 class Constant(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from augend.importers.names import printable
 from augend.interp import interpret
 from augend.ir.builder import Builder
 from augend.ir.core import Function
@@ -18,6 +17,7 @@ from augend.lang.capture import finish_graph
 from augend.lang.trace import Trace, current
 from augend.lang.values import Symbolic, Tensor, Tile
 from augend.numerics.dtypes import Array, DType, as_dtype
+from augend.wording import printable
 
 _FREE_WORK = 1 << 12
 """So few steps are always folded, which covers arithmetic on shapes."""

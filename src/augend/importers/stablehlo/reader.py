@@ -9,9 +9,10 @@ from typing import Any
 
 from augend.errors import InputError
 from augend.importers.limits import MAX_NAME_BYTES
-from augend.importers.names import listed, printable, quoted, shortened
+from augend.importers.names import listed, quoted, shortened
 from augend.importers.stablehlo import child
 from augend.importers.stablehlo.module import Body, Declaration, Module, Node, Type
+from augend.wording import printable
 
 _LONGEST_PROBLEM = 600
 _STATUS = re.compile(r"\b(INVALID_ARGUMENT|UNKNOWN|Module shape refinement failed|error): ")
