@@ -35,14 +35,14 @@ def _is_small(function):
     return max(sizes, default=0) <= _MOST_ELEMENTS
 
 
-def _run(program, function, at_end):
-    """The interpreter says what unplanned IR must give."""
+def _run(program, function, at_end, is_defined=True):
+    """The interpreter says what integers it must give."""
     inputs = random_inputs(program)
     if program.target.has_lanes:
         program.simulate(*inputs)
         return
     outputs = run_guarded(program, inputs, at_end)
-    if function.level != "engine":
+    if is_defined:
         for actual, expected in zip(outputs, interpret(function, *inputs), strict=True):
             if expected.dtype.kind in "iub" and all(x.dtype.kind in "iub" for x in inputs):
                 np.testing.assert_array_equal(actual, expected)
@@ -61,7 +61,9 @@ def _try_ir(case, seed):
     if _is_small(function):
         given = (p.value for p in function.params if p.role in ("in", "out", "const"))
         examples = [np.zeros(value.shape, value.dtype.numpy) for value in given]
-        _run(ag.compile(function, *examples, target=target), function, seed % 2)
+        # Below the graph level, text may read a buffer that it has not written.
+        program = ag.compile(function, *examples, target=target)
+        _run(program, function, seed % 2, is_defined=function.level == "graph")
 
 
 def _try_kernel(source, seed):
