@@ -31,7 +31,7 @@ def scaled(while_: ag.Tensor, é: ag.Tensor, int: ag.Out):
 scaled.function.__name__ = {HOSTILE!r}
 
 def build(**options):
-    x, w = np.ones((32, 16), np.float32), np.ones((16, 16), np.float32)
+    x, w = np.ones((32, 16), ag.bf16), np.ones((16, 16), ag.bf16)
     return ag.compile(scaled, x, ag.const(w), np.zeros((32, 16), np.float32), **options)
 """
 
@@ -75,8 +75,10 @@ def test_another_process_in_another_place_writes_the_same(target, tmp_path):
 def test_a_models_names_stay_in_the_manifest(target, tmp_path):
     from onnx import TensorProto, helper, numpy_helper
 
-    x, y = (helper.make_tensor_value_info(HOSTILE + n, TensorProto.FLOAT, (16, 16)) for n in " +")
-    w = numpy_helper.from_array(np.ones((16, 16), np.float32), HOSTILE)
+    x, y = (
+        helper.make_tensor_value_info(HOSTILE + n, TensorProto.BFLOAT16, (16, 16)) for n in " +"
+    )
+    w = numpy_helper.from_array(np.ones((16, 16), ag.bf16), HOSTILE)
     node = helper.make_node("MatMul", [x.name, w.name], [y.name], HOSTILE)
     model = helper.make_model(helper.make_graph([node], HOSTILE, [x], [y], [w]))
     program = ag.load(model.SerializeToString(), target=target)
