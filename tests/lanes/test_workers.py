@@ -217,7 +217,8 @@ def test_kinds_are_timed_as_every_iteration_would_be():
     source = chunked(chunks=5, shires=35, tiles=33)
     quick, full = times(source), times(source, reuse=False)
     assert quick.estimate() == pytest.approx(full.estimate())
-    assert (quick.spent(), quick.workers_used) == (full.spent(), 1024)
+    assert quick.spent() == full.spent()
+    assert len({(core, worker) for core, worker, _ in quick.spans()}) == 1024
     assert max(span.end for *_, span in quick.spans()) == pytest.approx(quick.cycles, abs=1)
 
 

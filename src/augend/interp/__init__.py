@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -74,9 +73,7 @@ def _run_op(
         taken = op.blocks[0 if op.attrs["condition"].evaluate(indices) else 1]
         return _run_block(taken, (), values, indices, evaluate)
     if op.blocks:
-        names = [span.name for span in op.spans]
-        for point in itertools.product(*(span.values(indices) for span in op.spans)):
-            inner = indices | dict(zip(names, point, strict=True))
+        for inner in op.iterations(indices):
             operands = _run_block(op.blocks[0], operands, values, inner, evaluate)
         return operands
     try:

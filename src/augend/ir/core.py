@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import linecache
 import os
 from collections.abc import Iterator, Mapping
@@ -164,6 +165,12 @@ class Op:
         yield self
         for block in self.blocks:
             yield from block.walk()
+
+    def iterations(self, at: Mapping[str, int]) -> Iterator[dict[str, int]]:
+        """The indices in each iteration of a loop, given those around it."""
+        names = [span.name for span in self.spans]
+        for point in itertools.product(*(span.values(at) for span in self.spans)):
+            yield {**at, **dict(zip(names, point, strict=True))}
 
     def own_indices(self) -> Iterator[Index]:
         """The index expressions among this op's attributes."""

@@ -5,7 +5,6 @@ The iterations that the cores run side by side are a wave.
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
@@ -72,7 +71,6 @@ def core_of(loop: Op) -> Index:
 
 def placements(loop: Op) -> Iterator[Placed]:
     """The iterations of a loop over cores, in program order."""
-    core, wave, names = core_of(loop), wave_of(loop), [span.name for span in loop.spans]
-    for point in itertools.product(*(span.values({}) for span in loop.spans)):
-        at = dict(zip(names, point, strict=True))
+    core, wave = core_of(loop), wave_of(loop)
+    for at in loop.iterations({}):
         yield Placed(core.evaluate(at), wave.evaluate(at), at)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from augend.ir.builder import Builder, Values
-from augend.ir.core import Block, Function, Level, Op, Value
+from augend.ir.core import Block, Function, Level, Op, Span, Value
 from augend.ir.liveness import without_dead_ops
 
 
@@ -43,6 +43,12 @@ class Rewriter:
     def rewrite(self, op: Op) -> Values | None:
         """Emits what replaces `op` and returns its results, or None if they have no counterpart."""
         return self.copy(op)
+
+    def in_order(self, loop: Op, spans: Sequence[Span]) -> Values:
+        """A parallel loop's body, within plain loops over these of its spans."""
+        if not spans:
+            return self.block(loop.blocks[0], ())
+        return self.builder.loop(spans[:1], (), lambda _: self.in_order(loop, spans[1:]))
 
     def copy(self, op: Op, **changes: Any) -> Values:
         if not changes and not op.blocks:

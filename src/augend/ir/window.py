@@ -170,6 +170,11 @@ class Window(NamedTuple):
         spans = [axis.step * (n - 1) for axis, n in moves if axis.source == source]
         return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
 
+    def flat_reach(self) -> tuple[int, int]:
+        """The same in elements, of a row-major base."""
+        reaches = [(self.reach(n), pitch) for n, pitch in enumerate(row_major(self.base))]
+        return sum(r[0] * pitch for r, pitch in reaches), sum(r[1] * pitch for r, pitch in reaches)
+
     def is_inside(self, ranges: Ranges) -> bool:
         if self.size == 0:
             return True

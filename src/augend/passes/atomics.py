@@ -6,7 +6,7 @@ That also gives float sums one order, so their bits do not depend on the thread 
 from __future__ import annotations
 
 from augend.ir.builder import Values
-from augend.ir.core import Function, Op, Span
+from augend.ir.core import Function, Op
 from augend.ir.rewrite import Rewriter
 
 
@@ -19,13 +19,8 @@ class _Serialize(Rewriter):
             builder.store(buffer, total, op.window)
             return ()
         if op.attrs.get("parallel") and any(inner.attrs.get("atomic") for inner in op.walk()):
-            return self._nest(op, op.spans)
+            return self.in_order(op, op.spans)
         return self.copy(op)
-
-    def _nest(self, op: Op, spans: tuple[Span, ...]) -> Values:
-        if not spans:
-            return self.block(op.blocks[0], ())
-        return self.builder.loop(spans[:1], (), lambda _: self._nest(op, spans[1:]))
 
 
 def serialize_atomics(function: Function) -> Function:

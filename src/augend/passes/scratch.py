@@ -31,9 +31,7 @@ def _mark_stores(ops: Sequence[Op], buffer: Value, at: Mapping[str, int], writte
             taken = op.blocks[0 if op.attrs["condition"].evaluate(at) else 1]
             _mark_stores(taken.ops, buffer, at, written)
         else:
-            names = [span.name for span in op.spans]
-            for point in itertools.product(*(span.values(at) for span in op.spans)):
-                inner = {**at, **dict(zip(names, point, strict=True))}
+            for inner in op.iterations(at):
                 _mark_stores(op.blocks[0].ops, buffer, inner, written)
 
 

@@ -38,7 +38,6 @@ class Timed(Protocol):
     runs: Counter[Work]
     critical: Counter[Work]
     shared: dict[tuple[str, Hashable], float]
-    workers: set[tuple[int, int]]
     listed: int
     """About how many instructions `spans` times before it has given the first core's."""
 
@@ -87,11 +86,6 @@ class LaneTimes:
     def seconds(self) -> float:
         timing = self.target.fabric.timing
         return self.cycles / timing.hertz + timing.submission_seconds
-
-    @property
-    def workers_used(self) -> int:
-        """Those that run anything, over all cores."""
-        return len({worker for stage in self.stages for worker in stage.workers})
 
     def spans(self) -> Iterator[tuple[int, int, Busy]]:
         """Each instruction with its core and worker, in cycles from the launch."""

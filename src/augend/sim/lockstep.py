@@ -16,7 +16,7 @@ import numpy as np
 from augend.check.lanes.buffers import Buffer
 from augend.check.lanes.instructions import Operand, Product, Work
 from augend.check.lanes.program import Program
-from augend.check.lanes.unroll import Indices, iterations
+from augend.check.lanes.unroll import Indices
 from augend.check.lanes.workers.roster import Roster, Stage
 from augend.check.points import evaluate
 from augend.ir.core import Op, Value
@@ -131,7 +131,7 @@ class _Stack:
             elif op.name == "if":
                 self.run(op.blocks[not op.attrs["condition"].evaluate(at)].ops, at)
             elif op.blocks:
-                for indices in iterations(op, at):
+                for indices in op.iterations(at):
                     self.run(op.blocks[0].ops, indices)
 
     def _execute(self, work: Work, at: Indices) -> None:

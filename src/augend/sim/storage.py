@@ -40,8 +40,8 @@ class Places:
         self.address = buffer.start + offset * buffer.type.dtype.itemsize
         self._dtype = buffer.type.dtype.numpy
         self._strides = tuple(stride * self._dtype.itemsize for stride in strides)
-        reaches = [stride * (n - 1) for stride, n in zip(strides, window.shape, strict=True)]
-        self._before, self._span = -sum(min(r, 0) for r in reaches), sum(map(abs, reaches))
+        before, after = window.flat_reach()
+        self._before, self._span = -before, after - before
         self._in_blocks: dict[int, Array] = {}
         self._spoilt: dict[int, Array] = {}
 

@@ -9,16 +9,16 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from math import inf
 from typing import NamedTuple
 
 from augend.check.lanes.instructions import Work
-from augend.check.lanes.multicast import GROUPS, group_of
+from augend.check.lanes.multicast import GROUPS
 from augend.sim.bus import FairShare
-from augend.sim.scripts import Item, NextWave, Script, Task, Wave
-from augend.targets.record import Scope
+from augend.sim.classes import Class, classes_of, lanes_of
+from augend.sim.scripts import Item, NextWave, Script, Task
 
 _TICKS = 1 << 12
 """Times count as equal if they round to the same of so many parts of a cycle."""
@@ -32,44 +32,6 @@ class Busy(NamedTuple):
     work: Work
     start: float
     end: float
-
-
-@dataclass(eq=False)
-class Class:
-    """Cores that keep the same time. `peers` counts, by class, those in one row or column."""
-
-    script: Script
-    size: int = 0
-    groups: dict[Scope, Hashable] = field(default_factory=dict)
-    peers: dict[Scope, Counter[Class]] = field(default_factory=dict)
-
-
-def _classes(
-    scripts: Sequence[Script], found_set: Sequence[Hashable], columns: int | None
-) -> list[Class]:
-    """Each core's. Classes are split until their cores' rows and columns are alike too."""
-    colours: Sequence[Hashable] = list(zip(map(id, scripts), found_set, strict=True))
-    while True:
-        made = {colour: Class(each) for colour, each in zip(colours, scripts, strict=True)}
-        classes = [made[colour] for colour in colours]
-        groups: dict[tuple[Scope, int], Counter[Class]] = defaultdict(Counter)
-        places = [
-            [(scope, group_of(core, scope, columns)) for scope in GROUPS] if columns else []
-            for core in range(len(scripts))
-        ]
-        for own, keys in zip(classes, places, strict=True):
-            own.size += 1
-            for key in keys:
-                groups[key][own] += 1
-                own.peers[key[0]] = groups[key]
-        colours = [
-            (own, *(frozenset(groups[key].items()) for key in keys))
-            for own, keys in zip(classes, places, strict=True)
-        ]
-        if len(set(colours)) == len(made):
-            for own in made.values():
-                own.groups = {scope: frozenset(peers) for scope, peers in own.peers.items()}
-            return classes
 
 
 @dataclass(eq=False, slots=True)
@@ -122,7 +84,7 @@ class _Clocks:
             signals, held = self.signals.setdefault(own, defaultdict(deque)), dict[int, _Lane]()
             for event in events:
                 signals[event].append(0)
-            self.lanes += [_Lane(own, items, signals, held) for items in _lanes_of(own) if items]
+            self.lanes += [_Lane(own, items, signals, held) for items in lanes_of(own) if items]
         self._longest = max(self.lanes, key=lambda lane: len(lane.items), default=None)
         self._is_at_mark = False
         self._run()
@@ -268,16 +230,6 @@ class _Clocks:
         raise AssertionError("the longest lane has moved, and it ends")
 
 
-def _lanes_of(own: Class) -> list[list[Item]]:
-    """Each of its waves is told how many classes of its row and of its column have a part in it."""
-    waves, last = dict[Item, Item](), -1
-    for number in own.script.waves:
-        peers = (sum(number in p.script.waves for p in own.peers.get(s, ())) for s in GROUPS)
-        waves[Wave(number)], last = NextWave(number - last, tuple(peers)), number
-    lanes = enumerate(own.script.lanes)
-    return [[waves.get(i, i) for i in x] if n in own.script.multicasting else x for n, x in lanes]
-
-
 class Stage:
     """`found_set` has, for each core, the events that earlier stages have left set. Without `reuse`
     no period is skipped."""
@@ -290,7 +242,7 @@ class Stage:
         bus: str,
         reuse: bool,
     ) -> None:
-        self._classes = classes = _classes(scripts, found_set, columns)
+        self._classes = classes = classes_of(scripts, found_set, columns)
         found = dict(zip(classes, found_set, strict=True))
         # Classes that share nothing have periods of their own.
         is_coupled = columns or any(script.uses_bus for script in scripts)
@@ -313,7 +265,6 @@ class Stage:
         for own in dict.fromkeys(classes):
             self.runs.update({work: runs * own.size for work, runs in own.script.runs.items()})
         self.listed = sum(own.script.runs.total() for own in dict.fromkeys(classes))
-        self.workers = {(core, 0) for core, own in enumerate(classes) if own.script.runs}
 
     def spans(self) -> Iterator[tuple[int, int, Busy]]:
         spans: dict[Class, list[Busy]] = defaultdict(list)

@@ -42,7 +42,6 @@ class _Interval(NamedTuple):
     """How often all workers together, and the busiest, run each kind of iteration."""
 
     cycles: float
-    workers: set[int]
     iterations: Counter[_Iteration]
     critical: Counter[_Iteration]
 
@@ -97,9 +96,8 @@ class WorkerClocks:
         for iteration, counts in shares:
             cycles += np.outer(counts, iteration.cycles)
         busiest = cycles.max(axis=1).argmax()
-        interval = _Interval(float(cycles.max()), set(), Counter(), Counter())
+        interval = _Interval(float(cycles.max()), Counter(), Counter())
         for iteration, counts in shares:
-            interval.workers.update(np.flatnonzero(counts).tolist())
             interval.iterations[iteration] += int(counts.sum())
             interval.critical[iteration] += int(counts[busiest])
         return interval
@@ -133,12 +131,10 @@ class WorkerStage:
             core: [tuple([clocks.stand_ins[visit] for visit in each]) for each in intervals]
             for core, intervals in stage.items()
         }
-        self.workers: set[tuple[int, int]] = set()
         self.cycles, barriers = 0.0, 0.0
         everywhere, slowest = Counter[tuple[Visit, ...]](), Counter[tuple[Visit, ...]]()
-        for core, intervals in self._cores.items():
+        for intervals in self._cores.values():
             everywhere.update(own := Counter(intervals))
-            self.workers |= {(core, n) for each in own for n in clocks.interval(each).workers}
             waits = (len(intervals) - 1) * self._barrier
             cycles = waits + sum(n * clocks.interval(each).cycles for each, n in own.items())
             if cycles > self.cycles:

@@ -98,16 +98,10 @@ def in_order(ops: Sequence[Op], wanted: Container[Op]) -> Iterator[tuple[Op, Ind
                 for placed in placements(op):
                     yield from run(leading(op)[0], placed.indices, placed.core)
             elif op.blocks:
-                for inner in iterations(op, at):
+                for inner in op.iterations(at):
                     yield from run(leading(op)[0], inner, core)
 
     return run(ops, {}, 0)
-
-
-def iterations(op: Op, at: Indices) -> Iterator[Indices]:
-    names = [span.name for span in op.spans]
-    for point in itertools.product(*(span.values(at) for span in op.spans)):
-        yield at | dict(zip(names, point, strict=True))
 
 
 def _sequence(
@@ -140,5 +134,5 @@ def _part(op: Op, parts: Mapping[Op, Part[T]], ranges: Ranges, join: Join[T]) ->
     (body,), own = filter(None, bodies), {span.name for span in op.spans}
     outer = (piece for index in inner for piece in pieces_without(index, own, inside[0]))
     return Part(
-        [*op.own_indices(), *outer], lambda at: join(list(map(body.items, iterations(op, at))))
+        [*op.own_indices(), *outer], lambda at: join(list(map(body.items, op.iterations(at))))
     )

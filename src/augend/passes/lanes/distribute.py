@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
@@ -112,16 +111,11 @@ class _Distribute(Rewriter):
                 "would spread further"
             )
         if outer is None:
-            return self._in_order(loop, inner)
+            return self.in_order(loop, inner)
         cores = min(self.target.fabric.cores, len(outer.values({})))
         return self.builder.loop(
-            [outer], (), lambda _: self._in_order(loop, inner), parallel=True, cores=cores
+            [outer], (), lambda _: self.in_order(loop, inner), parallel=True, cores=cores
         )
-
-    def _in_order(self, loop: Op, spans: Sequence[Span]) -> Values:
-        if not spans:
-            return self.block(loop.blocks[0], ())
-        return self.builder.loop(spans[:1], (), lambda _: self._in_order(loop, spans[1:]))
 
     def _keeps_apart(self, loop: Op, span: Span, buffer: Value) -> bool:
         """Whether each value of an index keeps to its own run of a buffer's words."""
@@ -129,13 +123,8 @@ class _Distribute(Rewriter):
         extents = []
         for op, ranges in walk_with_ranges([loop], {}):
             if op.name in ("load", "store") and op.operands[0] is buffer and op.window.size:
-                offset, strides = op.window.strided()
-                reach = [
-                    stride * (n - 1) for stride, n in zip(strides, op.window.shape, strict=True)
-                ]
-                low = offset + sum(min(step, 0) for step in reach)
-                high = offset + sum(max(step, 0) for step in reach) + 1
-                extents.append((low * item, high * item, ranges))
+                offset, (before, after) = op.window.strided()[0], op.window.flat_reach()
+                extents.append(((offset + before) * item, (offset + after + 1) * item, ranges))
         firsts = {ranges[name][0]: low.bounds(ranges)[0] for low, _, ranges in extents}
         pitches = {dict(low.terms).get(name, 0) for low, _, _ in extents}
         # In a branch that has one value of the index, the index no longer appears.

@@ -1,7 +1,4 @@
-"""Carries out an elementwise store on the vector units, block by block.
-
-A programmable core computes a block's whole expression at once; other units, one op at a time.
-"""
+"""Carries out an elementwise store on the vector units, in blocks that fit their memory."""
 
 from __future__ import annotations
 
@@ -15,12 +12,12 @@ from augend.ir.core import Op, Type, Value
 from augend.ir.expressions import NeedsCopy, Restrictor, sources, tree
 from augend.ir.index import ZERO, Index
 from augend.ir.window import REPEAT, Axis, Window
-from augend.passes.lanes.moves import Mover, is_on_chip, memory_of
+from augend.passes.lanes.moves import Mover, is_on_chip
 from augend.passes.lanes.rooms import Room, needs_of
+from augend.passes.lanes.vector_steps import VectorSteps
 from augend.passes.split import in_blocks
 from augend.targets.descriptors import End, Unmovable
 from augend.targets.layout import size_in
-from augend.targets.vector_ops import lane_for
 
 _FEWEST_TERMS_AT_ONCE = 128
 _ELEMENTS_WORTH_A_UNIT = 1024
@@ -231,102 +228,21 @@ class VectorJob:
     def _block(self, window: Window, unit: int) -> None:
         builder, mover = self.builder, self.mover
         value = Restrictor(builder).part(self.value, window)
-        done: dict[Value, Value] = {}
+        steps = VectorSteps(mover, unit, self.terms)
         # With all its loads first, a block takes one turn at the buffers that they fill.
         for op in tree(value, stop=lambda op: op.name == "drain"):
             if op.name == "load":
-                self._computed(op.result, unit, done)
-        result = self._computed(value, unit, done, is_root=True)
+                steps.computed(op.result)
+        result = steps.computed(value, is_root=True)
         where = Restrictor.select(value, self.window, window)
         if is_on_chip(self.buffer):
-            self._instruction(self.buffer, result, unit, where)
+            steps.instruction(self.buffer, result, where)
         elif self.gathered:
-            mover.move(self.gathered, self._held(result, unit), window=window, unit=unit)
+            mover.move(self.gathered, steps.held(result), window=window, unit=unit)
         elif value.made_by("drain") and not self.fabric.dmas:
             mover.send(result, self.buffer, **{**self.attrs, "window": where}, unit=unit)
         else:
             out, form = mover.outgoing(self.buffer, where, unit)
-            self._instruction(out, result, unit, form.window)
+            steps.instruction(out, result, form.window)
             attrs = {**self.attrs, "window": where}
             mover.send(builder.load(out, form.window), self.buffer, form, **attrs, unit=unit)
-
-    def _held(self, value: Value, unit: int) -> Value:
-        builder = self.builder
-        buffer = builder.emit(
-            "alloc", dtype=value.dtype, shape=value.shape, memory=self.memory.name, unit=unit
-        )
-        self._instruction(buffer, value, unit)
-        return builder.load(buffer)
-
-    def _instruction(
-        self, buffer: Value, value: Value, unit: int, where: Window | None = None
-    ) -> None:
-        drain = value.made_by("drain")
-        function = drain.operands[0].op if drain else value.op
-        lane = (
-            lane_for(function, self.fabric)
-            if not value.made_by("load")
-            else self.fabric.vector_lane
-        )
-        self.builder.store(buffer, value, where, lane=lane, unit=unit)
-
-    def _within_reach(self, op: Op, operand: Value, unit: int) -> Value:
-        """Not every lane can read the accumulators."""
-        reaches, load = self.fabric.lane(lane_for(op, self.fabric)).reaches, operand.made_by("load")
-        is_near = load is None or memory_of(self.mover.target, load.operands[0]).holds in reaches
-        return operand if is_near else self._held(operand, unit)
-
-    def _computed(
-        self, value: Value, unit: int, done: dict[Value, Value], is_root: bool = False
-    ) -> Value:
-        """A tile as what one instruction can compute, if it `is_root`, or else take."""
-        op, builder = value.op, self.builder
-        assert op is not None
-        if value in done or op.name in ("const", "index"):
-            return done.get(value, value)
-        if op.name == "load" and is_on_chip(op.operands[0]):
-            done[value] = value
-        elif op.name == "load":
-            done[value] = self.mover.fetched_once(op, self.mover.inward("vectors"), unit)
-        elif op.name == "drain":
-            done[value] = self._summed(op, unit, done)
-        else:
-            operands = [
-                self._within_reach(op, self._computed(x, unit, done), unit) for x in op.operands
-            ]
-            here, builder.location = builder.location, op.location
-            made = builder.emit(op.name, *operands, **op.attrs)
-            done[value] = made if self.is_fused or is_root else self._held(made, unit)
-            builder.location = here
-        return done[value]
-
-    def _summed(self, drain: Op, unit: int, done: dict[Value, Value]) -> Value:
-        builder, fold = self.builder, drain.operands[0].op
-        assert fold is not None
-        assert fold.operands[0].op is not None
-        source, shape = fold.operands[1], drain.result.shape
-        start = Restrictor(builder).spread_part(
-            fold.operands[0].op.operands[0], drain.result, Window.whole(shape)
-        )
-        total = builder.emit(
-            "alloc", dtype=start.dtype, shape=shape, memory=self.memory.name, unit=unit
-        )
-        self._instruction(total, self._computed(start, unit, done), unit)
-        axis = 0 if fold.attrs.get("columns") else 1
-
-        def add(first: Index, count: int) -> None:
-            corner, extents = [ZERO, ZERO], list(source.shape)
-            corner[axis], extents[axis] = first, count
-            part = Restrictor(builder).part(
-                source, Window.block(source.shape, corner, tuple(extents))
-            )
-            terms = self._within_reach(fold, self._computed(part, unit, {}), unit)
-            terms = terms if self.is_fused or terms.made_by("load") else self._held(terms, unit)
-            sofar = builder.emit("acc", builder.load(total), dtype=total.dtype, shape=shape)
-            added = builder.emit(
-                "drain", builder.emit("fold", sofar, terms, **fold.attrs), **drain.attrs
-            )
-            self._instruction(total, added, unit)
-
-        in_blocks(builder, "terms", source.shape[axis], self.terms, add)
-        return builder.load(total)
