@@ -107,7 +107,7 @@ def test_a_rounded_float_is_checked(value, fits, tmp_path):
 
 
 @pytest.mark.parametrize("rounding", ["single", "double"])
-@pytest.mark.parametrize("dtype", [np.int32, *slow(np.int8)])
+@pytest.mark.parametrize("dtype", [np.int8, *slow(np.int16, np.int32)])
 def test_rescale(rounding, dtype, tmp_path):
     rng, x = np.random.default_rng(0), integers(np.int32)
     multiplier = edgy(rng, SHAPE[1], np.int32) & 0x7FFFFFFF

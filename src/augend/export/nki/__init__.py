@@ -15,7 +15,7 @@ from augend.ir.expressions import tree
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import FORMATS
 
-_ROUTINES = ("floats", "limbs", "tiles")
+_ROUTINES = ("casts", "floats", "limbs", "tiles")
 _LEAST_TOLERANCE = 1e-4
 
 _USAGE = """

@@ -49,15 +49,16 @@ def assign(operands: Operands, checks: Sequence[Op], dst: str, op: Op) -> None:
     text, dtype, is_checked = operands.places.text, op.result.dtype, op.attrs.get("check")
     count = max(_count(value.dtype) for value in (*op.operands, op.result))
     if op.name == "rescale":
-        count += 2
-    elif op.name == "map" and is_checked:
+        _rescale(operands, dst, op, count + 2)
+        return
+    if op.name == "map" and is_checked:
         count += count if op.attrs["fn"] in ("mul", "shl") else 1
     result = _computed(operands, op, count)
     if dtype.is_float or dtype is boolean:
         text.call("nisa.tensor_copy", dst=dst, src=result, engine="nisa.engine.vector")
         return
     limits = _limits(op.attrs.get("low", dtype.min), op.attrs.get("high", dtype.max), count)
-    if op.name == "rescale" or op.attrs.get("saturate"):
+    if op.attrs.get("saturate"):
         result = f"limbs.clamped({text.let('number', result)}, {limits})"
     elif is_checked:
         result = text.let("number", result)
@@ -65,17 +66,34 @@ def assign(operands: Operands, checks: Sequence[Op], dst: str, op: Op) -> None:
     text.line(f"limbs.store({dst}, {result})")
 
 
+def _rescale(operands: Operands, dst: str, op: Op, count: int) -> None:
+    text, dtype, (*given, zero) = operands.places.text, op.result.dtype, op.operands
+    numbers = (text.let("number", each) for each in map(operands.limbs, given, (count, 2, 1)))
+    arguments = ", ".join([*numbers, str(op.attrs["rounding"] == "double")])
+    if dtype.bits <= 16:
+        # The conversion to `dst` rounds and clamps.
+        scaled = text.let("tile", f"casts.nearly_rescaled({arguments})")
+        text.call(
+            "nisa.tensor_tensor",
+            dst=dst,
+            data1=scaled,
+            data2=operands.tile(zero),
+            op="nl.add",
+            engine="nisa.engine.vector",
+        )
+        return
+    scaled = text.let("number", f"casts.rescaled({arguments})")
+    total = text.let("number", f"limbs.add({scaled}, {operands.limbs(zero, count)})")
+    text.line(f"limbs.store({dst}, limbs.clamped({total}, {_limits(dtype.min, dtype.max, count)}))")
+
+
 def _computed(operands: Operands, op: Op, count: int) -> str:
     """A number of `count` limbs, unless it is a float or a truth value."""
     text, fn = operands.places.text, op.attrs.get("fn")
 
-    def number(place: int, length: int = count) -> str:
-        return text.let("number", operands.limbs(op.operands[place], length))
+    def number(place: int) -> str:
+        return text.let("number", operands.limbs(op.operands[place], count))
 
-    if op.name == "rescale":
-        twice = op.attrs["rounding"] == "double"
-        scaled = f"limbs.rescaled({number(0)}, {number(1, 2)}, {number(2, 1)}, {twice})"
-        return f"limbs.add({scaled}, {number(3)})"
     if op.name == "gather":
         return f"limbs.gathered({operands.table(op)}, {operands.tile(op.operands[1])})"
     if fn == "where":
@@ -92,8 +110,8 @@ def _computed(operands: Operands, op: Op, count: int) -> str:
     if dtype is boolean:
         return f"limbs.not_equal({given}, limbs.constant({operands.piece.extents}, {[0] * count}))"
     if dtype.is_float and op.attrs.get("saturate"):
-        return f"floats.clamped(limbs.to_float({given}), {float_text(FORMATS[dtype].largest)})"
-    return f"limbs.to_float({given})" if dtype.is_float else given
+        return f"floats.clamped(casts.to_float({given}), {float_text(FORMATS[dtype].largest)})"
+    return f"casts.to_float({given})" if dtype.is_float else given
 
 
 def fold(operands: Operands, total: str, op: Op, axis: int) -> None:

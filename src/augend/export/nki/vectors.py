@@ -104,7 +104,7 @@ class Instruction:
             integers.fail(self.text, self.checks, op, failed)
         tile = f"floats.without_nan({tile})" if op.attrs.get("saturate") else tile
         if dtype is i64:
-            self.text.line(f"limbs.store({dst}, limbs.from_float({tile}))")
+            self.text.line(f"limbs.store({dst}, casts.from_float({tile}))")
         else:
             self._copy(dst, tile)
 
@@ -221,7 +221,10 @@ def _fold(places: Places, work: Vector, checks: Sequence[Op], fold: Op) -> None:
 
 
 def print_vector(places: Places, work: Vector, checks: Sequence[Op]) -> None:
-    value = work.op.operands[1]
+    value, (buffer, window) = work.op.operands[1], work.target
+    if any(load.buffer is buffer and load.window != window for load in work.loads.values()):
+        # It goes a piece at a time, so a later piece could read what an earlier one wrote.
+        raise unsupported(work.op, "read one part of a buffer as it writes another; use two")
     if not any(function.name == "fold" for function in work.functions):
         _elementwise(places, work, checks, value)
     elif value.made_by("drain"):

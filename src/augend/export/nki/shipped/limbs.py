@@ -9,7 +9,7 @@ from typing import Any
 import nki.isa as nisa
 import nki.language as nl
 
-from . import floats, tiles
+from . import tiles
 from .tiles import Shape, Tile, copy, exact, full, pair, scalar
 
 Number = list[Tile]
@@ -38,7 +38,7 @@ def split(tile: Tile, count: int) -> Number:
 def store(dst: Tile, x: Number) -> None:
     """Keeps as many low bits as `dst` has."""
     if len(dst.shape) == 2:
-        parts = _joined(x[0], x[1]).view(dst.dtype)
+        parts = joined(x[0], x[1]).view(dst.dtype)
         lowest = parts[:, 0 : parts.shape[1] : parts.shape[1] // dst.shape[1]]
         nisa.tensor_copy(dst=dst, src=lowest, engine=nisa.engine.vector)
     else:
@@ -54,7 +54,7 @@ def _high(tile: Tile) -> Tile:
     return scalar(tile, nl.right_shift, 16)
 
 
-def _joined(low: Tile, high: Tile) -> Tile:
+def joined(low: Tile, high: Tile) -> Tile:
     return pair(low, nl.bitwise_or, scalar(high, nl.left_shift, 16))
 
 
@@ -102,7 +102,7 @@ def inverted(x: Number) -> Number:
     return result
 
 
-def _plus_one(sums: Number) -> Number:
+def plus_one(sums: Number) -> Number:
     return _carried([scalar(sums[0], nl.add, 1.0)] + sums[1:])
 
 
@@ -111,11 +111,11 @@ def add(a: Number, b: Number) -> Number:
 
 
 def subtract(a: Number, b: Number) -> Number:
-    return _plus_one(each(a, nl.add, inverted(b)))
+    return plus_one(each(a, nl.add, inverted(b)))
 
 
 def negative(x: Number) -> Number:
-    return _plus_one(inverted(x))
+    return plus_one(inverted(x))
 
 
 def absolute(x: Number) -> Number:
@@ -123,8 +123,12 @@ def absolute(x: Number) -> Number:
 
 
 def multiply(a: Number, b: Number) -> Number:
+    return multiply_add(a, b, [full(a[0].shape, 0, nl.uint32)] * len(a))
+
+
+def multiply_add(a: Number, b: Number, start: Number) -> Number:
     """As long as `a`. If `b` is shorter, it is not negative."""
-    sums = [full(a[0].shape, 0, nl.uint32)] * len(a)
+    sums = start[:]
     for j in range(len(b)):
         for k in range(j, len(a)):
             product = exact(a[k - j], nl.multiply, b[j])
@@ -190,7 +194,7 @@ def right_shift(x: Number, count: Number) -> Number:
     above = x[1:] + [fill]
     result = []
     for k in range(len(x)):
-        result.append(_low(pair(_joined(x[k], above[k]), nl.right_shift, bits)))
+        result.append(_low(pair(joined(x[k], above[k]), nl.right_shift, bits)))
     return result
 
 
@@ -203,7 +207,7 @@ def left_shift(x: Number, count: Number) -> Number:
     below = [zero] + x[:-1]
     result = []
     for k in range(len(x)):
-        result.append(_high(pair(_joined(below[k], x[k]), nl.left_shift, bits)))
+        result.append(_high(pair(joined(below[k], x[k]), nl.left_shift, bits)))
     return result
 
 
@@ -216,7 +220,7 @@ def floor_divide(a: Number, b: Number) -> Number:
     for _ in range(16 * len(a)):
         doubled = each(rest, nl.add, rest)
         rest = _carried([pair(doubled[0], nl.add, is_negative(a))] + doubled[1:])
-        smaller = _plus_one(each(rest, nl.add, divisor))
+        smaller = plus_one(each(rest, nl.add, divisor))
         is_short = is_negative(smaller)
         rest = where(is_short, rest, smaller)
         # The quotient's bits come in as the dividend's go out.
@@ -227,18 +231,6 @@ def floor_divide(a: Number, b: Number) -> Number:
 
 def remainder(a: Number, b: Number) -> Number:
     return subtract(a, multiply(floor_divide(a, b), b))
-
-
-def rescaled(x: Number, multiplier: Number, shift: Number, twice: bool) -> Number:
-    """TOSA's `x * multiplier / 2**shift`. `x` has room for the product."""
-    product = multiply(x, multiplier)
-    if twice:
-        up = scalar(scalar(shift[0], nl.greater, 31.0), nl.multiply, 2.0**14)
-        zero = full(up.shape, 0, nl.uint32)
-        nudge = [zero, up] + [zero] * (len(x) - 2)
-        product = where(is_negative(x), subtract(product, nudge), add(product, nudge))
-    halves = right_shift(product, [scalar(shift[0], nl.subtract, 1.0)])
-    return right_shift(_plus_one(halves), [full(x[0].shape, 1, nl.uint32)])
 
 
 def gathered(table: Tile, indices: Tile) -> Number:
@@ -272,28 +264,3 @@ def largest(x: Number, axis: int) -> Number:
 
 def least(x: Number, axis: int) -> Number:
     return inverted(largest(inverted(x), axis))
-
-
-def to_float(x: Number) -> Tile:
-    """An i64, rounded once: two exact halves of its leading 48 bits are added."""
-    size = absolute(x)
-    sticky = pair(size[1], nl.bitwise_or, scalar(size[0], nl.minimum, 1.0))
-    kept = where(size[3], [sticky, size[2], size[3]], size[:3])
-    low = _joined(kept[0], scalar(kept[1], nl.bitwise_and, 0xFF))
-    high = scalar(_joined(kept[1], kept[2]), nl.right_shift, 8)
-    total = pair(scalar(copy(high, nl.float32), nl.multiply, 2.0**24), nl.add, low)
-    total = tiles.where(size[3], scalar(total, nl.multiply, 2.0**16), total)
-    return tiles.where(is_negative(x), scalar(total, nl.multiply, -1.0), total)
-
-
-def from_float(x: Tile) -> Number:
-    """The nearest i64."""
-    rest = scalar(floats.size(floats.rint(x)), nl.minimum, 2.0**63)
-    size: Number = []
-    for unit in (2.0**48, 2.0**32, 2.0**16, 1.0):
-        digit = floats.floor(scalar(rest, nl.multiply, 1.0 / unit))
-        rest = pair(rest, nl.subtract, scalar(digit, nl.multiply, unit))
-        size = [copy(digit, nl.uint32)] + size
-    # Only 2**63 looks negative, and its complement is the largest i64.
-    capped = where(is_negative(size), inverted(size), size)
-    return where(copy(scalar(x, nl.less, 0.0), nl.uint32), negative(size), capped)
