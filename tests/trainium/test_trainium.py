@@ -180,6 +180,17 @@ def test_sums_across_partitions_and_functions_have_their_engines():
         np.testing.assert_allclose(result, expected, rtol=1e-5)
 
 
+def test_a_routine_is_priced_as_its_instructions_and_reported():
+    x = np.ones((128, 4096), np.int32)
+    plain, rescaled = (
+        ag.compile(step, x, target="trn1").report.to_dict()
+        for step in (lambda x: ag.maximum(x, 0), lambda x: ag.rescale(x, 2**30, 40))
+    )
+    assert rescaled["estimate"]["cycles"] > 10 * plain["estimate"]["cycles"]
+    assert "rescale on i32" in str(rescaled["assumes"])
+    assert "undocumented" not in str(plain["assumes"])
+
+
 def test_a_promoted_tile_that_overflows_its_partitions_is_retiled():
     a = np.random.default_rng(3).integers(1, 20, (128, 60000)).astype(ag.bf16)
     program = ag.compile(lambda a: ag.sum(a * a, 1), a, target="trn1")

@@ -68,7 +68,8 @@ def price(work: Work, target: Target) -> Priced:
         return Priced(_expression(work, fabric), basis)
     operands = (work.target, *work.loads.values())
     cycles = max(fabric.timing.vector.cycles(*_vector_rows(operand)) for operand in operands)
-    return Priced(cycles * (1 if is_listed else fabric.timing.unlisted_ops), basis)
+    steps = sum(op.steps or 0 for op in listed if op)
+    return Priced(cycles * (steps or (1 if is_listed else fabric.timing.unlisted_ops)), basis)
 
 
 def _move(work: Move, target: Target) -> Priced:

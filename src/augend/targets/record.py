@@ -252,6 +252,8 @@ class VectorOp(NamedTuple):
     evidence: Evidence
     lane: str | None = None
     """The lane that runs it, if not the vector lane."""
+    steps: int | None = None
+    """About how many instructions it takes, if it is a routine."""
 
 
 class Fabric(NamedTuple):

@@ -37,7 +37,7 @@ from augend.targets.timing import Bus, Cost, Timing
 
 _GUIDES = Evidence("documented", "Neuron SDK 2.32, the NKI architecture guides")
 _ISA = Evidence("documented", "Neuron SDK 2.32, nki.isa; cycles from its 2.26 pages")
-_INTEGER_OPS = Evidence("guessed", "the other engines compute in f32, so integers go to GpSimd")
+_ROUTINE = Evidence("guessed", "NKI has no such instruction; exports carry a routine for it")
 _SEMAPHORES = Evidence("guessed", "the vendor's compiler inserts them, and gives no count")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
 _NKI = Toolchain(
@@ -61,7 +61,8 @@ _LANES = (
     Lane("dma.in", "core"),
     Lane("dma.out", "core"),
 )
-_INTEGERS = (boolean, i8, u8, i16, u16, i32, i64)
+_SHORT = (boolean, i8, u8, i16, u16)
+_INTEGERS = (*_SHORT, i32, i64)
 
 
 class _Chip(NamedTuple):
@@ -107,16 +108,31 @@ def _instructions(chip: _Chip, bytes_: tuple[DType, ...]) -> tuple[Instruction, 
 
 
 def _vector_ops(floats: tuple[DType, ...]) -> tuple[VectorOp, ...]:
-    shared = "add sub mul neg abs max min lt le eq ne where fold"
-    integer = f"{shared} and or xor shl shr floordiv mod require rescale"
+    """The first that fits applies. f32 holds short integers, and GpSimd is exact on i32."""
+
+    def ops(names: str, types: tuple[DType, ...], lane: str | None = None) -> list[VectorOp]:
+        return [VectorOp(name, types, _ISA, lane) for name in names.split()]
+
+    def routines(names: str, types: tuple[DType, ...], steps: int) -> list[VectorOp]:
+        return [VectorOp(name, types, _ROUTINE, steps=steps) for name in names.split()]
+
+    arithmetic, native = "add sub mul neg abs max min lt le eq ne", (*_SHORT, i32, *floats)
+    casts = [f"cast to {to}" for to in native]
     return (
         VectorOp("fold columns", floats, _ISA, "gpsimd"),
-        *(VectorOp(name, floats, _ISA) for name in f"{shared} div".split()),
-        *(VectorOp(name, floats, _ISA, "scalar") for name in ("exp", "log", "tanh", "sqrt")),
-        *(VectorOp(f"cast to {to}", floats, _ISA) for to in (*floats, i8, u8, i16, u16, i32)),
-        *(VectorOp(name, _INTEGERS, _INTEGER_OPS, "gpsimd") for name in integer.split()),
-        *(VectorOp(f"cast to {to}", _INTEGERS, _INTEGER_OPS, "gpsimd") for to in _INTEGERS),
-        *(VectorOp(f"cast to {to}", (i8, u8, i16, u16, i32), _ISA) for to in floats),
+        *ops("fold", floats),
+        *ops(arithmetic, (*_SHORT, *floats)),
+        *ops(arithmetic, (i32,), "gpsimd"),
+        *ops("and or xor where", native),
+        *ops("exp log tanh erf sqrt", floats, "scalar"),
+        *(VectorOp(name, native, _ISA) for name in casts),
+        *(VectorOp(name, (i64,), _ROUTINE, steps=10) for name in casts),
+        VectorOp("cast to i64", native, _ROUTINE, steps=10),
+        *routines(f"{arithmetic} and or xor where", (i64,), 30),
+        *routines("shl shr require fold", _INTEGERS, 30),
+        *routines("rescale", _INTEGERS, 100),
+        *routines("floordiv mod", _INTEGERS, 1200),
+        *routines("div", floats, 40),
     )
 
 

@@ -9,6 +9,7 @@ from export.nki.launching import launch
 from support import edgy, wide_rescale
 
 import augend as ag
+from augend.lang.arithmetic import elementwise
 
 SHAPE = 12, 40
 
@@ -170,3 +171,19 @@ def test_gather(dtype, tmp_path):
     places = np.random.default_rng(0).integers(0, table.size, SHAPE, np.int32)
     ag.compile(looked_up, table, places, y, target="trn2").export(tmp_path)
     np.testing.assert_array_equal(launch(tmp_path, table, places, y)[0], table[places])
+
+
+def test_whole_floats_keep_their_signs(tmp_path):
+    def steps(x):
+        return elementwise("floor", x), elementwise("rint", x), abs(x), -x
+
+    assert_as_on_the_cpu(tmp_path, steps, floats())
+
+
+def test_functions_are_the_scalar_engines(tmp_path):
+    def steps(x):
+        return tuple(elementwise(name, x) for name in ("exp", "log", "tanh", "erf", "sqrt"))
+
+    x = np.linspace(0.1, 4, 30, dtype=np.float32)
+    ag.compile(steps, x, target="trn1").export(tmp_path)
+    np.testing.assert_allclose(launch(tmp_path, x), ag.compile(steps, x)(x), rtol=1e-6)

@@ -11,6 +11,7 @@ import pytest
 from export.export_cases import CASES, exported, manifest_of
 from export.nki.launching import STAND_IN, launch, run_runner
 from floats.exactly import doubles
+from lanes.programs import Source
 
 import augend as ag
 
@@ -153,3 +154,25 @@ def test_an_export_stands_alone_and_keeps_to_nkis_python(tmp_path):
     for path in (tmp_path / name).glob("*.py"):
         assert not any(isinstance(node, beyond) for node in ast.walk(ast.parse(path.read_text())))
         assert not re.search(r"(import|from) augend", path.read_text())
+
+
+BY_HAND = Source(
+    "x: in f32(8, 4), y: result f32(8, 4)",
+    """
+    a = alloc(f32, (8, 4), 'SBUF', 0)
+    b = alloc(f32, (8, 4), 'SBUF', 2048)
+    move(a <- x, 'dma.in')
+    move(b <- x, 'dma.in')
+    hand('dma.in', 'vector', 0)
+    op.store(b[3:5], op.load(a[0:2]), lane='vector')
+    hand('vector', 'dma.out', 1)
+    move(y <- b, 'dma.out')
+    """,
+)
+
+
+def test_a_write_from_the_middle_of_the_partitions_is_refused(tmp_path):
+    program = ag.compile(BY_HAND.parse(), whole((8, 4), np.float32), target="trn2")
+    with pytest.raises(ag.UnsupportedError, match=r"NKI cannot .*from a multiple of 128"):
+        program.export(tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -221,10 +221,7 @@ def _fold(places: Places, work: Vector, checks: Sequence[Op], fold: Op) -> None:
 
 
 def print_vector(places: Places, work: Vector, checks: Sequence[Op]) -> None:
-    value, (buffer, window) = work.op.operands[1], work.target
-    if any(load.buffer is buffer and load.window != window for load in work.loads.values()):
-        # It goes a piece at a time, so a later piece could read what an earlier one wrote.
-        raise unsupported(work.op, "read one part of a buffer as it writes another; use two")
+    value = work.op.operands[1]
     if not any(function.name == "fold" for function in work.functions):
         _elementwise(places, work, checks, value)
     elif value.made_by("drain"):
