@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from heapq import heappop, heappush
-from operator import itemgetter
 from typing import TYPE_CHECKING
 
-from augend.check.hazards import Timeline, needing_memory
+from augend.check.hazards import needing_memory
+from augend.check.processors import check_op, check_placement, unplanned
 from augend.check.races import check_races
 from augend.check.use_once import check_use_once
-from augend.errors import CapacityError, KernelError
-from augend.ir.core import Function, Op, Value
-from augend.ir.expressions import tree
+from augend.errors import KernelError
+from augend.ir.core import Function
 from augend.ir.verifier import verify
 from augend.targets.record import Target
 
@@ -33,12 +30,6 @@ class Verified:
         self.function, self.target, self.findings = function, target, findings
 
 
-def _refuse(op: Op, problem: str) -> KernelError:
-    return KernelError(
-        op.location.explain(f"{problem}; compile from the tile level to have this planned")
-    )
-
-
 def verify_engine(function: Function, target: Target, protocol: bool = True) -> Verified:
     if function.level != "engine":
         raise KernelError(f"code is emitted from engine IR, not from the {function.level} level")
@@ -49,106 +40,19 @@ def verify_engine(function: Function, target: Target, protocol: bool = True) -> 
         check_races(function)
     for op in function.body.walk():
         if op.blocks and op.results:
-            raise _refuse(op, "at the engine level, loops and branches pass values through buffers")
+            raise unplanned(
+                op, "at the engine level, loops and branches pass values through buffers"
+            )
         if not target.has_lanes:
-            _check_for_processor(op, target)
+            check_op(op, target)
     for value in needing_memory(function):
         assert value.op is not None
-        raise _refuse(value.op, "this tile must be stored to a buffer before it is used like this")
+        raise unplanned(
+            value.op, "this tile must be stored to a buffer before it is used like this"
+        )
     if target.has_lanes:
         from augend.check.lanes import verify_lanes
 
         return Verified(function, target, _SEAL, verify_lanes(function, target, protocol))
-    _check_placement(function, target)
+    check_placement(function, target)
     return Verified(function, target, _SEAL)
-
-
-def _check_for_processor(op: Op, target: Target) -> None:
-    if op.name in ("barrier", "job") or {"lane", "slot", "phase"} & op.attrs.keys():
-        raise _refuse(op, f"this is for a target with lanes, and {target.name} has none")
-    if op.name == "fold" and not op.operands[0].made_by("acc"):
-        raise _refuse(op, "an accumulator in registers takes one fold between acc and drain")
-    if op.name == "fold" and "instruction" in op.attrs and {"columns", "fn"} & op.attrs.keys():
-        raise _refuse(op, "a matrix instruction only adds up rows")
-    if op.name == "mma" or "instruction" in op.attrs:
-        _check_instruction(op, target)
-
-
-def _check_instruction(op: Op, target: Target) -> None:
-    name = op.attrs.get("instruction")
-    instruction = next((i for i in target.instructions if i.name == name), None)
-    if instruction is None:
-        raise _refuse(op, f"{target.name} has no instruction {name!r}")
-    wanted = (instruction.acc, instruction.a, instruction.b)[: 3 if op.name == "mma" else 2]
-    if tuple(operand.dtype for operand in op.operands) != wanted:
-        raise _refuse(op, f"{name} takes {', '.join(map(str, wanted))} and no zero points")
-    if not op.operands[0].made_by("acc"):
-        raise _refuse(op, "an accumulator in registers takes one mma between acc and drain")
-    registers = target.memory_for("accumulators")
-    size = op.result.type.nbytes
-    if op.name == "mma" and registers.capacity is not None and size > registers.capacity:
-        raise CapacityError(
-            op.location.explain(
-                f"an accumulator of {op.result.type} takes {size} bytes and {registers.name} hold "
-                f"{registers.capacity}; use at most {instruction.block}"
-            )
-        )
-
-
-def _check_placement(function: Function, target: Target) -> None:
-    """Buffers are aligned, in the right kind of memory, and apart while both are in use."""
-    timeline, memories = Timeline(function), {m.name: m for m in target.memories}
-    last: dict[Value, int] = {}
-    lasting = _lasting(function, target)
-    for op in function.body.walk():
-        if op.name != "store":
-            continue
-        in_setup = any(outer.name == "setup" for outer in timeline.around[op])
-        for buffer in (
-            op.operands[0],
-            *(o.operands[0] for o in tree(op.operands[1]) if o.name == "load"),
-        ):
-            if buffer.op is not None:
-                until = timeline.repeated_until(buffer.op, op) or timeline.start[op]
-                last[buffer] = max(last.get(buffer, 0), until)
-            # Setup has no arguments yet, and a call must leave the packed constants alone.
-            if buffer in lasting:
-                allowed = in_setup or buffer is not op.operands[0]
-            else:
-                allowed = not in_setup or bool(buffer.op and timeline.around[buffer.op])
-            if not allowed:
-                raise _refuse(op, "setup, and nothing else, turns constants into packed constants")
-
-    # The buffers in use in each memory are apart, so a new one can only meet its neighbours.
-    live: dict[str, list[tuple[int, int, Op]]] = {name: [] for name in memories}
-    ending: list[tuple[int, str, int]] = []
-    for op in (op for op in function.body.walk() if op.name == "alloc"):
-        memory, address = memories.get(op.attrs.get("memory", "")), op.attrs.get("address", -1)
-        threaded = any("cores" in outer.attrs for outer in timeline.around[op])
-        if memory is None or address < 0 or address % memory.alignment:
-            raise _refuse(op, "a buffer needs one of the target's memories and an aligned address")
-        if memory.holds == "accumulators" or threaded != (memory.holds == "private"):
-            raise _refuse(op, f"this buffer cannot be in {memory.name}")
-        while ending and ending[0][0] < timeline.start[op]:
-            _, name, start = heappop(ending)
-            del live[name][bisect_left(live[name], start, key=itemgetter(0))]
-        taken, stop = live[memory.name], address + op.result.type.nbytes
-        if stop == address:
-            continue
-        place = bisect_left(taken, address, key=itemgetter(0))
-        for start, end, other in taken[max(place - 1, 0) : place + 1]:
-            if start < stop and address < end:
-                raise _refuse(
-                    op, f"this buffer overlaps the one from {other.location}, still in use"
-                )
-        taken.insert(place, (address, stop, op))
-        if op.result not in lasting:
-            heappush(ending, (last.get(op.result, 0), memory.name, address))
-
-
-def _lasting(function: Function, target: Target) -> set[Value]:
-    """The buffers that keep their contents from one call to the next."""
-    memory = target.memory_for("constants").name
-    allocs = (op for op in function.body.walk() if op.name == "alloc")
-    packed = {op.result for op in allocs if op.attrs.get("memory") == memory}
-    return packed | {param.value for param in function.params if param.is_constant}

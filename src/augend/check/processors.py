@@ -1,0 +1,114 @@
+"""What engine IR must keep to where its target is a processor: instructions and placement."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from heapq import heappop, heappush
+from operator import itemgetter
+
+from augend.check.hazards import Timeline
+from augend.errors import CapacityError, KernelError
+from augend.ir.core import Function, Op, Value
+from augend.ir.expressions import tree
+from augend.targets.record import Target
+
+
+def unplanned(op: Op, problem: str) -> KernelError:
+    return KernelError(
+        op.location.explain(f"{problem}; compile from the tile level to have this planned")
+    )
+
+
+def check_op(op: Op, target: Target) -> None:
+    if op.name in ("barrier", "job") or {"lane", "slot", "phase"} & op.attrs.keys():
+        raise unplanned(op, f"this is for a target with lanes, and {target.name} has none")
+    if op.name == "fold" and not op.operands[0].made_by("acc"):
+        raise unplanned(op, "an accumulator in registers takes one fold between acc and drain")
+    if op.name == "fold" and "instruction" in op.attrs and {"columns", "fn"} & op.attrs.keys():
+        raise unplanned(op, "a matrix instruction only adds up rows")
+    if op.name == "mma" or "instruction" in op.attrs:
+        _check_instruction(op, target)
+
+
+def _check_instruction(op: Op, target: Target) -> None:
+    name = op.attrs.get("instruction")
+    instruction = next((i for i in target.instructions if i.name == name), None)
+    if instruction is None:
+        raise unplanned(op, f"{target.name} has no instruction {name!r}")
+    wanted = (instruction.acc, instruction.a, instruction.b)[: 3 if op.name == "mma" else 2]
+    if tuple(operand.dtype for operand in op.operands) != wanted:
+        raise unplanned(op, f"{name} takes {', '.join(map(str, wanted))} and no zero points")
+    if not op.operands[0].made_by("acc"):
+        raise unplanned(op, "an accumulator in registers takes one mma between acc and drain")
+    registers = target.memory_for("accumulators")
+    size = op.result.type.nbytes
+    if op.name == "mma" and registers.capacity is not None and size > registers.capacity:
+        raise CapacityError(
+            op.location.explain(
+                f"an accumulator of {op.result.type} takes {size} bytes and {registers.name} hold "
+                f"{registers.capacity}; use at most {instruction.block}"
+            )
+        )
+
+
+def check_placement(function: Function, target: Target) -> None:
+    """Buffers are aligned, in the right kind of memory, and apart while both are in use."""
+    timeline, memories = Timeline(function), {m.name: m for m in target.memories}
+    last: dict[Value, int] = {}
+    lasting = _lasting(function, target)
+    for op in function.body.walk():
+        if op.name != "store":
+            continue
+        in_setup = any(outer.name == "setup" for outer in timeline.around[op])
+        for buffer in (
+            op.operands[0],
+            *(o.operands[0] for o in tree(op.operands[1]) if o.name == "load"),
+        ):
+            if buffer.op is not None:
+                until = timeline.repeated_until(buffer.op, op) or timeline.start[op]
+                last[buffer] = max(last.get(buffer, 0), until)
+            # Setup has no arguments yet, and a call must leave the packed constants alone.
+            if buffer in lasting:
+                allowed = in_setup or buffer is not op.operands[0]
+            else:
+                allowed = not in_setup or bool(buffer.op and timeline.around[buffer.op])
+            if not allowed:
+                raise unplanned(
+                    op, "setup, and nothing else, turns constants into packed constants"
+                )
+
+    # The buffers in use in each memory are apart, so a new one can only meet its neighbours.
+    live: dict[str, list[tuple[int, int, Op]]] = {name: [] for name in memories}
+    ending: list[tuple[int, str, int]] = []
+    for op in (op for op in function.body.walk() if op.name == "alloc"):
+        memory, address = memories.get(op.attrs.get("memory", "")), op.attrs.get("address", -1)
+        threaded = any("cores" in outer.attrs for outer in timeline.around[op])
+        if memory is None or address < 0 or address % memory.alignment:
+            raise unplanned(
+                op, "a buffer needs one of the target's memories and an aligned address"
+            )
+        if memory.holds == "accumulators" or threaded != (memory.holds == "private"):
+            raise unplanned(op, f"this buffer cannot be in {memory.name}")
+        while ending and ending[0][0] < timeline.start[op]:
+            _, name, start = heappop(ending)
+            del live[name][bisect_left(live[name], start, key=itemgetter(0))]
+        taken, stop = live[memory.name], address + op.result.type.nbytes
+        if stop == address:
+            continue
+        place = bisect_left(taken, address, key=itemgetter(0))
+        for start, end, other in taken[max(place - 1, 0) : place + 1]:
+            if start < stop and address < end:
+                raise unplanned(
+                    op, f"this buffer overlaps the one from {other.location}, still in use"
+                )
+        taken.insert(place, (address, stop, op))
+        if op.result not in lasting:
+            heappush(ending, (last.get(op.result, 0), memory.name, address))
+
+
+def _lasting(function: Function, target: Target) -> set[Value]:
+    """The buffers that keep their contents from one call to the next."""
+    memory = target.memory_for("constants").name
+    allocs = (op for op in function.body.walk() if op.name == "alloc")
+    packed = {op.result for op in allocs if op.attrs.get("memory") == memory}
+    return packed | {param.value for param in function.params if param.is_constant}
