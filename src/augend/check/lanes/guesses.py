@@ -84,8 +84,8 @@ def _product_guesses(work: Product) -> Iterator[str]:
             yield f"{instruction.name} rounds toward zero, so terms of one sign add up short."
     elif instruction.acc.is_float and instruction.chain:
         yield (
-            f"The matrix unit adds exact products in chains of {instruction.chain}, and those as a "
-            "tree, as a third party found on one chip of this family."
+            f"The matrix unit is taken to add exact products in chains of {instruction.chain}, and "
+            "those as a tree; the bound holds for any order."
         )
     elif instruction.acc.is_float:
         yield (

@@ -8,15 +8,8 @@ from math import prod
 from typing import NamedTuple
 
 from augend.check.lanes.buffers import Buffer, param_buffer, placed_buffer, refuse
-from augend.check.lanes.instructions import (
-    Operand,
-    Queue,
-    Work,
-    decode_store,
-    lane_named,
-    queue_of,
-    unit_of,
-)
+from augend.check.lanes.decoding import decode_store, lane_named, queue_of, unit_of
+from augend.check.lanes.instructions import Operand, Queue, Work
 from augend.check.lanes.workers.placement import check_buffer, check_place, check_work
 from augend.ir.builder import block_ranges
 from augend.ir.core import Block, Function, Op, Value
