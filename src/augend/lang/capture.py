@@ -116,7 +116,7 @@ def evaluate(
     evaluator: type[Evaluator] | None = None,
 ) -> tuple[Function, Reads]:
     """Captures kernel code, starting again whenever a finished loop is needed in another form."""
-    from augend.lang.control import ReadAfter, Restart
+    from augend.lang.loops import ReadAfter, Restart
     from augend.lang.source import Reads
     from augend.lang.statements import Evaluator
     from augend.lang.sums import with_true_extents

@@ -13,7 +13,7 @@ from augend.errors import AugendError
 from augend.ir.core import Location
 from augend.ir.index import ONE, Index, assume, combine
 from augend.lang.arithmetic import symbolic
-from augend.lang.control import Leave, Restart, Stepped
+from augend.lang.loops import Leave, Restart, Stepped
 from augend.lang.positions import Position, as_index, position
 from augend.lang.scopes import Scope, leaves
 from augend.lang.source import MISSING

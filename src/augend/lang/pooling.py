@@ -65,18 +65,15 @@ def _pool2d(
 ) -> tuple[Symbolic, int]:
     """The result, channels last, and the elements in a window."""
     image, sizes = channels_last(x, layout, "the input"), sizes_of(kernel_size, 2, "kernel_size")
-    strides, widths = (
-        sizes if stride is None else sizes_of(stride, 2, "stride"),
-        image_padding(padding),
-    )
+    strides = sizes if stride is None else sizes_of(stride, 2, "stride")
+    widths = image_padding(padding)
     if any(max(pair) >= size for pair, size in zip(widths, sizes, strict=True)):
         raise current().builder.error(
             f"padding {padding!r} leaves a window of {sizes} with no element; pad by less than that"
         )
     check_fit(image.shape[1:3], sizes, (1, 1), widths)
-    return pooled(image, fn, (1, *sizes, 1), (1, *strides, 1), (0, *widths, 0), 1, **options), prod(
-        sizes
-    )
+    result = pooled(image, fn, (1, *sizes, 1), (1, *strides, 1), (0, *widths, 0), 1, **options)
+    return result, prod(sizes)
 
 
 def avg_pool2d(

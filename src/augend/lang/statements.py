@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from augend.lang.control import MOST_PARTS, Control, Leave, ReadAfter
+from augend.lang.control import MOST_PARTS, Control
 from augend.lang.expressions import Expressions
+from augend.lang.loops import Leave, ReadAfter
 from augend.lang.positions import STAND_INS, Parallel, Position, as_space
 from augend.lang.scopes import Scope
 from augend.lang.source import KernelDefinition, Reads, is_helper, syntax_of
