@@ -33,6 +33,10 @@ def install_and_run(requirement: str, folder: Path) -> None:
         if "Accuracy: 9" not in printed:
             sys.exit(f"The example went wrong:\n{printed}")
         print(printed.splitlines()[-1])
+    # The page's templates are data files, which a wheel could leave out.
+    page = "import augend as ag, numpy; print(ag.compile(abs, numpy.ones(2)).report.to_html())"
+    if "</html>" not in run(python, "-c", page):
+        sys.exit("The report's page is incomplete.")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Proofs are tight, refusals explain themselves, and checks raise only for true results."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -88,10 +89,20 @@ def test_a_bias_that_arrives_later_is_checked_and_in_the_witness():
         return ag.matmul(a, b, bias=bias)
 
     examples = *operands(4), np.zeros(3, np.int32)
-    with pytest.raises(ag.AccumulatorOverflowError, match="largest safe K is 0") as refusal:
+    with pytest.raises(ag.AccumulatorOverflowError, match="bias is not a constant") as refusal:
         ag.compile(layer, *examples, overflow="prove")
     with pytest.raises(ag.AccumulatorOverflowError):
         layer(*refusal.value.witness)
+
+    low, high = map(int, re.search(r"clamp it to (\S+) to (\S+)", str(refusal.value)).groups())
+
+    def clamped(most):
+        return lambda a, b, bias: layer(a, b, ag.minimum(ag.maximum(bias, low), most))
+
+    ag.compile(clamped(high), *examples, target="xdna2")
+    ag.compile(lambda a, b, bias: a @ b + bias, *examples, target="xdna2")
+    with pytest.raises(ag.AccumulatorOverflowError, match="largest safe K is 3"):
+        ag.compile(clamped(high + 1), *examples, target="xdna2")
 
 
 def test_no_witness_where_the_range_cannot_be_reached():

@@ -25,5 +25,5 @@ def test_the_example_agrees_with_wide_integers(cli, flags):
         np.testing.assert_array_equal(*saved.values(), expected, strict=True)
     right = np.sum(expected.argmax(axis=1) == arrays["labels"])
     assert right >= 0.96 * 360
-    for text in (f"{right} of 360", "Alpaydin", "CC BY 4.0", "proved", "Time on"):
+    for text in (f"{right} of 360", "Alpaydin", "CC BY 4.0", "proved", "digits.py:", "Time on"):
         assert text in printed

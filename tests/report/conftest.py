@@ -26,7 +26,7 @@ def three(**options):
 def sixty(**options):
     def deep(x):
         for layer in range(60):
-            x = dense(x, W[1] if layer == 41 else W[0])
+            x = dense(x, W[1] if layer == 41 else W[2])
         return x
 
     return ag.compile(deep, X, **options)

@@ -40,7 +40,7 @@ def test_the_answers_come_first_and_the_tables_after(check):
 def test_a_refusal_is_a_column_with_its_reason(check):
     printed = check("doubles --target xdna2 --target cpu --html page.html").stdout
     assert re.search(r"cpu:\w+ +xdna2\n", printed)
-    assert re.search(r"Does it fit\? +yes.* no, it refuses:\n.* models.py:\d+: ", printed)
+    assert re.search(r"Does it fit\? +yes.* no, it refuses:\n.* cannot compute with f64", printed)
     refused, taken = json.loads(check("doubles --target xdna2 --target cpu --json").stdout)
     assert refused.keys() == {"schema", "target", "refused"}
     assert refused["refused"]["error"] == "UnsupportedError"
@@ -54,6 +54,12 @@ def test_if_all_refuse_the_status_is_the_first_refusals(check, model, status):
     assert result.stdout.count("no, it refuses") == 2
     assert "Error: " in result.stderr
     assert check(f"{model} --target xdna2", status).stdout == ""
+
+
+def test_a_page_that_cannot_be_written_does_not_cost_the_answers(check):
+    result = check("three --html absent/page.html", status=2)
+    assert "Does it fit?" in result.stdout
+    assert "absent/page.html" in result.stderr
 
 
 def test_an_unknown_target_is_a_mistake_and_no_column(check):
@@ -85,6 +91,11 @@ def test_many_targets_and_long_reasons_stay_whole(width):
 )
 def test_headroom_is_how_often_a_sum_can_double(span, shown):
     assert sums.bits_text(sums.headroom({"dtype": "i32"}, span)) == shown
+
+
+@pytest.mark.parametrize(("error", "shown"), [(0.00781, "7.9e-03"), (0.25, "2.5e-01"), (0, "0")])
+def test_a_bound_is_never_printed_smaller_than_it_is(error, shown):
+    assert sums.error_text(error) == shown
 
 
 def test_one_more_than_i64_holds_has_no_headroom():

@@ -101,6 +101,7 @@ def test_a_mean_of_squares_shows_what_promotion_saves(promotes):
     (found,) = measured(program, x)
     assert found["error"] == pytest.approx((abs(program(x) - exact) / exact).max(), abs=1e-7)
     assert (found["error"] < 1e-6) == promotes
+    assert found["range"] == pytest.approx([40 * exact.min(), 40 * exact.max()])
 
 
 @pytest.mark.parametrize("winograd", [False, True])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,25 +17,28 @@ from augend.interp.measure import Measured, measure
 from augend.ir.builder import Builder
 from augend.ir.core import Function, Op
 from augend.ir.expressions import sources
-from augend.numerics.dtypes import Array, as_dtype
+from augend.numerics.dtypes import Array, as_dtype, tf32
 from augend.report import PRIVATE, Facts, sums
 from augend.runtime import binding
 from augend.sim.matrix import multiply_add
+
+_WORD_BYTES = 4
+"""Some adders take their terms a word at a time."""
 
 
 class _FloatSums:
     """Computes a graph's float sums as the target does: each is a program of its own."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, function: Function) -> None:
         options, target = program._options, program.target
         can_run = target.has_lanes or runs_here(target)
         self.options = Options(
             target if can_run else plain_host(), options.threads, "check", True, Precision()
         )
-        self.is_graph = program._function.level == "graph"
+        self.is_graph = function.level == "graph"
         used = program._facts["report"]["instructions"] if target.has_lanes else ()
         self.instructions = [target.instruction(name) for name in used]
-        self.constants: set[Any] = set()
+        self.constants = set(function.constant_values())
 
     def __call__(self, op: Op, operands: Sequence[Array]) -> Array | None:
         if not self.is_graph:
@@ -49,7 +51,8 @@ class _FloatSums:
         for value, array in zip(op.operands, operands, strict=True):
             if constant := value.made_by("const"):
                 values.append(builder.emit("const", **constant.attrs))
-            elif has_lanes and sources(value) <= self.constants and value.dtype.name != "tf32":
+            # An NPU plans constant operands differently. No array has the type tf32.
+            elif has_lanes and sources(value) <= self.constants and value.dtype is not tf32:
                 values.append(builder.load(builder.constant("w", array)))
             else:
                 values.append(builder.load(builder.param("x", "in", value.dtype, value.shape)))
@@ -61,22 +64,17 @@ class _FloatSums:
 
     def _in_a_kernel(self, op: Op, operands: Sequence[Array]) -> Array | None:
         """The matrix unit's adder takes each of the kernel's products whole."""
-        types = (
-            (*(value.dtype for value in op.operands[1:3]), op.result.dtype)
-            if op.name == "mma"
-            else ()
-        )
+        if op.name != "mma":
+            return None
+        types = op.operands[1].dtype, op.operands[2].dtype, op.result.dtype
         unit = next((i for i in self.instructions if (i.a, i.b, i.acc) == types), None)
         if unit is None:
             return None
         total, a, b = operands
-        padding = -a.shape[-1] % (4 // a.itemsize or 1)
+        padding = -a.shape[-1] % (_WORD_BYTES // a.itemsize or 1)
         for place in np.ndindex(a.shape[:-2]):
-            left, right = (
-                np.pad(a[place], ((0, 0), (0, padding))),
-                np.pad(b[place], ((0, padding), (0, 0))),
-            )
-            total = multiply_add(unit, total, left, right)
+            left = np.pad(a[place], ((0, 0), (0, padding)))
+            total = multiply_add(unit, total, left, np.pad(b[place], ((0, padding), (0, 0))))
         return total
 
 
@@ -86,16 +84,14 @@ Measurement = tuple[dict[str, Measured], AugendError | None]
 def measurement(program: Program, inputs: Sequence[Array]) -> Measurement:
     slots = program._slots()
     arguments = binding.check(slots, binding.arrange(slots, inputs, None))
-    function: Function = with_precision(program._function, program._options)
-    on_target = _FloatSums(program)
-    on_target.constants = set(function.constant_values())
+    function = with_precision(program._function, program._options)
     outputs = {
         entry["name"]: as_dtype(entry["output_rounding"])
         for entry in sums.floats(program._facts["report"])
         if entry["output_rounding"]
     }
     with show_progress(function.name, f"measuring its sums for {program.target.name}"):
-        return measure(function, arguments, outputs, on_target)
+        return measure(function, arguments, outputs, _FloatSums(program, function))
 
 
 def with_measurement(facts: Facts, measured: Measurement) -> Facts:

@@ -13,7 +13,7 @@ from augend.check.ranges import Chain, Hull, RangeWalk, Sum
 from augend.errors import AccumulatorOverflowError, AugendError, Witness
 from augend.ir.core import Function, Op, Value
 from augend.ir.index import Index
-from augend.numerics.dtypes import Array
+from augend.numerics.dtypes import Array, DType
 from augend.numerics.intervals import Interval, product_sum
 
 
@@ -80,6 +80,16 @@ def _safe_terms(steps: list[_Step], fits: Callable[[Interval], bool]) -> int:
     return step.before.terms + bisect_left(range(1, depth + 1), True, key=overflows)
 
 
+def _room_beside_bias(culprit: _Culprit, dtype: DType) -> Hull | None:
+    """The biases that would fit, if only an unknown one is in the way."""
+    init = culprit.steps[0].before.chain.init
+    assert init is not None
+    (least, most), (low, high) = init.hull(), culprit.total.hull()
+    room = dtype.min - min(low - least, 0), dtype.max - max(high - most, 0)
+    is_unknown = least <= dtype.min and most >= dtype.max
+    return room if is_unknown and room[0] <= 0 <= room[1] else None
+
+
 def refusal(
     function: Function,
     acc: Op,
@@ -101,6 +111,15 @@ def refusal(
         f"from {hull[0]} to {hull[1]}, and the largest safe K is {safe}. Make the weights and the "
         f"bias constants{wider}, {instead}"
     )
+    if culprit and (room := _room_beside_bias(culprit, dtype)):
+        low, high = room
+        check = ', or compile with overflow="check"' * can_check
+        message = (
+            f"accumulator {name} cannot be proved to fit {dtype}: its bias is not a constant, so "
+            f"it can be any {dtype} and leaves no room for the {terms} terms. Make it a constant, "
+            f"clamp it to {low} to {high} with ag.maximum and ag.minimum, or add it to the "
+            f"result{check}"
+        )
     return AccumulatorOverflowError(
         acc.location.explain(message),
         range=hull,

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from augend.errors import UnsupportedError
-from augend.ir.core import Function
+from augend.ir.core import Function, Op
+from augend.ir.ops import MEANS
+from augend.numerics.dtypes import f64
 from augend.numerics.floats import FP8
 from augend.targets.record import Target
 
@@ -29,6 +31,10 @@ def _check_algorithms(function: Function, target: Target) -> None:
         raise UnsupportedError("\n".join(problems))
 
 
+def _is_integer_mean(op: Op) -> bool:
+    return op.attrs.get("what") in MEANS and op.result.dtype.is_integer
+
+
 def check_types(function: Function, target: Target) -> None:
     _check_algorithms(function, target)
     places = {
@@ -39,9 +45,10 @@ def check_types(function: Function, target: Target) -> None:
     }
     if places:
         have = ", ".join(dtype.name for dtype in target.types if dtype.is_integer or dtype.is_float)
-        raise UnsupportedError(
-            f"{target.name} cannot compute with {'; '.join(places)}. Convert to one of {have} first"
-        )
+        way_out = f"Convert to one of {have} first"
+        if f64 not in target.types and any(map(_is_integer_mean, function.body.walk())):
+            way_out = "The mean of integers is an f64: cast them to f32 first, or rescale their sum"
+        raise UnsupportedError(f"{target.name} cannot compute with {'; '.join(places)}. {way_out}")
 
 
 def check_unplanned(function: Function) -> None:

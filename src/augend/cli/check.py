@@ -38,7 +38,7 @@ def check_model(
     as_json: bool,
     html: Path | None,
 ) -> None:
-    """Raises, after the report, if every target refuses or if the input fails on one."""
+    """Raises, after the report, if all targets refuse, or if the input or the page fails."""
     names = [find_target(target).name for target in targets]
     build, reports = builder(model), list[Report]()
     refusals, failures, meter = list[AugendError](), list[AugendError](), _Meter()
@@ -61,7 +61,10 @@ def check_model(
     if html:
         from augend.report.page import as_page
 
-        write_file(html, as_page(reports).encode())
+        try:
+            write_file(html, as_page(reports).encode())
+        except InputError as unwritten:  # The compiles took long, so their answers are still shown.
+            failures.append(unwritten)
     if as_json:
         dicts = [report.to_dict() for report in reports]
         say(json.dumps(dicts if len(dicts) > 1 else dicts[0], indent=2))

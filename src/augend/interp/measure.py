@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from augend.errors import AugendError
+from augend.errors import AccumulatorOverflowError, AugendError, InputError
 from augend.interp import interpret, meaning
 from augend.ir import meanings
 from augend.ir.core import Function, Op, Type, Value
 from augend.ir.expressions import before_widening, users_of
-from augend.ir.ops import OPS, is_product
+from augend.ir.ops import MEANS, OPS, is_product
 from augend.ir.scalar import SCALARS
 from augend.numerics.algorithms import DotAlgorithm
 from augend.numerics.dtypes import Array, DType, f64, i64
@@ -66,7 +66,7 @@ def measure(
     meter = _Meter(function, outputs, on_target)
     try:
         interpret(function, *arguments, evaluate=meter.evaluate)
-    except AugendError as failure:
+    except (AccumulatorOverflowError, InputError) as failure:
         return meter.found, failure
     return meter.found, None
 
@@ -218,7 +218,7 @@ class _Meter:
     def _compare(self, op: Op, name: str, computed: Array, wide: _Wide) -> None:
         entry, output = self._entry(name), self.outputs.get(name)
         total, size = (np.broadcast_to(x, computed.shape) for x in wide)
-        entry.include(total[np.isfinite(total.astype(np.float64))] / _count(op))
+        entry.include(total[np.isfinite(total.astype(np.float64))])
         result = _widened(computed, op.result.dtype) / _count(op)
         if output is not None:
             result = (
@@ -233,7 +233,7 @@ class _Meter:
 
 def _count(op: Op) -> int:
     """A mean is divided before it is rounded."""
-    if op.attrs.get("what") not in ("mean", "avg_pool2d"):
+    if op.attrs.get("what") not in MEANS:
         return 1
     return max(prod(op.operands[0].shape[axis] for axis in op.attrs["axes"]), 1)
 

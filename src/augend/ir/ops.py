@@ -197,6 +197,10 @@ never touch the same element of a buffer from outside it unless both only read."
 CONTROL: dict[str, tuple[Level, ...]] = {"for": _LOOPED, "if": _LOOPED, **REGIONS}
 
 
+MEANS = ("mean", "avg_pool2d")
+"""The `what` of a sum that is divided by its count."""
+
+
 def is_product(op: Op) -> bool:
     """Whether it is a graph's sum of products."""
     return op.name in ("contract", "conv")

@@ -19,6 +19,7 @@ from augend.ir.index import Index
 from augend.numerics.dtypes import Array
 
 PACKAGE = dirname(dirname(__file__)) + sep
+_COMMAND_LINE = f"{PACKAGE}cli{sep}"
 _NUMPY = dirname(np.__file__) + sep
 
 BlockShape = Callable[[Type, Type, bool], tuple[int, int, int]]
@@ -140,8 +141,13 @@ def current() -> Trace:
     return trace
 
 
+def _is_library(file: str) -> bool:
+    """The command line's own programs, such as its example, are written as a user's are."""
+    return file.startswith((PACKAGE, _NUMPY)) and not file.startswith(_COMMAND_LINE)
+
+
 def _caller() -> Location:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith((PACKAGE, _NUMPY)):
+    while frame.f_back and _is_library(frame.f_code.co_filename):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno)

@@ -87,6 +87,18 @@ def check_products(function: Function, target: Target) -> None:
         raise UnsupportedError("\n".join(problems))
 
 
+def _way_out(op: Op, target: Target) -> str:
+    total, a = op.operands[:2]
+    units = [unit for unit in target.instructions if unit.acc.is_float == total.dtype.is_float]
+    if not units:
+        return "cast the operands to a float type, or use another target"
+    if total.dtype.is_float and all(unit.acc is not total.dtype for unit in units):
+        return f"it adds in {units[0].acc}, so use an algorithm that does"
+    kinds = " or ".join(dict.fromkeys(unit.a.name for unit in units))
+    rounding = ", or let auto-cast round them (--auto-cast matmul)" * (a.dtype.name == "f32")
+    return f"it multiplies {kinds}, so convert the operands with ag.cast{rounding}"
+
+
 def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
     """The cheapest per row of `a`, so that a short last tile agrees with the full ones.
 
@@ -121,7 +133,7 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
                     choices.append(Choice(instruction, left, right, copies))
     if not choices:
         problem = f"{target.name} cannot multiply {a.dtype} by {b.dtype} into {total.dtype}"
-        raise UnsupportedError(op.location.explain(f"{problem}; convert the operands with ag.cast"))
+        raise UnsupportedError(op.location.explain(f"{problem}; {_way_out(op, target)}"))
 
     def cost(choice: Choice) -> tuple[bool, float, bool]:
         instruction = choice.instruction

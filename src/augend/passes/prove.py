@@ -95,11 +95,13 @@ def _check_exact_in_floats(facts: Facts, target: Target) -> None:
     for (acc, _), total in facts.totals.items():
         weight = facts.weights.get(acc, 0)
         if round(weight * total.terms) > _EXACT_IN_F32:
+            most = int(_EXACT_IN_F32 / weight)
+            shorter = f"keep K to {most}, " * bool(most)
             problems[acc.attrs.get("name", "acc")] = acc.location.explain(
                 f"{target.name} has no integer product, and f32 is exact only while the terms' "
                 f"magnitudes sum to {_EXACT_IN_F32}. Those of accumulator "
-                f"{acc.attrs.get('name', 'acc')} can reach {round(weight * total.terms)}; keep K "
-                f"to {int(_EXACT_IN_F32 / weight)}, make the weights constants, or cast to floats"
+                f"{acc.attrs.get('name', 'acc')} can reach {round(weight * total.terms)}; "
+                f"{shorter}use narrower operands or smaller constant weights, or cast to floats"
             )
     if problems:
         raise UnsupportedError("\n".join(problems.values()))

@@ -25,7 +25,7 @@ def accepted(reports: Sequence[Facts]) -> list[Facts]:
 def reason(report: Facts) -> list[str]:
     """A refusal's lines, without the folders of the files that they name."""
     lines = report["refused"]["message"].split("\n")
-    return [re.sub(r"^/[^:]*/(?=[^/:]+:\d+: )", "", line) for line in lines]
+    return [re.sub(r"(?<![^\s(])/\S*/(?=[^\s/:]+:\d+)", "", line) for line in lines]
 
 
 def share_used(memory: Facts) -> float:
@@ -40,7 +40,7 @@ def _fit(report: Facts) -> Answer:
     memories = report["memories"]
     if not report[PRIVATE]["is_npu"]:
         total = sum(m["used_bytes"] for m in memories if m["capacity_bytes"] is None)
-        return Answer("yes", "good", [f"needs {size_text(total)}"])
+        return Answer("yes", "good", [f"needs {size_text(total)}"] * bool(total))
     # Blocks are chosen to fill the registers, so those say nothing of the model.
     memories = [m for m in memories if m["name"] not in report[PRIVATE]["registers"]]
     fullest = max(memories, key=share_used)
@@ -79,9 +79,9 @@ def _exactness(report: Facts) -> Answer:
             if sums.integers(report)
             else Answer("no sums", "plain")
         )
-    bound, where = worst["error_bound"], f"of sum |terms| in {worst['name']}"
+    bound, where = worst["error_bound"], f"worst in {worst['name']}"
     return Answer(
-        f"error <= {sums.error_text(bound)}", "fair" if is_loose(bound) else "good", [where]
+        f"sums within {sums.error_text(bound)}", "fair" if is_loose(bound) else "good", [where]
     )
 
 
@@ -119,7 +119,7 @@ def _on_input(report: Facts) -> Answer:
         return Answer("no sums", "plain")
     details = []
     if error := sums.measured_error(worst):
-        details.append(f"error {sums.error_text(error)} of sum |terms|")
+        details.append(f"error {sums.error_text(error)}")
     tightest = min(sums.measured(report["accumulators"]), key=sums.measured_headroom)
     if sums.bits_text(bits := sums.measured_headroom(tightest)):
         is_same = tightest is worst
@@ -150,5 +150,7 @@ def headline(reports: Sequence[Facts]) -> tuple[str, str]:
     first = next(iter(accepted(reports)), None)
     if first is None:
         return "Refused", "no target takes this model"
-    size = counted(len(first["accumulators"]), "sum"), counted(first["operations"], "operation")
+    # A target that takes Winograd's shortcut counts fewer.
+    operations = max(report["operations"] for report in accepted(reports))
+    size = counted(len(first["accumulators"]), "sum"), counted(operations, "operation")
     return first["name"], ", ".join(size)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import ROUND_UP, Context
 from math import floor, inf, log2
 
+from augend.ir.ops import MEANS
 from augend.numerics.dtypes import DType, as_dtype
 from augend.numerics.floats import FORMATS
 from augend.report import PRIVATE, Facts
+
+_TWO_DIGITS_UP = Context(prec=2, rounding=ROUND_UP)
 
 
 def integers(report: Facts) -> list[Facts]:
@@ -24,7 +28,7 @@ def holder(entry: Facts) -> DType:
         as_dtype(entry["dtype"]),
         as_dtype(entry.get("output_rounding") or entry["dtype"]),
     )
-    is_smaller = dtype.is_float and output.is_float
+    is_smaller = dtype.is_float and output.is_float and entry.get("op") not in MEANS
     return output if is_smaller and FORMATS[output].largest < FORMATS[dtype].largest else dtype
 
 
@@ -81,7 +85,8 @@ def bits_text(bits: float) -> str:
 
 
 def error_text(error: float) -> str:
-    return f"{error:.1e}" if error else "0"
+    """Rounded up, so that a bound still holds as it is printed."""
+    return f"{float(_TWO_DIGITS_UP.create_decimal(repr(error))):.1e}" if error else "0"
 
 
 def place_of(report: Facts, entry: Facts) -> str:

@@ -14,8 +14,8 @@ _PLACES_LISTED = 3
 
 _ESTIMATES: dict[str, Callable[[Facts], str]] = {
     "estimated time": lambda e: f"{e['seconds'] * 1e6:.1f} us",
-    "estimated cycles": lambda e: str(e["cycles"]),
-    "estimated use of peak": lambda e: percent(e["utilization"]),
+    "cycles": lambda e: str(e["cycles"]),
+    "of peak": lambda e: percent(e["utilization"]),
     "limited by": lambda e: e["bound_by"],
     "weakest evidence": lambda e: e["evidence"],
 }

@@ -20,10 +20,10 @@ from augend.report.answers import Answer, accepted, answers, headline, reason
 from augend.report.tables import Section, sections
 from augend.wording import printable
 
-WIDTH = 100
+_WIDTH, _TABLE_WIDTH = 100, 120
 
 _GAP = 2
-_NARROWEST_COLUMN, _WIDEST_COLUMN = 18, 80
+_NARROWEST_COLUMN, _WIDEST_COLUMN = 18, 60
 _LINES_OF_A_REFUSAL = 12
 
 _Rows = dict[str, list[Answer]]
@@ -95,7 +95,7 @@ def _side_by_side(reports: Sequence[Facts], width: int, cut: list[Facts]) -> Ite
         yield from (*_beside(columns, [left, *[each] * (len(columns) - 1)]), "")
 
 
-def summary(reports: Sequence[Facts], width: int = WIDTH) -> str:
+def summary(reports: Sequence[Facts], width: int = _WIDTH) -> str:
     cut: list[Facts] = []
     lines = [*_wrapped(": ".join(headline(reports)), width), *_side_by_side(reports, width, cut)]
     lines.append("What should change?")
@@ -119,9 +119,9 @@ def _table(section: Section, width: int) -> str:
     return "\n".join(line.rstrip() for line in ruled.splitlines())
 
 
-def tables(reports: Sequence[Facts], width: int = WIDTH) -> list[str]:
+def tables(reports: Sequence[Facts], width: int = _TABLE_WIDTH) -> list[str]:
     return [_table(section, width) for section in sections(accepted(reports))]
 
 
 def as_text(reports: Sequence[Facts]) -> str:
-    return "\n\n".join([summary(reports), *tables(reports, 160)])
+    return "\n\n".join([summary(reports), *tables(reports)])
