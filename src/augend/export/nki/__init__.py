@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from importlib import resources
+from textwrap import fill
 
 from augend.check.lanes.program import Program, decode
 from augend.export.nki.kernel import STATUS, Kernel, arguments, results
@@ -18,25 +19,32 @@ from augend.numerics.floats import FORMATS
 _ROUTINES = ("casts", "floats", "limbs", "tiles")
 _LEAST_TOLERANCE = 1e-4
 
-_USAGE = """
-With the Neuron SDK, NumPy and ml_dtypes installed:
+_COMMANDS = """With the Neuron SDK, NumPy and ml_dtypes installed:
 
 ```sh
 python run.py             # on the chip
 python run.py --simulate  # on the CPU, with nki.simulate
-```
+```"""
 
-The runner exits with 1 unless integers equal the simulator's, and floats are within {tolerance:g}
-times their output's largest value: the chip's functions and order of summation are its own.
 
-`{name}.{name}` is the kernel. It takes the launch's `arguments` and returns its `results`, in the
-types and shapes of the manifest's `arrays`. An i64 is four u16 along one more axis. A `status`
-other than 0 means that a check failed, and that the outputs are not to be used.
-
-The kernel runs on one NeuronCore; the plan, and its estimated time, are for {cores}. Loops marked
-`independent` are the ones that the plan deals out. NKI's compiler places the tiles and inserts the
-semaphores. Steps that NKI has no instruction for are routines, beside the kernel.
-"""
+def _usage(name: str, tolerance: float, cores: int) -> str:
+    paragraphs = [
+        "The runner exits with 1 unless integers equal the simulator's, and floats are within "
+        f"{tolerance:g} times their output's largest value: the chip's functions and order of "
+        "summation are its own.",
+        f"`{name}.{name}` is the kernel. It takes the launch's `arguments` and returns its "
+        "`results`, in the types and shapes of the manifest's `arrays`. An i64 is four u16 along "
+        "one more axis. A `status` other than 0 means that a check failed, and that the outputs "
+        "are not to be used.",
+        "NKI's compiler places the tiles and inserts the semaphores. Steps that NKI has no "
+        "instruction for are routines, beside the kernel.",
+    ]
+    if cores > 1:
+        paragraphs.append(
+            f"The kernel runs on one NeuronCore, but the plan and its estimated time are for "
+            f"{cores}. Loops marked `independent` are the ones that the plan deals out."
+        )
+    return "\n\n".join([_COMMANDS, *(fill(paragraph, 100) for paragraph in paragraphs)])
 
 
 def _shipped(name: str) -> str:
@@ -86,6 +94,6 @@ def write(source: Source) -> Printed:
         }
         for tensor in source.tensors
     }
-    tolerance, cores = _tolerance(program), program.cores
-    usage = _USAGE.format(name=name, tolerance=tolerance, cores=cores)
+    tolerance = _tolerance(program)
+    usage = _usage(name, tolerance, program.cores)
     return Printed(files, [launch], usage, {"arrays": arrays, "tolerance": tolerance})
