@@ -122,6 +122,12 @@ def test_advice_names_who_loosened_a_float_sum():
     assert "it adds in bf16" in " ".join(str(narrow.report).split())
 
 
+def test_advice_names_emulated_arithmetic():
+    x = np.ones((512, 512), np.float32)
+    report = ag.compile(lambda x: ag.exp(x) / x, x, target="xdna2").report
+    assert "only emulates" in " ".join(str(report).split())
+
+
 def test_the_dict_has_only_the_documented_keys_and_a_report_pickles():
     report = ag.compile(lambda x: x @ x, np.ones((4, 4), np.int8), target="trn1").report
     page = (Path(__file__).parents[2] / "docs/report.md").read_text()

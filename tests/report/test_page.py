@@ -1,6 +1,6 @@
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -17,6 +17,13 @@ HOSTILE = "<script>alert(1)</script>\"'\x1b[2J\u202e{{7*7}}"
 
 def layer(target):
     return ag.compile(lambda a: ag.matmul(a, W, zero_points=(-2, 0)), A, target=target)
+
+
+def shares(report):
+    found = Counter()
+    for lane in report._profiled()["lanes"]:
+        found[lane["name"]] += lane["share"]
+    return dict(found)
 
 
 class Parsed(HTMLParser):
@@ -71,9 +78,8 @@ def test_the_drawings_agree_with_the_trace_and_the_report(target, tmp_path):
     for event in (e for e in events if e["ph"] == "X" and e["pid"] == 1):
         name = names[event["tid"]].removeprefix("minion 00 ")
         busy[name] += event["dur"] / 1e6 / profile["seconds"]
-    drawn = {lane["name"]: lane["share"] for lane in profile["lanes"]}
     traced = {name: share for name, share in busy.items() if not name.startswith("minion ")}
-    assert drawn == pytest.approx(traced, abs=0.01)
+    assert shares(program.report) == pytest.approx(traced, abs=0.01)
 
     used = {memory["name"]: memory["used_bytes"] for memory in facts["memories"]}
     roles = set()
@@ -89,13 +95,21 @@ def test_the_drawings_agree_with_the_trace_and_the_report(target, tmp_path):
     assert operations / profile["seconds"] <= min(peak, bandwidth * operations / moved)
 
 
+def test_a_lane_that_does_both_shows_its_products_and_its_vector_work_apart():
+    report = layer("xdna2").report
+    (plan, *_), lanes = report.to_dict()["plans"], report._profiled()["lanes"]
+    drawn = {lane["kind"]: lane["share"] for lane in lanes if lane["name"] == "core"}
+    products = plan["computing"].pop("products")
+    cycles = {"products": products, "vectors": sum(plan["computing"].values())}
+    assert drawn == pytest.approx({k: n / plan["cycles"] for k, n in cycles.items()}, abs=0.002)
+
+
 def test_a_stage_too_long_to_draw_shows_its_average(monkeypatch, tmp_path):
-    exact = {lane["name"]: lane["share"] for lane in layer("trn1").report._profiled()["lanes"]}
+    exact = shares(layer("trn1").report)
     monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(stages, "_MOST_SPANS", 0)
     report = layer("trn1").report
-    averaged = {lane["name"]: lane["share"] for lane in report._profiled()["lanes"]}
-    assert averaged == pytest.approx(exact, abs=0.05)
+    assert shares(report) == pytest.approx(exact, abs=0.05)
     assert "show their averages" in report.to_html()
 
 

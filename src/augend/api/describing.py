@@ -67,9 +67,10 @@ def _for_people(lowered: Lowered) -> dict[str, Any]:
         "registers": [memory.name for memory in target.memories if memory.registers_of],
     }
     if times:
-        from augend.sim.profile import computing_lanes, slowest_layer
+        from augend.sim.profile import computing_lanes, emulated_share, slowest_layer
 
         facts |= {"slowest": slowest_layer(times), "computing_lanes": computing_lanes(times)}
+        facts["emulated"] = emulated_share(times)
     return facts
 
 

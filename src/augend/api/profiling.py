@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import ceil, floor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from augend.api.options import Options
 from augend.api.pipeline import Lowered
 from augend.check.hazards import Timeline
 from augend.check.lanes.buffers import Buffer
-from augend.check.lanes.instructions import Move, Product, Queue, Work
+from augend.check.lanes.instructions import Move, Product, Queue, Vector, Work
 from augend.cpu.emitter import statements
 from augend.ir.core import Function
 from augend.passes.memory import last_uses
+from augend.report import Facts
 from augend.runtime import cache
 from augend.sim.clocks import LaneTimes
 from augend.sim.profile import Period, periods, roofs
@@ -29,7 +30,7 @@ from augend.targets.record import Memory, Target
 
 SLICES = 480
 
-Facts = dict[str, Any]
+_KINDS: dict[type, str] = {Product: "products", Vector: "vectors"}
 
 
 class _Region(NamedTuple):
@@ -170,27 +171,22 @@ def _bases(buffers: Iterable[Buffer]) -> dict[Memory, int]:
 
 
 def _lanes(stages: Sequence[Period], total: float, target: Target) -> list[Facts]:
-    """How busy each is in each slice, in percent."""
-    spans: dict[Queue, list[tuple[float, float, float]]] = defaultdict(list)
-    kinds: dict[Queue, set[type]] = defaultdict(set)
+    """How busy each is in each slice, in percent. One that does several kinds of work has a row
+    for each."""
+    spans: dict[tuple[Queue, str], list[tuple[float, float, float]]] = defaultdict(list)
     for (work, start, end), share in (span for stage in stages for span in stage.spans):
-        spans[work.queue].append((start, end, share))
-        kinds[work.queue].add(type(work))
+        spans[work.queue, _KINDS.get(type(work), "moves")].append((start, end, share))
+    rows = sorted(
+        spans, key=lambda row: (target.fabric.lanes.index(row[0].lane), row[0].unit, row[1])
+    )
     lanes, edges = [], np.linspace(0, total, SLICES + 1)
-    for queue in sorted(spans, key=lambda q: (target.fabric.lanes.index(q.lane), q.unit)):
-        starts, ends, shares = np.array(spans[queue]).T
+    for queue, kind in rows:
+        starts, ends, shares = np.array(spans[queue, kind]).T
         # The busy time so far rises by each span's share from its start to its end.
         turns, changes = np.concatenate([starts, ends]), np.concatenate([shares, -shares])
         order = np.argsort(turns, kind="stable")
         sofar = np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(turns[order]))
         busy = np.diff(np.interp(edges, turns[order], [0, *sofar])) * SLICES / total
-        kind = (
-            "products"
-            if Product in kinds[queue]
-            else "moves"
-            if Move in kinds[queue]
-            else "vectors"
-        )
         levels = np.ceil(np.clip(busy, 0, 1) * 100 - 1e-6).astype(int).tolist()
         lanes.append(
             {"name": str(queue), "kind": kind, "busy": levels, "share": float(busy.mean())}

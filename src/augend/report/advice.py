@@ -13,7 +13,7 @@ from augend.wording import counted, duration
 
 _WORTH_NAMING = 0.25
 """The share of the time from which one layer of several is pointed out."""
-_NEAR_PEAK = 0.5
+_NEAR_PEAK = _MOSTLY = 0.5
 _REFUSED = "Take the way out that the refusal names, or choose another target."
 
 
@@ -110,11 +110,16 @@ def _remedy(report: Facts) -> str:
         return "Barriers between small layers are the largest cost; put more inputs in each batch."
     if limit not in report[PRIVATE]["computing_lanes"] or not plan["computing"]:
         return "Moving data is the largest cost; use a larger batch, or narrower types."
+    if (share := report[PRIVATE]["emulated"]) > _MOSTLY:
+        return (
+            f"Arithmetic that the chip only emulates takes {percent(share)}; keep the steps "
+            "between the layers in integers, as TOSA's rescale does."
+        )
     kind = max(plan["computing"], key=plan["computing"].__getitem__)
     if kind in ("corrections", "row and column sums"):
         return "Zero points are the largest cost; quantise the weights symmetrically."
     if kind != "products":
-        return "Vector work outweighs the products; drop elementwise steps, or widen the layers."
+        return "Vector work outweighs the products; simplify the steps between the layers."
     if any(entry["operand_format"] == "f32" for entry in sums.floats(report)):
         return "Products in f32 are the largest cost; auto-cast them, if the error allows."
     return "The products are too small to fill the chip; use a larger batch."
@@ -125,4 +130,4 @@ def _choice(reports: Sequence[Facts]) -> Iterator[str]:
     if len(timed) > 1:
         first, second, *_ = sorted(timed, key=lambda report: report["estimate"]["seconds"])
         times = [f"{r['target']} ({duration(r['estimate']['seconds'])})" for r in (first, second)]
-        yield f"By estimate the quickest NPU is {times[0]}, and then {times[1]}."
+        yield f"The lowest estimate is for {times[0]}, then {times[1]}; neither is a measurement."

@@ -14,6 +14,7 @@ from augend.sim.clocks import LaneTimes, Timed
 from augend.sim.timeline import Busy
 from augend.sim.workers import off_chip_bytes
 from augend.targets.paths import move_cost
+from augend.targets.vector_ops import is_emulated
 
 _MOST_SPANS = 200_000
 """How many instructions are timed one by one for a picture. It takes about a second."""
@@ -69,6 +70,18 @@ def slowest_layer(times: LaneTimes) -> dict[str, Any] | None:
 def computing_lanes(times: LaneTimes) -> list[str]:
     works = (work for stage in times.stages for work in stage.critical)
     return sorted({w.queue.lane.name for w in works if isinstance(w, Product | Vector)})
+
+
+def emulated_share(times: LaneTimes) -> float:
+    """Of the launch, in vector work that takes a routine for each element."""
+    fabric = times.target.fabric
+    cycles = sum(
+        runs * times.prices[work.op].cycles
+        for stage in times.stages
+        for work, runs in stage.critical.items()
+        if isinstance(work, Vector) and any(is_emulated(op, fabric) for op in work.functions)
+    )
+    return cycles / max(times.cycles, 1)
 
 
 def periods(times: LaneTimes) -> Iterator[Period]:
