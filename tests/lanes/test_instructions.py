@@ -212,7 +212,7 @@ def test_vector_ops_without_their_types_are_listed_at_once():
     )
     assert_refused(source, ag.UnsupportedError, "neg on i64 .* add on i64", "compute")
     assert verify(source, A5, protocol=False).assumes == [
-        "The vector unit has these undocumented ops: neg on i64."
+        "These vector ops take several instructions, whose time is guessed: neg on i64."
     ]
 
 
@@ -224,7 +224,7 @@ REVERSED = "op.load(x, window=op.window((3, 5), (0, 4), ((0, 1), (1, -1)), (3, 5
     ("source", "expected"),
     [
         (vector("op.map(op.load(u), op.load(u), fn='add')"), []),
-        (vector("op.map(op.load(u), op.load(u), fn='xor')"), ["undocumented ops: xor on i32"]),
+        (vector("op.map(op.load(u), op.load(u), fn='xor')"), ["time is guessed: xor on i32"]),
         (vector("op.map(op.load(u), op.load(u), fn='add', wrap=True)"), ["i32 vector .* wraps"]),
         (vector("op.map(op.load(u), op.load(u), fn='add', check=True)"), ["status word"]),
         (

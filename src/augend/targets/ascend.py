@@ -43,8 +43,11 @@ _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on a
 _TOOLCHAIN = Toolchain(
     "pto",
     "PTOAS 0.27 without phases, and 0.57 with them",
-    "checked only by us",
-    "a reader of our own runs the text",
+    "run on the vendor's emulator",
+    "without phases, products, convolutions, reductions and the MLPerf Tiny models went through "
+    "PTOAS 0.27 and ran on pto-isa's CPU simulator (3186c38), which models no events. Integers "
+    "had the simulator's bits, and floats differed only in rounding. Phases, events and fp8 "
+    "products are checked only by us",
 )
 
 _KIB = 1024
@@ -218,7 +221,7 @@ def _ascend(
     )
 
 
-# UB is what PyPTO takes to be safe to use, of 192 and 256 KiB.
+# UB is what PyPTO takes to be safe to use, of 192 and 256 KiB. Routines have the top of it.
 ASCEND_TARGETS = (
     _ascend("ascend-a2", 24, sums_kib=128, bias_kib=1, vectors_kib=184, newer=False),
     _ascend("ascend-a5", 36, sums_kib=256, bias_kib=4, vectors_kib=240, newer=True),

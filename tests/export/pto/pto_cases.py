@@ -59,6 +59,26 @@ def _choices():
     return choices, values((4, 9), np.float32), values(9, np.float32, 1), values((5, 3), np.int8)
 
 
+def _functions():
+    def functions(x):
+        return ag.tanh(x), ag.erf(x), ag.log(abs(x)), ag.sqrt(abs(x)), ag.maximum(x, -np.inf) / 3
+
+    return functions, values((2, 11), np.float32)
+
+
+@ag.kernel
+def look_up(table: ag.Tensor, at: ag.Tensor, y: ag.Out) -> None:
+    for i in range(2):
+        y[i] = ag.gather(table, ag.cast(at[i], ag.i32) + i)
+
+
+@ag.kernel
+def sliding(x: ag.Tensor, w: ag.Tensor, y: ag.Out) -> None:
+    """The left operand's rows overlap, and so do the right one's columns."""
+    left, right = ag.windows(x, (20,), (3,)), ag.windows(w, (20,), (2,)).transpose(1, 0)
+    y[...] = ag.drain(ag.mma(ag.acc(y.shape, ag.i32), left, right))
+
+
 @ag.kernel
 def accumulate(x: ag.Tensor, w: ag.Tensor, y: ag.Out) -> None:
     for p in ag.parallel(ag.tiles(x.shape[1], 64)):
@@ -84,6 +104,14 @@ MORE = {
     "rescales": _rescales,
     "casts": _casts,
     "choices": _choices,
+    "functions": _functions,
+    "table": lambda: (
+        look_up,
+        values(90, np.float16),
+        values((2, 9), np.int8),
+        values((2, 9), np.float16),
+    ),
+    "sliding": lambda: (sliding, values(32, np.int8), values(30, np.int8), words((5, 6))),
     "long row": lambda: (lambda x: ag.cast(x, ag.i32) * 3 + 1, values(9001, np.int8)),
     "extremes": lambda: (
         lambda x: (ag.max(x, 1), ag.min(x, 0), ag.sum(x, 0, out_dtype=ag.i32)),

@@ -22,7 +22,7 @@ KIB_ON_A5 = {**KIB, "acc": 256, "bias": 4, "vec": 240}
 BINARY = {
     "addi": operator.add, "subi": operator.sub, "muli": operator.mul, "andi": operator.and_,
     "ori": operator.or_, "xori": operator.xor, "shli": operator.lshift, "shrsi": operator.rshift,
-    "minsi": min, "maxsi": max, "addf": operator.add, "subf": operator.sub, "mulf": operator.mul,
+    "subf": operator.sub, "mulf": operator.mul,
     "divf": operator.truediv, "divsi": lambda a, b: abs(a) // abs(b) * (1 if a * b > 0 else -1),
     "remsi": lambda a, b: abs(a) % abs(b) * (1 if a > 0 else -1),
 }  # fmt: skip
@@ -94,16 +94,16 @@ def fitted(value, type):
 
 def arithmetic(line, values):
     op, words = line.op.removeprefix("arith."), line.text.split()
+    if words == ["true"]:
+        return True
     if op == "constant":
-        is_bits = words[0].startswith("0x")
-        number = np.uint32(int(words[0], 16)).view(np.float32) if is_bits else words[0]
-        return fitted(number if line.type == "f32" else int(number), line.type)
+        number = fitted(words[0] if line.type == "f32" else int(words[0]), line.type)
+        assert np.isfinite(number)
+        return number
     if op in BINARY:
         return fitted(BINARY[op](*values), line.type)
     if op in ("cmpi", "cmpf"):
         return bool(getattr(operator, words[0][-3:-1])(*values))
-    if op == "select":
-        return values[1] if values[0] else values[2]
     if op == "bitcast":
         return fitted(TYPES[words[-3]](values[0]).view(TYPES[line.type]), line.type)
     if op == "sitofp":
@@ -128,13 +128,15 @@ class Part:
                 assert min(start, stop) >= 0
                 for number in range(start, stop, step):
                     yield from self.run(line.blocks[0], {**env, line.uses[0]: number})
+            elif line.op == "scf.if" and line.result:
+                env[line.result] = env[line.uses[1 if env[line.uses[0]] else 2]]
             elif line.op == "scf.if":
                 yield from self.run([*line.blocks, []][not env[line.uses[0]]], dict(env))
             elif line.blocks:
                 if (line.op == "pto.section.cube") == (self.unit is None):
                     yield from self.run(line.blocks[0], dict(env))
             elif line.op.startswith("pto.sync"):
-                yield from self.between_sides(line, env[line.type] if line.uses else int(line.type))
+                yield from self.between_sides(line, int(line.type))
             elif line.op.startswith("arith"):
                 env[line.result] = arithmetic(line, [env[name] for name in line.uses])
             else:
@@ -167,15 +169,16 @@ class Part:
                 layout = re.search(r"layout<(\w+)>", line.text)[1]
                 return View(*values[0][:2], tuple(values[1:3]), tuple(values[3:]), layout)
             case "partition_view":
-                assert values[1:] == [0, 0, *values[0].shape]
-                return values[0]
+                assert values[1:3] == [0, 0]
+                assert values[0].layout == "nd" or values[0].shape[0] == values[0].strides[1]
+                return values[0]._replace(shape=tuple(values[3:]))
             case "barrier" if pipes:
                 assert not (self.is_a5 and PIPES[pipes[0]] == "V")
                 self.clocks[pipes[0], pipes[0]] = self.ticks[pipes[0]]
             case "barrier":
                 self.clocks[:] = self.ticks
-            case "set_flag" | "wait_flag" | "set_flag_dyn" | "wait_flag_dyn":
-                key = *pipes, values[0] if values else int(line.type[-3])
+            case "set_flag" | "wait_flag":
+                key = *pipes, int(line.type[-3])
                 assert 0 <= key[2] < 8
                 if op.startswith("set") == (key in self.events):
                     raise Stall(line.text)
@@ -246,7 +249,9 @@ class Part:
         ]
         if op == "tstore":
             pto_tiles.check_move(forms[0], out)
-            stored = data[0].astype(out.array.dtype)
+            stored = (
+                data[0].view(np.int8) if forms[0].item == 1 else data[0].astype(out.array.dtype)
+            )
             out.array[out.elements()] = (
                 stored + out.array[out.elements()] if "atomic_add" in text else stored
             )
@@ -266,8 +271,8 @@ class Part:
     def computed(self, op, out, forms, data, text):
         if op == "tload":
             pto_tiles.check_move(out, data[0])
-            assert data[0].array.dtype == TYPES[out.dtype]
-            return data[0].array[data[0].elements()]
+            assert data[0].array.dtype == (np.int8 if "f8" in out.dtype else TYPES[out.dtype])
+            return data[0].array[data[0].elements()].view(TYPES[out.dtype])
         if op == "textract":
             assert out.blayout == ("col_major" if self.is_a5 and out.loc == "left" else "row_major")
             return pto_tiles.extract(out, forms[0], *data)

@@ -107,3 +107,17 @@ def test_a_failed_check_sets_its_status(tmp_path, function, dtype, good, bad):
     export(tmp_path, function, np.zeros(3, dtype), target=A5)
     assert pto_reader.run(tmp_path, x=np.array([0, good, 1], dtype))[1] == []
     assert pto_reader.run(tmp_path, x=np.array([0, bad, 1], dtype))[1] == [1]
+
+
+def test_one_byte_floats_on_a5(tmp_path):
+    def product(a, b):
+        return ag.cast(ag.matmul(a, b), ag.fp8_e5m2, saturate=True)
+
+    export(tmp_path, product, *(np.ones(s, ag.fp8_e4m3fn) for s in [(3, 40), (40, 9)]), target=A5)
+    assert_runs(tmp_path)
+
+
+@pytest.mark.parametrize("shapes", [[(0, 4), (4, 3)], [(2, 0), (0, 3)]])
+def test_empty_products(tmp_path, shapes):
+    export(tmp_path, lambda a, b: ag.matmul(a, b), *(np.ones(s, np.int8) for s in shapes))
+    assert_runs(tmp_path)

@@ -20,7 +20,12 @@ def guesses(program: Program) -> list[str]:
     fabric = program.target.fabric
     sentences = [text for work in program.work.values() for text in _guesses(work, fabric)]
     if guessed := _guessed_vector_ops(program):
-        sentences.insert(0, f"The vector unit has these undocumented ops: {guessed}.")
+        claim = (
+            "These vector ops take several instructions, whose time is guessed"
+            if fabric.routine_bytes
+            else "The vector unit has these undocumented ops"
+        )
+        sentences.insert(0, f"{claim}: {guessed}.")
     return list(dict.fromkeys(sentences))
 
 

@@ -42,7 +42,7 @@ def each(
         with text.repeat(out.valid[0]) as row, text.repeat(columns) as column:
             pairs = zip(operands, tiles, strict=True)
             value = compute(steps, *(_read(steps, x, tile, row, column) for x, tile in pairs))
-            stored = value.to("extui" if value.type == "i1" else "trunci", out.element)
+            stored = value.to("trunci", out.element)
             text.set(out, offset_in(out, row, column), stored.name)
         text.barrier()
 

@@ -11,8 +11,8 @@ from typing import Any
 from augend.check.lanes.instructions import Move, Queue, Vector
 from augend.export.pto.cube import Cube
 from augend.export.pto.launches import unsayable
-from augend.export.pto.site import CORE, Site
-from augend.export.pto.text import Typed
+from augend.export.pto.site import Site
+from augend.export.pto.text import CORE, Typed
 from augend.export.pto.transfers import transfer
 from augend.export.pto.vector import print_vector
 from augend.ir.builder import block_ranges
@@ -22,6 +22,7 @@ from augend.ir.index import Index
 
 FFTS = "ffts"
 """On A2, the address through which a core's sides signal each other."""
+_VERBS = {"signal": "set", "wait": "wait"}
 _SECOND_UNIT = 16
 """On A5, the cube has each counter once for each vector core, this far apart."""
 
@@ -106,7 +107,7 @@ class _Part:
             elif op.name == "fence":
                 self.text.barrier(self._pipe(op.attrs["lane"]))
             elif op.name != "store":
-                (self._across if self._crosses(op) else self._within)(op)
+                self._event(op, *op.attrs["event"].bounds(self.text.ranges))
             elif self.is_cube:
                 self.cube.print(self.program.work[op])
             elif isinstance(work := self.program.work[op], Vector):
@@ -158,19 +159,25 @@ class _Part:
     def _crosses(self, op: Op) -> bool:
         return len({self.fabric.lane(lane).side for lane in self._lanes(op)}) > 1
 
-    def _within(self, op: Op) -> None:
+    def _event(self, op: Op, low: int, high: int) -> None:
+        """PTOAS fails on many computed event numbers, so each number has a branch."""
+        text, emit = self.text, self._across if self._crosses(op) else self._within
+        if low >= high:
+            emit(op, low)
+            return
+        with text.region(f"scf.if {text.condition(op.attrs['event'].equals(low))}"):
+            emit(op, low)
+        with text.region("else"):
+            self._event(op, low + 1, high)
+
+    def _within(self, op: Op, event: int) -> None:
         if self.fabric.relay_lane in self._lanes(op):
             raise unsayable(op, f"an event of {self.fabric.relay_lane} within the cube side")
-        verb, event = "set" if op.name == "signal" else "wait", op.attrs["event"]
-        pipes = [f"PIPE_{self._pipe(lane)}" for lane in self._lanes(op)]
-        if event.is_constant:
-            self.text.line(f"pto.{verb}_flag[<{pipes[0]}>, <{pipes[1]}>, <EVENT_ID{event}>]")
-        else:
-            number = self.text.index(event)
-            self.text.line(f"pto.{verb}_flag_dyn[<{pipes[0]}>, <{pipes[1]}>, {number}]")
+        pipes = "".join(f"<PIPE_{self._pipe(lane)}>, " for lane in self._lanes(op))
+        self.text.line(f"pto.{_VERBS[op.name]}_flag[{pipes}<EVENT_ID{event}>]")
 
-    def _across(self, op: Op) -> None:
-        text, lane, events = self.text, op.attrs["lane"], [op.attrs["event"]]
+    def _across(self, op: Op, event: int) -> None:
+        text, lane, events = self.text, op.attrs["lane"], [event]
         # The scalar pipe has no part in these events, so the relay rides on the cube's last pipe.
         pipe = "FIX" if lane == self.fabric.relay_lane else self._pipe(lane)
         if self.site.is_a5:
@@ -182,9 +189,6 @@ class _Part:
                 text.barrier()
                 pipe = last
             if op.name == "wait" and self.is_cube:
-                events.append(events[0] + _SECOND_UNIT)
-        for event in events:
-            number = str(event) if event.is_constant else text.index(event)
-            text.line(
-                f"pto.sync.{'set' if op.name == 'signal' else 'wait'} <PIPE_{pipe}>, {number}"
-            )
+                events.append(event + _SECOND_UNIT)
+        for number in events:
+            text.line(f"pto.sync.{_VERBS[op.name]} <PIPE_{pipe}>, {number}")

@@ -14,7 +14,8 @@ from augend.export.pto.text import Text, Typed, element
 from augend.export.source import Source
 from augend.ir.core import Op, round_up
 from augend.ir.index import Index
-from augend.numerics.dtypes import i32
+from augend.numerics.dtypes import i8, i32
+from augend.numerics.floats import FP8
 
 WORKSPACE, STATUS = "workspace", "status"
 
@@ -82,7 +83,8 @@ class Arguments:
             )
 
     def pointer(self, buffer: Buffer, core: Index) -> Pointer:
-        dtype = buffer.type.dtype
+        # PTOAS takes a view of one-byte floats for one of f32, and a move only copies bytes.
+        dtype = i8 if buffer.type.dtype in FP8 else buffer.type.dtype
         if buffer.param:
             name = self._names[buffer.value]
             return self.named(name, element(dtype), name)
@@ -108,12 +110,17 @@ class Pointer(NamedTuple):
         start, type = self.name, f"!pto.ptr<{self.element}>"
         if self.offset != Index():
             start = text.let(f"pto.addptr {start}, {text.index(self.offset)} : {type} -> {type}")
-        strides = (stride, 1) if layout == "nd" else (1, stride)
-        sizes, steps, corner = (", ".join(map(text.constant, x)) for x in (shape, strides, (0, 0)))
+        # PTOAS takes a view to be by columns only if they lie end to end.
+        outer, strides = (
+            (shape, (stride, 1)) if layout == "nd" else ((stride, shape[1]), (1, stride))
+        )
+        extents, sizes, steps, corner = (
+            ", ".join(map(text.constant, pair)) for pair in (outer, shape, strides, (0, 0))
+        )
         whole = f"!pto.tensor_view<?x?x{self.element}>"
         part = f"!pto.partition_tensor_view<{shape[0]}x{shape[1]}x{self.element}>"
         view = text.let(
-            f"pto.make_tensor_view {start}, shape = [{sizes}], strides = [{steps}] "
+            f"pto.make_tensor_view {start}, shape = [{extents}], strides = [{steps}] "
             f"{{layout = #pto.layout<{layout}>}} : {whole}"
         )
         cut = f"pto.partition_view {view}, offsets = [{corner}], sizes = [{sizes}]"

@@ -15,7 +15,7 @@ from augend.numerics.floats import FORMATS
 
 _C_TYPES = {
     "i8": "int8_t", "i16": "int16_t", "i32": "int32_t", "i64": "int64_t", "f16": "half",
-    "bf16": "bfloat16_t", "f32": "float", "f8E4M3FN": "float8_e4m3_t", "f8E5M2": "float8_e5m2_t",
+    "bf16": "bfloat16_t", "f32": "float",
 }  # fmt: skip
 
 
@@ -70,6 +70,8 @@ def usage(site: Site) -> str:
         if site.source.phases
         else "It has no phases."
     )
+    # Without this, an older compiler would take bf16 for f16.
+    strict = " -DPTO_CPU_SIM_ENABLE_BF16" * any("_bf16_" in name for name in site.text.aliases)
     slow = "; ".join(sorted(site.by_element))
     parts = [
         fill(
@@ -77,10 +79,10 @@ def usage(site: Site) -> str:
             f"events, so PTOAS must not insert any. {version}",
             100,
         ),
-        "On pto-isa's CPU simulator, with GCC 13 or later:",
+        "On pto-isa's CPU simulator, with GCC 13 or later (14 for bf16):",
         "```sh\n"
         f"ptoas --pto-arch={toolchain.architecture} --pto-level=level3 kernel.pto -o kernel.cpp\n"
-        f"g++ -std=c++23 -O1 -fwrapv -ffp-contract=off -pthread -D__CPU_SIM{define} \\\n"
+        f"g++ -std=c++23 -O1 -fwrapv -ffp-contract=off -pthread -D__CPU_SIM{define}{strict} \\\n"
         '    -I"$PTO_ISA/include" run.cpp -o run\n'
         "./run\n```",
         "On the chip, build `run.cpp` with CANN's compiler instead. This line has never been run:",

@@ -19,7 +19,8 @@ def _arithmetic(integer: str, real: str = "") -> Callable[[Scalar, Any], Scalar]
 def _test(integer: str, real: str) -> Callable[[Scalar, Any], Scalar]:
     def test(a: Scalar, b: Any) -> Scalar:
         op = f"cmpf {real}," if a.type == "f32" else f"cmpi {integer},"
-        return Scalar(a.text, a.apply(op, b).name, "i1")
+        text = f"arith.{op} {a.name}, {a.like(b).name} : {a.type}"
+        return Scalar(a.text, a.text.pure(text, "s"), "i1")
 
     return test
 
@@ -36,16 +37,23 @@ class Scalar:
         return Scalar(self.text, self.text.constant(other, self.type), self.type)
 
     def apply(self, op: str, other: Any) -> Scalar:
-        text = f"arith.{op} {self.name}, {self.like(other).name} : {self.type}"
-        return Scalar(self.text, self.text.pure(text, "s"), self.type)
+        return self._made(f"{op} {self.name}, {self.like(other).name} : {self.type}", self.type)
+
+    def _made(self, op: str, type: str) -> Scalar:
+        return Scalar(self.text, self.text.settled(self.text.pure(f"arith.{op}", "s"), type), type)
 
     def to(self, op: str, type: str) -> Scalar:
         if type == self.type:
             return self
-        text = f"arith.{op} {self.name} : {self.type} to {type}"
-        return Scalar(self.text, self.text.pure(text, "s"), type)
+        if self.type == "i1":
+            return where(self, Scalar(self.text, self.text.constant(1, type), type), 0)
+        return self._made(f"{op} {self.name} : {self.type} to {type}", type)
 
-    __add__ = __radd__ = _arithmetic("addi", "addf")
+    def __add__(self, other: Any) -> Scalar:
+        # PTOAS has no addf, and this has the same bits.
+        return self - other * -1.0 if self.type == "f32" else self.apply("addi", other)
+
+    __radd__ = __add__
     __mul__ = __rmul__ = _arithmetic("muli", "mulf")
     __sub__ = _arithmetic("subi", "subf")
     __truediv__ = _arithmetic("divsi", "divf")
@@ -76,8 +84,8 @@ def where(condition: Scalar, a: Any, b: Any) -> Scalar:
     """If both are numbers, they are floats."""
     text = condition.text
     model = next((x for x in (a, b) if isinstance(x, Scalar)), Scalar(text, "", "f32"))
-    names = ", ".join(x.name for x in (condition, model.like(a), model.like(b)))
-    return Scalar(text, text.pure(f"arith.select {names} : {model.type}", "s"), model.type)
+    name = text.choice(condition.name, model.like(a).name, model.like(b).name, model.type)
+    return Scalar(text, name, model.type)
 
 
 def copysign(size: Any, sign: Any) -> Scalar:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from augend.check.lanes.instructions import Operand, Work
 from augend.check.lanes.program import Program
 from augend.export.pto.launches import Arguments, Pointer, unsayable
-from augend.export.pto.text import BLOCK_BYTES, Text
+from augend.export.pto.text import BLOCK_BYTES, CORE, Text
 from augend.export.source import Source
 from augend.ir.index import Index
 from augend.ir.window import Shape
 
-CORE = "%core"
 _LEAST_SCRATCH = 4096
 
 

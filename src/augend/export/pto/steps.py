@@ -126,10 +126,15 @@ class Steps:
                 self.issue("tcvt", out, source, inner=modes)
                 return
             # PTOAS wants rows of one length. Single rows can be declared so.
-            line = {"shape": (1, max(out.shape[1], source.shape[1])), "valid": (1, columns)}
+            line = (1, max(out.shape[1], source.shape[1])), (1, columns)
             with self.text.repeat(rows) as row:
                 out, source = (
-                    tile._replace(address=tile.address + row * (tile.shape[1] * t.itemsize), **line)
+                    Tile(
+                        "vec",
+                        tile.address + row * (tile.shape[1] * t.itemsize),
+                        tile.element,
+                        *line,
+                    )
                     for tile, t in ((out, dtype), (source, x.dtype))
                 )
                 self.issue("tcvt", out, source, inner=modes)

@@ -18,6 +18,8 @@ from augend.numerics.dtypes import DType
 
 BLOCK_BYTES = 32
 """The vector memory is addressed in these."""
+CORE = "%core"
+"""The core's number, as an index names it."""
 
 _RENAMED = {
     dtypes.boolean: "i8", dtypes.u8: "i8", dtypes.u16: "i16", dtypes.tf32: "f32",
@@ -102,11 +104,23 @@ class Text:
             self._known[text] = self.let(text, hint)
         return self._known[text]
 
+    def choice(self, condition: str, a: str, b: str, type: str) -> str:
+        arms = [f"{{ scf.yield {value} : {type} }}" for value in (a, b)]
+        return self.pure(f"scf.if {condition} -> ({type}) {arms[0]} else {arms[1]}", "s")
+
+    def settled(self, value: str, type: str) -> str:
+        """The same, in a variable of its own. PTOAS drops brackets from nested C++ expressions,
+        which is harmless only in wrapping arithmetic and in the division of what is positive."""
+        self._constants.setdefault("true", "true")
+        return self.choice("%true", value, value, type)
+
     def constant(self, number: float, type: str = "index") -> str:
+        if type == "f32" and not isfinite(number):
+            # PTOAS cannot print an infinity or a NaN. It also cannot see that this term is zero.
+            bits = Index.of(CORE) // (1 << 16) + int(np.float32(number).view(np.int32))
+            return self.pure(f"arith.bitcast {self.integer(bits, 'i32')} : i32 to f32")
         if type == "f32":
-            single = np.float32(number)
-            digits = f"{single:.8e}" if isfinite(single) else f"0x{single.view(np.uint32):08X}"
-            name = f"f{len(self._constants)}"
+            digits, name = f"{np.float32(number):.8e}", f"f{len(self._constants)}"
         else:
             digits = str(int(number))
             name = f"c{digits.replace('-', 'm')}{'' if type == 'index' else f'_{type}'}"
@@ -170,7 +184,13 @@ class Text:
     def integer(self, index: Index, type: str) -> str:
         if index.is_constant:
             return self.constant(index.constant, type)
-        return self.pure(f"arith.index_cast {self.index(index)} : index to {type}")
+        if type != "i64":
+            # PTOAS fails on a cast straight to i32, which is what it makes of an index anyway.
+            wide = self.settled(self.integer(index, "i64"), "i64")
+            return self.pure(f"arith.trunci {wide} : i64 to {type}")
+        value = self.index(index)
+        value = self.settled(value, "index") if index.bounds(self.ranges)[0] < 0 else value
+        return self.pure(f"arith.index_cast {value} : index to {type}")
 
     def condition(self, index: Index) -> str:
         match index.constant, index.terms:
@@ -186,7 +206,12 @@ class Text:
             return self._known["variable", atom]
         if atom.kind in _TESTS:
             test, one, zero = self.condition(Index(0, {atom: 1})), *map(self.constant, (1, 0))
-            return self.pure(f"arith.select {test}, {one}, {zero} : index")
+            return self.choice(test, one, zero, "index")
+        if atom.kind in ("min", "max"):
+            pair = [self.index(side) for side in (atom.left, atom.right)]
+            test = self._binary(_TESTS["<"], *pair)
+            first, second = pair if atom.kind == "min" else pair[::-1]
+            return self.choice(test, first, second, "index")
         left, right, whole = atom.left, atom.right, 0
         if atom.kind in ("//", "%"):
             # Division rounds toward zero here, so a dividend is first made positive.
@@ -235,4 +260,4 @@ class Text:
 
 
 _TESTS = {"<": "cmpi slt,", "==": "cmpi eq,"}
-_ARITHMETIC = {"*": "muli", "//": "divsi", "%": "remsi", "min": "minsi", "max": "maxsi"}
+_ARITHMETIC = {"*": "muli", "//": "divsi", "%": "remsi"}
