@@ -203,3 +203,14 @@ def test_tiny_blocks_of_large_constants_get_the_same_verdict(k, verdict):
     program = ag.compile(tiny_blocks, x, ag.const(w), y, 4 if verdict == "proved" else 64)
     assert verdicts(program) == [verdict]
     assert_same(program(x + 1, y), wide_matmul(x + 1, w))
+
+
+@pytest.mark.parametrize("size", [1000, 2000])
+def test_a_wrapping_step_on_a_large_constant_keeps_its_range(size):
+    x, table = np.ones(size, np.int8), np.arange(size, dtype=np.int32)
+    program = ag.compile(lambda x: (x + table) * 3, x)
+    text = program.ir("graph").replace("fn='add'", "fn='add', wrap=True")
+    assert "wrap=True" in text
+    wrapping = ag.compile(ag.parse(text, program.constants), x)
+    assert wrapping.report.to_dict()["checks"] == []
+    assert (wrapping(x) == (table + 1) * 3).all()

@@ -92,6 +92,36 @@ def test_bytes_are_exact_where_they_are_widened(seed):
     assert (own["accumulators"], own["checks"]) == (other["accumulators"], [])
 
 
+@pytest.mark.parametrize("out_dtype", [None, ag.f32])
+def test_a_wide_bias_only_has_to_fit_with_the_sum(out_dtype):
+    x, w = edgy(np.random.default_rng(0), (1, 16, 8, 8), np.int8), np.ones((16, 16, 3, 3), np.int8)
+    bias, settings = np.arange(-8, 8) << 27, {"out_dtype": out_dtype}
+    program, _ = compiled(x, w, ag.Precision(), {"target": "cpu:generic"}, bias=bias, **settings)
+    assert takes_the_transform(program)
+    assert (program(x) == wide_conv2d(x, w, bias).astype(program(x).dtype)).all()
+
+
+def as_text(x, w):
+    program, _ = compiled(x, w, ag.Precision(), {"target": "cpu:generic"}, zero_points=(77, 0))
+    return program.ir("graph"), program.constants
+
+
+@pytest.mark.parametrize("mark", ["winograd=True", "limits=(0, 1)", "padded=((1, 1), (1, 1))"])
+def test_a_text_cannot_claim_what_the_compiler_works_out(mark):
+    x = np.ones((1, 16, 8, 8), np.int8)
+    text, constants = as_text(x, np.ones((16, 16, 3, 3), np.int8))
+    with pytest.raises(ag.UnsupportedError, match=f"{mark[:6]}.* is for the compiler to add"):
+        ag.compile(ag.parse(text.replace("groups=1", f"groups=1, {mark}"), constants), x)
+
+
+def test_a_zero_point_that_is_no_byte_stays_exact():
+    x, w = np.ones((1, 16, 8, 8), np.int8), np.ones((16, 16, 3, 3), np.int8)
+    text, constants = as_text(x, w)
+    text = text.replace("value=77, dtype=i8", "value=20000, dtype=i32")
+    program = ag.compile(ag.parse(text, constants), x, target="cpu:generic")
+    assert (program(x) == -19999 * 144).all()
+
+
 @pytest.mark.parametrize(("channels", "fits"), [(917, True), (918, False)])
 def test_four_times_the_sum_must_fit(channels, fits):
     x, w = np.full((1, channels, 8, 8), 255, np.uint8), np.full((16, channels, 3, 3), -128, np.int8)

@@ -170,15 +170,11 @@ class RangeWalk(Walk[State]):
                 return transfer.through_window(
                     source, op.operands[0].shape, op.window, self.indices
                 )
-            case "map" if op.attrs.get("wrap") and self._transforms_weights(op):
-                return Interval.of(op.result.dtype)
         assert is_elementwise(op)
-        return self._limit(op, transfer.elementwise(op, *map(self.tile, op.operands)))
-
-    def _transforms_weights(self, op: Op) -> bool:
-        """Each element's bounds would take much memory, for a result that may wrap anyway."""
-        sizes = (bounds.low.size for bounds in map(self.tile, op.operands) if bounds)
-        return self.function.level == "tile" and max(sizes, default=0) > _FEW_ELEMENTS
+        operands = [self.tile(value) for value in op.operands]
+        if op.name == "map" and op.attrs.get("wrap") and self.function.level == "tile":
+            operands = [bounds and _coarse_if_large(bounds) for bounds in operands]
+        return self._limit(op, transfer.elementwise(op, *operands))
 
     def _load(self, op: Op) -> Interval:
         buffer = op.operands[0]
@@ -264,6 +260,11 @@ class RangeWalk(Walk[State]):
                 for value, state in zip(loop.results, after, strict=True)
             ]
         return carried
+
+
+def _coarse_if_large(bounds: Interval) -> Interval:
+    """Each element's bounds would take much memory, for a result that may wrap anyway."""
+    return Interval(*bounds.hull()) if bounds.low.size > _FEW_ELEMENTS else bounds
 
 
 def _settled(before: State, after: State) -> bool:

@@ -105,6 +105,9 @@ def prepared(builder: Builder, op: Op, operands: Values, limits: Hull | None = N
     """
     (init, x, w, *zeros), padding = operands, op.attrs["padding"]
     dtype = i16 if limits else op.result.dtype
+    if limits:
+        # A wide bias need not fit by itself, as long as the total does.
+        init = builder.cast(init, i32, wrap=init.dtype is i64)
     if zeros:
         zeros[1] = builder.view(zeros[1], Window.whole((prod(zeros[1].shape), 1, 1, 1)))
         wide = ([builder.cast(v, dtype) for v in pair] for pair in zip((x, w), zeros, strict=True))
@@ -170,7 +173,8 @@ def exact_limits(op: Op, graph: Function, machine: Machine) -> Hull | None:
         return None
     start, filters, *given = (known_range(value, graph) for value in (init, w, *zeros))
     zero_x, zero_w = given or [Interval.point(0)] * 2
-    if not (filters.is_point and zero_w.is_point):
+    are_bytes = x.dtype.holds(*zero_x.hull()) and w.dtype.holds(*zero_w.hull())
+    if not (filters.is_point and zero_w.is_point and are_bytes):
         return None
     columns = filters.each(lambda g: np.broadcast_to(g, w.shape).reshape(w.shape[0], -1).T)
     sums = product_sum(
