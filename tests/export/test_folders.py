@@ -157,3 +157,10 @@ def test_the_commands(tmp_path):
     assert codes == [0, 2, 0]
     listing = CliRunner().invoke(augend, ["targets"]).output
     assert listing.count("  export: ") == len(all_targets())
+
+
+def test_no_name_becomes_a_keyword(tmp_path):
+    x = np.ones(64, np.float32)
+    ag.compile(lambda x, cast: x * cast, x, ag.const(x.cumsum())).export(tmp_path)
+    (constant,) = (b for b in manifest_of(tmp_path)["buffers"] if b["label"] == "cast")
+    assert constant["name"] != "const_cast"

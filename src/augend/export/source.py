@@ -13,6 +13,8 @@ from augend.targets.descriptors import slot_bytes
 
 _ROLES = {"in": "in", "out": "inout", "result": "out", "const": "const", "captured": "const"}
 _LONGEST_NAME = 40
+_KEYWORDS = {"const_cast"}
+"""Those of C, C++ and Python that start with one of the prefixes."""
 
 
 class Tensor(NamedTuple):
@@ -87,7 +89,7 @@ class Printed(NamedTuple):
 
 
 def _word(prefix: str, label: str) -> str:
-    """The prefix keeps it from being a keyword of any language."""
+    """The prefix keeps it apart from keywords, and from the exporters' own names."""
     parts = re.findall("[a-z0-9]+", label.lower())
     return f"{prefix}_{'_'.join(parts)[:_LONGEST_NAME].rstrip('_') or 'x'}"
 
@@ -95,7 +97,7 @@ def _word(prefix: str, label: str) -> str:
 def _unique(words: Sequence[str]) -> list[str]:
     taken: dict[str, None] = {}
     for word in words:
-        while word in taken:
+        while word in taken or word in _KEYWORDS:
             word += f"_{len(taken)}"
         taken[word] = None
     return list(taken)
