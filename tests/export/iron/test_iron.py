@@ -95,6 +95,22 @@ def test_views_of_any_pitch(seed, tmp_path):
 
 
 @slow
+@pytest.mark.parametrize(
+    ("block", "words"), [((120, 120), "dram per core"), ((80, 40), r"grid=\(., ., 3\)")]
+)
+def test_sums_split_on_each_core_and_a_narrow_grid(block, words, tmp_path):
+    @ag.kernel
+    def blocks(a: ag.Tensor, b: ag.Tensor, y: ag.Out):
+        for i, j in ag.parallel(ag.tiles(240, block[0]), ag.tiles(120, block[1])):
+            y[i, j] = ag.drain(ag.mma(ag.acc(block, ag.i32), a[i], b[:, j]))
+
+    a, b = np.ones((240, 256), np.int8), np.ones((256, 120), np.int8)
+    program = ag.compile(blocks, a, b, np.zeros((240, 120), np.int32), target="xdna2")
+    assert re.search(words, program.ir("engine"))
+    assert assert_replays(program, tmp_path)["cores"] > 1
+
+
+@slow
 @pytest.mark.parametrize("name", ["ad01", "kws", "resnet8"])
 def test_mlperf_tiny(shared, name, tmp_path):
     assert_replays(ag.load(shared / f"models/{name}_int8.tosa", target="xdna2"), tmp_path)
