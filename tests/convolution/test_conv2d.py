@@ -176,9 +176,11 @@ def test_auto_cast_narrows_the_operands():
 
 def test_no_buffer_is_as_large_as_an_im2col_matrix():
     for dtype in (np.int8, np.float32, np.float16):
-        x, w = np.zeros((1, 32, 64, 64), dtype), np.ones((32, 32, 3, 3), dtype)
-        report = ag.compile(lambda x, w=w: ag.conv2d(x, w, padding=1), x).report.to_dict()
-        scratch = sum(m["used_bytes"] for m in report["memories"] if m["name"] != "packed")
+        x, w = np.zeros((1, 32, 256, 256), dtype), np.ones((32, 32, 3, 3), dtype)
+        program = ag.compile(lambda x, w=w: ag.conv2d(x, w, padding=1), x, threads=2)
+        memories = program.report.to_dict()["memories"]
+        scratch = sum(m["used_bytes"] for m in memories if m["name"] != "packed")
+        # One padded image, widened at most, and each thread's band.
         assert scratch < 2.5 * x.nbytes
 
 

@@ -98,9 +98,9 @@ def test_moves_overlap_products_and_a_multicast_keeps_its_cores_together(tmp_pat
 
 def test_one_core_for_each_class_keeps_the_time_of_all_of_them(monkeypatch):
     lumped = planned(300, 520, 700)[0]
-    classes = timeline._classes
+    classes = timeline.classes_of
     monkeypatch.setattr(
-        timeline, "_classes", lambda scripts, _, n: classes(scripts, range(len(scripts)), n)
+        timeline, "classes_of", lambda scripts, _, n: classes(scripts, range(len(scripts)), n)
     )
     apart = LaneTimes(lumped._lower().engine.findings.skeleton).cycles
     assert lumped.report.to_dict()["estimate"]["cycles"] == pytest.approx(apart, rel=0.03)

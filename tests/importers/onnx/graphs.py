@@ -48,13 +48,13 @@ def results(program, inputs):
 
 
 def onnx_runtime(source, inputs, optimized=False):
-    """Unless `optimized`, each node runs as it is written."""
+    """Unless `optimized`, each node runs as it is written, and products of u8 and i8 saturate on
+    AVX2."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    # Its fast products of u8 and i8 saturate on AVX2.
     options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -162,7 +162,8 @@ def test_dynamic_quantisation(x):
     nodes = [node("DynamicQuantizeLinear", "x", "q s z"), node("MatMulInteger", "q w z wz")]
     stored = {"w": integers(np.int8, 20, 5), "wz": integers(np.int8, 5)}
     proto = model(nodes, {"x": x}, stored, "y s z")
-    for ours, theirs in zip(load(proto)(x), onnx_runtime(proto, {"x": x}), strict=True):
+    expected = onnx_runtime(proto, {"x": x}, optimized=True)
+    for ours, theirs in zip(load(proto)(x), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
@@ -201,7 +202,8 @@ def test_operators_on_quantised_tensors(operator, dtype):
         **parameters("y", 0.213, 64, dtype),
     }
     proto = model([operator], inputs, stored, opset=13)
-    assert_agree(results(load(proto), inputs), onnx_runtime(proto, inputs), steps=1)
+    expected = onnx_runtime(proto, inputs, optimized=dtype is np.uint8)
+    assert_agree(results(load(proto), inputs), expected, steps=1)
 
 
 @pytest.mark.parametrize("target", ["xdna2", "ascend-a2", "etsoc1"])
