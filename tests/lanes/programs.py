@@ -314,7 +314,8 @@ def random_program(rng, most_turns=2):
     return Source("x: in i32(3, 8), y: out i32(3, 8)", "\n".join(start + loop))
 
 
-TINY = {"staging": 8192, "left": 1024, "right": 1024, "accumulators": 2048, "vectors": 16384}
+# The operand memories hold two of the smallest tiles, which are padded to squares.
+TINY = {"staging": 8192, "left": 2048, "right": 2048, "accumulators": 2048, "vectors": 16384}
 
 
 def tiny(target, cores):
