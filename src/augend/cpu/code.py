@@ -26,6 +26,14 @@ def word(number: int) -> Reg:
     return Reg("i64", str(number))
 
 
+class _Loop(NamedTuple):
+    """One that is being written, and the place just before it."""
+
+    name: str
+    before: list[str]
+    known: ChainMap[Hashable, Any]
+
+
 class Code:
     def __init__(self, declarations: dict[str, str]) -> None:
         self.declarations = declarations
@@ -35,6 +43,9 @@ class Code:
         self.known: ChainMap[Hashable, Any] = ChainMap()
         """What the blocks that lead here have computed, and loop indices under their names."""
         self._count = 0
+        self._loops: list[_Loop] = []
+        self._depths: dict[str, int] = {}
+        """How many loops are around each value's definition."""
 
     def fresh(self, stem: str = "%v") -> str:
         self._count += 1
@@ -46,6 +57,7 @@ class Code:
     def let(self, type: str, instruction: str) -> Reg:
         name = self.fresh()
         self.lines.append(f"  {name} = {instruction}")
+        self._depths[name] = len(self._loops)
         return Reg(type, name)
 
     def let_at_entry(self, type: str, instruction: str) -> Reg:
@@ -110,6 +122,7 @@ class Code:
         name = name or self.fresh("#")
         first, end = self.index(start), self.index(stop)
         before, head, after = self.label, self.fresh("loop"), self.fresh("done")
+        hoisted_at, loop = len(self.lines), _Loop(name, [], self.known)
         if trips.is_constant:
             self.do(f"br label %{head}")
         else:
@@ -118,9 +131,12 @@ class Code:
         self.start(head)
         phis_at = len(self.lines)
         counter, *inside = (Reg(value.type, self.fresh()) for value in (first, *carried))
+        self._loops.append(loop)
+        self._depths |= {phi.name: len(self._loops) for phi in inside}
         with self.scope():
             self.known[name] = counter
             results = body(Index.of(name), inside) or ()
+        self._loops.pop()
         following = self.binary("add nsw", counter, word(1))
         again = self.let("i1", f"icmp ne {following}, {end.name}")
         self.do(f"br {again}, label %{head}, label %{after}")
@@ -130,6 +146,7 @@ class Code:
                 (counter, *inside), (first, *carried), (following, *results), strict=True
             )
         ]
+        self.lines[hoisted_at:hoisted_at] = loop.before
         self.start(after)
         return results
 
@@ -194,15 +211,33 @@ class Code:
         """`pointer` plus bytes. The constant comes last, so that it becomes a displacement."""
         moving = index - index.constant
         if not moving.is_constant:
-            pointer = self.once(
-                (pointer, moving),
-                lambda: self.let("ptr", f"getelementptr i8, {pointer}, {self.index(moving)}"),
-            )
+            pointer = self.once((pointer, moving), lambda: self._moved(pointer, moving))
         return (
             self.let("ptr", f"getelementptr i8, {pointer}, i64 {index.constant}")
             if index.constant
             else pointer
         )
+
+    def _moved(self, pointer: Reg, index: Index) -> Reg:
+        """What the innermost loop does not change is added before it, and frozen.
+
+        LLVM's strength reduction would try every way to regroup those terms, which takes
+        nearly as long as all the rest of its work on a model.
+        """
+        if self._depths.get(pointer.name, 0) < len(self._loops):
+            loop = self._loops.pop()
+            terms = (Index(0, {atom: factor}) for atom, factor in index.terms)
+            steady = sum((term for term in terms if loop.name not in term.variables()), Index())
+            if not steady.is_constant:
+                inside, self.lines, self.known = (self.lines, self.known), loop.before, loop.known
+                start = self.offset(pointer, steady)
+                pointer = self.once(start, lambda: self.let("ptr", f"freeze {start}"))
+                self.lines, self.known = inside
+            self._loops.append(loop)
+            index -= steady
+        if index.is_constant:
+            return pointer
+        return self.let("ptr", f"getelementptr i8, {pointer}, {self.index(index)}")
 
     def function(self, head: str) -> str:
         return "\n".join(

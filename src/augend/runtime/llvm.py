@@ -23,8 +23,8 @@ os.register_at_fork(
     before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__
 )
 
-_LONG_TEXT = 1 << 20
-"""LLVM takes about a second for so much IR, and cannot be interrupted."""
+_LONG_TEXT = 1 << 18
+"""More IR goes to a child: LLVM cannot be interrupted, and would keep 35 MiB of this process."""
 
 
 def host_architecture() -> str:
@@ -58,9 +58,13 @@ def baseline_machine() -> Machine:
     return Machine(f"{host_architecture()}-unknown-linux-gnu", "", "")
 
 
-def compile_object(text: str, machine: Machine, *, level: int = 2) -> bytes:
-    """A position-independent ELF object. `level` is the code generator's; no IR passes run."""
-    if len(text) > _LONG_TEXT and (code := _compile_in_child(text, machine, level)):
+def compile_object(text: str, machine: Machine, *, level: int = 2, is_rare: bool = False) -> bytes:
+    """A position-independent ELF object. `level` is the code generator's; no IR passes run.
+
+    A rare job is not worth bringing the generator into this process for.
+    """
+    is_apart = len(text) > _LONG_TEXT or (is_rare and not _shared_generator.cache_info().currsize)
+    if is_apart and (code := _compile_in_child(text, machine, level)):
         return code
     generator = _shared_generator(machine, level)
     with parsed(text, generator) as module:

@@ -38,6 +38,7 @@ def _object_code(name: str) -> bytes:
     key = cache.key("runtime", name, *machine)
     if cached := cache.load(key):
         return cached[1]
-    code = llvm.compile_object(source(name, llvm.host_architecture()), machine, level=LEVELS[name])
+    text = source(name, llvm.host_architecture())
+    code = llvm.compile_object(text, machine, level=LEVELS[name], is_rare=True)
     cache.store(key, {}, code)
     return code
