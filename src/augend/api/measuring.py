@@ -57,9 +57,10 @@ class _FloatSums:
             else:
                 values.append(builder.load(builder.param("x", "in", value.dtype, value.shape)))
                 given.append(np.ascontiguousarray(array).reshape(value.shape))
-        result = builder.emit(op.name, *values, **{**op.attrs, "name": "sum"})
+        result = builder.emit(op.name, *values, **{**op.attrs, "name": "sum", "winograd": None})
         builder.store(builder.param("y", "result", result.dtype, result.shape), result)
-        probe = Program(builder.finish(), self.options)
+        precision = Precision(winograd="winograd" in op.attrs)
+        probe = Program(builder.finish(), self.options._replace(precision=precision))
         return np.asarray(probe.simulate(*given).outputs[0] if has_lanes else probe(*given))
 
     def _in_a_kernel(self, op: Op, operands: Sequence[Array]) -> Array | None:
