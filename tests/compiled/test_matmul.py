@@ -249,3 +249,19 @@ def test_row_sums_of_one_term(path, types, m, n):
     a, b, zb = edgy(rng, (m, 1), types[0]), edgy(rng, (1, n), types[1]), edgy(rng, n, types[1])
     program = ag.compile(lambda a, b: ag.matmul(a, b, zero_points=(0, zb)), a, b, target=path)
     assert_same(program(a, b), wide_matmul(a, b, 0, zb))
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("dtype", BYTES)
+def test_weights_that_meet_few_rows_stay_bytes(path, dtype):
+    rng = np.random.default_rng(0)
+    a, w, zw = edgy(rng, (3, 301), np.int8), edgy(rng, (301, 4096), dtype), edgy(rng, 4096, dtype)
+
+    def product(a, w):
+        return ag.matmul(a, w, zero_points=(-2, zw))
+
+    packed = ag.compile(product, a, ag.const(w), target=path)
+    assert packed.stats.packed_bytes < 1.1 * w.nbytes
+    expected = wide_matmul(a, w, -2, zw)
+    assert_same(packed(a), expected)
+    assert_same(ag.compile(product, a, w, target=path)(a, w), expected)

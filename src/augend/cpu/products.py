@@ -22,6 +22,7 @@ from augend.errors import KernelError
 from augend.ir.core import Op, round_up
 from augend.ir.expressions import constant_of, tree
 from augend.ir.index import ZERO, Index
+from augend.ir.ops import may_fail
 from augend.ir.window import row_major
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
@@ -209,8 +210,9 @@ class RegisterBlock:
 
     def _right(self, first: Index, column: int) -> Reg:
         instruction, b = self.instruction, self.mma.operands[2]
-        # Narrow floats may stay narrow in their panel.
-        widening = b.made_by("cast") if b.dtype.is_float else None
+        # Narrow weights may stay narrow in their panel.
+        cast = b.made_by("cast")
+        widening = cast if cast and not may_fail(cast) else None
         stored = widening.operands[0] if widening else b
         load, left = stored.made_by("load"), column * instruction.columns
         layout = load.operands[0].type.layout if load else None

@@ -49,6 +49,18 @@ def _forms(limits: tuple[int, ...], dtype: DType) -> list[Form]:
     return forms
 
 
+def _ranges(op: Op) -> tuple[int, ...]:
+    """The least and the most of `a`, of `b` and of each one's zero point."""
+    unknown = [n for v in op.operands[1:] for n in (v.dtype.min, v.dtype.max)] + [0] * 4
+    return tuple(op.attrs.get("ranges", unknown))
+
+
+def as_stored(op: Op) -> Form:
+    """The form of a product's right operand that leaves its values alone."""
+    low, high, *zeros = (ranges := _ranges(op))[2:4] + ranges[6:8]
+    return Form(False, 0, max(-low, high), max(map(abs, zeros)))
+
+
 def is_readable(a: Value, instruction: Instruction) -> bool:
     """Whether the instruction can take its left operand from where it is."""
     load = a.made_by("load")
@@ -106,9 +118,7 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
     """
     total, a, b = op.operands[:3]
     depth, columns = terms_of(op), total.shape[1]
-    unknown = [n for v in op.operands[1:] for n in (v.dtype.min, v.dtype.max)] + [0] * 4
-    ranges = op.attrs.get("ranges", tuple(unknown))
-    choices = []
+    ranges, choices = _ranges(op), []
     for instruction in target.instructions:
         if total.dtype is i32 and not target.multiplies_integers:
             choices += _exactly_in_floats(instruction, ranges)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from augend.ir.builder import Values
 from augend.ir.core import Function, Op, Panel, Value
 from augend.ir.expressions import sources
@@ -9,7 +11,7 @@ from augend.ir.index import ZERO
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
 from augend.ir.window import Window
-from augend.passes.instructions import choose
+from augend.passes.instructions import as_stored, choose
 from augend.passes.wrapping import Wrapping
 from augend.targets.record import Instruction, Target
 
@@ -38,8 +40,9 @@ class _Fold(Rewriter):
         choice = choose(op, self.target)
         instruction = choice.instruction
         a, zero_a = wrapping.operand(a, zero_a, choice.a, instruction.a, dtype)
-        # For a few rows, floats are read fewer times than it takes to repay widening them first.
-        is_late = dtype.is_float and instruction.depth == 1 and rows <= instruction.block[0]
+        is_late = self._widens_late(op, instruction)
+        if is_late and dtype.is_integer:
+            choice = choice._replace(b=as_stored(op))
         b, layers = self._whole_stack(b)
         b, zero_b = wrapping.operand(
             b, zero_b, choice.b, b.dtype if is_late else instruction.b, dtype
@@ -71,6 +74,16 @@ class _Fold(Rewriter):
             init = wrapping.apply("add", init, wrapping.row_term(row_sums, zero_b))
         total = builder.emit("acc", init, dtype=dtype, shape=total.shape)
         return [builder.emit("mma", total, a, b, instruction=instruction.name)]
+
+    def _widens_late(self, mma: Op, instruction: Instruction) -> bool:
+        """For a few rows, weights are read fewer times than it takes to repay widening them."""
+        total, a, b = mma.operands[:3]
+        if total.dtype.is_float:
+            return instruction.depth == 1 and total.shape[0] <= instruction.block[0]
+        # A short last block of many rows shares the others' packed weights.
+        rows = max([total.shape[0], *(prod(buffer.shape[:-1]) for buffer in sources(a))])
+        is_narrow = b.dtype.bits == 8 and instruction.b.bits == 16 and len(b.shape) == 2
+        return is_narrow and rows <= instruction.block[0]
 
     def _whole_stack(self, b: Value) -> tuple[Value, Window]:
         """The stack that `b` is most of, and where. Products of its parts share one packed copy."""

@@ -16,7 +16,7 @@ CYCLES_WORTH_THREADS = 10_000
 _TASKS_PER_THREAD = 4
 _CACHE_LINE = 64
 _ROWS_WORTH_A_PRODUCT = 24
-_CACHE_WAY, _PLANES_IN_A_SET = 4096, 4
+_CACHE_WAY, _WAYS, _PLANES_IN_A_SET = 4096, 8, 4
 _LONGEST_LINE, _PIXELS_WORTH_A_BAND = 1024, 192
 LONG_LINE = 12
 """So many pixels fill the registers of any instruction."""
@@ -40,6 +40,9 @@ def block_shape(
         bn = _even(n, width, min(-(-n // threads), processor.l2_bytes // (16 * max(m, 1))))
         streams = max(16, processor.vector_bytes // 2) // b.dtype.itemsize
         fewest = streams if is_from_memory else min(16, 8 * instruction.depth)
+        if n * b.dtype.itemsize % _CACHE_WAY == 0 and width * b.dtype.itemsize < _CACHE_LINE:
+            # The rows share one set of L1, and each line must last for several panels.
+            fewest = min(fewest, _WAYS)
         return max(m, 1), bn, min(k, max(fewest, 1 << (4 * m - 1).bit_length()))
     bk = _even(k, 64, processor.l2_bytes // (4 * width * item))
     bn = _even(n, width, processor.l2_bytes // (4 * bk * item))
