@@ -44,11 +44,11 @@ class Outcome(NamedTuple):
 
 def _network_work(stem: str) -> NetworkWork:
     """Quantised networks round to other steps here and there, and that grows through the layers."""
-    from benchmarks.peers.with_onnxruntime import as_written
+    from benchmarks.peers.with_onnxruntime import reference
 
     path = networks.onnx_file(stem)
     inputs = {name: aligned(x) for name, x in networks.seeded_inputs(stem).items()}
-    return NetworkWork(path, inputs, as_written(path, inputs), 0.2 if "int8" in stem else 1e-4)
+    return NetworkWork(path, inputs, reference(path, inputs), 0.2 if "int8" in stem else 1e-4)
 
 
 def entries(

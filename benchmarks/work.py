@@ -130,7 +130,7 @@ class LayerWork:
 
 
 class NetworkWork(NamedTuple):
-    """`expected` is the first output, as ONNX Runtime gives it without optimising the graph."""
+    """`expected` is the first output, as ONNX Runtime gives it when no product saturates."""
 
     path: Path
     inputs: dict[str, Array]

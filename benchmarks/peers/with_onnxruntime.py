@@ -54,21 +54,31 @@ def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
 def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
     call = _bound(work.path, work.inputs, y := work.output(), threads)
     yield Contender("ONNX Runtime", call, lambda _: work.matches(y))
+    call()
+    if not work.matches(y):
+        call = _bound(work.path, work.inputs, z := work.output(), threads, is_exact=True)
+        yield Contender("ONNX Runtime, u8 x u8", call, lambda _: work.matches(z))
 
 
-def as_written(path: Path, inputs: dict[str, Array]) -> Array:
-    """A model's first output, with each node run by itself."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return np.asarray(onnxruntime.InferenceSession(path, options).run(None, inputs)[0])
+def reference(path: Path, inputs: dict[str, Array]) -> Array:
+    """A model's first output, from integer products that do not saturate."""
+    session = onnxruntime.InferenceSession(path, _options(1, is_exact=True))
+    return np.asarray(session.run(None, inputs)[0])
 
 
-def _bound(
-    model: bytes | Path, inputs: dict[str, Array], c: Array, threads: int
-) -> Callable[[], Any]:
+def _options(threads: int, is_exact: bool) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
+    if is_exact:
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return options
+
+
+def _bound(
+    model: bytes | Path, inputs: dict[str, Array], c: Array, threads: int, is_exact: bool = False
+) -> Callable[[], Any]:
+    options = _options(threads, is_exact)
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     binding = session.io_binding()
     for name, array in inputs.items():

@@ -35,7 +35,7 @@ def test_floats(name):
     "name",
     [
         *(f"resnet18-int8{form}" for form in ("", "-signed", "-qlinear")),
-        *(f"{network}-int8" for network in ("mobilenetv2", "minilm")),
+        *(f"{network}-int8" for network in ("resnet50", "mobilenetv2", "minilm", "bert")),
     ],
 )
 def test_integers(name):
