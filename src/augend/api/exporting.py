@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+import augend
 from augend.api.folders import check_folder, write_folder
 from augend.api.options import Options
 from augend.api.pipeline import Lowered, lower
@@ -47,7 +48,7 @@ def export(program: Program, folder: str | os.PathLike[str], phases: bool, overw
     files = {
         **printed.files,
         **_data(program, lowered, source.tensors),
-        papers.MANIFEST: papers.manifest(source, printed, _settings(options)),
+        papers.MANIFEST: papers.manifest(source, printed, _settings(options), augend.__version__),
         "README.md": papers.readme(source, printed),
     }
     write_folder(Path(folder), files, overwrite)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from importlib import metadata
 from textwrap import fill
 from typing import Any
 
@@ -42,12 +41,12 @@ def _buffer(tensor: Tensor, target: Target) -> dict[str, Any]:
     }
 
 
-def manifest(source: Source, printed: Printed, options: Mapping[str, Any]) -> str:
+def manifest(source: Source, printed: Printed, options: Mapping[str, Any], version: str) -> str:
     target = source.program.target
     assert target.toolchain is not None
     content = {
         "schema": SCHEMA,
-        "generator": f"augend {metadata.version('augend')}",
+        "generator": f"augend {version}",
         "name": source.name,
         "target": target.name,
         "toolchain": target.toolchain._asdict(),
