@@ -24,7 +24,7 @@ test-networks: .venv/.installed-dev .venv/.installed-networks
 
 test-torch: .venv/.installed-dev .venv/.installed-torch
 	$(BIN)/python -c "import torch"
-	$(BIN)/python -m pytest tests/runtime/test_frameworks.py $(ARGS)
+	$(BIN)/python -m pytest tests/runtime/test_frameworks.py tests/runtime/test_calls.py $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

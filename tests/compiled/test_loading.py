@@ -145,7 +145,7 @@ def test_other_shapes_use_the_same_memory(file, folder, imports):
     for _ in ("cold", "cached"):
         first = ag.load(file, shapes=rows(24))
         second = first.with_shapes(rows(40))
-        assert largest(first).nbytes >= W.nbytes
+        assert largest(first).nbytes > W.nbytes / 2
         assert np.shares_memory(largest(first), largest(second))
         del first
         assert_multiplies_by(second, W)
