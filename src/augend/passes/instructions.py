@@ -14,6 +14,9 @@ from augend.targets.record import Instruction, Target
 _BYTES_PER_CYCLE = 32
 _CYCLES_PER_ROW_SUM = 4
 
+Limits = tuple[int, ...]
+"""The least and the most of an operand, then of its zero point."""
+
 
 class Form(NamedTuple):
     """An operand for an instruction: less its zero point if `centred`, else plus `shift`."""
@@ -36,7 +39,7 @@ class Choice(NamedTuple):
     copies_a: bool
 
 
-def _forms(limits: tuple[int, ...], dtype: DType) -> list[Form]:
+def _forms(limits: Limits, dtype: DType) -> list[Form]:
     low, high, least_zero, most_zero = limits
     forms = []
     if dtype.holds(low - most_zero, high - least_zero) and (least_zero, most_zero) != (0, 0):
@@ -49,16 +52,16 @@ def _forms(limits: tuple[int, ...], dtype: DType) -> list[Form]:
     return forms
 
 
-def _ranges(op: Op) -> tuple[int, ...]:
-    """The least and the most of `a`, of `b` and of each one's zero point."""
+def _limits(op: Op) -> tuple[Limits, Limits]:
+    """Of `a` and of `b`."""
     unknown = [n for v in op.operands[1:] for n in (v.dtype.min, v.dtype.max)] + [0] * 4
-    return tuple(op.attrs.get("ranges", unknown))
+    ranges = tuple(op.attrs.get("ranges", unknown))
+    return ranges[0:2] + ranges[4:6], ranges[2:4] + ranges[6:8]
 
 
 def as_stored(op: Op) -> Form:
     """The form of a product's right operand that leaves its values alone."""
-    low, high, *zeros = (ranges := _ranges(op))[2:4] + ranges[6:8]
-    return Form(False, 0, max(-low, high), max(map(abs, zeros)))
+    return next(form for form in _forms(_limits(op)[1], op.operands[2].dtype) if not form.centred)
 
 
 def is_readable(a: Value, instruction: Instruction) -> bool:
@@ -75,11 +78,10 @@ def _takes_floats(instruction: Instruction, op: Op) -> bool:
     return is_allowed and contains(instruction.a, op.operands[1].dtype)
 
 
-def _exactly_in_floats(instruction: Instruction, ranges: tuple[int, ...]) -> list[Choice]:
+def _exactly_in_floats(instruction: Instruction, sides: tuple[Limits, Limits]) -> list[Choice]:
     """Centred integers are floats too, if they have few enough bits. The proof covers the sum."""
     if instruction.acc is not f32 or instruction.a.bits < 16:
         return []
-    sides = ranges[0:2] + ranges[4:6], ranges[2:4] + ranges[6:8]
     a, b = (Form(True, 0, max(most - low, high - least), 0) for low, high, least, most in sides)
     fits = max(a.magnitude, b.magnitude) * FORMATS[instruction.a].unit <= 1
     return [Choice(instruction, a, b, True)] if fits else []
@@ -118,10 +120,10 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
     """
     total, a, b = op.operands[:3]
     depth, columns = terms_of(op), total.shape[1]
-    ranges, choices = _ranges(op), []
+    sides, choices = _limits(op), []
     for instruction in target.instructions:
         if total.dtype is i32 and not target.multiplies_integers:
-            choices += _exactly_in_floats(instruction, ranges)
+            choices += _exactly_in_floats(instruction, sides)
         if (
             instruction.acc is not total.dtype
             or op.attrs.get("instruction", instruction.name) != instruction.name
@@ -135,8 +137,8 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
             plain = Form(len(op.operands) > 3, 0, 0, 0)
             choices.append(Choice(instruction, plain, plain, plain.centred or not readable))
             continue
-        for left in _forms(ranges[0:2] + ranges[4:6], instruction.a):
-            for right in _forms(ranges[2:4] + ranges[6:8], instruction.b):
+        for left in _forms(sides[0], instruction.a):
+            for right in _forms(sides[1], instruction.b):
                 limit = instruction.pair_limit
                 if limit is None or 2 * left.magnitude * right.magnitude <= limit:
                     copies = left.centred or left.shift != 0 or not readable
