@@ -62,6 +62,12 @@ def largest(program):
     return max(program._executable._native.constants, key=len)
 
 
+def shared_bytes(first, second):
+    """A short last block of columns is packed apart, so the weights may be several arrays."""
+    ours, theirs = (program._executable._native.constants for program in (first, second))
+    return sum(x.nbytes for x in ours if any(np.shares_memory(x, y) for y in theirs))
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path / "cache"))
@@ -145,7 +151,7 @@ def test_other_shapes_use_the_same_memory(file, folder, imports):
     for _ in ("cold", "cached"):
         first = ag.load(file, shapes=rows(24))
         second = first.with_shapes(rows(40))
-        assert largest(first).nbytes > W.nbytes / 2
+        assert shared_bytes(first, second) >= W.nbytes
         assert np.shares_memory(largest(first), largest(second))
         del first
         assert_multiplies_by(second, W)
