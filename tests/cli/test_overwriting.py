@@ -64,7 +64,7 @@ def files(cli):
     ],
 )
 def test_an_output_over_an_input(cli, files, command, given, output, monkeypatch):
-    monkeypatch.setattr("augend.cli.overwriting.builder", None)  # No work is begun.
+    monkeypatch.setattr("augend.cli.models._builder", None)  # No work is begun.
     assert "would overwrite" in cli(command.format(given, output), 2).output
     assert contents() == files
 

@@ -12,7 +12,7 @@ import augend as ag
 from augend.api.program import unwrap
 from augend.cli.inputs import SEED, random_inputs, written_inputs
 from augend.cli.layer_times import time_layers
-from augend.cli.models import builder
+from augend.cli.models import Model
 from augend.cli.terminal import say, shape_text, table
 from augend.driver.targets import find_target
 
@@ -41,7 +41,7 @@ spends on products and vector work. Of several strategies, the first is the one 
 
 
 def bench_model(model: str, options: dict[str, Any]) -> None:
-    program = builder(model)(options)
+    program = Model(model).build(options)
     _print("model", [(model, program)])
     if not program.target.is_simulated:
         say()

@@ -15,8 +15,7 @@ from typing import Any
 import augend as ag
 from augend.api.program import unwrap
 from augend.cli.inputs import random_inputs
-from augend.cli.models import build_with_inputs
-from augend.cli.overwriting import GuardedBuilder
+from augend.cli.models import Model
 from augend.cli.terminal import say
 from augend.driver.compiled import cache_key
 from augend.driver.program import CompiledProgram
@@ -44,12 +43,12 @@ def check_model(
 ) -> None:
     """Raises, after the report, if all targets refuse, or if the input or the page fails."""
     names = [find_target(target).name for target in targets]
-    build = GuardedBuilder(model, input_files, html)
+    source = Model(model, input_files, html)
     reports, profiles = list[Facts](), list[Facts | None]()
-    refusals, failures, measurements = list[AugendError](), list[AugendError](), dict[str, Any]()
+    refusals, measurements = list[AugendError](), dict[str, Any]()
     for index, setting in enumerate([options | {"target": t} for t in targets] or [options]):
         try:
-            program, inputs = build_with_inputs(build, setting, input_files)
+            program, inputs = source.build_with_inputs(setting)
         except AugendError as error:
             if isinstance(error, InputError) or len(targets) < 2:
                 raise
@@ -61,12 +60,13 @@ def check_model(
         compiled = unwrap(program)
         facts = compiled.facts["report"]
         if inputs is not None:
-            facts = _measured(compiled, inputs, measurements, failures)
+            facts = _measured(compiled, inputs, measurements)
         if html or not as_json:
             facts = facts | {PRIVATE: facts[PRIVATE] | _timing(program, inputs)}
         reports.append(facts)
         profiles.append(compiled.profile() if html else None)
 
+    failures = [failure for _, failure in measurements.values() if failure]
     if html:
         from augend.report.page import as_page
 
@@ -83,13 +83,8 @@ def check_model(
         raise (failures or refusals)[0]
 
 
-def _measured(
-    program: CompiledProgram,
-    inputs: Sequence[Array],
-    known: dict[str, Any],
-    failures: list[AugendError],
-) -> Facts:
-    """The report with its measurements. A check that fails on the inputs is added to `failures`."""
+def _measured(program: CompiledProgram, inputs: Sequence[Array], known: dict[str, Any]) -> Facts:
+    """The report with its measurements, which are kept in `known` for the other targets."""
     from augend.report.measuring import with_measurement
 
     facts, options = program.facts["report"], program.options
@@ -97,7 +92,6 @@ def _measured(
         options = options._replace(target=find_target("cpu"))
     if (key := cache_key(program.function, options)) not in known:
         known[key] = program.measure(inputs)
-    failures += filter(None, [known[key][1]])
     return with_measurement(facts, known[key])
 
 

@@ -167,9 +167,18 @@ def bench(model: str | None, **flags: Any) -> None:
 @_compile_flags
 def export(model: str, folder: str, no_phases: bool, overwrite: bool, **flags: Any) -> None:
     """Write MODEL for the target's own toolchain."""
-    from augend.cli.export import export_model
+    from augend.api.program import unwrap
+    from augend.cli.models import Model
+    from augend.driver import exporting
+    from augend.export.manifest import evidence
+    from augend.host.files import check_folder
 
-    export_model(model, folder, _given(model, flags), phases=not no_phases, overwrite=overwrite)
+    check_folder(Path(folder), overwrite)
+    source = Model(model, output=Path(folder) if overwrite else None)
+    program = source.build(_given(model, flags))
+    exporting.export(unwrap(program), folder, not no_phases, overwrite, source.files)
+    say(f"Exported for {program.target.name}. To build and run it, see {Path(folder, 'README.md')}")
+    say(evidence(program.target))
 
 
 @augend.command()

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import timeit
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
 from time import perf_counter
 
 import numpy as np
 
-from augend.analysis.paths import Walk
+from augend.analysis.points import visits
 from augend.backends.cpu.codegen.emitter import statements
 from augend.backends.cpu.peak import peak_loop
 from augend.backends.lowered import Lowered
 from augend.driver.program import CompiledProgram
-from augend.ir import Location, Op, Value
+from augend.ir import Block, Location, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.ops import is_product, terms_of
 from augend.ir.rewrite import stored_buffers
@@ -81,7 +81,7 @@ def _layers_of(lowered: Lowered) -> list[Layer]:
         if not layers or step.location != layers[-1].location or (summed and written != summed):
             layers.append(Layer(step.location))
             summed = []
-        layer, multiplies = layers[-1], _Multiplies().of(step)
+        layer, multiplies = layers[-1], _multiplies(step)
         layer.end = end
         layer.multiplies += multiplies
         if multiplies and len(products[layer.location]) == 1:
@@ -99,32 +99,13 @@ def _product_text(op: Op) -> str:
     return f"{'conv' if op.name == 'conv' else 'matmul'} {a} by {b}{stride}"
 
 
-class _Multiplies(Walk[None]):
-    """Counts a step's multiply-adds, through its loops."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.counts, self.repeats = Counter[str](), 1
-
-    def of(self, step: Op) -> Counter[str]:
-        self.step(step)
-        return +self.counts
-
-    def visit(self, op: Op) -> Sequence[None]:
-        for part in tree(op.operands[1]) if op.name == "store" else ():
-            if part.name == "mma":
-                each = prod(part.result.shape) * terms_of(part)
-                self.counts[part.attrs["instruction"]] += each * self.repeats
-        return [None] * len(op.results)
-
-    def repeat(
-        self,
-        loop: Op,
-        count: int,
-        carried: Sequence[None],
-        body: Callable[[Sequence[None]], Sequence[None]],
-    ) -> Sequence[None]:
-        self.repeats *= count
-        body(carried)
-        self.repeats //= count
-        return carried
+def _multiplies(step: Op) -> Counter[str]:
+    """A step's multiply-adds, through its loops, by the instruction that does them."""
+    stores = (op for op in step.walk() if op.name == "store")
+    products = {op: [part for part in tree(op.operands[1]) if part.name == "mma"] for op in stores}
+    counts, once = Counter[str](), {"": np.zeros(1, np.int64)}
+    for store, batch in visits(Block((), (step,), ()), once, lambda op: bool(products.get(op))):
+        for mma in products[store]:
+            each = prod(mma.result.shape) * terms_of(mma)
+            counts[mma.attrs["instruction"]] += each * len(batch[""])
+    return +counts

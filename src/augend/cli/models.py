@@ -5,19 +5,22 @@ from __future__ import annotations
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 import augend as ag
+from augend.api.program import unwrap
 from augend.cli.inputs import in_order, read_inputs, written_inputs
 from augend.driver.options import NAMES, resolve
+from augend.driver.sources import model_files
 from augend.driver.targets import find_target
 from augend.errors import InputError
 from augend.frontends.shapes import MissingShapes
+from augend.host.files import is_same_file, refuse_to_overwrite
 from augend.host.float_modes import DefaultModes
 from augend.ir import Location
 from augend.numerics.dtypes import Array
@@ -25,19 +28,84 @@ from augend.numerics.dtypes import Array
 _MODULE_NAME = "__augend_model__"
 
 
-def script_of(model: str) -> str | None:
-    """The file in `file.py:name`, or None if `model` is not of that form."""
-    file = model.rpartition(":")[0]
-    return file if file.lower().endswith(".py") and not os.path.exists(model) else None
+class Model:
+    """A command's MODEL and `--input` files. It raises as soon as the command's `output` turns out
+    to be among the `files` that it reads."""
+
+    def __init__(self, name: str, inputs: Sequence[str] = (), output: Path | None = None) -> None:
+        file = name.rpartition(":")[0]
+        script = file if file.lower().endswith(".py") and not os.path.exists(name) else None
+        self._inputs, self._is_watching = inputs, False
+        self._replaced = output if output and os.path.exists(os.path.realpath(output)) else None
+        self.files = [script or name]
+        self.files += (file for given in inputs for file in _possible_files(given))
+        if self._replaced:
+            if is_same_file(self._replaced, "/dev/stdout"):
+                raise InputError(f"standard output goes to {output} too; choose another path")
+            if script:
+                sys.addaudithook(self._note_open)
+            else:
+                self.files += model_files(name)
+            refuse_to_overwrite(self._replaced, self.files)
+        with self._watching():
+            self._build = _builder(name, script)
+
+    def build(self, options: dict[str, Any]) -> ag.Program:
+        with self._watching():
+            program = self._build(options)
+            self.files += unwrap(program).source_files() if self._replaced else ()
+        return program
+
+    def build_with_inputs(self, options: dict[str, Any]) -> tuple[ag.Program, list[Array] | None]:
+        """Builds the program and reads its inputs, whose shapes fix any dynamic dimensions."""
+        if not self._inputs:
+            return self.build(options), None
+        try:
+            program = self.build(options)
+        except MissingShapes as missing:
+            given = read_inputs(self._inputs, missing.inputs)
+            shapes = {name: array.shape for name, array in given.items()}
+            program = self.build(options | {"shapes": shapes | options.get("shapes", {})})
+        else:
+            names = [port.name for port in program.inputs]
+            given = read_inputs(self._inputs, names, written_inputs(program))
+        return program, in_order(program, given)
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Records the files that a user's script opens in the block, then checks the output."""
+        self._is_watching = True
+        try:
+            yield
+        finally:
+            self._is_watching = False
+        if self._replaced:
+            # An import may open only the bytecode, so add each module's source file.
+            modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+            self.files += filter(None, (names.get("__file__") for names in modules))
+            refuse_to_overwrite(self._replaced, self.files)
+
+    def _note_open(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and self._is_watching:
+            file, _, flags = arguments
+            if not isinstance(file, int) and flags & os.O_ACCMODE != os.O_WRONLY:
+                self.files.append(os.path.abspath(os.fsdecode(file)))
 
 
-def builder(model: str) -> Callable[[dict[str, Any]], ag.Program]:
+def _possible_files(argument: str) -> list[str]:
+    """The files that `[NAME=]FILE` may mean. Both parts may contain an equals sign."""
+    if os.path.exists(argument):
+        return [argument]
+    return [argument[n + 1 :] for n, letter in enumerate(argument) if letter == "="]
+
+
+def _builder(model: str, script: str | None) -> Callable[[dict[str, Any]], ag.Program]:
     """A function from options to the program. A Python file is run only once, here."""
     if model.lower().endswith(".py"):
         raise InputError(f"{model} is Python; say which program in it to use, as {model}:name")
-    if (file := script_of(model)) is None:
+    if script is None:
         return lambda options: ag.load(model, **options)
-    found = _definition(Path(file), model.rpartition(":")[2])
+    found = _definition(Path(script), model.rpartition(":")[2])
     if isinstance(found, ag.Program):
         return lambda options: _as_compiled(model, found, options)
     if callable(found):
@@ -102,22 +170,3 @@ def _call_builder(model: str, function: Callable[..., Any], options: dict[str, A
             "return the result of ag.compile or ag.load"
         )
     return program
-
-
-def build_with_inputs(
-    build: Callable[[dict[str, Any]], ag.Program], options: dict[str, Any], files: Sequence[str]
-) -> tuple[ag.Program, list[Array] | None]:
-    """Builds the program and reads its inputs, whose shapes fix any dynamic dimensions."""
-    given = None
-    try:
-        program = build(options)
-    except MissingShapes as missing:
-        if not files:
-            raise
-        given = read_inputs(files, missing.inputs)
-        shapes = {name: array.shape for name, array in given.items()}
-        program = build(options | {"shapes": shapes | dict(options.get("shapes") or {})})
-    if not files:
-        return program, None
-    names = [port.name for port in program.inputs]
-    return program, in_order(program, given or read_inputs(files, names, written_inputs(program)))

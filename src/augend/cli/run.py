@@ -14,8 +14,7 @@ from augend.api.program import unwrap
 from augend.cli import digits
 from augend.cli.arrays import write_arrays
 from augend.cli.inputs import SEED, random_inputs
-from augend.cli.models import build_with_inputs
-from augend.cli.overwriting import GuardedBuilder
+from augend.cli.models import Model
 from augend.cli.terminal import say, shape_text, table
 from augend.host.files import refuse_to_overwrite
 from augend.numerics.dtypes import Array
@@ -28,8 +27,7 @@ def run_model(
     model: str, input_files: Sequence[str], output: Path | None, options: dict[str, Any]
 ) -> None:
     start = perf_counter()
-    build = GuardedBuilder(model, input_files, output)
-    program, inputs = build_with_inputs(build, options, input_files)
+    program, inputs = Model(model, input_files, output).build_with_inputs(options)
     load_seconds = perf_counter() - start
     if inputs is None:
         inputs = random_inputs(program)
