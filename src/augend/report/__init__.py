@@ -38,9 +38,9 @@ class Report:
 
     @in_default_modes
     def _repr_html_(self) -> str:
-        from augend.report.page import as_fragment
+        from augend.report.page import as_page
 
-        return as_fragment(self._facts, self._profiled())
+        return as_page([self._facts], [self._profiled()], "report.html")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Report, (self._facts, self._profiled())

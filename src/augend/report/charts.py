@@ -112,15 +112,9 @@ def time_ticks(seconds: float) -> list[tuple[float, str]]:
     return [(round(100 * t / seconds, 2), f"{t / unit:g} {name}" if t else "0") for t in times]
 
 
-class MemoryMap(NamedTuple):
-    name: str
-    use: str
-    paths: dict[str, str]
-    """An SVG path for each role that a buffer can have."""
-
-
-def memory_map(memory: Facts) -> MemoryMap:
-    """Draws a memory's addresses against time. Regions that touch at this scale are merged."""
+def memory_map(memory: Facts) -> tuple[str, dict[str, str]]:
+    """Draws a memory's addresses against time, as a caption and an SVG path for each role that a
+    buffer can have. Regions that touch at this scale are merged."""
     top = max(max(high for *_, high, _ in memory["regions"]), 1)
     columns: dict[tuple[str, int, int], list[list[int]]] = defaultdict(list)
     for first, last, low, high, role in memory["regions"]:
@@ -135,7 +129,7 @@ def memory_map(memory: Facts) -> MemoryMap:
         for start, end in stack:
             paths[role] += f"M{first} {MAP_HEIGHT - end}H{last}v{end - start}H{first}z"
     limit = f" of {size_text(memory['capacity'])}" if memory["capacity"] else ""
-    return MemoryMap(memory["name"], size_text(top) + limit, dict(paths))
+    return size_text(top) + limit, paths
 
 
 def queue_path(busy: Sequence[int]) -> str:
