@@ -3,10 +3,10 @@
 import flatbuffers
 import numpy as np
 
-from augend.frontends.tosa import schema
+from augend.frontends.tosa import reader
 
 # The reference tests hold these numbers to those of Arm's serializer.
-OPERATORS = {name: number for number, name in schema.OPERATORS.items()}
+OPERATORS = {name: number for number, name in reader.OPERATORS.items()}
 ENUMS = {
     "BOOL": 1,
     "INT8": 3,
@@ -41,7 +41,7 @@ def _tensor(tensor):
 
 def _node(node):
     code = OPERATORS.get(node["op"], node["op"])
-    fields = tuple(_attribute(name, node[name]) for name in schema.ATTRIBUTES.get(node["op"], ()))
+    fields = tuple(_attribute(name, node[name]) for name in reader.ATTRIBUTES.get(node["op"], ()))
     return code, np.uint8(node.get("attribute_type", code)), fields, node["inputs"], node["outputs"]
 
 

@@ -7,7 +7,7 @@ from frontends.onnx.graphs import load, model, node
 from robust.fuzzing import is_accepted
 
 import augend as ag
-from augend.frontends.stablehlo import bindings, child
+from augend.frontends.stablehlo import bindings, reader
 from augend.runtime import memory
 
 ROUNDS = {"tosa": 80, "onnx": 80, "stablehlo": 60, "ir": 60, "kernel": 20}
@@ -18,7 +18,9 @@ X, Y = 'x: op.tensor("in", i32, (4,))', 'y: op.tensor("result", i32, (4,))'
 @pytest.mark.parametrize("kind", ROUNDS)
 def test_a_changed_input_is_refused_or_runs_soundly(kind, monkeypatch):
     # A child for each file would take minutes. None of these seeds crashes MLIR's parser.
-    monkeypatch.setattr(child, "describe", lambda *file: b"\n" + b"".join(bindings.describe(*file)))
+    monkeypatch.setattr(
+        reader, "describe", lambda *file: b"\n" + b"".join(bindings.describe(*file))
+    )
     accepted = sum(is_accepted(kind, seed) for seed in range(ROUNDS[kind]))
     assert 0.1 < accepted / ROUNDS[kind] < 0.9
 

@@ -34,10 +34,6 @@ class _Unusual(Exception):
     """The real parser is left to read such a file, or to say what is wrong with it."""
 
 
-class _TooMany(Exception):
-    """The real parser would take a hundred bytes for each, however few the file has."""
-
-
 class _Field(NamedTuple):
     number: int
     is_sized: bool
@@ -53,14 +49,12 @@ def with_external_tensors(read: ReadAt, size: int, name: str) -> bytes | None:
     except InputError:
         return None
     try:
-        return _message(read, 0, size, (_GRAPH, _INITIALIZER)) if kind == "ONNX" else None
+        return _message(read, 0, size, (_GRAPH, _INITIALIZER), name) if kind == "ONNX" else None
     except _Unusual:
         return None
-    except _TooMany:
-        raise InputError(f"{name}: {TOO_MANY_NODES}") from None
 
 
-def _message(read: ReadAt, start: int, end: int, path: tuple[int, ...]) -> bytes:
+def _message(read: ReadAt, start: int, end: int, path: tuple[int, ...], name: str) -> bytes:
     """`path` has the numbers of the fields that lead to the tensors."""
     if not path:
         return _tensor(read, start, end)
@@ -68,9 +62,10 @@ def _message(read: ReadAt, start: int, end: int, path: tuple[int, ...]) -> bytes
     for field in _fields(read, start, end, _MOST_GRAPH_FIELDS):
         counts[field.number] += 1
         if counts[field.number] > MAX_LIST_LENGTH and field.number in _LIMITED_LISTS:
-            raise _TooMany
+            # The real parser would take a hundred bytes for each, however few the file has.
+            raise InputError(f"{name}: {TOO_MANY_NODES}")
         if field.number == path[0] and field.is_sized and field.end - field.content > _LARGE_BYTES:
-            inner = _message(read, field.content, field.end, path[1:])
+            inner = _message(read, field.content, field.end, path[1:], name)
             parts += [read(done, field.start - done), _sized(field.number, inner)]
             done = field.end
     return b"".join([*parts, read(done, end - done)])

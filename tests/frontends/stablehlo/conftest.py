@@ -1,6 +1,6 @@
 import pytest
 
-from augend.frontends.stablehlo import bindings, child
+from augend.frontends.stablehlo import bindings, reader
 
 
 @pytest.fixture
@@ -10,4 +10,4 @@ def in_process(monkeypatch):
     def describe(data, input_types):
         return b"".join([b"\n", *bindings.describe(data, input_types)])
 
-    monkeypatch.setattr(child, "describe", describe)
+    monkeypatch.setattr(reader, "describe", describe)

@@ -12,7 +12,7 @@ from frontends.stablehlo.modules import assert_close, normal
 import augend as ag
 from augend.errors import InputError, UnsupportedError
 from augend.frontends import import_model
-from augend.frontends.stablehlo import child
+from augend.frontends.stablehlo import reader
 from augend.ir.verifier import verify
 
 X, W = normal(2, 3), normal(3, 50)
@@ -73,7 +73,7 @@ def test_a_whole_export_is_told_from_its_module():
 
 def test_without_jaxlib(monkeypatch):
     data = modules.text(layer, X)
-    monkeypatch.setattr(child, "find_spec", lambda name: None)
+    monkeypatch.setattr(reader, "find_spec", lambda name: None)
     with pytest.raises(UnsupportedError, match=r"jaxlib, which is absent.*stablehlo extra"):
         ag.load(data)
 

@@ -8,17 +8,17 @@ from typing import Any
 
 from augend.errors import InputError
 from augend.frontends.files import ReadBeside
+from augend.frontends.importing import Import, Operand, as_declared
 from augend.frontends.names import quoted
-from augend.frontends.onnx.graph import Graph, Node
+from augend.frontends.onnx.graph import Node
 from augend.frontends.onnx.operators import OPERATORS
 from augend.frontends.onnx.promotion import NARROW, Tensors, promote
 from augend.frontends.onnx.reader import parsed, read_graph
 from augend.frontends.onnx.support import check_support
 from augend.frontends.onnx.tensors import shape_problem
 from augend.frontends.onnx.types import STORAGE
-from augend.frontends.operands import Import, Operand, as_declared
 from augend.frontends.shapes import input_shapes
-from augend.ir import Function, Shape
+from augend.ir import Function
 from augend.lang.arithmetic import require
 from augend.lang.values import Symbolic, Tensor, Tile
 from augend.numerics.dtypes import f32
@@ -44,11 +44,8 @@ def import_onnx(
             raise InputError(f"input {quoted(key)} {problem}")
     if promotes:
         promote(graph, types)
-    return _emit(name, graph, chosen, Tensors(types))
 
-
-def _emit(name: str, graph: Graph, shapes: Mapping[str, Shape], tensors: Tensors) -> Function:
-    """`shapes` is by the inputs' printable names."""
+    tensors = Tensors(types)
     operands = tensors.made
     for key, constant in graph.constants.items():
         if constant.values is not None:
@@ -58,7 +55,7 @@ def _emit(name: str, graph: Graph, shapes: Mapping[str, Shape], tensors: Tensors
         for port in graph.inputs:
             trace.at(f"input {quoted(port.name)}")
             shown = printable(port.name)
-            buffer = trace.builder.param(shown, "in", STORAGE[port.type].dtype, shapes[shown])
+            buffer = trace.builder.param(shown, "in", STORAGE[port.type].dtype, chosen[shown])
             operands[port.name] = _within(Tensor(buffer), port.type)
         for node in graph.nodes:
             trace.at(node.label)
@@ -73,8 +70,7 @@ def _emit(name: str, graph: Graph, shapes: Mapping[str, Shape], tensors: Tensors
 
 
 def _finished(node: Node, result: Any, kind: str) -> Operand:
-    if problem := shape_problem(result.shape):
-        raise InputError(f"{node.label}: its result {problem}; use smaller inputs")
+    node.checked_shape(result.shape)
     is_promoted = node.is_promoted and kind in NARROW and result.dtype is f32
     if isinstance(result, Symbolic) and not is_promoted:
         return _within(as_declared(result, STORAGE[kind].dtype), kind)

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from augend.frontends.importing import Operand
 from augend.frontends.onnx.graph import Graph, Node
 from augend.frontends.onnx.operators import OPERATORS
 from augend.frontends.onnx.types import STORAGE
-from augend.frontends.operands import Operand
 from augend.lang.arithmetic import cast
 from augend.numerics.dtypes import DType, f32
 from augend.numerics.floats import is_narrow

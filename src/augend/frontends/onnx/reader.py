@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 from augend.errors import InputError
 from augend.frontends import limits
 from augend.frontends.files import ReadBeside
+from augend.frontends.importing import topological_order
 from augend.frontends.names import quoted
-from augend.frontends.nodes import topological_order
 from augend.frontends.onnx.contrib_ops import EXPANSION_OPSET, expanded
 from augend.frontends.onnx.graph import Graph, Node, Port
 from augend.frontends.onnx.package import protos
@@ -37,31 +37,25 @@ def parsed(data: bytes) -> protos.ModelProto:
     return model
 
 
-def _ports(model: protos.ModelProto) -> tuple[list[Port], list[Port]]:
-    """The inputs and the outputs. An input that has an initializer is a constant."""
+def read_graph(model: protos.ModelProto, read_beside: ReadBeside) -> Graph:
     graph = model.graph
     lists: Sequence[Sized] = graph.input, graph.output, graph.node, graph.initializer
     if max(map(len, (*lists, graph.sparse_initializer))) > limits.MAX_LIST_LENGTH:
         raise InputError(limits.TOO_MANY_NODES)
-    stored = {_name(tensor.name) for tensor in graph.initializer}
-    stored |= {_name(sparse.values.name) for sparse in graph.sparse_initializer}
-    inputs = [_port(info) for info in graph.input]
-    return [port for port in inputs if port.name not in stored], list(map(_port, graph.output))
-
-
-def read_graph(model: protos.ModelProto, read_beside: ReadBeside) -> Graph:
-    inputs, outputs = _ports(model)
+    dense = {_name(tensor.name): tensor for tensor in graph.initializer}
+    sparse = {_name(tensor.values.name): tensor for tensor in graph.sparse_initializer}
+    ports, outputs = list(map(_port, graph.input)), list(map(_port, graph.output))
+    # An input that has an initializer is a constant.
+    inputs = [port for port in ports if port.name not in dense and port.name not in sparse]
     opsets = [entry.version for entry in model.opset_import if entry.domain in _STANDARD_DOMAINS]
     if not model.opset_import:
         # The opsets come last in a file.
         raise InputError(f"the model names no opset; if it was written with one, {_CORRUPT}")
     if not outputs:
         raise InputError("the model has no outputs; export it again with at least one")
-    _check_memory(model)
-    dense = {_name(tensor.name): tensor for tensor in model.graph.initializer}
-    sparse = {_name(tensor.values.name): tensor for tensor in model.graph.sparse_initializer}
+    _check_memory(graph)
     given = [*(port.name for port in inputs), *dense, *sparse]
-    nodes = [_node(part, read_beside) for node in model.graph.node for part in expanded(node)]
+    nodes = [_node(part, read_beside) for node in graph.node for part in expanded(node)]
     nodes = _needed_in_order(nodes, given, [port.name for port in outputs])
 
     constants: dict[str, Constant] = {}
@@ -71,7 +65,7 @@ def read_graph(model: protos.ModelProto, read_beside: ReadBeside) -> Graph:
             constants[name] = decode(dense[name], f"tensor {quoted(name)}", read_beside)
         elif name in sparse:
             constants[name] = decode_sparse(sparse[name], f"tensor {quoted(name)}", read_beside)
-    has_standard = any(node.domain in _STANDARD_DOMAINS for node in model.graph.node)
+    has_standard = any(node.domain in _STANDARD_DOMAINS for node in graph.node)
     opset = max(opsets, default=None if has_standard else EXPANSION_OPSET)
     return Graph(opset, inputs, outputs, constants, nodes)
 
@@ -86,9 +80,8 @@ def _needed_in_order(nodes: list[Node], given: list[str], outputs: list[str]) ->
     return kept[::-1]
 
 
-def _check_memory(model: protos.ModelProto) -> None:
+def _check_memory(graph: protos.GraphProto) -> None:
     """External and sparse tensors take memory that the size of the file does not bound."""
-    graph = model.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     dense = [*graph.initializer, *(a.t for a in attributes if a.HasField("t"))]
     sparse = [*graph.sparse_initializer]

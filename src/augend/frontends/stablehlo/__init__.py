@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from augend.errors import InputError
-from augend.frontends.operands import as_declared
+from augend.frontends import limits
+from augend.frontends.importing import as_declared
+from augend.frontends.names import quoted, refuse_unsupported
 from augend.frontends.shapes import input_shapes, shown
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Body, Declaration, Module, Node
-from augend.frontends.stablehlo.operations import OPERATIONS
+from augend.frontends.stablehlo.operations import OPERATIONS, unsupported_form
 from augend.frontends.stablehlo.reader import read_module
-from augend.frontends.stablehlo.support import check_support
 from augend.ir import Builder, Function, Location
 from augend.lang.capture import finish_graph
 from augend.lang.trace import Trace, current
 from augend.lang.values import Symbolic, Tensor
+from augend.numerics.floats import FORMATS, is_narrow
+
+_ULPS = {"sqrt": 0.5, "exponential": 1.5, "log": 1.5, "rsqrt": 1.5}
+"""The largest error, in units in the last place."""
+_OTHER_ULPS, _NARROW_ULPS = 3, 1
+_WITHIN_ONE = ("logistic", "tanh")
 
 
 def import_stablehlo(
@@ -29,7 +36,7 @@ def import_stablehlo(
         fixed = [Declaration(x.element, chosen[key]) for key, x in inputs.items()]
         # Refinement forgets the inputs' names.
         module = read_module(data, fixed)._replace(input_names=module.input_names)
-    check_support(module)
+    _check_support(module)
     with Trace(Builder(name, "graph")).active() as trace:
         buffers = [
             trace.builder.param(key, "in", x.dtype, chosen[key]) for key, x in inputs.items()
@@ -59,7 +66,7 @@ def _inlined(module: Module, inputs: Sequence[Symbolic]) -> list[Symbolic]:
 def _results(node: Node, *operands: Symbolic) -> list[Symbolic]:
     """Runs an operation's rule, and holds what it gives to what the file declares."""
     current().pinned = Location(node=node.label)
-    made, results = OPERATIONS[node.operation].emit(node, *operands), []
+    made, results = OPERATIONS[node.operation](node, *operands), []
     for x, declared in zip(made if isinstance(made, tuple) else (made,), node.results, strict=True):
         if x.shape != declared.shape:
             raise InputError(
@@ -68,3 +75,100 @@ def _results(node: Node, *operands: Symbolic) -> list[Symbolic]:
             )
         results.append(as_declared(x, declared.dtype))
     return results
+
+
+def _check_support(module: Module) -> None:
+    """Finds everything that cannot be imported, so that one error lists it all."""
+    functions, found = _reachable(module)
+    for name, argument in zip(module.input_names, module.entry.arguments, strict=True):
+        for kind in _unsupported_kinds([argument], f"input {quoted(name)}"):
+            found.append((f"input with {kind}", quoted(name)))
+    for function in functions:
+        found += [
+            (form, node.place) for node in function.nodes for form in _unsupported_forms(node)
+        ]
+    refuse_unsupported(found, "their places", "docs/models/stablehlo.md")
+    if not module.entry.returned:
+        raise InputError("the model returns nothing; export a function that has a result")
+
+
+def _unsupported_forms(node: Node) -> Iterator[str]:
+    rule = OPERATIONS.get(node.operation)
+    if rule is None and node.callee is None:
+        yield node.operation
+        return
+    forms = _unsupported_kinds(node.operands + node.results, f"{node.label}: a tensor")
+    if rule and not forms and (form := unsupported_form(node) or _unmet_accuracy(node)):
+        forms = [form]
+    yield from (f"{node.operation} with {form}" for form in forms)
+
+
+def _unsupported_kinds(values: Iterable[Declaration], owner: str) -> list[str]:
+    kinds = set()
+    for value in values:
+        if value.element not in ELEMENT_TYPES:
+            kinds.add(f"type {value.element}")
+        elif value.shape != value.dimensions:
+            kinds.add("a shape that the inputs' shapes do not fix")
+        elif 0 in value.shape:
+            kinds.add("an empty tensor")
+        elif problem := limits.shape_problem(value.shape):
+            raise InputError(f"{owner} {problem}; make it smaller")
+    return sorted(kinds)
+
+
+def _unmet_accuracy(node: Node) -> str | None:
+    """`result_accuracy` sets tolerances for a function's error, of which any one will do."""
+    asked = node.attributes.get("result_accuracy")
+    if not asked or asked["mode"] != "TOLERANCE" or not node.results:
+        return None
+    dtype = node.result.dtype
+    if not dtype.is_float:
+        return None
+    ulps = _NARROW_ULPS if is_narrow(dtype) else _ULPS.get(node.operation, _OTHER_ULPS)
+    relative = max(asked["rtol"], asked["atol"] if node.operation in _WITHIN_ONE else 0)
+    if max(asked["ulps"], relative / (2 * FORMATS[dtype].unit)) >= ulps:
+        return None
+    return f"a result_accuracy finer than {ulps} units in the last place"
+
+
+def _reachable(module: Module) -> tuple[list[Body], list[tuple[str, str]]]:
+    """The functions that run, and the calls that cannot be inlined, with their places."""
+    sizes: dict[str, tuple[int, int]] = {}
+    refused = []
+
+    def measure(name: str, callers: tuple[str, ...]) -> tuple[int, int]:
+        """How many operations a function has once it is inlined, and how deep its calls nest."""
+        _check_size(0, len(callers))
+        if name not in sizes:
+            nodes, stack = module.functions[name].nodes, (*callers, name)
+            operations, depth = len(nodes), 0
+            for node in nodes:
+                if node.callee is None:
+                    continue
+                if node.callee in stack:
+                    refused.append((f"{node.operation} with recursion", node.place))
+                elif node.callee in module.functions:
+                    more, inner_depth = measure(node.callee, stack)
+                    operations, depth = operations + more, max(depth, inner_depth + 1)
+                else:
+                    form = f"{node.operation} with a function that has no body"
+                    refused.append((form, node.place))
+            _check_size(operations, depth)
+            sizes[name] = operations, depth
+        return sizes[name]
+
+    measure(module.entry_name, ())
+    return [body for name, body in module.functions.items() if name in sizes], refused
+
+
+def _check_size(operations: int, depth: int) -> None:
+    if depth > limits.MAX_CALL_DEPTH:
+        raise InputError(
+            f"calls nest deeper than the limit of {limits.MAX_CALL_DEPTH}; flatten the model"
+        )
+    if operations > limits.MAX_LIST_LENGTH:
+        raise InputError(
+            f"with its calls inlined, the model is over the limit of {limits.MAX_LIST_LENGTH:,} "
+            "operations; split it"
+        )

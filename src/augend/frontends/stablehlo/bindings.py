@@ -49,7 +49,7 @@ _ALGORITHM_NUMBERS = (
 )
 
 
-def describe(data: bytes, input_types: str) -> list[bytes]:
+def describe(data: bytes, input_types: str) -> list[bytes | bytearray]:
     """`input_types`, unless empty, replace those of the entry function's arguments."""
     complaints: list[str] = []
 
@@ -58,19 +58,17 @@ def describe(data: bytes, input_types: str) -> list[bytes]:
             complaints.append(_complaint(diagnostic))
         return True
 
-    constants = _Constants()
+    constants = bytearray()
     answer: dict[str, Any]
     with _context() as context, context.attach_diagnostic_handler(note):
         try:
             module = _parsed(context, data)
             module = _refined(module, input_types) if input_types else module
             answer = {"functions": dict(_functions(module, constants))}
-        except ir.MLIRError as error:
-            complaints += map(_complaint, error.error_diagnostics)
+        except (ir.MLIRError, ValueError, RuntimeError) as error:
+            complaints += map(_complaint, getattr(error, "error_diagnostics", ()))
             answer = {"problem": complaints[0] if complaints else str(error)}
-        except (ValueError, RuntimeError) as error:
-            answer = {"problem": complaints[0] if complaints else str(error)}
-    return [json.dumps(answer).encode(), b"\n", *constants.parts]
+    return [json.dumps(answer).encode(), b"\n", constants]
 
 
 def _complaint(diagnostic: Any) -> str:
@@ -130,24 +128,18 @@ def _located(location: Any) -> tuple[str, str]:
     return _unescaped(name[1]) if name else "", source
 
 
-class _Constants:
-    def __init__(self) -> None:
-        self.parts: list[bytes] = []
-        self._size = 0
-
-    def add(self, attribute: Any) -> dict[str, Any] | None:
-        """One number, or where the elements are and in what type. None for other encodings."""
-        if not isinstance(attribute, ir.DenseElementsAttr):
-            return None
-        element = ir.ShapedType(attribute.type).element_type
-        if not isinstance(element, ir.FloatType | ir.IntegerType):
-            return None
-        if attribute.is_splat:
-            return {"splat": _plain(attribute.get_splat_value())}
-        stored, raw = _elements(attribute, str(element))
-        self.parts.append(raw)
-        self._size += len(raw)
-        return {"stored": stored, "span": [self._size - len(raw), self._size]}
+def _constant(attribute: Any, constants: bytearray) -> dict[str, Any]:
+    """One number, or where the elements are and in what type. Empty for other encodings."""
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        return {}
+    element = ir.ShapedType(attribute.type).element_type
+    if not isinstance(element, ir.FloatType | ir.IntegerType):
+        return {}
+    if attribute.is_splat:
+        return {"splat": _plain(attribute.get_splat_value())}
+    stored, raw = _elements(attribute, str(element))
+    constants.extend(raw)
+    return {"stored": stored, "span": [len(constants) - len(raw), len(constants)]}
 
 
 def _elements(attribute: Any, element: str) -> tuple[str, bytes]:
@@ -185,11 +177,7 @@ def _plain_entries(named: Any) -> dict[str, Any]:
 
 def _plain_stablehlo(attribute: Any) -> Any:
     dialect: Any = _stablehlo
-    for kind in (
-        dialect.PrecisionAttr,
-        dialect.ComparisonDirectionAttr,
-        dialect.ComparisonTypeAttr,
-    ):
+    for kind in dialect.PrecisionAttr, dialect.ComparisonDirectionAttr, dialect.ComparisonTypeAttr:
         if kind.isinstance(attribute):
             return kind(attribute).value
     if dialect.DotDimensionNumbers.isinstance(attribute):
@@ -210,12 +198,12 @@ def _plain_stablehlo(attribute: Any) -> Any:
     return None
 
 
-def _type(given: Any) -> tuple[str, list[int | None] | None, bool]:
+def _type(given: Any) -> tuple[str, list[int | None] | None]:
     if isinstance(given, ir.RankedTensorType):
-        return str(given.element_type), [None if n < 0 else n for n in given.shape], True
+        return str(given.element_type), [None if n < 0 else n for n in given.shape]
     if isinstance(given, ir.UnrankedTensorType):
-        return str(given.element_type), None, True
-    return str(given), [], False
+        return str(given.element_type), None
+    return f"{given} outside a tensor", []
 
 
 def _combiner(reduce: Any) -> str | None:
@@ -239,10 +227,10 @@ def _walk(block: Any) -> Iterator[Any]:
                     yield from _walk(inner)
 
 
-def _attributes(operation: Any, constants: _Constants) -> dict[str, Any]:
+def _attributes(operation: Any, constants: bytearray) -> dict[str, Any]:
     given = operation.attributes
     if operation.name == "stablehlo.constant":
-        return constants.add(given["value"]) or {}
+        return _constant(given["value"], constants)
     attributes = _plain_entries(given)
     if operation.name in _REDUCTIONS:
         attributes["combiner"] = _combiner(operation)
@@ -251,7 +239,7 @@ def _attributes(operation: Any, constants: _Constants) -> dict[str, Any]:
     return attributes
 
 
-def _functions(module: Any, constants: _Constants) -> Iterator[tuple[str, dict[str, Any]]]:
+def _functions(module: Any, constants: bytearray) -> Iterator[tuple[str, dict[str, Any]]]:
     for view in module.body.operations:
         function = view.operation
         if function.name == "func.func" and len(function.regions[0].blocks):
@@ -260,7 +248,7 @@ def _functions(module: Any, constants: _Constants) -> Iterator[tuple[str, dict[s
             yield attributes["sym_name"], {"attributes": attributes, **body}
 
 
-def _body(block: Any, constants: _Constants) -> dict[str, Any]:
+def _body(block: Any, constants: bytearray) -> dict[str, Any]:
     numbers: dict[Any, int] = {}
 
     def numbered(values: Any) -> list[int]:

@@ -1,28 +1,72 @@
-"""A file to a Module, from the description that the child process gives."""
+"""A file to a Module. MLIR parses it in a child process, where a crash or runaway harms nothing."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
+import signal
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from augend.errors import InputError
-from augend.frontends.limits import MAX_NAME_BYTES
+from augend.errors import InputError, UnsupportedError
+from augend.frontends import limits
 from augend.frontends.names import listed, quoted, shortened
-from augend.frontends.stablehlo import child
 from augend.frontends.stablehlo.module import Body, Declaration, Module, Node
+from augend.host.forks import run_child
 from augend.wording import printable
 
+_SCRIPT = Path(__file__).with_name("bindings.py")
+_INSTALL = "install Augend's stablehlo extra, or `pip install 'jaxlib>=0.10.2'`"
 _LONGEST_PROBLEM = 600
 _STATUS = re.compile(r"\b(INVALID_ARGUMENT|UNKNOWN|Module shape refinement failed|error): ")
 _WRAPPED_ENTRY = "_wrapped_jax_export_main"
 
 
+def describe(data: bytes, input_types: str) -> bytes:
+    """Parses a StableHLO file. Returns a line of JSON with its functions or the parser's error,
+    followed by the bytes of its constants. `bindings.py` writes both."""
+    if find_spec("jaxlib") is None:
+        raise UnsupportedError(f"reading StableHLO takes jaxlib, which is absent; {_INSTALL}")
+    seconds, memory = limits.parser_seconds(len(data)), limits.parser_bytes(len(data))
+    request = {"input_types": input_types, "size": len(data), "seconds": seconds, "bytes": memory}
+    # The child finds its packages where this process does. NumPy's threads would only cost time.
+    path = os.pathsep.join(entry for entry in sys.path if isinstance(entry, str) and entry)
+    try:
+        child = run_child(
+            [sys.executable, "-P", str(_SCRIPT)],
+            b"\n".join((json.dumps(request).encode(), data)),
+            {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+        )
+    except OSError as error:
+        raise UnsupportedError(
+            f"StableHLO is read in a child process, and {quoted(sys.executable)} does not start "
+            f"({error.strerror}); run Augend where Python may start one"
+        ) from None
+    # The child prints an empty line as soon as its imports have succeeded, before it parses.
+    if not child.stdout:
+        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UnsupportedError(f"jaxlib's MLIR bindings do not load ({quoted(reason)}); {_INSTALL}")
+    if child.returncode == -signal.SIGXCPU:
+        raise InputError(
+            f"reading the file takes over the limit of {seconds} s, so it is probably corrupt; "
+            "download or export it again"
+        )
+    if child.returncode:
+        raise InputError(
+            f"the file is corrupt (MLIR's parser crashed on it, or wanted over {memory:,} bytes); "
+            "download or export it again"
+        )
+    return child.stdout
+
+
 def read_module(data: bytes, input_types: Sequence[Declaration] = ()) -> Module:
     """With `input_types`, dynamic dimensions are worked out from those."""
     spelled = ",".join(f"tensor<{'x'.join([*map(str, x.shape), x.element])}>" for x in input_types)
-    answer = child.describe(data, spelled)
+    answer = describe(data, spelled)
     end = answer.index(b"\n", 1)
     description, constants = json.loads(answer[:end]), memoryview(answer)[end + 1 :]
     if "problem" in description:
@@ -85,8 +129,8 @@ def _labels(function: Any, side: str, key: str, defaults: Sequence[str]) -> list
 def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     chosen: dict[str, None] = {}
     for position, given in enumerate(names):
-        if len(given.encode()) > MAX_NAME_BYTES:
-            raise InputError(f"a name is over the limit of {MAX_NAME_BYTES:,} bytes")
+        if len(given.encode()) > limits.MAX_NAME_BYTES:
+            raise InputError(f"a name is over the limit of {limits.MAX_NAME_BYTES:,} bytes")
         name = printable(given)
         while name in chosen:
             name += f"_{position}"
@@ -94,13 +138,11 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(chosen)
 
 
-def _declaration(element: str, shape: list[int | None] | None, is_tensor: bool) -> Declaration:
-    what = shortened(element) if is_tensor else f"{shortened(element)} outside a tensor"
-    return Declaration(what, None if shape is None else tuple(shape))
-
-
 def _body(name: str, function: Any, constants: memoryview) -> Body:
-    values = [_declaration(*given) for given in function["types"]]
+    values = [
+        Declaration(shortened(element), None if shape is None else tuple(shape))
+        for element, shape in function["types"]
+    ]
 
     def node(position: int, given: Any) -> Node:
         operation, attributes = given["name"].removeprefix("stablehlo."), given["attributes"]

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from augend.errors import InputError
+from augend.frontends.importing import Import, Operand, as_declared, topological_order
 from augend.frontends.limits import MAX_TOSA_RANK, shape_problem
 from augend.frontends.names import listed, quoted, refuse_unsupported
-from augend.frontends.nodes import topological_order
-from augend.frontends.operands import Import, Operand, as_declared
 from augend.frontends.shapes import agrees, input_shapes, shown
 from augend.frontends.tosa.graph import STORAGE, Declaration, Graph, Node, invalid
 from augend.frontends.tosa.operators import OPERATORS
@@ -70,15 +69,17 @@ def _unsupported_forms(node: Node) -> Iterator[str]:
     if operator is None:
         yield node.operator
         return
-    kinds = _unsupported_kinds(node.inputs + node.outputs)
-    if not kinds:
-        inputs, outputs = ([t.type for t in side] for side in (node.inputs, node.outputs))
-        inputs = list(dict.fromkeys(inputs)) if operator.takes_a_list else inputs
-        signature = " ".join([*inputs, "->", *outputs])
-        allowed = listed([f"({other})" for other in operator.signatures])
-        node.need(signature in operator.signatures, f"its types are ({signature}), not {allowed}")
-    for form in kinds or operator.unsupported(node):
-        yield f"{node.operator} with {form}"
+    if kinds := _unsupported_kinds(node.inputs + node.outputs):
+        yield from (f"{node.operator} with {kind}" for kind in kinds)
+        return
+    inputs, outputs = ([t.type for t in side] for side in (node.inputs, node.outputs))
+    if node.operator == "CONCAT":  # It takes any number of inputs of one type.
+        inputs = list(dict.fromkeys(inputs))
+    signature = " ".join([*inputs, "->", *outputs])
+    allowed = listed([f"({other})" for other in operator.signatures])
+    node.need(signature in operator.signatures, f"its types are ({signature}), not {allowed}")
+    if node.attributes.get("rounding_mode") == "INEXACT_ROUND":
+        yield "RESCALE with INEXACT_ROUND (it has no one right result; use SINGLE_ROUND)"
 
 
 def _unsupported_kinds(tensors: Sequence[Declaration]) -> list[str]:

@@ -27,9 +27,6 @@ class Flatbuffer:
         self._allowance = _MOST_REUSE * len(data) + (1 << 20)
         self._strings: dict[int, str] = {}
 
-    def root(self) -> Table:
-        return Table(self, self.follow(0))
-
     def span(self, start: int, size: int) -> memoryview:
         if start + size > len(self.data):
             raise damaged("it refers to data beyond its end")

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from augend.errors import InputError
-from augend.frontends.data_movement import check_padded
+from augend.frontends.data_movement import Sliding, check_padded, paired
+from augend.frontends.importing import CheckedNode, Operand
 from augend.frontends.names import layer_name, quoted
-from augend.frontends.nodes import CheckedNode
-from augend.frontends.operands import Operand
 from augend.frontends.shapes import Declared, shown
-from augend.frontends.windows import Sliding, paired
 from augend.ir import Shape
 from augend.ir.window import padded_shape
 from augend.lang.values import Symbolic
@@ -92,13 +90,7 @@ class Node(CheckedNode):
         return operand.reshaped(())
 
     def numbers(self, name: str, count: int, least: int | None) -> Shape:
-        values: Shape = self.attributes[name]
-        self.need(len(values) == count, f"{name} has {len(values)} values, not {count}")
-        self.need(
-            least is None or min(values) >= least,
-            f"{name} is {list(values)}, but must be at least {least}",
-        )
-        return values
+        return self.counted(name, self.attributes[name], count, least)
 
     def sliding(self, shape: Shape, kernel: Shape) -> Sliding:
         """How a kernel goes over an input whose spatial axes lie between its batch and channels."""

@@ -6,8 +6,8 @@ schema, and results are cast to their declared types afterwards. A rule only tra
 folding and QDQ are passes in `augend.graph`.
 """
 
+from augend.frontends.onnx.graph import OPERATORS
 from augend.frontends.onnx.operators import (  # noqa: F401
-    activations,
     data,
     elementwise,
     indexing,
@@ -17,6 +17,5 @@ from augend.frontends.onnx.operators import (  # noqa: F401
     reductions,
     windows,
 )
-from augend.frontends.onnx.operators.table import OPERATORS, Operator
 
-__all__ = ["OPERATORS", "Operator"]
+__all__ = ["OPERATORS"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import ceil, isfinite, prod
 from typing import Any
@@ -11,13 +10,12 @@ import numpy as np
 
 from augend.errors import InputError, UnsupportedError
 from augend.frontends.data_movement import along
-from augend.frontends.onnx.graph import Node
-from augend.frontends.onnx.operators.table import Operator
+from augend.frontends.importing import Operand, filled, folder
+from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.tensors import Constant
-from augend.frontends.operands import Operand, filled, folder
 from augend.frontends.shapes import shown
 from augend.ir.type_rules import IllTyped, broadcast
-from augend.numerics.dtypes import boolean, f64
+from augend.numerics.dtypes import boolean
 from augend.numerics.integers import ceil_div
 
 _NUMBER_TYPES = {"value_int": "int64", "value_float": "float", "value_string": "string"}
@@ -80,8 +78,7 @@ def counted(node: Node, *limits: Operand) -> Any:
     start, stop, step = (node.known(node.scalar(x, "a limit or step")).item() for x in limits)
     node.need(step != 0 and all(map(isfinite, (start, stop, step))), "its range has no end")
     if node.dtype.is_float:
-        steps = (stop - start) / step
-        count = ceil(min(max(steps, 0), 2.0**63))
+        count = ceil(min(max((stop - start) / step, 0), 2.0**63))
     else:
         count = max(-((start - stop) // step), 0)
     if not folder().affords(count):
@@ -89,14 +86,9 @@ def counted(node: Node, *limits: Operand) -> Any:
             f"{node.label}: its length of {count:,} is over the limit of what is computed at load; "
             "store it in the model"
         )
-    if not node.dtype.is_float:
-        # The products may leave 64 bits on their way to a value that is within them.
-        return (np.arange(count) * np.int64(step) + np.int64(start)).astype(node.dtype.numpy)
-    return (np.arange(count, dtype=f64.numpy) * step + start).astype(node.dtype.numpy)
-
-
-def _reshaped(node: Node, x: Operand, shape: Sequence[int]) -> Operand:
-    return x.reshaped(node.checked_shape(shape))
+    # An integer product may leave 64 bits on its way to a value that is within them.
+    wide = np.float64 if node.dtype.is_float else np.int64
+    return (np.arange(count, dtype=wide) * wide(step) + wide(start)).astype(node.dtype.numpy)
 
 
 @Operator("Reshape", "selects", static=(1,))
@@ -107,12 +99,9 @@ def reshape(node: Node, x: Operand, shape: Operand) -> Operand:
         x.shape[axis] if n == 0 and axis < x.ndim and not node.attributes.get("allowzero") else n
         for axis, n in enumerate(given)
     ]
-    rest = prod(n for n in wanted if n != -1)
-    if wanted.count(-1) == 1 and rest > 0:
-        wanted[wanted.index(-1)] = x.size // rest
-    if min(wanted, default=0) < 0 or prod(wanted) != x.size:
-        raise node.error(f"shape {shown(x.shape)} cannot be reshaped to {given}")
-    return _reshaped(node, x, wanted)
+    y = x.array.reshape(wanted)
+    node.checked_shape(y.shape)
+    return Operand(y)
 
 
 @Operator("Flatten", "selects")
@@ -141,12 +130,7 @@ def unsqueeze(node: Node, x: Operand, given: Operand | None = None) -> Operand:
 
 @Operator("Transpose", "selects")
 def transpose(node: Node, x: Operand) -> Operand:
-    order = node.attributes.get("perm") or range(x.ndim)[::-1]
-    node.need(
-        sorted(order) == list(range(x.ndim)),
-        f"perm is not an order of the axes of shape {shown(x.shape)}",
-    )
-    return x.transposed(order)
+    return node.transposed(x, node.attributes.get("perm") or range(x.ndim)[::-1], "perm")
 
 
 @Operator("Concat", "selects")
@@ -196,8 +180,7 @@ def expand(node: Node, x: Operand, shape: Operand) -> Operand:
 
 @Operator("Tile", "selects", static=(1,))
 def tile(node: Node, x: Operand, repeats: Operand) -> Operand:
-    counts = node.numbers(repeats) or []
-    node.need(len(counts) == x.ndim and min(counts, default=0) >= 0, "its repeats are wrong")
+    counts = node.counted("repeats", node.numbers(repeats) or [], x.ndim, 0)
     shape = node.checked_shape([count * size for count, size in zip(counts, x.shape, strict=True)])
     return x.tiled(counts) if all(shape) else Operand(np.zeros(shape, x.dtype.numpy))
 
@@ -217,8 +200,8 @@ def depth_to_space(node: Node, x: Operand) -> Operand:
     depth = channels // size**2
     parts = (depth, size, size) if is_inner else (size, size, depth)
     order = (0, 1, 4, 2, 5, 3) if is_inner else (0, 3, 4, 1, 5, 2)
-    moved = _reshaped(node, x, (batch, *parts, height, width)).transposed(order)
-    return moved.reshaped((batch, depth, height * size, width * size))
+    blocks = x.reshaped(node.checked_shape((batch, *parts, height, width)))
+    return blocks.transposed(order).reshaped((batch, depth, height * size, width * size))
 
 
 @Operator("SpaceToDepth", "selects")
@@ -228,5 +211,5 @@ def space_to_depth(node: Node, x: Operand) -> Operand:
     node.need(height % size == width % size == 0, f"its image is not made of blocks of {size}")
     rows, columns = height // size, width // size
     order = (0, 1, 3, 5, 2, 4) if is_inner else (0, 3, 5, 1, 2, 4)
-    moved = _reshaped(node, x, (batch, channels, rows, size, columns, size)).transposed(order)
-    return moved.reshaped((batch, channels * size**2, rows, columns))
+    blocks = x.reshaped(node.checked_shape((batch, channels, rows, size, columns, size)))
+    return blocks.transposed(order).reshaped((batch, channels * size**2, rows, columns))

@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and conversions."""
+"""Arithmetic, comparisons, activations and conversions."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from typing import Any
 
 from augend.frontends import functions, powers
 from augend.frontends.functions import divide, low_bits, remainder, sign, truncated
-from augend.frontends.onnx.graph import Node
-from augend.frontends.onnx.minifloats import rounded_to
-from augend.frontends.onnx.operators.table import Operator, Rule, stated_type
-from augend.frontends.operands import Operand, filled
+from augend.frontends.importing import Operand, filled
+from augend.frontends.onnx.graph import Node, Operator, Rule, stated_type
+from augend.frontends.onnx.types import rounded_to
 from augend.ir.expressions import constant_of
 from augend.lang import trigonometry
 from augend.lang.arithmetic import (
@@ -25,6 +24,7 @@ from augend.lang.arithmetic import (
     symbolic,
     where,
 )
+from augend.lang.decompositions import composite
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
 from augend.numerics.dtypes import f64, i64
@@ -79,12 +79,83 @@ _ARITHMETIC: dict[str, Rule] = {
 """The operators that are a function of their operands' arrays."""
 
 
-def _apply(function: Rule, node: Node, *operands: Operand) -> Any:
-    return function(*map(node.computed, operands))
+def _leaky_relu(x: Any, alpha: Any) -> Any:
+    return where(x < 0, x * alpha, x)
 
 
-for _name, _function in _ARITHMETIC.items():
-    Operator(_name)(partial(_apply, _function))
+def _elu(x: Any, alpha: float) -> Any:
+    return where(x < 0, functions.exponential_minus_one(x) * alpha, x)
+
+
+def _celu(x: Any, alpha: float) -> Any:
+    return maximum(x, 0) + minimum(functions.exponential_minus_one(x / alpha) * alpha, 0)
+
+
+def _hard_sigmoid(x: Any, alpha: float, beta: float) -> Any:
+    return minimum(maximum(x * alpha + beta, 0), 1)
+
+
+def _softplus(x: Any) -> Any:
+    return maximum(x, 0) + functions.log_plus_one(exp(-abs(x)))
+
+
+_ACTIVATIONS: dict[str, Rule] = {
+    "Celu": _celu,
+    "Elu": _elu,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "LeakyRelu": _leaky_relu,
+    "Mish": lambda x: x * elementwise("tanh", _softplus(x)),
+    "Selu": lambda x, alpha, gamma: _elu(x, alpha) * gamma,
+    "Softplus": _softplus,
+    "Softsign": lambda x: x / (abs(x) + 1.0),
+    "Swish": lambda x, alpha: x * sigmoid(x * alpha),
+    "ThresholdedRelu": lambda x, alpha: where(x > alpha, x, 0),
+}
+"""Functions of a float in at least f32, which take the operator's attributes by name."""
+
+
+def arithmetic(node: Node, *operands: Operand) -> Any:
+    return _ARITHMETIC[node.operator](*map(node.computed, operands))
+
+
+def activation(node: Node, x: Operand) -> Any:
+    with current().at_full_width():
+        return _ACTIVATIONS[node.operator](x.wide, **node.attributes)
+
+
+for _name in _ARITHMETIC:
+    Operator(_name)(arithmetic)
+for _name in _ACTIVATIONS:
+    Operator(_name)(activation)
+
+
+@Operator("Relu", "selects")
+def relu(node: Node, x: Operand) -> Operand:
+    return Operand(maximum(x.array, 0))
+
+
+@Operator("PRelu")
+def parametric_relu(node: Node, x: Operand, slope: Operand) -> Any:
+    node.need_broadcast(slope, x.shape, "the slope")
+    if x.dtype.is_float:
+        return _leaky_relu(node.computed(x), slope.array)
+    return maximum(x.array, 0) + minimum(x.array, 0) * slope.array
+
+
+@Operator("Erf")
+def erf(node: Node, x: Operand) -> Any:
+    if x.dtype.is_float:
+        return elementwise("erf", node.computed(x))
+    # Opset 11 allows integers, for which the result is rounded toward zero.
+    real = elementwise("erf", cast(x.array, f64))
+    return where(abs(real) < 1, 0.0, real)
+
+
+@Operator("Gelu")
+def gelu(node: Node, x: Operand) -> Any:
+    is_approximate = node.choice("approximate", "none", "tanh") == "tanh"
+    return composite("gelu", x.array, approximate=is_approximate)
 
 
 @Operator("Sum")

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from augend.frontends.data_movement import along, check_positions, positions
-from augend.frontends.onnx.graph import Node
-from augend.frontends.onnx.operators.table import Operator
-from augend.frontends.operands import Operand
+from augend.frontends.importing import Operand
+from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.shapes import shown
 from augend.ir.window import row_major
 from augend.lang import arranging

@@ -1,16 +1,24 @@
-"""Normalisations, in at least f32."""
+"""Normalisations and softmax, in at least f32."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from augend.frontends.onnx.graph import Node
-from augend.frontends.onnx.operators.reductions import Axes, length, sum_of_magnitudes
-from augend.frontends.onnx.operators.table import Operator, stated_type
+from augend.frontends.data_movement import positions
+from augend.frontends.functions import log_plus_one
+from augend.frontends.importing import Operand
+from augend.frontends.onnx.graph import Node, Operator, stated_type
+from augend.frontends.onnx.operators.reductions import (
+    Axes,
+    largest,
+    length,
+    place_of_extreme,
+    sum_of_magnitudes,
+    summed,
+)
 from augend.frontends.onnx.types import type_name
-from augend.frontends.operands import Operand
 from augend.ir import Attrs
-from augend.lang.arithmetic import cast, where
+from augend.lang.arithmetic import cast, exp, where
 from augend.lang.decompositions import composite, standardized
 from augend.lang.norms import BatchNorm
 from augend.lang.reductions import new_names
@@ -110,3 +118,37 @@ def unit_length(node: Node, x: Operand) -> Any:
     with current().at_full_width():
         size = measure(node, x.array, (node.axis_of(x.ndim),))
         return where(size == 0, 0.0, x.wide / size)
+
+
+def _softmax_axes(node: Node, x: Operand) -> tuple[int, ...]:
+    """Before opset 13, all from the given one on."""
+    axis = node.axis_of(x.ndim)
+    return (axis,) if node.version >= 13 else tuple(range(axis, x.ndim))
+
+
+@Operator("Softmax")
+def softmax(node: Node, x: Operand) -> Any:
+    axes, names = _softmax_axes(node, x), new_names(node.layer, 1)
+    return composite("softmax", x.array, axes=axes, names=names, result=node.rounded_to)
+
+
+@Operator("LogSoftmax")
+def log_softmax(node: Node, x: Operand) -> Any:
+    """The largest term is 1, and is kept out of the sum so that it absorbs no small ones."""
+    axes, real = _softmax_axes(node, x), x.wide
+    with current().at_full_width():
+        lowered = real - largest(real, "max", axes)
+        is_top = lowered == 0
+        tops = summed(node, cast(is_top, lowered.dtype), axes, "softmax")
+        others = summed(node, where(is_top, 0.0, exp(lowered)), axes, "softmax")
+        return lowered - log_plus_one(tops - 1.0 + others)
+
+
+@Operator("Hardmax")
+def hardmax(node: Node, x: Operand) -> Any:
+    axis, *others = _softmax_axes(node, x)
+    if not x.size:
+        return x
+    rows = x.array.reshape((*x.shape[:axis], -1)) if others else x.array
+    chosen = place_of_extreme(rows, "max", axis) == positions(rows.ndim, axis, rows.shape[axis])
+    return chosen.reshape(x.shape)

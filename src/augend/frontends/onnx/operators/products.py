@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from augend.frontends.onnx.graph import Node
+from augend.frontends.importing import Operand
+from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.operators.quantization import on_axis
-from augend.frontends.onnx.operators.table import Operator
-from augend.frontends.operands import Operand
 from augend.lang import reductions
 from augend.lang.arithmetic import cast
 from augend.lang.products import matmul
@@ -80,6 +79,14 @@ def _scaled_exactly(node: Node, terms: list[tuple[Any, float]]) -> Any:
     return whole + rest + cast((whole + rest < 0) & is_inexact, i64)
 
 
+@Operator("MatMulInteger")
+def mat_mul_integer(
+    node: Node, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
+) -> Any:
+    zeros = [zero.parameter if zero else 0 for zero in (a_zero, b_zero)]
+    return matmul(a.array, b.array, zero_points=zeros, name=node.layer)
+
+
 def _per_line(node: Node, parameter: Operand, matrix: Any, axis: int) -> Operand:
     """One value, or one for each row (-2) or column (-1) of a matrix or of each in a stack."""
     if parameter.ndim < 2 or parameter.size == 1:
@@ -87,15 +94,6 @@ def _per_line(node: Node, parameter: Operand, matrix: Any, axis: int) -> Operand
     lines = tuple(1 if a == -3 - axis else n for a, n in enumerate(matrix.shape, -matrix.ndim))
     node.need_broadcast(parameter, lines, "a scale or zero point")
     return parameter.reshaped((1,) * (matrix.ndim - parameter.ndim) + parameter.shape)
-
-
-@Operator("MatMulInteger")
-def mat_mul_integer(
-    node: Node, a: Operand, b: Operand, a_zero: Operand | None = None, b_zero: Operand | None = None
-) -> Any:
-    sides = (a_zero, a, -2), (b_zero, b, -1)
-    zeros = [_per_line(node, zero, x, axis).parameter if zero else 0 for zero, x, axis in sides]
-    return matmul(a.array, b.array, zero_points=zeros, name=node.layer)
 
 
 @Operator("QLinearMatMul", "multiplies")

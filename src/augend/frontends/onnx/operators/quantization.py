@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from augend.frontends.data_movement import along
-from augend.frontends.onnx.graph import Node
-from augend.frontends.onnx.minifloats import rounded_to
+from augend.frontends.importing import Operand
+from augend.frontends.onnx.graph import Node, Operator, Types, stated_type
 from augend.frontends.onnx.operators.reductions import largest
-from augend.frontends.onnx.operators.table import Operator, Types, stated_type
-from augend.frontends.onnx.types import STORAGE, type_name
-from augend.frontends.operands import Operand
+from augend.frontends.onnx.types import STORAGE, rounded_to, type_name
 from augend.ir import Shape
 from augend.lang import quantization
 from augend.lang.arithmetic import cast, maximum, minimum, where

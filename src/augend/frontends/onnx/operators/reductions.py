@@ -1,32 +1,38 @@
-"""Operators that reduce axes."""
+"""Operators that reduce axes.
+
+A result of integers is exact, is rounded toward zero, and raises only if it does not fit, although
+its inner steps could leave i64 or lose bits in a float.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from math import prod
 from typing import Any
 
 from augend.frontends import functions
 from augend.frontends.data_movement import along, positions
-from augend.frontends.onnx.graph import Node
-from augend.frontends.onnx.operators import integer_reductions
-from augend.frontends.onnx.operators.table import Operator, Rule
-from augend.frontends.operands import Operand, filled
+from augend.frontends.importing import Operand, filled
+from augend.frontends.onnx.graph import Node, Operator, Rule
 from augend.ir import ScalarName
 from augend.ir.attributes import SumKind
 from augend.ir.scalar import identity
 from augend.lang import reductions
-from augend.lang.arithmetic import cast, elementwise, exp, where
+from augend.lang.arithmetic import cast, elementwise, exp, maximum, minimum, symbolic, where
 from augend.lang.arranging import concatenate
 from augend.lang.reductions import REDUCTIONS, new_name, reduced, summand
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
-from augend.numerics.dtypes import f32, i64
+from augend.numerics.dtypes import f32, f64, i32, i64
 from augend.numerics.floats import computed_in
 
 Axes = tuple[int, ...]
 _PLAIN_SUMS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
+_LOW_HALF = (1 << 32) - 1
+_LIMB_BITS = 16
+_LIMB_MASK = (1 << _LIMB_BITS) - 1
 
 
 def _kept(node: Node, result: Symbolic, axes: Axes) -> Any:
@@ -38,17 +44,17 @@ def _kept(node: Node, result: Symbolic, axes: Axes) -> Any:
 def _reduction(name: str) -> Callable[[Rule], Rule]:
     """Decorates a function of a node, an array and axes, which stay with one element."""
 
-    def register(reduce: Rule) -> Rule:
+    def register(function: Rule) -> Rule:
         @Operator(name, static=(1,))
         def rule(node: Node, x: Operand, given: Operand | None = None) -> Any:
             axes = node.axes_of(x.ndim, node.numbers(given, "axes") or ())
             if not node.choice("noop_with_empty_axes", 0, 1) or axes:
                 axes = tuple(sorted(axes or range(x.ndim)))
             if not axes:
-                return reduce(node, x.array[..., None], (x.ndim,)).reshape(x.shape)
-            return _kept(node, reduce(node, x.array, axes), axes)
+                return function(node, x.array[..., None], (x.ndim,)).reshape(x.shape)
+            return _kept(node, function(node, x.array, axes), axes)
 
-        return reduce
+        return function
 
     return register
 
@@ -65,7 +71,7 @@ def _widened(x: Symbolic) -> Any:
 @_reduction("ReduceSum")
 def summed(node: Node, x: Symbolic, axes: Axes, what: SumKind = "sum") -> Any:
     if not x.dtype.is_float:
-        return reductions.sum(x, axes, keepdims=True)
+        return _sum(x, axes)
     name = new_name(node.layer)
     if node.operator in _PLAIN_SUMS and x.dtype is not node.dtype:
         # The report says what kept the terms in f32.
@@ -79,7 +85,7 @@ def summed(node: Node, x: Symbolic, axes: Axes, what: SumKind = "sum") -> Any:
 @_reduction("ReduceMean")
 def mean(node: Node, x: Symbolic, axes: Axes) -> Any:
     if not x.dtype.is_float:
-        return integer_reductions.mean(x, axes)
+        return _integer_mean(x, axes)
     total, count = summed(node, x, axes, "mean"), prod(x.shape[axis] for axis in axes)
     with current().at_full_width():
         return total / float(count)
@@ -96,22 +102,28 @@ _reduction("ReduceMax")(lambda node, x, axes: largest(x, "max", axes))
 _reduction("ReduceMin")(lambda node, x, axes: largest(x, "min", axes))
 
 
+def _multiplied(x: Any, axes: Axes, multiply: Callable[[Any, Any], Any]) -> Any:
+    """Neighbours first, so that factors which make up for each other meet early."""
+    for axis in axes:
+        while (count := x.shape[axis]) > 1:
+            pairs = multiply(*(x[along(axis, slice(n, count - 1 + n, 2))] for n in (0, 1)))
+            x = concatenate([pairs, x[along(axis, slice(-1, None))]][: 1 + count % 2], axis)
+    return x
+
+
 @_reduction("ReduceProd")
 def product(node: Node, x: Any, axes: Axes) -> Any:
-    def fold(x: Any, multiply: Callable[[Any, Any], Any]) -> Any:
-        """Neighbours first, so that factors which make up for each other meet early."""
-        for axis in axes:
-            while (count := x.shape[axis]) > 1:
-                pairs = multiply(*(x[along(axis, slice(n, count - 1 + n, 2))] for n in (0, 1)))
-                x = concatenate([pairs, x[along(axis, slice(-1, None))]][: 1 + count % 2], axis)
-        return x
-
     if not all(x.shape[axis] for axis in axes):
         return _filled(x, axes, 1)
-    if not x.dtype.is_float:
-        return integer_reductions.product(x, axes, fold)
-    with current().at_full_width():
-        return fold(_widened(x), operator.mul)
+    if x.dtype.is_float:
+        with current().at_full_width():
+            return _multiplied(_widened(x), axes, operator.mul)
+    # Magnitudes are held as negative numbers, of which there is one more.
+    has_zero = reductions.max(x == 0, axes, keepdims=True)
+    is_negative = (_sum(x < 0, axes) & 1) != 0
+    negated = where(has_zero, 0, minimum(x, 0) - maximum(cast(x, i64), 0))
+    total = _multiplied(negated, axes, lambda a, b: minimum(a, b) * -maximum(a, b))
+    return total * where(is_negative, 1, -1)
 
 
 @_reduction("ReduceL1")
@@ -127,21 +139,22 @@ def sum_of_squares(node: Node, x: Symbolic, axes: Axes) -> Any:
 @_reduction("ReduceL2")
 def length(node: Node, x: Symbolic, axes: Axes) -> Any:
     if not x.dtype.is_float:
-        return integer_reductions.length(x, axes)
+        return _integer_length(x, axes)
     return elementwise("sqrt", sum_of_squares(node, x, axes))
 
 
 @_reduction("ReduceLogSum")
 def log_of_sum(node: Node, x: Symbolic, axes: Axes) -> Any:
     if not x.dtype.is_float:
-        return integer_reductions.log_of_sum(x, axes)
+        total = reductions.sum(x, axes, keepdims=True, out_dtype=f64)
+        return elementwise("floor", elementwise("log", total))
     return elementwise("log", summed(node, x, axes))
 
 
 @_reduction("ReduceLogSumExp")
 def log_of_exponentials(node: Node, x: Symbolic, axes: Axes) -> Any:
     if not x.dtype.is_float:
-        return integer_reductions.log_of_exponentials(x, largest(x, "max", axes), axes)
+        return _integer_log_of_exponentials(x, axes)
     with current().at_full_width():
         real = _widened(x)
         top = largest(real, "max", axes)
@@ -182,3 +195,66 @@ def cumulative_sum(node: Node, x: Operand, given: Operand) -> Any:
     counts = first < second if node.attributes["exclusive"] else first <= second
     terms = where(counts, x.array[along(axis + 1, None)], 0)
     return summed(node, terms, (axis,)).reshape(x.shape)
+
+
+def _sum(x: Any, axes: Axes) -> Any:
+    return reductions.sum(x, axes, keepdims=True)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    wide = cast(x, i64)
+    return wide >> 32, wide & _LOW_HALF
+
+
+def _integer_mean(x: Any, axes: Axes) -> Any:
+    """The mean of no elements is 0, as in ONNX Runtime."""
+    count = max(prod(x.shape[axis] for axis in axes), 1)
+    if x.dtype is not i64:
+        return functions.divide(_sum(x, axes), symbolic(count))
+    # The sum may exceed i64, so it is taken and divided in halves.
+    high, low = (reduced(half, "add", axes, new_name("sum")) for half in _halves(x))
+    high, low = high + (low >> 32), low & _LOW_HALF
+    rest = ((high % count) << 32) | low
+    below = ((high // count) << 32) | (rest // count)
+    return below + cast((below < 0) & (rest % count != 0), i32)
+
+
+def _integer_log_of_exponentials(x: Any, axes: Axes) -> Any:
+    top = largest(x, "max", axes)
+    high, low = (a - b for a, b in zip(_halves(x), _halves(top), strict=True))
+    excess = elementwise("log", _sum(exp(cast(high, f64) * 2.0**32 + cast(low, f64)), axes))
+    whole = elementwise("floor", excess)
+    below = top + cast(whole, i64)
+    return below + cast((below < 0) & (whole != excess), i32)
+
+
+def _integer_length(x: Any, axes: Axes) -> Any:
+    """A float's square root, and one step of Newton's from the exact sum of squares."""
+    count = i64.bits // _LIMB_BITS if x.dtype is i64 else 1
+    columns = [_sum(column, axes) for column in _squared(cast(x, i64), count)]
+
+    def excess(root: Any) -> Any:
+        return _value([a - b for a, b in zip(columns, _squared(root, count), strict=True)])
+
+    guess = cast(elementwise("sqrt", _value(columns)), i64, saturate=True)
+    near = guess + cast(excess(guess) / maximum(guess, 1) * 0.5, i64)
+    return near - cast(excess(near) < 0, i32)
+
+
+def _squared(x: Any, count: int) -> list[Any]:
+    """The columns of a long multiplication of `count` limbs, the lowest first, without carries."""
+    limbs = [x >> (_LIMB_BITS * n) for n in range(count)]
+    limbs[:-1] = [limb & _LIMB_MASK for limb in limbs[:-1]]
+    return [
+        sum(limbs[n] * limbs[column - n] for n in range(count) if 0 <= column - n < count)
+        for column in range(2 * count - 1)
+    ]
+
+
+def _value(columns: list[Any]) -> Any:
+    """The columns' total as f64. Carries are taken first, so nothing cancels after rounding."""
+    digits, top = [], columns[0]
+    for column in columns[1:]:
+        digits.append(top & _LIMB_MASK)
+        top = column + (top >> _LIMB_BITS)
+    return reduce(lambda high, low: high * 2.0**_LIMB_BITS + low, digits[::-1], cast(top, f64))

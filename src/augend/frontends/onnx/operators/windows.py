@@ -7,21 +7,20 @@ from math import prod
 from typing import Any
 
 from augend.frontends.data_movement import (
+    Sliding,
     positions,
     real_places,
     reversed_along,
     spread,
     spread_shape,
 )
-from augend.frontends.onnx.graph import Node
+from augend.frontends.importing import Operand, filled
+from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.operators.products import unrounded
 from augend.frontends.onnx.operators.quantization import on_axis
 from augend.frontends.onnx.operators.reductions import largest, mean, summed
-from augend.frontends.onnx.operators.table import Operator
-from augend.frontends.operands import Operand, filled
 from augend.frontends.powers import constant_power
 from augend.frontends.shapes import shown
-from augend.frontends.windows import Sliding
 from augend.ir import ScalarName, Shape
 from augend.ir.attributes import SumKind
 from augend.ir.scalar import identity
@@ -45,10 +44,7 @@ def _channels_first(x: Any) -> Any:
 
 def _per_axis(node: Node, name: str, count: int, least: int) -> Shape:
     """An attribute's numbers, whose default is `least`."""
-    given: Shape = node.attributes.get(name) or (least,) * count
-    node.need(len(given) == count, f"{name} has {len(given)} values, not {count}")
-    node.need(min(given) >= least, f"{name} is {list(given)}, but each must be at least {least}")
-    return given
+    return node.counted(name, node.attributes.get(name) or (least,) * count, count, least)
 
 
 def _halved(node: Node, total: int) -> tuple[int, int]:
@@ -114,10 +110,7 @@ def conv_integer(
     node: Node, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None
 ) -> Any:
     window = _filter_window(node, x, w, None)
-    zeros = (
-        node.scalar(x_zero, "the input's zero point").parameter if x_zero else 0,
-        on_axis(node, w_zero, w.shape[:1], 0).parameter if w_zero else 0,
-    )
+    zeros = [zero.parameter if zero else 0 for zero in (x_zero, w_zero)]
     return _convolved(node, window, x.array, w.array, None, zero_points=zeros)
 
 

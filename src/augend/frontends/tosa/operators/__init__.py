@@ -1,16 +1,16 @@
-"""The table of operators. A new one is a row here, its rule, and its attributes in the schema."""
+"""The table of operators. A new one is a row here, its rule, and its attributes in the reader."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from augend.frontends import functions, powers
-from augend.frontends.operands import Operand
-from augend.frontends.tosa.graph import Node
-from augend.frontends.tosa.operators import data, elementwise, integers, products, reductions
+from augend.frontends.importing import Operand
+from augend.frontends.tosa.operators import data, elementwise, integers, sums
 from augend.frontends.tosa.operators.elementwise import plain
 from augend.ir import Elementwise
 from augend.lang.arithmetic import sigmoid, where
@@ -25,10 +25,6 @@ class Operator(NamedTuple):
     perhaps in a wider type."""
     signatures: tuple[str, ...]
     """All the input and output types that TOSA allows, among those that can be imported."""
-    unsupported: Callable[[Node], Iterable[str]] = lambda node: ()
-    """The valid forms that `emit` does not take, told from declarations alone."""
-    takes_a_list: bool = False
-    """Whether any number of inputs of one type stand for the signature's one."""
 
 
 def _each(pattern: str, *types: str) -> tuple[str, ...]:
@@ -54,6 +50,10 @@ _CASTS = tuple(
     )
     for signature in (*_each(f"{one} -> T", *others), *_each(f"T -> {one}", *others))
 )
+_RESCALES = tuple(
+    f"{source} {multiplier} i8 {source} {result} -> {result}"
+    for source, multiplier, result in product(_INTEGERS, ("i32", "i16"), _INTEGERS)
+)
 
 OPERATORS = {
     "CONST": Operator(data.constant, _each("-> T", *_ALL)),
@@ -62,38 +62,29 @@ OPERATORS = {
     "RESHAPE": Operator(data.reshape, _each("T shape -> T", *_ALL)),
     "SLICE": Operator(data.slice_, _each("T shape shape -> T", *_ALL)),
     "PAD": Operator(data.pad, _each("T shape T -> T", *_ALL)),
-    "CONCAT": Operator(data.concat, _UNARY(*_ALL), takes_a_list=True),
+    "CONCAT": Operator(data.concat, _UNARY(*_ALL)),
     "TRANSPOSE": Operator(data.transpose, _UNARY(*_ALL)),
     "REVERSE": Operator(data.reverse, _UNARY(*_ALL)),
     "TILE": Operator(data.tile, _each("T shape -> T", *_ALL)),
     "GATHER": Operator(data.gather, _each("T i32 -> T", *_ALL)),
     "MATMUL": Operator(
-        products.matmul,
+        sums.matmul,
         ("i8 i8 i8 i8 -> i32", "f16 f16 f16 f16 -> f16", *_each("T T T T -> f32", *_FLOATS)),
     ),
-    "CONV2D": Operator(products.convolution, _CONVOLUTION),
-    "CONV3D": Operator(products.convolution, _CONVOLUTION),
-    "DEPTHWISE_CONV2D": Operator(products.depthwise, _CONVOLUTION),
-    "TRANSPOSE_CONV2D": Operator(products.transposed, _CONVOLUTION),
-    "AVG_POOL2D": Operator(reductions.average_pool, _each("T T T -> T", *_SMALL)),
-    "MAX_POOL2D": Operator(reductions.max_pool, _UNARY(*_SMALL)),
-    "REDUCE_SUM": Operator(reductions.total, _UNARY(*_WIDE)),
-    "REDUCE_MAX": Operator(partial(reductions.extreme, "max"), _UNARY(*_NUMBERS)),
-    "REDUCE_MIN": Operator(partial(reductions.extreme, "min"), _UNARY(*_NUMBERS)),
-    "REDUCE_ANY": Operator(partial(reductions.extreme, "max"), _UNARY("bool")),
-    "REDUCE_ALL": Operator(partial(reductions.extreme, "min"), _UNARY("bool")),
-    "ARGMAX": Operator(reductions.argmax, _each("T -> i32", *_SMALL)),
-    "RESCALE": Operator(
-        integers.rescale,
-        tuple(
-            f"{source} {multiplier} i8 {source} {result} -> {result}"
-            for source in _INTEGERS
-            for multiplier in ("i32", "i16")
-            for result in _INTEGERS
-        ),
-        integers.unsupported_rescale,
-    ),
-    "CAST": Operator(elementwise.cast, _CASTS),
+    "CONV2D": Operator(sums.convolution, _CONVOLUTION),
+    "CONV3D": Operator(sums.convolution, _CONVOLUTION),
+    "DEPTHWISE_CONV2D": Operator(sums.depthwise, _CONVOLUTION),
+    "TRANSPOSE_CONV2D": Operator(sums.transposed, _CONVOLUTION),
+    "AVG_POOL2D": Operator(sums.average_pool, _each("T T T -> T", *_SMALL)),
+    "MAX_POOL2D": Operator(sums.max_pool, _UNARY(*_SMALL)),
+    "REDUCE_SUM": Operator(sums.total, _UNARY(*_WIDE)),
+    "REDUCE_MAX": Operator(partial(sums.extreme, "max"), _UNARY(*_NUMBERS)),
+    "REDUCE_MIN": Operator(partial(sums.extreme, "min"), _UNARY(*_NUMBERS)),
+    "REDUCE_ANY": Operator(partial(sums.extreme, "max"), _UNARY("bool")),
+    "REDUCE_ALL": Operator(partial(sums.extreme, "min"), _UNARY("bool")),
+    "ARGMAX": Operator(sums.argmax, _each("T -> i32", *_SMALL)),
+    "RESCALE": Operator(integers.rescale, _RESCALES),
+    "CAST": Operator(elementwise.convert, _CASTS),
     "CLAMP": Operator(elementwise.clamp, _UNARY(*_SMALL)),
     "ADD": Operator(plain("add"), _BINARY(*_WIDE)),
     "SUB": Operator(plain("sub"), _BINARY(*_WIDE)),

@@ -5,17 +5,14 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
-import numpy as np
-
-from augend.frontends.data_movement import positions, reversed_along
+from augend.frontends.data_movement import paired, positions, reversed_along
+from augend.frontends.importing import Operand, elements_in
 from augend.frontends.limits import shape_problem
-from augend.frontends.operands import Operand
 from augend.frontends.shapes import shown
 from augend.frontends.tosa.graph import Node
-from augend.frontends.windows import paired
 from augend.lang import arranging
 from augend.lang.arithmetic import cast, limited_where_used
-from augend.numerics.dtypes import Array, DType, boolean, i32
+from augend.numerics.dtypes import Array, DType, i32
 from augend.numerics.integers import round_up
 
 _PADDING_BYTES = 8
@@ -29,11 +26,7 @@ def decode(node: Node, raw: memoryview, dtype: DType, count: int, what: str) -> 
         size <= len(raw) <= round_up(max(size, 1), _PADDING_BYTES),
         f"{what} has {len(raw):,} bytes, but {count:,} of {dtype} take {size:,}",
     )
-    words = np.frombuffer(raw[:size], f"<u{dtype.itemsize}").astype(
-        f"u{dtype.itemsize}", copy=False
-    )
-    # Any byte but zero is true.
-    return words.astype(bool) if dtype is boolean else words.view(dtype.numpy)
+    return elements_in(raw[:size], dtype)
 
 
 def constant(node: Node) -> Operand:
@@ -53,11 +46,11 @@ def _numbers(shape: Operand) -> list[int]:
     return [int(n) for n in shape.values.flat]
 
 
-def _for_each_axis(node: Node, x: Operand, shape: Operand, what: str, each: int = 1) -> list[int]:
-    numbers, count = _numbers(shape), each * len(x.shape)
+def _for_each_axis(
+    node: Node, x: Operand, shape: Operand, what: str, least: int | None = None, each: int = 1
+) -> list[int]:
     node.need(x.shape, "the input has no axis")
-    node.need(len(numbers) == count, f"{what} has {len(numbers)} values, not {count}")
-    return numbers
+    return list(node.counted(what, _numbers(shape), each * x.ndim, least))
 
 
 def reshape(node: Node, x: Operand, shape: Operand) -> Operand:
@@ -89,8 +82,7 @@ def slice_(node: Node, x: Operand, start: Operand, size: Operand) -> Any:
 
 
 def pad(node: Node, x: Operand, padding: Operand, filler: Operand) -> Any:
-    widths = _for_each_axis(node, x, padding, "padding", 2)
-    node.need(min(widths) >= 0, f"padding is {widths}, but must be at least 0")
+    widths = _for_each_axis(node, x, padding, "padding", least=0, each=2)
     return arranging.pad(x.array, paired(widths), node.scalar(filler, "pad_const").array)
 
 
@@ -99,12 +91,8 @@ def concat(node: Node, *parts: Operand) -> Operand:
 
 
 def transpose(node: Node, x: Operand) -> Any:
-    order = list(node.attributes["perms"])
-    node.need(
-        order and sorted(order) == list(range(len(x.shape))),
-        f"perms {order} is not an order of the axes of shape {shown(x.shape)}",
-    )
-    return x.array.transpose(order)
+    node.need(x.shape, "the input has no axis")
+    return node.transposed(x, node.attributes["perms"], "perms")
 
 
 def reverse(node: Node, x: Operand) -> Any:
@@ -112,9 +100,7 @@ def reverse(node: Node, x: Operand) -> Any:
 
 
 def tile(node: Node, x: Operand, multiples: Operand) -> Any:
-    counts = _for_each_axis(node, x, multiples, "multiples")
-    node.need(min(counts) >= 1, f"multiples is {counts}, but must be at least 1")
-    return x.tiled(counts)
+    return x.tiled(_for_each_axis(node, x, multiples, "multiples", least=1))
 
 
 def gather(node: Node, table: Operand, indices: Operand) -> Any:

@@ -1,4 +1,7 @@
-"""Operators that work on each element by itself, and take floats."""
+"""Operators that work on each element by itself, and TOSA's limits on zero points.
+
+A zero point is checked at load if it is known, or else as the program runs.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,59 @@ from collections.abc import Callable
 from typing import Any
 
 from augend.frontends.functions import low_bits
-from augend.frontends.operands import Operand
+from augend.frontends.importing import Operand
 from augend.frontends.tosa.graph import Node
 from augend.frontends.tosa.operators.data import decode
-from augend.frontends.tosa.operators.zero_points import without_zero_points, zero_point
 from augend.ir import Elementwise
-from augend.lang import arithmetic
-from augend.lang.arithmetic import elementwise, maximum, minimum, where
+from augend.lang.arithmetic import cast, elementwise, maximum, minimum, require, where
 from augend.lang.trace import current
+from augend.lang.values import Symbolic, Tile
+from augend.numerics.dtypes import Array, DType, i32, u16
+
+_U16_MIDDLE = 1 << 15
+
+
+def checked_zero(wrong: Symbolic, what: str) -> Symbolic:
+    """An i32 zero, or an error as the program runs. The check stays only if the zero is used."""
+    return Tile(require(cast(wrong, i32).read(), 0, 0, what))
+
+
+def _zero_point(node: Node, operand: Operand, dtype: DType, what: str) -> Symbolic | Array:
+    """Any value for 8 bits; 0 or the middle for u16; else 0."""
+    point = node.scalar(operand, what)
+    if point.values is not None:
+        value = point.values.view(dtype.numpy)
+        allowed = (0, _U16_MIDDLE) if dtype is u16 else (0,)
+        node.need(
+            dtype.bits == 8 or value in allowed,
+            f"{what} is {value}, but that of {dtype} must be {' or '.join(map(str, allowed))}",
+        )
+        return value
+    array = low_bits(point.array, dtype)
+    if dtype is u16:
+        array += checked_zero((array & (_U16_MIDDLE - 1)) != 0, f"{what} modulo {_U16_MIDDLE}")
+    elif dtype.bits > 8:
+        array = checked_zero(array != 0, what)
+    return array
+
+
+def zero_points(
+    node: Node, x_zero: Operand, y_zero: Operand, source: DType, result: DType
+) -> tuple[Any, Any]:
+    zero_in = _zero_point(node, x_zero, source, "the input zero point")
+    return zero_in, _zero_point(node, y_zero, result, "the output zero point")
+
+
+def without_zero_points(node: Node, result: Symbolic, *zeros: Operand) -> Symbolic:
+    """The result of an operator on floats, whose zero points must be zero."""
+    for point in (node.scalar(zero, "a zero point") for zero in zeros):
+        if point.values is None:
+            # Subtracting zero changes no bit, not even the sign of a zero.
+            result -= cast(checked_zero(point.array != 0, "a zero point of floats"), result.dtype)
+        else:
+            problem = f"a zero point of {point.array.dtype} is {point.values}, not 0"
+            node.need(point.values == 0, problem)
+    return result
 
 
 def plain(function: Callable[..., Any] | Elementwise) -> Callable[..., Any]:
@@ -27,7 +75,7 @@ def plain(function: Callable[..., Any] | Elementwise) -> Callable[..., Any]:
 
 
 def clamp(node: Node, x: Operand) -> Any:
-    array, dtype = x.array, x.array.dtype
+    array, dtype = x.array, x.dtype
     low, high = (
         decode(node, node.attributes[name], dtype, 1, name).item()
         for name in ("min_val", "max_val")
@@ -56,13 +104,12 @@ def negate(node: Node, x: Operand, x_zero: Operand, y_zero: Operand) -> Any:
     dtype = node.dtype
     if dtype.is_float:
         return without_zero_points(node, -x.array, x_zero, y_zero)
-    zero_in = zero_point(node, x_zero, dtype, "the input zero point")
-    zero_out = zero_point(node, y_zero, dtype, "the output zero point")
-    return arithmetic.cast(elementwise("add", zero_in, zero_out) - x.array, dtype, saturate=True)
+    zero_in, zero_out = zero_points(node, x_zero, y_zero, dtype, dtype)
+    return cast(elementwise("add", zero_in, zero_out) - x.array, dtype, saturate=True)
 
 
-def cast(node: Node, x: Operand) -> Any:
+def convert(node: Node, x: Operand) -> Any:
     """TOSA narrows an integer to its low bits, and a float to the nearest integer that fits."""
-    if node.dtype.is_integer and x.array.dtype.is_integer:
+    if node.dtype.is_integer and x.dtype.is_integer:
         return low_bits(x.array, node.dtype)
-    return arithmetic.cast(x.array, node.dtype, saturate=node.dtype.is_integer)
+    return cast(x.array, node.dtype, saturate=node.dtype.is_integer)

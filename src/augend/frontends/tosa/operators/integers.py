@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from augend.frontends.functions import low_bits
-from augend.frontends.operands import Operand
+from augend.frontends.importing import Operand
 from augend.frontends.tosa.graph import Node
-from augend.frontends.tosa.operators.zero_points import checked_zero, zero_point
+from augend.frontends.tosa.operators.elementwise import checked_zero, zero_points
 from augend.ir import ScalarName
 from augend.ir.attributes import Rounding
 from augend.ir.expressions import constant_of
@@ -121,7 +120,7 @@ def leading_zeros(x: Any) -> Any:
 
 def table(node: Node, x: Operand, entries: Operand) -> Any:
     """An i8 picks an entry. The high bits of an i16 pick two, and its low bits interpolate."""
-    if x.array.dtype is i8:
+    if x.dtype is i8:
         node.need_shape(entries, (1 << i8.bits,), "the table")
         return gather(entries.array, x.array - i8.min)
     node.need_shape(entries, (_TABLE_STEPS + 1,), "the table")
@@ -131,11 +130,6 @@ def table(node: Node, x: Operand, entries: Operand) -> Any:
     return (start << _TABLE_FRACTION_BITS) + (end - start) * fraction
 
 
-def unsupported_rescale(node: Node) -> Iterator[str]:
-    if node.attributes["rounding_mode"] == "INEXACT_ROUND":
-        yield "INEXACT_ROUND (it has no one right result; use SINGLE_ROUND)"
-
-
 def rescale(
     node: Node, x: Operand, multiplier: Operand, shift: Operand, x_zero: Operand, y_zero: Operand
 ) -> Any:
@@ -143,7 +137,7 @@ def rescale(
     node.need(options["rounding_mode"] in _ROUNDING, "rounding_mode is unknown")
     rounding, scale32 = _ROUNDING[options["rounding_mode"]], options["scale32"]
     node.need(scale32 or rounding == "single", "DOUBLE_ROUND needs a 32-bit multiplier")
-    given = multiplier.array.dtype
+    given = multiplier.dtype
     node.need(scale32 == (given is i32), f"scale32 is {scale32}, but the multiplier is {given}")
     node.need(
         x.shape or not options["per_channel"], "per_channel is set, but the input has no axis"
@@ -153,21 +147,22 @@ def rescale(
     node.need_shape(shift, channels, "the shift")
     if channels == (1,):
         multiplier, shift = multiplier.reshaped(()), shift.reshaped(())
-    source, result = _arithmetic_types(node, x.array.dtype, stored)
+    is_unsigned = options["input_unsigned"], options["output_unsigned"]
+    node.need(not all(is_unsigned), "its input and output are both unsigned")
+    if any(is_unsigned):
+        node.need(
+            i32 not in (x.dtype, stored), "an unsigned flag is set with an i32 input or output"
+        )
+    # These are the types that the stored bits stand for.
+    source = _UNSIGNED[x.dtype] if options["input_unsigned"] else x.dtype
+    result = _UNSIGNED[stored] if options["output_unsigned"] else stored
     array = low_bits(x.array, source)
-    zeros = (
-        zero_point(node, x_zero, source, "the input zero point"),
-        zero_point(node, y_zero, result, "the output zero point"),
-    )
-    scaled = _by_whole_factor(array, multiplier.parameter, shift.parameter, zeros, result)
+    zeros = zero_points(node, x_zero, y_zero, source, result)
+    scale = multiplier.parameter, shift.parameter
+    scaled = _by_whole_factor(array, *scale, zeros, result)
     if scaled is None:
         scaled = rescaling.rescale(
-            array,
-            multiplier.parameter,
-            shift.parameter,
-            zero_points=zeros,
-            rounding=rounding,
-            out_dtype=result,
+            array, *scale, zero_points=zeros, rounding=rounding, out_dtype=result
         )
     return low_bits(scaled, stored)
 
@@ -189,17 +184,3 @@ def _by_whole_factor(
     scaled = x - zero_in if zero_in else x
     scaled = scaled * factor if factor > 1 else scaled
     return cast(scaled + zero_out if zero_out else scaled, result)
-
-
-def _arithmetic_types(node: Node, source: DType, result: DType) -> tuple[DType, DType]:
-    """The types that the stored bits of a RESCALE's input and output stand for."""
-    from_unsigned, to_unsigned = (node.attributes[f"{s}_unsigned"] for s in ("input", "output"))
-    node.need(not (from_unsigned and to_unsigned), "its input and output are both unsigned")
-    if from_unsigned or to_unsigned:
-        node.need(
-            i32 not in (source, result), "an unsigned flag is set with an i32 input or output"
-        )
-    return (
-        _UNSIGNED[source] if from_unsigned else source,
-        _UNSIGNED[result] if to_unsigned else result,
-    )

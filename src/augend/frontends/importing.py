@@ -1,0 +1,196 @@
+"""What importers build on: the capture of a model, its tensors, and the checks on its nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from augend.errors import InputError
+from augend.frontends.names import quoted, shortened
+from augend.frontends.shapes import shown
+from augend.graph.folding import Folder
+from augend.host.forks import cached_property
+from augend.ir import Builder, Function, Location, Shape
+from augend.lang.arithmetic import cast, widened
+from augend.lang.arranging import concatenate
+from augend.lang.capture import finish_graph
+from augend.lang.trace import Trace, current
+from augend.lang.values import Symbolic, Tensor, Tile
+from augend.numerics.dtypes import Array, DType, as_dtype, boolean
+from augend.wording import printable
+
+Node = TypeVar("Node", bound="CheckedNode")
+
+
+class Import(Trace):
+    """The capture of a model. Its folder computes the values that decide shapes."""
+
+    def __init__(self, name: str, stored_elements: int) -> None:
+        super().__init__(Builder(name, "graph"))
+        self.folder = Folder(self.builder, stored_elements)
+
+    def at(self, label: str) -> None:
+        """What follows, and its errors, belong to this part of the model."""
+        self.pinned = self.builder.location = Location(node=label)
+
+    def finish(self, outputs: Iterable[tuple[str, Operand]]) -> Function:
+        """A graph may give one tensor more than once."""
+        self.at("the graph's outputs")
+        results = {self.builder.unique(name, "output"): x.array for name, x in outputs}
+        return finish_graph(self, results)
+
+
+def folder() -> Folder:
+    trace = current()
+    assert isinstance(trace, Import)
+    return trace.folder
+
+
+def filled(value: float, dtype: DType, shape: Shape = ()) -> Tile:
+    return Tile(current().builder.const(value, dtype, shape))
+
+
+def elements_in(raw: memoryview, dtype: DType) -> Array:
+    """The values in a file's bytes. Any byte but zero is true."""
+    stored = np.uint8 if dtype is boolean else dtype.numpy
+    return np.frombuffer(raw, stored).astype(dtype.numpy, copy=False)
+
+
+def as_declared(result: Symbolic, dtype: DType) -> Symbolic:
+    """A node's float is rounded here, once. An integer that does not fit is an error."""
+    return result if result.dtype is dtype else cast(result, dtype)
+
+
+class Operand:
+    """A tensor of the graph being built, or a constant, which is declared when it is first used."""
+
+    def __init__(self, content: Symbolic | Array, name: str = "constant") -> None:
+        self.shape, self.dtype, self.name = content.shape, as_dtype(content.dtype), name
+        self.ndim, self.size = len(self.shape), prod(self.shape)
+        self._content = content if self.size else np.zeros(self.shape, self.dtype.numpy)
+
+    @cached_property
+    def values(self) -> Array | None:
+        """The elements, or None if they are not known at load."""
+        content = self._content
+        return folder().values(content.read()) if isinstance(content, Symbolic) else content
+
+    @cached_property
+    def array(self) -> Any:
+        content = self._content
+        if isinstance(content, Symbolic):
+            return content
+        if self.size <= 1:
+            return filled(content.item() if self.size else 0, self.dtype, self.shape)
+        return Tensor(current().builder.constant(printable(self.name), content))
+
+    @property
+    def wide(self) -> Any:
+        """A float's array in at least f32."""
+        return widened(self.array)
+
+    @property
+    def parameter(self) -> Any:
+        """The form in which the language checks a constant now, and not as the program runs."""
+        return self.array if self.values is None else self.values
+
+    def sliced(self, key: Any) -> Operand:
+        """A slice of a stored constant is a constant of its own, so the rest is not kept."""
+        part = self._content[key]
+        return Operand(part if isinstance(part, Symbolic) else np.asarray(part), self.name)
+
+    def transposed(self, order: Sequence[int]) -> Operand:
+        return Operand(self.array.transpose(tuple(order)))
+
+    def reshaped(self, shape: Sequence[int]) -> Operand:
+        return Operand(self.array.reshape(tuple(shape)))
+
+    def tiled(self, counts: Sequence[int]) -> Operand:
+        pairs = list(zip(counts, self.shape, strict=True))
+        copies = self.array[(None, slice(None)) * self.ndim].broadcast(tuple(chain(*pairs)))
+        return Operand(copies.reshape([count * size for count, size in pairs]))
+
+
+class CheckedNode:
+    """The checks and rules that the nodes of ONNX and TOSA share."""
+
+    def error(self, problem: str) -> InputError:
+        """An error that names the node, and says what to do."""
+        raise NotImplementedError
+
+    def need(self, condition: object, problem: str) -> None:
+        if not condition:
+            raise self.error(problem)
+
+    def need_shape(self, x: Operand, shape: Shape, what: str) -> None:
+        if x.shape != shape:
+            raise self.error(f"{what} has shape {shown(x.shape)}, not {shown(shape)}")
+
+    def counted(self, name: str, values: Sequence[int], count: int, least: int | None) -> Shape:
+        """Checks a list with a number or two for each axis."""
+        self.need(len(values) == count, f"{name} has {len(values)} values, not {count}")
+        if least is not None and min(values, default=least) < least:
+            raise self.error(f"{name} is {list(values)}, but each must be at least {least}")
+        return tuple(values)
+
+    def transposed(self, x: Operand, order: Sequence[int], name: str) -> Operand:
+        if sorted(order) != list(range(x.ndim)):
+            given = f"{name} {shortened(str(list(order)))}"
+            raise self.error(f"{given} is not an order of the axes of shape {shown(x.shape)}")
+        return x.transposed(order)
+
+    def concatenated(self, parts: Sequence[Operand], axis: int) -> Operand:
+        first = parts[0]
+        for part in parts:
+            self.need(part.ndim == first.ndim, "its inputs differ in rank")
+            shape = (*first.shape[:axis], part.shape[axis], *first.shape[axis + 1 :])
+            self.need_shape(part, shape, "an input")
+        kept = [part for part in parts if part.shape[axis]] or [first]
+        return Operand(concatenate([part.array for part in kept], axis))
+
+
+def topological_order(
+    tensors: Mapping[Node, tuple[Sequence[str], Sequence[str]]],
+    given: Sequence[str],
+    outputs: Sequence[str],
+) -> list[Node]:
+    """Checks that each tensor is defined once. A file that is in order keeps it.
+
+    `tensors` names what each node reads and defines.
+    """
+    producers: dict[str, Node | None] = {}
+    for name in given:
+        if name in producers:
+            raise InputError(f"input {quoted(name)} is listed twice; export the model again")
+        producers[name] = None
+    for node, (_, defined) in tensors.items():
+        for name in defined:
+            node.need(name not in producers, f"tensor {quoted(name)} is defined twice")
+            producers[name] = node
+    for name in outputs:
+        if name not in producers:
+            raise InputError(f"nothing defines output {quoted(name)}; export the model again")
+
+    def sources(node: Node) -> Iterator[Node]:
+        for name in tensors[node][0]:
+            if name not in producers:
+                raise node.error(f"nothing defines its input {quoted(name)}")
+            if producer := producers[name]:
+                yield producer
+
+    done: dict[Node, None] = {}
+    for start in tensors:
+        # An explicit stack, because a chain of nodes may be deeper than Python's.
+        path = {start: sources(start)}
+        while path:
+            rest = next(reversed(path.values()))
+            if source := next((other for other in rest if other not in done), None):
+                source.need(source not in path, "it is on a cycle, so it depends on its own result")
+                path[source] = sources(source)
+            else:
+                done[path.popitem()[0]] = None
+    return list(done)
