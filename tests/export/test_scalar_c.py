@@ -8,6 +8,7 @@ import pytest
 from export.cpu.linking import build, tool
 
 from augend.export import scalar_c
+from augend.export.c_syntax import index_text
 from augend.export.scalar_header import scalar_header
 from augend.ir import Block, Function, Index, Location, Op, Type, Value
 from augend.ir.index import combine
@@ -147,7 +148,7 @@ def test_bits_and_checks(family, tmp_path):
 def test_indices(tmp_path):
     i, j = Index.of("i"), Index.of("j")
     index = (i - j * 3) // 4 * 5 - (i - 7) % 3 + combine("min", i, j + 1) * (j + 2) - i.less(j) - 9
-    text = f"int f(int i_i, int i_j) {{ return {scalar_c.index_text(index + i.equals(2))}; }}"
+    text = f"int f(int i, int j) {{ return {index_text(index + i.equals(2))}; }}"
     function = library_of(text, [], tmp_path).f
     for a, b in product(range(-6, 7), repeat=2):
         assert function(a, b) == index.evaluate({"i": a, "j": b}) + (a == 2)

@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from math import isfinite, isnan
 
 from augend.export.source import cannot_export
-from augend.ir import Index, Op, Value
+from augend.ir import Op, Value
 from augend.ir.expressions import tree
-from augend.ir.index import Atom
 from augend.numerics import rescale
 from augend.numerics.dtypes import DType, f32, f64, i64, tf32
 from augend.numerics.floats import FORMATS, computed_in, is_narrow
@@ -17,7 +16,6 @@ _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^", "shr": ">>",
     "lt": "<", "le": "<=", "eq": "==", "ne": "!=",
 }  # fmt: skip
-_INDEX_CALLS = {"//": "ag_floordiv", "%": "ag_mod", "min": "ag_min", "max": "ag_max"}
 
 
 def stored_type(dtype: DType) -> str:
@@ -56,26 +54,6 @@ def literal(number: float, dtype: DType) -> str:
     return f"{'-' * (number < 0)}__builtin_inf{suffix}()"
 
 
-def index_text(index: Index, variable: Callable[[str], str] = "i_{}".format) -> str:
-    """`variable` gives the C for a loop index, whose name may be a user's."""
-
-    def atom_text(atom: Atom) -> str:
-        if isinstance(atom, str):
-            return variable(atom)
-        left, right = (index_text(side, variable) for side in (atom.left, atom.right))
-        if atom.kind in _INDEX_CALLS:
-            return f"{_INDEX_CALLS[atom.kind]}({left}, {right})"
-        return f"(({left}) * ({right}))" if atom.kind == "*" else f"({left} {atom.kind} {right})"
-
-    parts = [
-        atom_text(atom) if factor == 1 else f"{factor} * {atom_text(atom)}"
-        for atom, factor in index.terms
-    ]
-    if index.constant or not parts:
-        parts.append(str(index.constant))
-    return " + ".join(parts).replace("+ -1 * ", "- ").replace("+ -", "- ")
-
-
 def rounded(text: str, dtype: DType) -> str:
     """The C that rounds a float to a narrow type, to nearest even."""
     if not is_narrow(dtype):
@@ -101,16 +79,11 @@ class Expression:
     through `uint32_t *status`.
     """
 
-    def __init__(
-        self,
-        element: Callable[[Op, str | None], str],
-        checks: Sequence[Op],
-        variable: Callable[[str], str] = "i_{}".format,
-    ) -> None:
+    def __init__(self, element: Callable[[Op, str | None], str], checks: Sequence[Op]) -> None:
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
-        """The C for each value so far. A caller may enter some, which are then not computed."""
-        self._element, self._checks, self._variable = element, checks, variable
+        """The C for each value so far. The caller enters those of `index` and `drain` ops."""
+        self._element, self._checks = element, checks
 
     def value(self, root: Value) -> str:
         """The C for the element, as a `value_type`."""
@@ -137,8 +110,6 @@ class Expression:
             text = literal(op.number, dtype)
             is_plain = text[0] != "-" and dtype is not i64
             return text if is_plain else f"({value_type(dtype)}){text}"
-        if op.name == "index":
-            return self.let(dtype, index_text(op.index, self._variable))
         if op.name == "load":
             return self.let(dtype, from_stored(self._element(op, None), dtype))
         if op.name == "gather" and (table := op.operands[0].made_by("load")):

@@ -6,7 +6,7 @@ The vendor calls a core a shire and a worker a minion. Each minion has two hardw
 from __future__ import annotations
 
 from augend.errors import UnsupportedError
-from augend.export.c_syntax import block, file
+from augend.export.c_syntax import file
 from augend.export.etsoc import ggml
 from augend.export.etsoc.kernel import Kernel
 from augend.export.etsoc.memory import LINE
@@ -47,10 +47,25 @@ end passes them for `GGML_OP_CONV_2D`. It returns -1 for any other shape, type, 
 dilation, and for data that does not start on a 64-byte line. Add `--ggml` to build or run it.
 """
 
-_CONTRACT = """\
+_HEADER = """\
+#ifndef {guard}
+#define {guard}
+
+#include <stdint.h>
+
+/* Each points to DRAM, and has its {line}-byte lines to itself. */
+struct {name}_arguments {{
+{fields}    char *scratch; /* {kernel.scratch.nbytes} bytes, with any contents */
+    uint32_t *status; /* 0 beforehand; then the check that failed, if any */
+}};
+
 /* All 64 harts of shires 0 to {last} call this, as the firmware leaves them: with 4 KiB of stack,
    the L1 scratchpad on, all lanes enabled, barriers and credits clear, and no old copy of a
-   tensor in a cache. It returns -1 if a tensor operation failed, and otherwise 0. */"""
+   tensor in a cache. It returns -1 if a tensor operation failed, and otherwise 0. */
+int {kernel.entry}(const struct {name}_arguments *at);
+
+#endif
+"""
 
 
 def write(source: Source) -> Printed:
@@ -63,7 +78,7 @@ def write(source: Source) -> Printed:
     files["steps.h"] = file(
         ["/* The vector instructions of kernel.c, one element at a time. */"],
         ['#include "etsoc.h"', '#include "scalar.h"'],
-        *kernel.steps.functions(),
+        *kernel.steps.definitions(),
     )
     usage, for_ggml = _USAGE.format(entry=kernel.entry), None
     if convolution := ggml.as_convolution(source):
@@ -100,23 +115,12 @@ def _check_record(target: Target) -> None:
 
 
 def _header(source: Source, kernel: Kernel) -> str:
-    fields = [
-        f"{'' if x.is_written else 'const '}char *{x.name}; /* {x.value.type} */"
+    fields = "".join(
+        f"    {'' if x.is_written else 'const '}char *{x.name}; /* {x.value.type} */\n"
         for x in source.tensors
-    ]
-    fields += [
-        f"char *scratch; /* {kernel.scratch.nbytes} bytes, with any contents */",
-        "uint32_t *status; /* 0 beforehand; then the check that failed, if any */",
-    ]
-    struct, guard = f"struct {source.name}_arguments", f"{source.name.upper()}_H"
-    *members, _ = block(struct, fields)
-    return file(
-        [f"#ifndef {guard}", f"#define {guard}"],
-        ["#include <stdint.h>"],
-        [f"/* Each points to DRAM, and has its {LINE}-byte lines to itself. */", *members, "};"],
-        [
-            _CONTRACT.format(last=kernel.scratch.cores - 1),
-            f"int {kernel.entry}(const {struct} *at);",
-        ],
-        ["#endif"],
+    )
+    name, last = source.name, kernel.scratch.cores - 1
+    guard = f"{name.upper()}_H"
+    return _HEADER.format(
+        guard=guard, line=LINE, name=name, fields=fields, kernel=kernel, last=last
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from augend.export.c_syntax import block, file
 from augend.export.source import Source, Tensor
 from augend.ir import Op, Value, Window
 from augend.ir.expressions import constant_of
@@ -13,6 +12,35 @@ from augend.numerics.dtypes import f32
 ENTRY = "entry_point"
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _ROLES = ("filter", "image", "result")
+
+_TEXT = """\
+/* GGML_OP_CONV_2D, for the one shape that was planned. Any other fails the launch. */
+
+#include "ggml.h"
+#include "kernel.h"
+
+static const int64_t filter_ne[] = {shapes[0]};
+static const int64_t image_ne[] = {shapes[1]};
+static const int64_t result_ne[] = {shapes[2]};
+static const int32_t op_params[] = {op_params};
+static _Alignas(64) char scratch[{scratch_bytes}] __attribute__((section(".data")));
+
+int {entry}(const struct et_ggml_convolution *given, void *environment) {{
+    (void)environment;
+    if (!et_ggml_fits(&given->filter, filter_ne)) return -1;
+    if (!et_ggml_fits(&given->image, image_ne)) return -1;
+    if (!et_ggml_fits(&given->result, result_ne)) return -1;
+    for (unsigned n = 0; n < sizeof op_params / sizeof *op_params; n++) {{
+        if (given->result.op_params[n] != op_params[n]) return -1;
+    }}
+    return {launch}(&(struct {name}_arguments){{
+        .{tensors[0].name} = given->filter.data,
+        .{tensors[1].name} = given->image.data,
+        .{tensors[2].name} = given->result.data,
+        .scratch = scratch,
+    }});
+}}
+"""
 
 
 class Convolution(NamedTuple):
@@ -73,35 +101,12 @@ def _listed(numbers: tuple[int, ...]) -> str:
 
 
 def entry(source: Source, convolution: Convolution, launch: str, scratch_bytes: int) -> str:
-    roles = dict(zip(_ROLES, convolution.tensors, strict=True))
-    constants = [
-        *(
-            f"static const int64_t {r}_ne[] = {_listed(x.value.shape[::-1])};"
-            for r, x in roles.items()
-        ),
-        f"static const int32_t op_params[] = {_listed(convolution.op_params)};",
-    ]
-    fields = [f".{tensor.name} = given->{role}.data" for role, tensor in roles.items()]
-    if scratch_bytes:
-        constants.append(
-            f'static _Alignas(64) char scratch[{scratch_bytes}] __attribute__((section(".data")));'
-        )
-    fields += [f".scratch = {'scratch' if scratch_bytes else 0}", ".status = 0"]
-    body = [
-        "(void)environment;",
-        *(f"if (!et_ggml_fits(&given->{role}, {role}_ne)) return -1;" for role in roles),
-        *block(
-            f"for (int n = 0; n < {len(convolution.op_params)}; n++)",
-            ["if (given->result.op_params[n] != op_params[n]) return -1;"],
-        ),
-        f"struct {source.name}_arguments at = {{",
-        *(f"    {field}," for field in fields),
-        "};",
-        f"return {launch}(&at);",
-    ]
-    return file(
-        ["/* GGML_OP_CONV_2D, for the one shape that was planned. Any other fails the launch. */"],
-        ['#include "ggml.h"', '#include "kernel.h"'],
-        constants,
-        block(f"int {ENTRY}(const struct et_ggml_convolution *given, void *environment)", body),
+    return _TEXT.format(
+        entry=ENTRY,
+        name=source.name,
+        launch=launch,
+        tensors=convolution.tensors,
+        shapes=[_listed(tensor.value.shape[::-1]) for tensor in convolution.tensors],
+        op_params=_listed(convolution.op_params),
+        scratch_bytes=scratch_bytes or 1,
     )

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from itertools import groupby
 from operator import mul
 from typing import NamedTuple
 
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Move, Product, Vector, Work
+from augend.check.npu.instructions import Move, Operand, Product, Vector, Work
 from augend.check.npu.program import Program
-from augend.export.c_syntax import block, call, counting, file, if_else, nest
+from augend.export.c_syntax import block, call, counting, file
 from augend.export.etsoc.memory import LINE, Scope, bracketed, runs_under
 from augend.export.etsoc.tensors import Tensors
-from augend.export.etsoc.vectors import Steps
 from augend.export.source import Scratch, Source
-from augend.ir import ONE, ZERO, Index, Op
+from augend.export.vector_c import VectorFunction, VectorFunctions
+from augend.ir import ONE, ZERO, Index, Op, Span
 from augend.ir.index import combine
 from augend.targets.record import Lane
 
@@ -65,33 +65,32 @@ def _read_through(program: Program) -> dict[Op, set[Buffer]]:
     return found
 
 
-def _control(
-    op: Op, scope: Scope, printed: Callable[[Sequence[Op], Scope], list[str]]
-) -> list[str]:
-    """A branch or plain loop around its `printed` blocks, or nothing if they are empty."""
-    bodies = [printed(inner.ops, scope.inside(op, n)) for n, inner in enumerate(op.blocks)]
-    if not any(bodies):
-        return []
-    if op.name != "if":
-        names = scope.inside(op).names
-        heads = [counting(names[n], scope.text(a), scope.text(b)) for n, a, b in op.spans]
-        return nest(heads, bodies[0])
-    (then, otherwise), condition = bodies, op.attrs["condition"]
-    if not then:
-        then, otherwise, condition = otherwise, then, ONE - condition
-    return if_else(scope.condition(condition), then, otherwise)
+class _Step(VectorFunction):
+    """The buffers in `through` are read uncached."""
+
+    def __init__(self, work: Vector, checks: Sequence[Op], through: set[Buffer]) -> None:
+        super().__init__(work, checks)
+        self._through = through
+
+    def load(self, operand: Operand, element: str) -> str:
+        return f"ET_LOAD_THROUGH({element})" if operand.buffer in self._through else element
+
+    def store(self, element: str, value: str) -> str:
+        if self.work.op.attrs.get("through"):
+            return call("ET_STORE_THROUGH", element, value)
+        return super().store(element, value)
 
 
 class Kernel:
     def __init__(self, source: Source, program: Program) -> None:
         self._source, self._program, self._through = source, program, _read_through(program)
-        self.scratch, self.steps = Scratch.of(program, LINE), Steps(source.checks)
+        self.scratch, self.steps = Scratch.of(program, LINE), VectorFunctions()
         self.entry = f"{source.name}_launch"
 
     def text(self) -> str:
         """Each stage between the chip's barriers is its own function, to keep them small."""
         stages, calls = list[list[str]](), list[str]()
-        outermost = Scope({tensor.value: tensor.name for tensor in self._source.tensors}, {}, {})
+        outermost = Scope(tensors={tensor.value: tensor.name for tensor in self._source.tensors})
         for is_barrier, ops in groupby(self._program.function.body.ops, _is_chip_barrier):
             body = self._for_all(list(ops), outermost)
             if is_barrier:
@@ -139,10 +138,10 @@ class Kernel:
                 if _is_chip_barrier(op):
                     lines.append(call("et_chip_barrier", self._program.cores))
                 elif "cores" in op.attrs:
-                    body = self._ops(op.blocks[0].ops, scope.inside(op), None)
+                    body = self._ops(op.blocks[0].ops, scope.within(op.spans), None)
                     lines += self._round_robin(op, scope, "shire", body)
                 else:
-                    lines += _control(op, scope, self._for_all)
+                    lines += scope.control(op, self._for_all)
         return lines
 
     def _ops(self, ops: Sequence[Op], scope: Scope, hart: _Hart | None) -> list[str]:
@@ -153,7 +152,7 @@ class Kernel:
             elif "workers" in op.attrs:
                 lines += self._over_minions(op, scope)
             elif op.blocks:
-                lines += _control(op, scope, partial(self._ops, hart=hart))
+                lines += scope.control(op, partial(self._ops, hart=hart))
             elif hart:
                 lines += self._instruction(op, scope, hart)
         return lines
@@ -162,7 +161,7 @@ class Kernel:
         """Nothing orders a minion's two harts here, so each gets its own copy of the loop."""
         lines, tensors = list[str](), Tensors(self._program, loop)
         for number, name in enumerate(_HARTS):
-            body = self._ops(loop.blocks[0].ops, scope.inside(loop), _Hart(name, tensors))
+            body = self._ops(loop.blocks[0].ops, scope.within(loop.spans), _Hart(name, tensors))
             lines += self._round_robin(loop, scope, "minion", body, f"hart == {number}")
         return lines
 
@@ -172,7 +171,7 @@ class Kernel:
         """A loop whose iteration n runs on shire or minion `n % count`."""
         if not body:
             return []
-        names, turn = scope.inside(loop).names, f"{who}_turn"
+        names, turn = scope.within(loop.spans).names, f"{who}_turn"
         count = loop.attrs["cores" if who == "shire" else "workers"]
         lengths = [combine("max", s.stop - s.start, ZERO) for s in loop.spans]
         total = reduce(mul, lengths, ONE).simplify(scope.ranges)
@@ -199,7 +198,8 @@ class Kernel:
         if not (work and hart.runs(work.queue.spec) and work.target.window.size):
             return []
         if isinstance(work, Vector):
-            return [self.steps.call(work, scope, self._through[op])]
+            step = _Step(work, self._source.checks, self._through[op])
+            return [self.steps.call(step, [scope.address(x) for x in work.operands], scope)]
         if isinstance(work, Move | Product):
             return [hart.tensors.call(work, scope, self._through[op])]
         return self._cache_op(work, scope)
@@ -207,11 +207,8 @@ class Kernel:
     def _cache_op(self, work: Work, scope: Scope) -> list[str]:
         first, length, axes = runs_under(work.target)
         inner, *outer = axes or [(1, 0)]
-        loops = {f"run {n}": f"r{n}" for n in range(len(outer))}
-        ranges = {name: (0, count - 1) for name, (count, _) in zip(loops, outer, strict=True)}
-        further = Index(first, {name: step for name, (_, step) in zip(loops, outer, strict=True)})
-        inside = Scope(scope.tensors, {**scope.names, **loops}, {**scope.ranges, **ranges})
-        address = inside.address(work.target, further)
+        spans = [Span.of(f"run {n}", 0, count) for n, (count, _) in enumerate(outer)]
+        steps = {span.name: step for span, (_, step) in zip(spans, outer, strict=True)}
+        address = scope.within(spans).address(work.target, Index(first, steps))
         level = "ET_TO_L3" if work.target.buffer.memory.is_global else "ET_TO_L2"
-        heads = [counting(loops[name], 0, last + 1) for name, (_, last) in ranges.items()]
-        return nest(heads, [call(f"et_{work.op.name}", level, address, length, *inner)])
+        return scope.loops(spans, [call(f"et_{work.op.name}", level, address, length, *inner)])

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from augend.check.npu.instructions import Operand
-from augend.export.scalar_c import index_text
-from augend.ir import Index, Op, Ranges, Value
-from augend.ir.builder import block_ranges
-from augend.ir.index import Term
+from augend.export import c_syntax
+from augend.ir import Index, Value
 from augend.numerics.integers import ceil_div
 from augend.targets.layout import block_of
 
@@ -17,44 +16,21 @@ LINE = 64
 _BASES = {"shared": "at->scratch", "private": "own_scratch", "vectors": "ET_SCRATCHPAD"}
 
 
-class Scope(NamedTuple):
-    """The C names of the tensors and the loop indices, and the ranges of those indices."""
+@dataclass(frozen=True, kw_only=True)
+class Scope(c_syntax.Scope):
+    """It also has the C names of the tensors."""
 
     tensors: Mapping[Value, str]
-    names: Mapping[str, str]
-    ranges: Ranges
-
-    def inside(self, op: Op, block: int = 0) -> Scope:
-        """The scope of a loop's body, or of one arm of a branch."""
-        names = {span.name: f"i{n}" for n, span in enumerate(op.spans, len(self.names))}
-        return Scope(self.tensors, {**self.names, **names}, block_ranges(op, self.ranges)[block])
-
-    def text(self, index: Index) -> str:
-        return index_text(index.simplify(self.ranges), self.names.__getitem__)
-
-    def condition(self, index: Index) -> str:
-        match (index := index.simplify(self.ranges)).constant, index.terms:
-            case 0, ((Term("<" | "==" as kind, left, right), 1),):
-                return f"{self.text(left)} {kind} {self.text(right)}"
-            case 1, ((Term("<" | "==" as kind, left, right), -1),):
-                return f"{self.text(left)} {'>=' if kind == '<' else '!='} {self.text(right)}"
-        return f"{self.text(index)} != 0"
 
     def address(self, operand: Operand, further: Index | int = 0) -> str:
         """A `char *`."""
-        buffer, offset = operand.buffer, self.text(first_byte(operand) + further)
+        buffer, offset = operand.buffer, self.text(operand.first_byte + further)
         base = f"at->{self.tensors[buffer.value]}" if buffer.param else _BASES[buffer.memory.holds]
         return base if offset == "0" else f"{base} + {bracketed(offset)}"
 
 
 def bracketed(text: str) -> str:
     return f"({text})" if " " in text else text
-
-
-def first_byte(operand: Operand) -> Index:
-    """The operand's offset from the start of its memory or tensor."""
-    buffer, window = operand
-    return buffer.start + window.strided()[0] * buffer.type.dtype.itemsize
 
 
 def line_and_column(operand: Operand) -> tuple[Index, Index]:

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Move, Operand, Product
 from augend.check.npu.program import Program
 from augend.export.c_syntax import call
-from augend.export.etsoc.last_products import LastProducts
-from augend.export.etsoc.memory import LINE, Scope, first_byte, line_and_column
+from augend.export.etsoc.memory import LINE, Scope, line_and_column
 from augend.export.source import cannot_export
-from augend.ir import ZERO, Index, Op
+from augend.ir import ONE, ZERO, Index, Op, Span
 from augend.targets.layout import block_of
 
 _WORD, _REGISTER = 4, 32
 _LAYOUTS = {1: "ET_PLAIN", 2: "ET_INTERLEAVE_16", 4: "ET_INTERLEAVE_8"}
 """By the number of rows in one line."""
+_UNKNOWN = "what follows the iteration"
 
 
 class Tensors:
     """Prints for one loop over minions. In the L1 scratchpad, right operands follow left ones."""
 
     def __init__(self, program: Program, loop: Op) -> None:
-        self._is_last = LastProducts(program, loop).is_last
+        self._is_last = _LastProducts(program, loop).is_last
         buffers = (work.target.buffer for work in program.work_in(loop))
         self._lefts = max((b.end for b in buffers if b.memory.holds == "left"), default=0) // LINE
 
@@ -57,7 +57,7 @@ class Tensors:
 
     def _multiply(self, product: Product, scope: Scope) -> str:
         unit, (rows, terms) = product.instruction, product.left.window.shape
-        if first_byte(product.target).simplify(scope.ranges) != ZERO:
+        if product.target.first_byte.simplify(scope.ranges) != ZERO:
             raise cannot_export(
                 product.op, "a multiply writes from f0 on; use a buffer of one matrix"
             )
@@ -85,7 +85,7 @@ class Tensors:
             return call("et_store", address, down, top, rows, columns)
 
         is_through = far.buffer in through if is_reload else move.op.attrs.get("through")
-        is_aligned = first_byte(far).is_multiple_of(_REGISTER) and down % _REGISTER == 0
+        is_aligned = far.first_byte.is_multiple_of(_REGISTER) and down % _REGISTER == 0
         if top == left == "0" and not is_through:
             if is_aligned and across == _WORD and columns * _WORD == LINE:
                 return call("et_reload" if is_reload else "et_spill", address, down, rows)
@@ -96,3 +96,58 @@ class Tensors:
         return call(
             f"et_{'reload' if is_reload else 'spill'}_block", address, down, across, block, way
         )
+
+
+def _choose(condition: Index, then: Index, otherwise: Index) -> Index:
+    return otherwise + condition * (then - otherwise)
+
+
+class _LastProducts:
+    """Finds the last product of each integer sum, since only it delivers the sum to the registers.
+
+    This is a backward analysis of one loop over minions, and `is_last` has a condition for each
+    product. Each method is told whether the sum is `over` after some ops, and returns whether it
+    is before them.
+    """
+
+    def __init__(self, program: Program, loop: Op) -> None:
+        self._program = program
+        self.is_last: dict[Op, Index] = {}
+        works = program.work_in(loop)
+        if any(isinstance(work, Product) and not work.instruction.resumes for work in works):
+            self._before(loop.blocks[0].ops, ONE)
+
+    def _uses_sums(self, op: Op) -> bool:
+        operands = (x for work in self._program.work_in(op) for x in work.operands)
+        return any(operand.buffer.memory.holds == "accumulators" for operand in operands)
+
+    def _before(self, ops: Sequence[Op], over: Index) -> Index:
+        for op in filter(self._uses_sums, reversed(ops)):
+            if op.name == "if":
+                arms = (self._before(arm.ops, over) for arm in op.blocks)
+                over = _choose(op.attrs["condition"], *arms)
+            elif op.blocks:
+                over = self._before_loop(op, op.spans, over)
+            elif isinstance(work := self._program.work[op], Product):
+                self.is_last[op], over = over, ZERO if work.start else ONE
+            else:
+                over = ONE
+        return over
+
+    def _before_loop(self, loop: Op, spans: Sequence[Span], over: Index) -> Index:
+        if not spans:
+            return self._before(loop.blocks[0].ops, over)
+        (name, start, stop), inner = spans[0], spans[1:]
+        entry = self._before_loop(loop, inner, Index.of(_UNKNOWN))
+        if _UNKNOWN in entry.variables():
+            raise cannot_export(
+                loop,
+                "the last multiply of an integer sum must be marked, and some iterations of "
+                "this loop may have none; leave those out of the loop",
+            )
+
+        def from_iteration(index: Index) -> Index:
+            return _choose(index.less(stop), entry.substitute({name: index}), over)
+
+        self._before_loop(loop, inner, from_iteration(Index.of(name) + 1))
+        return from_iteration(start)

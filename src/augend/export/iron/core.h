@@ -10,9 +10,8 @@
 // that are never inlined, which keeps each access between its wait and its signal.
 class Core {
 public:
-    Core(int32_t *memory, int32_t *mail) : memory_((char *)memory), mail_(mail) {}
-
-    uint32_t status = 0;
+    Core(int32_t *memory, int32_t *mail, const uint32_t &status)
+        : memory_((char *)memory), mail_(mail), status_(status) {}
 
     template <typename T>
     T *at(int32_t byte) const { return (T *)(memory_ + byte); }
@@ -32,7 +31,7 @@ public:
     void barrier() {
         if (!is_busy_) return;
         for (int word = 0; word <= GO; word++) mail_[word] = 0;
-        mail_[STATUS] = (int32_t)status;
+        mail_[STATUS] = (int32_t)status_;
         is_busy_ = false;
         signal(STATUS_LOCK);
     }
@@ -50,6 +49,7 @@ private:
 
     char *memory_;
     volatile int32_t *mail_;
+    const uint32_t &status_;
     int32_t heard_[EVENTS];
     bool is_busy_ = false;
 };

@@ -254,15 +254,6 @@ ET_OUTLINE void et_drain_when_done(void) {
 
 /* Elementwise steps */
 
-/* A row's term n is in partial sum n % 32. Those are added by halves. */
-ET_OUTLINE float et_add_partials(float *partials, int count) {
-    for (int half = 16; half; half /= 2) {
-        for (int n = 0; n + half < count; n++) partials[n] += partials[n + half];
-        if (count > half) count = half;
-    }
-    return partials[0];
-}
-
 /* Correctly rounded, one bit at a time. */
 ET_OUTLINE float et_sqrt(float x) {
     union { float value; uint32_t bits; } both = {x};
