@@ -50,7 +50,7 @@ def _limits(low: int, high: int, count: int) -> str:
 
 
 def assign(operands: Operands, dst: str, op: Op) -> None:
-    text, dtype, is_checked = operands.places.text, op.result.dtype, op.attrs.get("check")
+    text, dtype, is_checked = operands.text, op.result.dtype, op.attrs.get("check")
     count = max(_count(value.dtype) for value in (*op.operands, op.result))
     count = _count(i64) if dtype.is_float and op.name == "cast" else count
     if op.name == "rescale":
@@ -72,7 +72,7 @@ def assign(operands: Operands, dst: str, op: Op) -> None:
 
 
 def _rescale(operands: Operands, dst: str, op: Op, count: int) -> None:
-    text, dtype, (*sources, zero) = operands.places.text, op.result.dtype, op.operands
+    text, dtype, (*sources, zero) = operands.text, op.result.dtype, op.operands
     numbers = (text.let("number", each) for each in map(operands.limbs, sources, (count, 2, 1)))
     arguments = ", ".join([*numbers, str(op.attrs["rounding"] == "double")])
     if dtype.bits <= 16:
@@ -87,7 +87,7 @@ def _rescale(operands: Operands, dst: str, op: Op, count: int) -> None:
 
 def _computed(operands: Operands, op: Op, count: int) -> str:
     """The code for an op's result: a number of `count` limbs, or else a float or boolean tile."""
-    text, fn = operands.places.text, op.attrs.get("fn")
+    text, fn = operands.text, op.attrs.get("fn")
 
     def number(place: int) -> str:
         return text.let("number", operands.limbs(op.operands[place], count))
@@ -114,7 +114,7 @@ def _computed(operands: Operands, op: Op, count: int) -> str:
 
 
 def fold(operands: Operands, total: str, op: Op, axis: int) -> None:
-    text, count = operands.places.text, _count(op.result.dtype)
+    text, count = operands.text, _count(op.result.dtype)
     fn = op.attrs.get("fn", "add")
     reduce = {"add": "summed", "max": "largest", "min": "least"}[fn]
     terms = text.let("number", f"limbs.{reduce}({operands.limbs(op.operands[1], count)}, {axis})")

@@ -24,6 +24,7 @@ class Operands:
 
     def __init__(self, places: Places, instruction: Vector, piece: Piece) -> None:
         self.places, self.instruction, self.piece = places, instruction, piece
+        self.text = places.text
 
     def number(self, value: Value) -> str | None:
         """The number that fills the tile, if it is known when the kernel is compiled."""

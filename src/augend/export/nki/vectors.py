@@ -9,9 +9,9 @@ from augend.export.nki.operands import Operands
 from augend.export.nki.places import PARTITIONS, Piece, Places, as_matrix, pieces
 from augend.export.nki.text import GPSIMD, VECTOR, float_text, type_text, unsupported
 from augend.ir import ONE, ZERO, Op, Value
-from augend.ir.expressions import initial_value
+from augend.ir.expressions import before_widening, initial_value
 from augend.numerics.dtypes import boolean, f32, i32, i64
-from augend.numerics.floats import FORMATS, contains
+from augend.numerics.floats import FORMATS
 
 ROUTINE_COLUMNS = 256
 """Limits the size of a routine's temporary tiles. An f32 also adds this many limbs exactly."""
@@ -20,34 +20,24 @@ _ACTIVATIONS = ("exp", "log", "tanh", "erf", "sqrt")
 _ROUTINES = {"div": "quotient", "floor": "floor", "rint": "rint"}
 
 
-def _float_source(value: Value) -> Value | None:
-    """What a plain cast between floats converts."""
-    cast = value.made_by("cast")
-    if cast is None or cast.attrs.get("saturate") or cast.attrs.get("truncate"):
-        return None
-    source = cast.operands[0]
-    return source if source.dtype.is_float and value.dtype.is_float else None
-
-
 def _bare(value: Value) -> Value:
     """Strips casts that widen a float, since the engines compute in f32 anyway."""
-    while (source := _float_source(value)) and contains(value.dtype, source.dtype):
+    while (source := before_widening(value)) is not value:
         value = source
     return value
 
 
-class Instruction:
+class Instruction(Operands):
     """Prints one piece of a store."""
 
-    def __init__(self, operands: Operands) -> None:
-        self.operands, self.text = operands, operands.places.text
-        self.engine = GPSIMD if operands.instruction.queue.spec.name == "gpsimd" else VECTOR
+    @property
+    def engine(self) -> str:
+        return GPSIMD if self.instruction.queue.spec.name == "gpsimd" else VECTOR
 
     def tile(self, value: Value) -> str:
         if value.made_by("load", "const", "index"):
-            return self.operands.tile(value)
-        piece = self.operands.piece
-        name = self.text.let("tile", f"tiles.fresh({piece.extents}, {type_text(value.dtype)})")
+            return super().tile(value)
+        name = self.text.let("tile", f"tiles.fresh({self.piece.extents}, {type_text(value.dtype)})")
         self.assign(name, value)
         return name
 
@@ -62,22 +52,23 @@ class Instruction:
         op = value.op
         assert op is not None
         if integers.takes_limbs(op):
-            integers.assign(self.operands, dst, op)
-        elif (number := self.operands.number(value)) is not None:
+            integers.assign(self, dst, op)
+        elif (number := self.number(value)) is not None:
             self.text.call("nisa.memset", dst=dst, value=number, engine=self.engine)
         elif op.name == "cast":
             self._cast(dst, op)
         elif op.name == "map":
             self._map(dst, op)
         elif op.name == "gather":
-            table, indices = self.operands.table(op), self.tile(op.operands[1])
+            table, indices = self.table(op), self.tile(op.operands[1])
             self._copy(dst, f"tiles.gathered({table}, {indices})")
         else:
             self._copy(dst, self.tile(op.operands[0] if op.name == "require" else value))
 
     def _cast(self, dst: str, op: Op) -> None:
         source, dtype = _bare(op.operands[0]), op.result.dtype
-        if _float_source(op.result) and source.dtype is f32 and source.made_by("map"):
+        is_plain = not (op.attrs.get("saturate") or op.attrs.get("truncate"))
+        if is_plain and dtype.is_float and source.dtype is f32 and source.made_by("map"):
             self.assign(dst, source)
         elif dtype is boolean:
             self._with_scalar(dst, source, "not_equal", "0.0")
@@ -142,18 +133,18 @@ class Instruction:
     def _in_f32(self, dst: str, fn: str, a: Value, b: Value) -> None:
         """That is exact for integers of up to 16 bits, too."""
         for tile, other in ((a, b), (b, a)):
-            if (scalar := self.operands.scalar(other)) is not None:
+            if (scalar := self.scalar(other)) is not None:
                 self._with_scalar(dst, tile, integers.OPERATORS[fn], scalar, tile is not a)
                 return
         left, right = self.tile(a), self.tile(b)
-        if self.operands.is_in_psum(a) and self.operands.is_in_psum(b):
+        if self.is_in_psum(a) and self.is_in_psum(b):
             right = f"tiles.copy({right}, nl.float32)"
         self._with_tiles(dst, left, fn, right)
 
     def _on_words(self, dst: str, op: Op) -> None:
         """GpSimd is exact only if every tile has 32 bits."""
         fn, tiles = op.attrs["fn"], [*map(self.tile, op.operands)]
-        zeros = f"tiles.full({self.operands.piece.extents}, 0, nl.int32)"
+        zeros = f"tiles.full({self.piece.extents}, 0, nl.int32)"
         if op.result.dtype is boolean:
             self._copy(dst, f"tiles.exact({tiles[0]}, nl.{integers.OPERATORS[fn]}, {tiles[1]})")
         elif fn == "abs":
@@ -169,7 +160,7 @@ class Instruction:
         fn, terms = op.attrs.get("fn", "add"), op.operands[1]
         axis = 0 if op.attrs.get("columns") else 1
         if op.result.dtype.is_integer and (fn == "add" or op.result.dtype.bits > 16):
-            integers.fold(self.operands, total, op, axis)
+            integers.fold(self, total, op, axis)
             return
         tile = self.tile(_bare(terms))
         reduced = f"tiles.reduced({tile}, nl.{integers.OPERATORS[fn]}, {axis})"
@@ -181,7 +172,7 @@ class Instruction:
 def _store(places: Places, work: Vector, value: Value, width: int) -> None:
     with pieces(places.text, work.target.window.shape, (PARTITIONS, width)) as piece:
         dst = slice_of(places, work.op, work.target, piece)
-        Instruction(Operands(places, work, piece)).assign(dst, value)
+        Instruction(places, work, piece).assign(dst, value)
 
 
 def _elementwise(places: Places, work: Vector, value: Value) -> None:
@@ -209,7 +200,7 @@ def _fold(places: Places, work: Vector, fold: Op) -> None:
         if by_columns:
             sums = Piece(fold.result.shape, (ZERO, left), ONE, piece.columns)
         total = slice_of(places, work.op, work.target, sums)
-        Instruction(Operands(places, work, piece)).fold(total, fold)
+        Instruction(places, work, piece).fold(total, fold)
 
 
 def print_vector(places: Places, work: Vector) -> None:
