@@ -12,6 +12,7 @@ from augend.check.engine import Verified
 from augend.check.npu.program import Program, decode
 from augend.errors import UnsupportedError
 from augend.ir import Function, Op, Param, Value
+from augend.numerics.floats import FORMATS
 from augend.numerics.integers import round_up
 from augend.targets.descriptors import slot_bytes
 from augend.targets.record import Toolchain
@@ -50,6 +51,15 @@ class Tensor(NamedTuple):
     def expected(self) -> str | None:
         """Its bytes after that launch."""
         return f"vectors/{self.name}.expected.bin" if self.is_written else None
+
+    def row(self, tolerance: float) -> str:
+        """Its `struct buffer`, for a runner that includes `vectors.h`."""
+        dtype = self.value.dtype
+        files = (f'"{file}"' if file else "NULL" for file in (self.file, self.expected))
+        exponent_bits, _, has_infinity = FORMATS.get(dtype, (0, 0, False))
+        form = exponent_bits, int(has_infinity), tolerance * dtype.is_float
+        fields = f'"{self.name}"', *files, self.nbytes, dtype.itemsize, *form
+        return f"    {{{', '.join(map(str, fields))}}},\n"
 
 
 class Source(NamedTuple):

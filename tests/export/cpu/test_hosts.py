@@ -22,7 +22,7 @@ MODES = """
 #define SET() __builtin_aarch64_set_fpcr(0x1400000)
 #define KEPT() (__builtin_aarch64_get_fpcr() == 0x1400000)
 #endif
-#define CHECK() if (!KEPT()) stop("lost", "the modes")
+#define CHECK() need(KEPT(), "to keep the modes")
 """
 
 
@@ -95,7 +95,7 @@ def test_the_modes_of_the_callers_threads(path, machine, tmp_path):
         ("#define BUFFERS", MODES + "#define BUFFERS"),
         ("    int status = SETUP", "    SET();\n    int status = SETUP"),
         ("    return NULL;", "    CHECK();\n    return NULL;"),
-        ("    return !failed;", "    CHECK();\n    return !failed;"),
+        ("    return passed;", "    CHECK();\n    return passed;"),
     ]:
         assert old in text
         text = text.replace(old, new)

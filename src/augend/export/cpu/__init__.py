@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from augend.export.cpu.features import checked, unchecked
-from augend.export.cpu.headers import header, test_table, untested_warning
-from augend.export.cpu.object import UNSUPPORTED_PROCESSOR, linked
-from augend.export.source import Printed, Source, bundled_text
+from augend.export.cpu.object import UNSUPPORTED_PROCESSOR, Linked, linked
+from augend.export.scalar_c import stored_type
+from augend.export.source import Printed, Source, Tensor, bundled_text
 
 _USAGE = """
 ```sh
@@ -19,15 +19,78 @@ That needs a C compiler for {triple}, and a processor with these features:
 which explains the two calls, and the object, which has its own copy of the constants.
 """
 
+_HEADER = """\
+/* Written by Augend for {target}. */
+#ifndef {NAME}_H
+#define {NAME}_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* The caller supplies both memories, at this alignment. The code allocates nothing. */
+#define {NAME}_ALIGNMENT {made.alignment}
+#define {NAME}_PACKED_BYTES {made.packed_bytes}
+#define {NAME}_SCRATCH_BYTES {made.scratch_bytes}
+#define {NAME}_THREADS {made.threads}
+
+#ifndef AUGEND_PARALLEL_FOR
+#define AUGEND_PARALLEL_FOR
+/* Calls task(context, n, worker) for each n below count, and returns when all have finished.
+   worker is below threads, and no two tasks that run at once may have the same one. */
+typedef void augend_task(void *context, int64_t n, int64_t worker);
+typedef void augend_parallel_for(augend_task *task, void *context, int64_t count, int64_t threads);
+#endif
+
+/* Both calls return 0, or the status of a failed check, which manifest.json explains.
+   They ignore the floating-point modes of your threads, and leave them as they were. */
+
+/* Fills packed, once. It must not be moved afterwards, and any number of threads may share it.
+   On a processor that lacks the code's instructions it returns this, and run must not be called. */
+{warning}#define {NAME}_UNSUPPORTED_PROCESSOR ({unsupported})
+int {name}_setup(void *packed, void *scratch);
+
+/* Calls that run at once need a scratch each. A null parallel_for keeps to the calling thread.
+   Arrays are row-major, and one that is written may overlap no other. */
+int {name}_run(
+{parameters});
+
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+
+_TABLE = """\
+/* What run.c needs to know of this program. */
+#include "{name}.h"
+
+#define ALIGNMENT {NAME}_ALIGNMENT
+#define PACKED_BYTES {NAME}_PACKED_BYTES
+#define SCRATCH_BYTES {NAME}_SCRATCH_BYTES
+#define THREADS {NAME}_THREADS
+#define UNSUPPORTED_PROCESSOR {NAME}_UNSUPPORTED_PROCESSOR
+#define FEATURES "{features}"
+#define SETUP {name}_setup
+#define RUN(packed, scratch, loop, data) {name}_run({arguments})
+
+static const struct buffer buffers[] = {{
+{rows}}};
+"""
+
 
 def write(source: Source) -> Printed:
     name, processor = source.name, source.program.target.processor
     made = linked(source)
     files: dict[str, str | bytes] = {
         f"{name}.o": made.code,
-        f"{name}.h": header(source, made),
+        f"{name}.h": _header(source, made),
         "run.c": bundled_text("cpu", "run.c"),
-        "run_buffers.h": test_table(source),
+        "vectors.h": bundled_text("vectors.h"),
+        "run_buffers.h": _test_table(source),
     }
     arguments = [tensor.name for tensor in source.variables]
     launches: list[dict[str, object]] = [
@@ -48,6 +111,45 @@ def write(source: Source) -> Printed:
         ],
     }
     features = ", ".join(processor.features) or "only the baseline"
-    warning = f" {untested_warning(source)}".rstrip()
+    warning = f" {_untested_warning(source)}".rstrip()
     usage = _USAGE.format(name=name, triple=processor.triple, features=features, warning=warning)
     return Printed(files, launches, usage, facts)
+
+
+def _declaration(tensor: Tensor) -> str:
+    element = "const " * (not tensor.is_written) + stored_type(tensor.value.dtype)
+    return f"{element} *{tensor.name} /* {tensor.value.type} */"
+
+
+def _untested_warning(source: Source) -> str:
+    """Empty if the setup tests for every instruction that the object may use."""
+    names = ", ".join(unchecked(source.program.target.processor))
+    return names and f"The setup cannot test for {names}: a processor that lacks any may crash."
+
+
+def _header(source: Source, made: Linked) -> str:
+    parameters = ["const void *packed, void *scratch, augend_parallel_for *parallel_for"]
+    parameters += map(_declaration, source.variables)
+    warning = _untested_warning(source)
+    return _HEADER.format(
+        name=source.name,
+        NAME=source.name.upper(),
+        target=source.program.target.processor.triple,
+        made=made,
+        warning=warning and f"/* {warning} */\n",
+        unsupported=UNSUPPORTED_PROCESSOR,
+        parameters=",\n".join(f"    {parameter}" for parameter in parameters),
+    )
+
+
+def _test_table(source: Source) -> str:
+    """Allows bf16's last bit to differ, if the test vectors were summed in another order."""
+    tensors, tolerance = source.variables, 0 if source.is_exact else 2.0**-7
+    arguments = ["packed", "scratch", "loop", *(f"data[{n}]" for n in range(len(tensors)))]
+    return _TABLE.format(
+        name=source.name,
+        NAME=source.name.upper(),
+        arguments=", ".join(arguments),
+        features=", ".join(source.program.target.processor.features),
+        rows="".join(tensor.row(tolerance) for tensor in tensors),
+    )

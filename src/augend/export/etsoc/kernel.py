@@ -208,7 +208,7 @@ class Kernel:
         first, length, axes = runs_under(work.target)
         inner, *outer = axes or [(1, 0)]
         spans = [Span.of(f"run {n}", 0, count) for n, (count, _) in enumerate(outer)]
-        steps = {span.name: step for span, (_, step) in zip(spans, outer, strict=True)}
-        address = scope.within(spans).address(work.target, Index(first, steps))
+        further = Index(first, {s.name: step for s, (_, step) in zip(spans, outer, strict=True)})
+        address = scope.within(spans).address(work.target, further)
         level = "ET_TO_L3" if work.target.buffer.memory.is_global else "ET_TO_L2"
         return scope.loops(spans, [call(f"et_{work.op.name}", level, address, length, *inner)])
