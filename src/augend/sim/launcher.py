@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from augend.check.npu import Findings, skeleton_of
-from augend.check.npu.instructions import Move, Product, Work
-from augend.check.npu.program import Program, decode
+from augend.check.npu.instructions import Move, Work
+from augend.check.npu.program import decode
 from augend.check.npu.protocol import Protocol
 from augend.check.npu.skeleton import Skeleton
 from augend.check.npu.stale_reads import check_stale_reads
@@ -17,14 +17,12 @@ from augend.check.npu.workers.intervals import check_workers
 from augend.check.npu.workers.skeleton import WorkerSkeleton
 from augend.errors import InputError
 from augend.ir import Function, Op, Value
-from augend.ir.expressions import tree
 from augend.ir.failures import failure
 from augend.ir.meanings import Indices
 from augend.numerics.dtypes import Array
 from augend.sim.device import POISON, Device
-from augend.sim.lockstep import run_workers
-from augend.sim.storage import PlacesByOperand, Storage
-from augend.sim.values import Status
+from augend.sim.executor import Executor
+from augend.sim.lockstep import Lockstep
 from augend.targets.descriptors import slot_bytes
 from augend.targets.record import Target
 
@@ -50,7 +48,7 @@ def launch(
     # A check fills in a skeleton's caches, so threads may share only one that has been checked.
     proved = findings.skeleton if findings and findings.is_proved else None
     skeleton = proved or skeleton_of(decode(function, target))
-    bound, status = _bind(function, arrays), Status()
+    bound = _bind(function, arrays)
     params = {value: _padded(target, value, array) for value, array in bound.items()}
     with device.lock, np.errstate(all="ignore"):
         device.launches += 1
@@ -59,13 +57,13 @@ def launch(
         # The queues are now known to keep all conflicting accesses in program order, so every
         # schedule leaves the same bytes as this one.
         if isinstance(skeleton, WorkerSkeleton):
-            run_workers(skeleton, device, params, status)
+            failed = Lockstep(skeleton.program, device, params).run(skeleton.stages)
         else:
-            _run_queues(skeleton.program, device, params, status)
+            failed = _run_queues(Executor(skeleton.program, device, params))
     for param in (param for param in function.params if param.is_written):
         _bytes_of(bound[param.value])[...] = params[param.value][: param.value.type.nbytes]
-    if status.failed:
-        raise failure(status.failed).error()
+    if failed:
+        raise failure(failed).error()
 
 
 def _check(skeleton: Skeleton | WorkerSkeleton, device: Device) -> None:
@@ -104,29 +102,17 @@ def _padded(target: Target, value: Value, array: Array) -> Array:
     return np.pad(stored, (0, padding), constant_values=POISON) if padding else stored
 
 
-def _run_queues(
-    program: Program, device: Device, params: Mapping[Value, Array], status: Status
-) -> None:
-    places = PlacesByOperand()
-    storages = [Storage(device, core, params, places) for core in range(program.cores)]
-    computed = {op: [o for o in tree(op.operands[1]) if o.name != "load"] for op in program.work}
-    for op, at, core in in_order(program.function.body.ops, computed):
-        _execute(program.work[op], computed[op], at, storages[core], status)
+def _run_queues(executor: Executor) -> Op | None:
+    """Returns the first op whose check failed."""
+    program = executor.program
+    for op, at, core in in_order(program.function.body.ops, program.work):
+        executor.core = core
+        _execute(executor, program.work[op], at)
+    return executor.failed
 
 
-def _execute(work: Work, ops: list[Op], at: Indices, storage: Storage, status: Status) -> None:
+def _execute(executor: Executor, work: Work, at: Indices) -> None:
     if isinstance(work, Move) and work.transfer:
-        storage.replay(work.source.buffer, work.target.buffer, work.transfer, at)
-        return
-    if isinstance(work, Product):
-        start = storage.read(work.start, at) if work.start else None
-        left, right = storage.read(work.left, at), storage.read(work.right, at)
-        stored = status.product(work, start, left, right)
+        executor.replay(work, work.transfer, at)
     else:
-        values = {value: storage.read(operand, at) for value, operand in work.loads.items()}
-        for op in ops:
-            values[op.result] = status.result(op, at, [values[v] for v in op.operands])
-        stored = values[work.op.operands[1]]
-    if work.is_atomic:
-        stored = status.added(work.op, storage.read(work.target, at), stored)
-    storage.write(work.target, at, stored)
+        executor.execute(work, at)

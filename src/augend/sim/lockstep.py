@@ -14,18 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from augend.analysis.points import evaluate
-from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Operand, Product, Work
+from augend.check.npu.instructions import Operand, Work
 from augend.check.npu.program import Program
-from augend.check.npu.unroll import Indices
-from augend.check.npu.workers.skeleton import Stage, WorkerSkeleton
+from augend.check.npu.workers.skeleton import Stage
 from augend.ir import Op, Value
-from augend.ir.expressions import tree
+from augend.ir.meanings import Indices
 from augend.ir.ops import is_elementwise
 from augend.numerics.dtypes import Array
 from augend.sim.device import POISON, Device
-from augend.sim.storage import PlacesByOperand
-from augend.sim.values import Status
+from augend.sim.executor import Executor
 from augend.targets.record import Memory
 
 _MOST_ITERATIONS, _MOST_ELEMENTS = 48, 1 << 17
@@ -38,26 +35,6 @@ class _Alike(NamedTuple):
     ops: tuple[Op, ...]
     cores: Array
     points: dict[str, Array]
-
-
-def run_workers(
-    skeleton: WorkerSkeleton, device: Device, params: Mapping[Value, Array], status: Status
-) -> None:
-    program = skeleton.program
-    memories = _Memories(program, device, params)
-
-    @cache
-    def batch_size(ops: tuple[Op, ...]) -> int:
-        sizes = (x.window.size for work in program.work_in(*ops) for x in work.operands)
-        return min(_MOST_ITERATIONS, _MOST_ELEMENTS // max([1, *sizes]) + 1)
-
-    for ops, cores, points in chain.from_iterable(map(_side_by_side, skeleton.stages)):
-        for first in range(0, len(cores), batch_size(ops)):
-            some = slice(first, first + batch_size(ops))
-            alike = _Alike(ops, cores[some], {name: x[some] for name, x in points.items()})
-            at = {name: int(values[first]) for name, values in points.items()}
-            _Batch(program, memories, alike, status).run(ops, at)
-    memories.put_back()
 
 
 def _side_by_side(stage: Stage) -> Iterator[_Alike]:
@@ -78,12 +55,16 @@ def _side_by_side(stage: Stage) -> Iterator[_Alike]:
             yield _Alike(parts[0].ops, np.concatenate([part.cores for part in parts]), points)
 
 
-class _Memories:
-    """The memories that workers share. During a launch, all cores' copies of each are one array."""
+def _of_rank(stack: Array, rank: int) -> Array:
+    return stack.reshape(len(stack), *[1] * (rank + 1 - stack.ndim), *stack.shape[1:])
+
+
+class Lockstep(Executor):
+    """Each value has a first axis for a batch's iterations, of length one if they agree on it.
+    `at` has the first iteration's indices, which serve wherever all behave alike."""
 
     def __init__(self, program: Program, device: Device, params: Mapping[Value, Array]) -> None:
-        self._device, self._params = device, params
-        self.places = PlacesByOperand()
+        super().__init__(program, device, params)
         sizes: dict[Memory, int] = defaultdict(int)
         for buffer in program.buffers.values():
             if not (buffer.param or buffer.memory.per_worker):
@@ -93,63 +74,43 @@ class _Memories:
             for memory, size in sizes.items()
             for count in [1 if memory.holds == "shared" else program.cores]
         }
+        """The memories that workers share. During a launch, all cores' copies are one array."""
+        self._own: dict[str, Array] = {}
+        """The workers' own memories, which last for one batch."""
 
-    def put_back(self) -> None:
+    def run(self, stages: Sequence[Stage]) -> Op | None:
+        """Returns the first op whose check failed."""
+        batch_size = cache(self._batch_size)
+        for ops, cores, points in chain.from_iterable(map(_side_by_side, stages)):
+            for first in range(0, len(cores), batch_size(ops)):
+                some = slice(first, first + batch_size(ops))
+                self._cores, self._own = cores[some], {}
+                self._points = {name: values[some] for name, values in points.items()}
+                self._run(ops, {name: int(values[first]) for name, values in points.items()})
         for memory, bank in self._banks.items():
             for core, stored in enumerate(bank):
-                self._device.bytes_of(memory, core, 0, 0, len(stored))[...] = stored
+                self.device.bytes_of(memory, core, 0, 0, len(stored))[...] = stored
+        return self.failed
 
-    def bytes_of(self, buffer: Buffer) -> tuple[Array, int]:
-        """The bytes of all the cores' copies, and the distance from one copy to the next."""
-        if buffer.param:
-            return self._params[buffer.value], 0
-        bank = self._banks[buffer.memory]
-        return bank.reshape(-1), 0 if buffer.is_shared else bank.shape[1]
+    def _batch_size(self, ops: tuple[Op, ...]) -> int:
+        sizes = (x.window.size for work in self.program.work_in(*ops) for x in work.operands)
+        return min(_MOST_ITERATIONS, _MOST_ELEMENTS // max([1, *sizes]) + 1)
 
-
-def _of_rank(stack: Array, rank: int) -> Array:
-    return stack.reshape(len(stack), *[1] * (rank + 1 - stack.ndim), *stack.shape[1:])
-
-
-class _Batch:
-    """Runs a batch. Each value has a first axis for the iterations, of length one if they agree on
-    it. `at` has the first iteration's indices, which serve wherever all behave alike."""
-
-    def __init__(
-        self, program: Program, memories: _Memories, alike: _Alike, status: Status
-    ) -> None:
-        self._program, self._memories, self._status = program, memories, status
-        self._cores, self._points = alike.cores, alike.points
-        self._own: dict[str, Array] = {}
-
-    def run(self, ops: Sequence[Op], at: Indices) -> None:
+    def _run(self, ops: Sequence[Op], at: Indices) -> None:
         for op in ops:
             if op.name == "store":
-                self._execute(self._program.work[op], at)
+                self.execute(self.program.work[op], at)
             elif op.name == "if":
-                self.run(op.blocks[not op.attrs["condition"].evaluate(at)].ops, at)
+                self._run(op.blocks[not op.attrs["condition"].evaluate(at)].ops, at)
             elif op.blocks:
                 for indices in op.iterations(at):
-                    self.run(op.blocks[0].ops, indices)
+                    self._run(op.blocks[0].ops, indices)
 
-    def _execute(self, work: Work, at: Indices) -> None:
-        if isinstance(work, Product):
-            start = self._read(work.start, at) if work.start else None
-            left, right = self._read(work.left, at), self._read(work.right, at)
-            stored = self._status.product(work, start, left, right)
-        else:
-            values = {value: self._read(operand, at) for value, operand in work.loads.items()}
-            for op in (op for op in tree(work.op.operands[1]) if op.name != "load"):
-                values[op.result] = self._result(op, at, [values[v] for v in op.operands])
-            stored = _of_rank(values[work.op.operands[1]], len(work.target.window.shape))
-        if work.is_atomic:
-            stored = self._status.added(work.op, self._read(work.target, at), stored)
-        if work.target.window.size:
-            memory, key = self._find(work.target, at, is_written=True)
-            memory[key] = stored
+    def evaluate(self, work: Work, at: Indices) -> Array:
+        return _of_rank(super().evaluate(work, at), len(work.target.window.shape))
 
-    def _result(self, op: Op, at: Indices, operands: list[Array]) -> Array:
-        shape, compute = op.result.shape, self._status.result
+    def result(self, op: Op, at: Indices, operands: Sequence[Array]) -> Array:
+        shape, compute = op.result.shape, super().result
         if op.name == "index":
             numbers = evaluate(op.index, {**at, **self._points}, self._cores.shape)
             stack = _of_rank(numbers.astype(op.result.dtype.numpy), len(shape))
@@ -162,26 +123,32 @@ class _Batch:
             return compute(op, at, [operands[0][0], operands[1]])
         return np.stack([compute(op, at, [x[n % len(x)] for x in operands]) for n in range(count)])
 
-    def _read(self, operand: Operand, at: Indices) -> Array:
+    def read(self, operand: Operand, at: Indices) -> Array:
         if not operand.window.size:
             return np.empty((1, *operand.window.shape), operand.buffer.type.dtype.numpy)
         memory, key = self._find(operand, at, is_written=False)
         return np.asarray(memory[key])
 
+    def write(self, operand: Operand, at: Indices, values: Array) -> None:
+        if operand.window.size:
+            memory, key = self._find(operand, at, is_written=True)
+            memory[key] = values
+
     def _find(
         self, operand: Operand, at: Indices, is_written: bool
     ) -> tuple[Array, Array | tuple[slice, Array]]:
-        buffer, places, cores = operand.buffer, self._memories.places[operand], self._cores
+        buffer, places, cores = operand.buffer, self.places(operand), self._cores
         dtype = buffer.type.dtype
         if buffer.memory.per_worker:
             if buffer.memory.name not in self._own:
-                size = self._program.target.capacity_of(buffer.memory) or 0
+                size = self.program.target.capacity_of(buffer.memory) or 0
                 self._own[buffer.memory.name] = np.full((len(cores), size), POISON, np.uint8)
             start = buffer.start.evaluate(at)
             stored = self._own[buffer.memory.name][:, start : start + buffer.size]
             return stored.view(dtype.numpy), (slice(None), places.in_blocks(at))
-        stored, pitch = self._memories.bytes_of(buffer)
-        windows, lowest = places.everywhere(stored)
+        bank = self.params[buffer.value] if buffer.param else self._banks[buffer.memory]
+        pitch = 0 if buffer.param or buffer.is_shared else bank.shape[1]
+        windows, lowest = places.everywhere(bank.reshape(-1))
         firsts = evaluate(places.address, {**at, **self._points}, cores.shape) + cores * pitch
         is_one = not is_written and firsts.min() == firsts.max()
         return windows, firsts[: 1 if is_one else None] // dtype.itemsize - lowest

@@ -10,8 +10,7 @@ from numerics.exactly import assert_values, assert_within_bound, product_terms
 
 import augend as ag
 from augend.numerics.dtypes import as_dtype
-from augend.sim.adders import fused, truncating
-from augend.sim.matrix import multiply_add
+from augend.sim.matrix import fused, multiply_add, truncating
 
 TINY = 2.0**-126
 
