@@ -9,7 +9,7 @@ import pytest
 
 import augend as ag
 from augend.backends.npu.block_model import BlockModel, ranked_blocks
-from augend.backends.npu.estimate.footprints import elements, footprint
+from augend.backends.npu.estimate.traffic import elements, footprint
 from augend.driver.targets import find_target
 from augend.ir import Index, Window
 from augend.ir.window import Axis

@@ -15,9 +15,15 @@ from itertools import count
 from math import inf
 from typing import NamedTuple, TypeAlias
 
-from augend.backends.npu.estimate.bus import FairShare
-from augend.backends.npu.estimate.core_classes import CoreClass, classes_of, queues_of
-from augend.backends.npu.estimate.traces import Item, NextWave, Task, Trace
+from augend.backends.npu.estimate.traces import (
+    CoreClass,
+    Item,
+    NextWave,
+    Task,
+    Trace,
+    classes_of,
+    queues_of,
+)
 from augend.backends.npu.estimate.traffic import MemoryModel
 from augend.check.npu.instructions import Work
 from augend.check.npu.multicast import GROUPS
@@ -56,6 +62,51 @@ class _Queue:
     peers: tuple[int, ...] = ()
 
 
+class _Flow(NamedTuple):
+    """A move on the bus. Without the bus it would run from `start` to `end`."""
+
+    due: float
+    """The virtual time at which the bus has served it."""
+    order: int
+    streams: int
+    members: list[_Queue]
+    start: float
+    end: float
+
+
+class _Bus:
+    """Processor sharing: it serves all its streams at once, in equal shares. Flows must start in
+    order of time."""
+
+    def __init__(self) -> None:
+        self.flows: list[_Flow] = []
+        self._now, self._streams = 0.0, 0
+        self._served = 0.0
+        """Virtual time: the service that a stream would have had, had it always been there."""
+
+    def served(self, now: float) -> float:
+        return self._served + ((now - self._now) / self._streams if self._streams else 0)
+
+    def start(self, now: float, flow: _Flow) -> None:
+        self._served, self._now = self.served(now), now
+        self._streams += flow.streams
+        heapq.heappush(self.flows, flow)
+
+    def next_end(self) -> float:
+        return self._now + (self.flows[0].due - self._served) * self._streams if self.flows else inf
+
+    def postpone(self, cycles: float) -> None:
+        self._now += cycles
+        self.flows = [x._replace(start=x.start + cycles, end=x.end + cycles) for x in self.flows]
+
+    def finish(self) -> tuple[list[_Queue], float, float]:
+        """Ends the next flow, and returns its queues, start and end."""
+        self._now = self.next_end()
+        self._served, _, streams, members, start, end = heapq.heappop(self.flows)
+        self._streams -= streams
+        return members, start, max(self._now, end)
+
+
 class _Checkpoint(NamedTuple):
     time: float
     places: list[int]
@@ -81,7 +132,7 @@ class _Clocks:
         self.signals: dict[CoreClass, dict[int, deque[float]]] = {}
         self.queues: list[_Queue] = []
         self._spans, self._bus_key, self._on_bus = spans, bus, on_bus
-        self._bus = FairShare[tuple[list[_Queue], float, float]]()
+        self._bus = _Bus()
         self._free: dict[Resource, float] = defaultdict(float)
         self._ready: list[tuple[float, int, list[_Queue]]] = []
         self._gathering: dict[Hashable, list[_Queue]] = defaultdict(list)
@@ -105,8 +156,7 @@ class _Clocks:
                 start, _, members = heapq.heappop(self._ready)
                 self._start(start, members)
             else:
-                time, (members, start, end) = self._bus.finish()
-                self._finish(members, start, max(time, end))
+                self._finish(*self._bus.finish())
         assert all(x.at == len(x.items) for x in self.queues), "the checker rules out a stall"
 
     def _advance(self, queues: list[_Queue]) -> None:
@@ -166,7 +216,8 @@ class _Clocks:
         if time.bus_cycles:
             cycles = turns * self._on_bus(task)
             self.shared[self._bus_key] += streams * cycles
-            self._bus.start(now, streams, cycles, (members, start, end))
+            due = self._bus.served(now) + cycles
+            self._bus.start(now, _Flow(due, next(self._order), streams, members, start, end))
         else:
             self._finish(members, start, end)
 
@@ -199,7 +250,7 @@ class _Clocks:
                 signals[event] = deque(time + later for time in times)
         self._free.update({stream: time + later for stream, time in self._free.items()})
         self._ready = [(time + later, order, members) for time, order, members in self._ready]
-        self._bus.postpone(later, lambda tag: (tag[0], tag[1] + later, tag[2] + later))
+        self._bus.postpone(later)
 
     def _state(self, now: float) -> Hashable:
         """All that the future depends on, other than the items, with times relative to `now`."""
@@ -216,8 +267,9 @@ class _Clocks:
             state += ((own, event, *map(left, times)) for event, times in signals.items() if times)
         state += ((stream, left(time)) for stream, time in self._free.items())
         state += ((left(time), *members) for time, _, members in sorted(self._ready))
-        for rest, (members, _, end) in self._bus.remaining(now):
-            state.append((left(now + rest), left(end), *members))
+        served = self._bus.served(now)
+        for flow in sorted(self._bus.flows):
+            state.append((left(now + (flow.due - served)), left(flow.end), *flow.members))
         return *state, *map(tuple, self._gathering.values())
 
     def _periods(self, then: _Checkpoint) -> int:

@@ -1,25 +1,91 @@
 """A model of the last-level cache: which bytes of the shared memory have to cross the bus.
 
 Inputs and constants start off the chip, and outputs end there. The cache saves all other traffic
-for as long as the working set fits in it.
+for as long as the working set fits in it. That set is found from the instructions' windows alone.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from math import prod
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from math import gcd, prod
+from typing import NamedTuple, TypeAlias
 
 from augend.backends.npu.estimate.costs import OpTime
-from augend.backends.npu.estimate.footprints import Footprint, elements, footprint
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Work
 from augend.check.npu.program import Program
-from augend.ir import Param, Ranges, Window
+from augend.ir import Param, Ranges, Shape, Window
 from augend.ir.builder import walk_with_ranges
 from augend.numerics.integers import ceil_div
 from augend.targets.timing import LastLevelCache
+
+
+class StridedInterval(NamedTuple):
+    """Every `step`th integer from `low` to `high`. A single one has a step of 0."""
+
+    low: int
+    high: int
+    step: int
+
+    @property
+    def size(self) -> int:
+        return (self.high - self.low) // (self.step or 1) + 1
+
+    def join(self, other: StridedInterval) -> StridedInterval:
+        step = gcd(self.step, other.step, self.low - other.low)
+        return StridedInterval(min(self.low, other.low), max(self.high, other.high), step)
+
+
+Box: TypeAlias = tuple[StridedInterval, ...]
+"""It has an interval for each axis of a window's base."""
+
+
+class Footprint(NamedTuple):
+    """At most `most` elements, all within `box`."""
+
+    base: Shape
+    box: Box
+    most: int
+
+    def in_lines(self, per_line: int) -> Footprint:
+        """The footprint with its gaps filled, if they are shorter than a cache line."""
+        if not self.box or not 1 < (step := self.box[-1].step) < per_line:
+            return self
+        box = (*self.box[:-1], self.box[-1]._replace(step=1))
+        return Footprint(self.base, box, self.most * step)
+
+
+def footprint(window: Window, ranges: Ranges, runs: int) -> Footprint:
+    """The footprint of a window that is used `runs` times, as the indices go through `ranges`."""
+    box = []
+    for source, (extent, start) in enumerate(zip(window.base, window.starts, strict=True)):
+        start = start.simplify(ranges)
+        (low, high), (before, after) = start.bounds(ranges), window.reach(source)
+        steps = (axis.step for axis in window.axes if axis.source == source)
+        step = gcd(*steps, *(factor for _, factor in start.terms))
+        low, high = low + before, min(high + after, extent - 1)
+        # Bounds can be loose, in a branch that the ranges do not describe.
+        box.append(StridedInterval(max(low, low % (step or 1)), high, step))
+    return Footprint(window.base, tuple(box), min(_size(box), runs * prod(window.distinct_shape)))
+
+
+def _size(box: Iterable[StridedInterval]) -> int:
+    return prod(interval.size for interval in box)
+
+
+def elements(footprints: Sequence[Footprint]) -> int:
+    """An upper bound on their union's size. It is exact for strided slices and single reads."""
+    by_base: dict[Shape, list[Footprint]] = defaultdict(list)
+    for each in footprints:
+        by_base[each.base].append(each)
+    total = 0
+    for group in by_base.values():
+        axes = zip(*(each.box for each in group), strict=True)
+        joined = _size(reduce(StridedInterval.join, axis) for axis in axes)
+        total += min(joined, sum(each.most for each in group))
+    return min(total, max(map(prod, by_base), default=0))
 
 
 class _Use(NamedTuple):
@@ -112,9 +178,7 @@ class MemoryModel:
         return most
 
     def stage(self, runs: Counter[Work]) -> Traffic:
-        uses: dict[_Use, list[_Access]] = defaultdict(list)
-        for use, access in self._accesses(runs):
-            uses[use].append(access)
+        uses = self._uses(runs)
         moved = {use: _moved(use, accesses) for use, accesses in uses.items()}
         distinct, cold, tensors = dict[_Use, int](), dict[_Use, int](), Counter[Buffer]()
         for use, accesses in uses.items():
@@ -139,13 +203,15 @@ class MemoryModel:
         ratios = _miss_ratios(uses, misses, moved)
         return Traffic(sum(moved.values()), sum(misses.values()), ratios, self._cache)
 
-    def _accesses(self, runs: Counter[Work]) -> Iterator[tuple[_Use, _Access]]:
+    def _uses(self, runs: Counter[Work]) -> _Uses:
+        uses: dict[_Use, list[_Access]] = defaultdict(list)
         for work, count in runs.items():
             operands = work.operands if work.op.name == "store" else ()
             for place, (buffer, window) in enumerate(operands):
                 if buffer.memory.is_global and window.size and count:
                     access = _Access(work, window, self._ranges[work.op], count)
-                    yield _Use(buffer, is_write=place == 0), access
+                    uses[_Use(buffer, is_write=place == 0)].append(access)
+        return uses
 
     def _bytes(self, use: _Use, footprints: Sequence[Footprint]) -> int:
         """The footprints' size in all slots of a buffer, and on all cores if it is private."""
