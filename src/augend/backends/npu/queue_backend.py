@@ -2,31 +2,80 @@
 
 from __future__ import annotations
 
-from math import inf
+from collections.abc import Callable
+from functools import lru_cache, partial
+from math import inf, prod
+
+import numpy as np
 
 from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
-from augend.backends.npu.backend import NpuBackend
-from augend.backends.npu.block_model import spreading_cycles
-from augend.backends.npu.block_search import search_blocks
+from augend.backends.npu.backend import NpuBackend, NpuImplicitGemm
+from augend.backends.npu.block_model import BlockModel, ranked_blocks, spreading_cycles
 from augend.backends.npu.estimate.clocks import times_of
-from augend.backends.npu.implicit_gemm import NpuImplicitGemm
+from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
-from augend.backends.npu.passes.double_buffer import double_buffer
-from augend.backends.npu.passes.fold_setup import fold_setup
+from augend.backends.npu.passes.memory_budget import double_buffer
 from augend.backends.npu.passes.routes import route_to_queues
 from augend.backends.npu.passes.synchronize import synchronize
 from augend.errors import CapacityError, UnsupportedError
 from augend.graph.fusion import fuse
 from augend.graph.layout import lay_out
 from augend.ir import Function, Type
+from augend.kernels.blocking import likely_instruction, product_sizes
 from augend.kernels.conv.depthwise import Depthwise
 from augend.kernels.matmul import Matmul
 from augend.kernels.selection import choose_kernels
+from augend.lang.capture import capture_graph
+from augend.lang.products import matmul
+from augend.lang.values import Const
 from augend.passes.memory import plan_memory
 from augend.passes.prove import prove
 from augend.passes.stacks import unstack_products
 from augend.passes.stage import stage_copies
+from augend.runtime import cache
+from augend.targets.record import Target
+
+_MOST_TRIED = 3
+_WORTH_TRYING = 1.15
+"""The rough model is trusted to rule out a block that it finds this much slower."""
+_MOST_TERMS_TRIED = 6144
+"""Longer sums repeat themselves, and only make the trial slow."""
+
+Estimate = Callable[[Function, tuple[int, int, int]], float]
+"""The cycles of a graph whose product has a given block shape."""
+
+
+@lru_cache(maxsize=1024)
+def _best_block(
+    target: Target, a: Type, b: Type, b_is_constant: bool, estimate: Estimate
+) -> tuple[int, int]:
+    """The rows and columns of a block. Trials are slow, so the answer is kept on disk."""
+    key = cache.key("block", repr((target, a, b, b_is_constant)))
+    search = partial(_search, target, a, b, b_is_constant, estimate)
+    rows, columns = cache.load_or_make(key, lambda: ({"block": search()}, b""))[0]["block"]
+    return rows, columns
+
+
+def _search(
+    target: Target, a: Type, b: Type, b_is_constant: bool, estimate: Estimate
+) -> tuple[int, int]:
+    """The full estimate picks among the rough model's best blocks."""
+    batch, m, k, n = product_sizes(a, b)
+    model = BlockModel(target, likely_instruction(target, a, b), b_is_constant)
+    ranked = ranked_blocks(model, batch, m, k, n)
+    tried = [
+        block for cycles, block in ranked[:_MOST_TRIED] if cycles <= ranked[0][0] * _WORTH_TRYING
+    ]
+    if len(tried) == 1 or tried[0] == (m, n):
+        return tried[0]
+    k = min(k, _MOST_TERMS_TRIED)
+    left = np.broadcast_to(np.zeros((), a.dtype.numpy), (batch, m, k))
+    right = np.zeros((prod(b.shape[:-2]) if not b_is_constant else 1, k, n), b.dtype.numpy)
+    # Most integer products have zero points, whose corrections favour other blocks.
+    product = partial(matmul, zero_points=(1, 1) if a.dtype.is_integer else None)
+    graph = capture_graph(product, (left, Const(right) if b_is_constant else right))
+    return min(tried, key=lambda block: estimate(graph, (block[0], block[1], k)))
 
 
 class QueueBackend(NpuBackend):
@@ -48,7 +97,7 @@ class QueueBackend(NpuBackend):
 
     def block_shape(self, a: Type, b: Type, b_is_constant: bool) -> tuple[int, int, int]:
         """A block has all the terms, since staging cuts them to size later."""
-        rows, columns = search_blocks(self.target, a, b, b_is_constant, self.cycles)
+        rows, columns = _best_block(self.target, a, b, b_is_constant, self.cycles)
         return rows, columns, max(a.shape[-1], 1)
 
     def cycles(self, graph: Function, block: tuple[int, int, int]) -> float:

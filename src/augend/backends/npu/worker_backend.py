@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 from augend.backends.backend import PassRunner
-from augend.backends.npu.backend import NpuBackend
-from augend.backends.npu.implicit_gemm import NpuImplicitGemm
-from augend.backends.npu.passes.fold_setup import fold_setup
-from augend.backends.npu.workers.assign import assign_to_workers
-from augend.backends.npu.workers.barriers import insert_barriers
-from augend.backends.npu.workers.coherence import keep_coherent
-from augend.backends.npu.workers.constant_copies import copy_rearranged_constants
+from augend.backends.npu.backend import NpuBackend, NpuImplicitGemm
+from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
 from augend.backends.npu.workers.convolution import RowBlocked
-from augend.backends.npu.workers.distribute import spread_over_cores
-from augend.backends.npu.workers.double_buffer import double_buffer
-from augend.backends.npu.workers.fences import insert_fences
-from augend.backends.npu.workers.packing import pack_operands
+from augend.backends.npu.workers.distribute import assign_to_workers, spread_over_cores
+from augend.backends.npu.workers.packing import double_buffer, pack_operands
 from augend.backends.npu.workers.row_blocks import Layer, plan_bands
+from augend.backends.npu.workers.synchronize import synchronize_workers
 from augend.ir import Type
 from augend.kernels.blocking import likely_instruction, product_sizes
 from augend.kernels.conv.depthwise import Depthwise
@@ -43,9 +37,7 @@ class WorkerBackend(NpuBackend):
         then(assign_to_workers, self.target)
         then(double_buffer, self.target)
         then(plan_memory, self.target)
-        then(keep_coherent, self.target)
-        then(insert_fences, self.target)
-        then(insert_barriers, self.target)
+        then(synchronize_workers, self.target)
 
     def block_shape(self, a: Type, b: Type, b_is_constant: bool) -> tuple[int, int, int]:
         """A product is blocked as a convolution of one row of pixels with one tap."""

@@ -19,7 +19,7 @@ from augend.backends.npu.passes.moves import slice_of
 from augend.backends.zero_points import Wrapping
 from augend.ir import ZERO, Block, Function, Op, Shape, Value, Values, Window
 from augend.ir.attributes import only
-from augend.ir.expressions import NeedsCopy, Restrictor, constant_of, sources
+from augend.ir.expressions import NeedsCopy, Restrictor, constant_of, producer, sources
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.ir.type_rules import broadcast
@@ -36,11 +36,6 @@ def _rows_are_alike(value: Value) -> bool:
     if op.name in ("load", "view"):
         return op.window.axes[0] == REPEAT
     return (op.name == "const" or is_elementwise(op)) and all(map(_rows_are_alike, op.operands))
-
-
-def _is_in_memory(value: Value) -> bool:
-    view = value.made_by("view")
-    return _is_in_memory(view.operands[0]) if view else bool(value.made_by("load"))
 
 
 def _takes_bias(live: LiveRange, target: Target) -> bool:
@@ -125,7 +120,7 @@ class _Correct(Rewriter):
         return builder.emit("acc", builder.cast(start, dtype), **(op.attrs | {"dtype": dtype}))
 
     def _in_memory(self, value: Value) -> Value:
-        if _is_in_memory(value) and self._can_be_fetched(value):
+        if producer(value).made_by("load") and self._can_be_fetched(value):
             return value
         return self.builder.emit("copy", value)
 

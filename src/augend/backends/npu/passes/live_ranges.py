@@ -43,17 +43,13 @@ class LiveRange(NamedTuple):
 
 def _share_copies(chains: list[Chain]) -> dict[Step, int]:
     """Linear scan: each chain takes the copy that has been free longest, so the copies rotate."""
-    spans = sorted(
-        ((chain.products[0].time, chain.drain) for chain in chains if chain.products),
-        key=lambda span: span[0],
-    )
     free_at: list[int] = []
     copy_for = {}
-    for start, drain in spans:
-        if min(free_at, default=start) >= start:
+    for chain in sorted((c for c in chains if c.products), key=lambda c: c.products[0].time):
+        if all(time >= chain.products[0].time for time in free_at):
             free_at.append(0)
-        copy_for[drain] = free_at.index(min(free_at))
-        free_at[copy_for[drain]] = drain.time
+        copy = copy_for[chain.drain] = free_at.index(min(free_at))
+        free_at[copy] = chain.drain.time
     return copy_for
 
 

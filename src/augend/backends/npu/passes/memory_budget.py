@@ -1,7 +1,7 @@
 """Divides the on-chip memories of one stage among sums, operands and vector ops.
 
 The sums take what they need. The operands then take the longest chunks along K that fit, and the
-vector ops have the rest.
+vector ops have the rest. A buffer that one queue fills while another reads it gets two slots.
 """
 
 from __future__ import annotations
@@ -14,13 +14,18 @@ from math import lcm
 from operator import or_
 from typing import NamedTuple, TypeAlias
 
+from augend.analysis.dependences import Timeline
 from augend.backends.npu.block_model import scopes_in, vector_reserve
-from augend.backends.npu.passes.invariants import invariants_of
+from augend.backends.npu.passes.distribute import invariants_of
+from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, stores_in
 from augend.backends.npu.passes.products import Staging
-from augend.ir import ZERO, Block, Builder, Op, Ranges
+from augend.ir import ZERO, Block, Builder, Function, Index, Op, Ranges, Value
 from augend.ir.builder import walk_with_ranges
+from augend.ir.expressions import sources
+from augend.ir.grid import wave_of
 from augend.numerics.integers import ceil_div
+from augend.passes.memory import queues_using
 from augend.passes.split import product_of
 from augend.targets.layout import size_in
 from augend.targets.record import Memory, Scope, Target
@@ -31,6 +36,9 @@ Needs: TypeAlias = Counter[tuple[Memory, int]]
 _UNLIMITED = 1 << 62
 _VECTOR_SHARE, _GATHERED_SHARE = 1 / 4, 1 / 2
 """The largest shares of a column's memory for vector ops, and for staging whole results."""
+_DOUBLED = ("staging", "left", "right", "vectors")
+"""Accumulators are not doubled. A finished matmul sets Ascend's unit flag until its result is
+stored, and the vendor's documents disagree on whether a core may have two such results at once."""
 
 
 def needs_of(block: Block, target: Target) -> Needs:
@@ -57,17 +65,16 @@ class MemoryBudget(NamedTuple):
 
 
 class _Product:
-    def __init__(self, mma: Op, ranges: Ranges, mover: Mover, scopes: Mapping[str, Scope]) -> None:
-        self.mma, self.ranges, self.staging = mma, ranges, Staging(mover, mma, scopes)
-        self.terms, self._needs = mma.operands[1].shape[1], cache(self._try)
+    def __init__(self, staging: Staging, ranges: Ranges) -> None:
+        self.staging, self.ranges, self._needs = staging, ranges, cache(self._try)
         self.depths: list[int] = []
 
     def _try(self, terms: int) -> Needs:
         staging = self.staging
 
         def stage() -> None:
-            staging.new_totals(self.mma)
-            operands = staging.chunk_of(self.mma.operands[1:3], ZERO, terms)
+            staging.new_totals()
+            operands = staging.chunk_of(staging.mma.operands[1:3], ZERO, terms)
             for level in range(len(staging.levels)):
                 operands = staging.staged(operands, level)
 
@@ -77,7 +84,7 @@ class _Product:
     def needs(self, terms: int, level: int) -> Needs:
         """The bytes for a chunk of `terms` in this level's memories, and those before it."""
         deeper = {memory.physical for way in self.staging.levels[level + 1 :] for memory in way}
-        needs = self._needs(min(terms, self.terms))
+        needs = self._needs(min(terms, self.staging.terms))
         return Counter({key: size for key, size in needs.items() if key[0].physical not in deeper})
 
 
@@ -137,8 +144,9 @@ class _Allocator:
 
         inner = [product.depths[0] for product in products if product.depths]
         unit = min(inner) if inner else lcm(*(product.staging.step for product in products))
-        most, limit = max(product.terms for product in products), self.target.fabric.largest_extent
-        most = most if most <= limit else max(limit // unit, 1) * unit
+        most = max(product.staging.terms for product in products)
+        if most > (limit := self.target.fabric.largest_extent):
+            most = max(limit // unit, 1) * unit
         terms = _deepest(lambda terms: self._fits(needs(terms)), unit, most) or unit
         if len(products) == 1 or self._fits(needs(terms)):
             self.held |= needs(terms)
@@ -153,7 +161,7 @@ def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) ->
     mover = Mover(Builder("", "engine"), target, cores > 1)
     stores = {op: ranges for op, ranges in walk_with_ranges(stage, {}) if op.name == "store"}
     products = {
-        op: _Product(mma, ranges, mover, scopes)
+        op: _Product(Staging(mover, mma, scopes), ranges)
         for op, ranges in stores.items()
         if (mma := product_of(op.operands[1]))
     }
@@ -170,3 +178,46 @@ def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) ->
             product.depths.insert(0, own)
     depths = {op: product.depths for op, product in products.items()}
     return MemoryBudget(cores > 1, scopes, depths, allocator.vectors, allocator.gathered)
+
+
+def _staged_results(function: Function, target: Target) -> set[Value]:
+    """The buffers in a column's memory through which the results of products leave."""
+    multiplying = [top for top in function.body.ops if any(op.name == "mma" for op in top.walk())]
+    leaving = (store for store in stores_in(multiplying) if not is_on_chip(store.operands[0]))
+    buffers = (buffer for store in leaving for buffer in sources(store.operands[1]))
+    return {buffer for buffer in buffers if memory_of(target, buffer).per_column}
+
+
+def _slot(loops: Sequence[Op]) -> Index:
+    """The slot, 0 or 1, in each iteration of the innermost of these nested loops.
+
+    It is the parity of `wave_of`, which counts the iterations that this core has already run. If
+    that loop has odd length, the outer loops' slot is added, so that slots alternate throughout.
+    """
+    if not loops:
+        return ZERO
+    *outer, loop = loops
+    lengths = [span.stop - span.start for span in loop.spans]
+    is_odd = all(length.is_constant and length.constant % 2 for length in lengths)
+    return (wave_of(loop) + (_slot(outer) if is_odd else 0)) % 2
+
+
+def double_buffer(function: Function, target: Target) -> Function:
+    edits, queues = Edits(function), queues_using(function)
+    drain = target.fabric.route(target.memory_for("accumulators"), target.memory_for("shared"))
+    # A result that is staged on its way out already has its accumulator as a second slot. The
+    # memory is better spent on longer chunks of the operands.
+    staged = _staged_results(function, target)
+    for op, enclosing in Timeline(function).around.items():
+        if op.name != "alloc" or len(queues[op.result]) < 2:
+            continue
+        loops = [outer for outer in enclosing if outer.name == "for"]
+        if is_on_chip(op.result):
+            is_doubled = memory_of(target, op.result).holds in _DOUBLED and op.result not in staged
+        else:
+            # Off the chip, only a buffer that accumulators are drained into in a loop is doubled,
+            # so that the next drain can overlap the reading of the previous result.
+            is_doubled = bool(loops and drain and drain.lane in queues[op.result])
+        if is_doubled:
+            edits.attrs[op] = {"slot": _slot(loops)}
+    return edits.run()

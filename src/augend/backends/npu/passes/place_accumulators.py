@@ -6,6 +6,7 @@ chain. Where that, or the phase, differs between iterations, the pass emits a br
 
 from __future__ import annotations
 
+import itertools
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -13,15 +14,56 @@ from typing import NamedTuple
 
 from augend.analysis.chains import Box, Chain, Step
 from augend.analysis.dependences import Timeline
-from augend.backends.npu.passes.conditions import condition_for
 from augend.backends.npu.passes.live_ranges import distinct, live_ranges_of
-from augend.ir import Attrs, Function, Op, Value, Values, Window
+from augend.ir import ONE, Attrs, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.expressions import all_blocks, constant_of
 from augend.ir.phases import AccPhase, StorePhase
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import round_up
 from augend.passes.split import emit_product
 from augend.targets.record import Route, Target
+
+_LONGEST_PERIOD = 8
+
+
+def _condition_for(table: Sequence[tuple[Box, bool]], spans: Sequence[Span]) -> Index:
+    """A condition on the indices, from a truth table. Unlisted iterations may go either way."""
+    if len({holds for _, holds in table}) < 2:
+        return Index(int(any(holds for _, holds in table)))
+    for span in reversed(spans):
+        index = Index.of(span.name)
+        for end in (index.less(span.start + 1), (span.stop - 2).less(index)):
+            for simple in (end, ONE - end):
+                if all(simple.bounds(dict(box)) == (holds, holds) for box, holds in table):
+                    return simple
+    return _periodic(table, spans) or _by_cases(table)
+
+
+def _periodic(table: Sequence[tuple[Box, bool]], spans: Sequence[Span]) -> Index | None:
+    """A test of an index modulo a period. Rotating buffers would else need a term per iteration."""
+    example = next(dict(box) for box, holds in table if holds)
+    for span, period in itertools.product(reversed(spans), range(2, _LONGEST_PERIOD + 1)):
+        turn = (Index.of(span.name) % period).equals(example[span.name][0] % period)
+        if all(turn.bounds(dict(box)) == (holds, holds) for box, holds in table):
+            return turn
+    return None
+
+
+def _by_cases(table: Sequence[tuple[Box, bool]]) -> Index:
+    if len({holds for _, holds in table}) < 2:
+        return Index(int(table[0][1]))
+    name = table[0][0][0][0]
+    edges = sorted({edge for box, _ in table for edge in (box[0][1][0], box[0][1][1] + 1)})
+    cases: list[tuple[int, Index]] = []
+    for first in edges[:-1]:
+        rest = [(box[1:], holds) for box, holds in table if box[0][1][0] <= first <= box[0][1][1]]
+        if rest and (case := _by_cases(rest)) != (cases[-1][1] if cases else None):
+            cases.append((first, case))
+    # Each case starts from the one after it, and adds the difference while the index is below that.
+    total = cases[-1][1]
+    for (_, case), (edge, following) in itertools.pairwise(cases):
+        total += Index.of(name).less(edge) * (case - following)
+    return total
 
 
 def _direct_stores(function: Function, route: Route) -> dict[Op, Op]:
@@ -79,7 +121,7 @@ def _written_choice(chain: Chain) -> bool | None:
     return True if any(phases) else None if phases == [None] * len(phases) else False
 
 
-def infer_phases(chains: Sequence[Chain], has_flags: bool) -> dict[Step, AccPhase | StorePhase]:
+def _infer_phases(chains: Sequence[Chain]) -> dict[Step, AccPhase | StorePhase]:
     """A phase for every product and store. Those that the user wrote stay, right or wrong.
 
     A chain with none uses the unit flag only if no other final result is outstanding meanwhile.
@@ -97,12 +139,10 @@ def infer_phases(chains: Sequence[Chain], has_flags: bool) -> dict[Step, AccPhas
             insort(outstanding, span)
         for step in chain.products:
             due = AccPhase.FINAL if step is chain.products[-1] else AccPhase.PARTIAL
-            phase = step.op.attrs.get("phase", due if flagged else AccPhase.UNSPECIFIED)
-            phases[step] = phase if has_flags else AccPhase.UNSPECIFIED
+            phases[step] = step.op.attrs.get("phase", due if flagged else AccPhase.UNSPECIFIED)
         final = flagged and bool(chain.products)
         inferred = StorePhase.FINAL if final else StorePhase.UNSPECIFIED
-        stored = chain.drain.op.attrs.get("phase", inferred)
-        phases[chain.drain] = stored if has_flags else StorePhase.UNSPECIFIED
+        phases[chain.drain] = chain.drain.op.attrs.get("phase", inferred)
     return phases
 
 
@@ -110,7 +150,7 @@ class _Case(NamedTuple):
     copy: int
     is_first: bool
     """For a drain, this means that nothing was added."""
-    phase: AccPhase | StorePhase
+    phase: AccPhase | StorePhase | None
 
 
 class _Accumulate(Rewriter):
@@ -132,14 +172,15 @@ class _Accumulate(Rewriter):
         """Where each copy of a family's sums is, by its `acc`."""
 
         chains = [chain for live in distinct(self.lives) for chain in live.chains]
-        phases = infer_phases(chains, has_flags=self.memory.flag_bytes is not None)
+        phases = {} if self.memory.flag_bytes is None else _infer_phases(chains)
         self.cases: dict[Op, list[tuple[Box, _Case | None]]] = defaultdict(list)
         for live in distinct(self.lives):
             self.starting[live.first].append(live)
             for chain in live.chains:
                 copy = live.copy_for.get(chain.drain, 0)
                 for place, step in enumerate((*chain.products, chain.drain)):
-                    self.cases[step.op].append((step.box, _Case(copy, place == 0, phases[step])))
+                    case = _Case(copy, place == 0, phases.get(step))
+                    self.cases[step.op].append((step.box, case))
             # With no store to follow, a product would leave its flag set or clobber another sum.
             for step in live.unused:
                 self.cases[step.op].append((step.box, None))
@@ -184,7 +225,7 @@ class _Accumulate(Rewriter):
         def choose(table: list[tuple[Box, _Case | None]]) -> None:
             case = table[0][1]
             rest = [row for row in table if row[1] != case]
-            condition = condition_for([(box, other == case) for box, other in table], spans)
+            condition = _condition_for([(box, other == case) for box, other in table], spans)
             self.builder.branch(
                 condition,
                 lambda: emit(case) if case else None,

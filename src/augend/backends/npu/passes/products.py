@@ -29,6 +29,7 @@ class Staging:
 
     def __init__(self, mover: Mover, mma: Op, scopes: Mapping[str, Scope]) -> None:
         self.mover, self.builder, self.fabric = mover, mover.builder, mover.target.fabric
+        self.mma, self.terms = mma, mma.operands[1].shape[1]
         self.instruction = mover.target.instruction(mma.attrs["instruction"])
         ways = (mover.inward(side, scopes.get(side, "core")) for side in SIDES)
         self.levels = list(zip(*ways, strict=True))
@@ -61,10 +62,10 @@ class Staging:
         self.builder.store(buffer, value, lane=self.fabric.vector_lane)
         return self.builder.load(buffer)
 
-    def new_totals(self, mma: Op) -> dict[int, Value]:
+    def new_totals(self) -> dict[int, Value]:
         """By side, a buffer for the row or column sums that a zero point's correction needs."""
-        builder, (rows, columns), totals = self.builder, mma.result.shape, {}
-        memory = self.mover.target.memory_for("vectors")
+        builder, mma, totals = self.builder, self.mma, {}
+        memory, (rows, columns) = self.mover.target.memory_for("vectors"), mma.result.shape
         for side, zero in enumerate(reversed(mma.operands[3:])):
             if constant_of(zero) != 0:
                 dtype, shape = mma.result.dtype, (1, columns) if side else (rows, 1)
@@ -76,22 +77,19 @@ class Staging:
 class ProductJob:
     """`depths` has the longest chunk of K that each level of staging holds."""
 
-    def __init__(
-        self, staging: Staging, store: Op, sums: Value, mma: Op, depths: Sequence[int]
-    ) -> None:
+    def __init__(self, staging: Staging, store: Op, sums: Value, depths: Sequence[int]) -> None:
         self.staging, self.builder, self.target = staging, staging.builder, staging.mover.target
-        self.sums, self.mma, self.depths = sums, mma, depths
+        self.sums, self.mma, self.terms, self.depths = sums, staging.mma, staging.terms, depths
         self.phase = store.attrs.get("phase", AccPhase.UNSPECIFIED)
         self.wrapping = Wrapping(self.builder, staging.instruction, hoists=False)
-        self.terms = mma.operands[1].shape[1]
-        self.init = initial_value(mma)
+        self.init = initial_value(self.mma)
         self.accumulates = sums in sources(self.init)
         self.bias: Value | None = None
         self.totals: dict[int, Value] = {}
 
     def emit(self, compute: Compute) -> None:
         builder, mover, sums = self.builder, self.staging.mover, self.sums
-        self.totals, late = self.staging.new_totals(self.mma), None
+        self.totals, late = self.staging.new_totals(), None
         if self.accumulates or constant_of(self.init) == 0:
             pass
         elif self.totals:

@@ -10,7 +10,7 @@ from augend.analysis.stages import stages
 from augend.backends.npu.passes.memory_budget import MemoryBudget, budget_for
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
 from augend.backends.npu.passes.products import ProductJob, Staging
-from augend.backends.npu.passes.vector_tiling import VectorJob
+from augend.backends.npu.passes.vectors import VectorJob
 from augend.ir import Attrs, Function, Op, Value, Values, Window
 from augend.ir.expressions import sources
 from augend.ir.rewrite import Rewriter
@@ -54,7 +54,7 @@ class _Route(Rewriter):
 
         if mma := product_of(value):
             staging = Staging(mover, mma, budget.scopes)
-            ProductJob(staging, op, buffer, mma, budget.depths[op]).emit(compute)
+            ProductJob(staging, op, buffer, budget.depths[op]).emit(compute)
         elif self._is_a_move(op, mover, budget):
             mover.send(value, buffer, Window.whole(value.shape), **op.attrs)
         else:

@@ -1,14 +1,21 @@
-"""Spreads the outermost parallel loops, and large stores, over the cores, where that pays."""
+"""Shares out the work, first among the cores and then among each core's workers.
+
+The outermost parallel loops, and large stores, are spread over the cores where that pays. Each
+store then becomes a parallel loop over the workers of its core, and is given a queue.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from math import prod
 
+from augend.backends.npu.passes.moves import stores_in
 from augend.backends.npu.workers.cache_lines import in_parts, part_shape
+from augend.backends.npu.workers.products import WorkerProduct, direct_stores
 from augend.ir import Function, Op, Values
 from augend.ir.builder import walk_with_ranges
-from augend.ir.expressions import tree
+from augend.ir.expressions import sources, tree
 from augend.ir.grid import trip_counts
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div
@@ -56,3 +63,64 @@ class _Spread(Rewriter):
 
 def spread_over_cores(function: Function, target: Target) -> Function:
     return _Spread(function, target).run()
+
+
+class _Assign(Rewriter):
+    def __init__(self, function: Function, target: Target) -> None:
+        super().__init__(function, "engine")
+        self.target, self.fabric = target, target.fabric
+        self.directs = direct_stores(function, target)
+        self.done = {direct.store for direct in self.directs.values()}
+        self.by_lines = {store.operands[0] for store in self.done}
+        stores = stores_in(function.body.ops)
+        self.sums = {op.operands[0] for op in stores if product_of(op.operands[1])}
+        self.queue: str | None = None
+        """The queue for all stores, inside a user's loop that the workers take as it is."""
+
+    def _queue_for(self, op: Op) -> str:
+        """The queue that multiplies also finishes the sums, which leaves the other free to pack."""
+        read = (sources(store.operands[1]) for store in stores_in([op]))
+        finishes = not all(map(self.sums.isdisjoint, read))
+        queue = self.target.memory_for("accumulators").registers_of
+        return queue if queue and finishes else self.fabric.vector_lane
+
+    def _suits_workers(self, loop: Op) -> bool:
+        """Whether the workers should take a loop as it is. A few large stores are better split."""
+        lengths, stores = [span.stop - span.start for span in loop.spans], stores_in([loop])
+        if any(op.name in ("mma", "alloc") for op in loop.walk()):
+            return False
+        if any(store.operands[0] in self.by_lines for store in stores):
+            return False
+        is_long = 2 * prod(n.constant for n in lengths) > self.fabric.workers
+        return all(n.is_constant for n in lengths) and (is_long or len(stores) > 1)
+
+    def rewrite(self, op: Op) -> Values:
+        if self.queue:
+            return self.copy(op, lane=self.queue) if op.name == "store" else self.copy(op)
+        if op.attrs.get("parallel") and "cores" not in op.attrs and self._suits_workers(op):
+            self.queue = self._queue_for(op)
+            self.copy(op, workers=self.fabric.workers)
+            self.queue = None
+        elif op.name != "store":
+            return self.copy(op)
+        elif product_of(op.operands[1]):
+            direct, (sums, value) = self.directs.get(op), self.mapped(op.operands)
+            destination = self.new[direct.store.operands[0]] if direct else None
+            WorkerProduct(self.builder, self.target, sums, value, op.window).emit(
+                direct, destination
+            )
+        elif op not in self.done:
+            self._in_parts(op)
+        return ()
+
+    def _in_parts(self, op: Op) -> None:
+        builder, workers = self.builder, self.fabric.workers
+        buffer, value = self.mapped(op.operands)
+        per_line, queue = self.fabric.per_line(buffer.dtype), self._queue_for(op)
+        sizes = part_shape(op.window, workers, per_line, op.operands[0] in self.by_lines)
+        store = partial(store_part, builder, replace(op, attrs={**op.attrs, "lane": queue}))
+        in_parts(builder, op.window.shape, sizes, partial(store, buffer, value), workers=workers)
+
+
+def assign_to_workers(function: Function, target: Target) -> Function:
+    return _Assign(function, target).run()

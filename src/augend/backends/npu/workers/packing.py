@@ -1,37 +1,111 @@
-"""Packs each operand that the matrix unit cannot load into the core's memory, in whole lines.
+"""Plans a core's scratchpad: the buffers promoted to it, and the operands that are packed into it.
 
-Where that memory is too small, K is split into chunks, which stream through it in order.
+An operand that the matrix unit cannot load as it lies is packed, in whole lines. Where the memory
+is too small, K is split into chunks, which stream through two slots: one is filled while the other
+is read. Buffers that are not promoted stay in shared memory.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
-from augend.backends.npu.passes.moves import is_on_chip, slice_of
-from augend.backends.npu.workers.row_blocks import SLOTS
-from augend.backends.npu.workers.scratchpad import is_loadable, share_scratchpad
+import numpy as np
+
+from augend.analysis.dependences import Timeline
+from augend.analysis.stages import stages
+from augend.backends.npu.passes.edits import Edits
+from augend.backends.npu.passes.moves import is_on_chip, memory_of, slice_of, stores_in
+from augend.backends.npu.workers.row_blocks import SLOTS, block_budget
 from augend.ir import ONE, ZERO, Function, Index, Op, Shape, Value, Values, Window
 from augend.ir.expressions import Restrictor, initial_value, sources
+from augend.ir.grid import wave_of
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div, round_up
+from augend.passes.memory import buffers_of, last_uses, queues_using
 from augend.passes.split import emit_product, in_2d_blocks, in_blocks, product_of
-from augend.targets.record import Target
+from augend.targets.layout import size_in
+from augend.targets.record import Instruction, Target
+
+
+def _is_loadable(operand: Value, side: int, instruction: Instruction, target: Target) -> bool:
+    """Whether a tensor load could read the operand as it is laid out, from the scratchpad."""
+    load, per_line = operand.made_by("load"), target.fabric.per_line(operand.dtype)
+    if load is None or operand.shape[-1 - side] % instruction.depth:
+        return False
+    (offset, (*stack, down, across)), (rows, columns) = load.window.strided(), operand.shape[-2:]
+    unit = target.limits(instruction)[2] if side else per_line
+    has_rows = (across == 1 or columns == 1) and (rows == 1 or (down > 0 and down % per_line == 0))
+    return has_rows and offset.is_multiple_of(unit) and all(step % unit == 0 for step in stack)
+
+
+def _local(function: Function, timeline: Timeline) -> dict[Op, list[Value]]:
+    """By the first op of a stage, the buffers that only one core uses, and only in that stage."""
+    users: dict[Value, set[Op]] = defaultdict(set)
+    for stage in stages(function.body):
+        for store in stores_in(stage):
+            for buffer in buffers_of(store):
+                users[buffer].add(stage[0])
+    local: dict[Op, list[Value]] = defaultdict(list)
+    for alloc in (op for op in timeline.start if op.name == "alloc"):
+        (first, *others) = users[alloc.result]
+        if not others and ("cores" not in first.attrs or first in timeline.around[alloc]):
+            local[first].append(alloc.result)
+    return local
+
+
+def _share_scratchpad(
+    function: Function, target: Target, usable: float
+) -> tuple[set[Value], dict[Op, int]]:
+    """The promoted buffers, and for each product the bytes that are left for packing its operands.
+
+    Promotes greedily: first the operands that then need no packing, then the smallest.
+    """
+    timeline, memory = Timeline(function), target.memory_for("vectors")
+    local, last = _local(function, timeline), last_uses(timeline)
+    capacity, held, budgets = int((memory.capacity or 0) * usable), set(), dict[Op, int]()
+    for stage in stages(function.body):
+        products = {op: mma for op in stores_in(stage) if (mma := product_of(op.operands[1]))}
+        own, ready, twice, must_pack = set(local[stage[0]]), set[Value](), set(), False
+        for store, mma in products.items():
+            instruction = target.instruction(mma.attrs["instruction"])
+            for side, operand in enumerate(mma.operands[1:]):
+                if _is_loadable(operand, side, instruction, target) and sources(operand) <= own:
+                    ready |= sources(operand)
+                else:
+                    must_pack = True
+            if not instruction.resumes:  # Such sums need a second buffer.
+                twice.add(store.operands[0])
+        # Packing goes on while the operands before are multiplied, so all operands have two slots.
+        twice |= ready
+        sizes = {b: size_in(memory, b.type) * (1 + (b in twice)) for b in local[stage[0]]}
+        used = np.zeros(len(timeline.start), int)
+        most = block_budget(capacity) if must_pack else capacity
+        for buffer in sorted(sizes, key=lambda buffer: (buffer not in ready, sizes[buffer])):
+            assert buffer.op is not None
+            life = used[timeline.start[buffer.op] : last[buffer] + 1]
+            if life.max() + sizes[buffer] <= most:
+                life += sizes[buffer]
+                held.add(buffer)
+        left = capacity - min(int(used.max()), block_budget(capacity))
+        budgets.update(dict.fromkeys(products, left))
+    return held, budgets
 
 
 class _Pack(Rewriter):
     def __init__(self, function: Function, target: Target, usable: float) -> None:
         super().__init__(function)
         self.target, self.memory = target, target.memory_for("vectors").name
-        self.held, self.budgets = share_scratchpad(function, target, usable)
+        self.held, self.budgets = _share_scratchpad(function, target, usable)
 
     def rewrite(self, op: Op) -> Values:
         if op.name == "alloc" and op.result in self.held:
             return self.copy(op, memory=self.memory)
-        if op not in self.budgets:
-            return self.copy(op)
-        _Product(self, op).emit()
-        return ()
+        if op in self.budgets:
+            _Product(self, op).emit()
+            return ()
+        return self.copy(op)
 
 
 class _Product:
@@ -44,7 +118,7 @@ class _Product:
         self.budget = owner.budgets[store] // SLOTS
         self.per_line = self.target.fabric.per_line(self.instruction.a)
         self.packs = [
-            not (is_loadable(x, side, self.instruction, self.target) and is_on_chip(*sources(x)))
+            not (_is_loadable(x, side, self.instruction, self.target) and is_on_chip(*sources(x)))
             for side, x in enumerate(mma.operands[1:])
         ]
 
@@ -130,3 +204,46 @@ class _Product:
 
 def pack_operands(function: Function, target: Target, usable: float) -> Function:
     return _Pack(function, target, usable).run()
+
+
+def _number(ops: Sequence[Op], buffers: set[Value], before: Index, found: dict[Op, Index]) -> int:
+    """Numbers a core's allocations of `buffers` in `found`, and returns how many `ops` make.
+
+    If the arms of a branch differ in that, a slot may be used twice running, which costs a barrier.
+    """
+    count = 0
+    for op in ops:
+        if op.name == "alloc" and op.result in buffers:
+            found[op], count = before + count, count + 1
+        elif op.name == "if":
+            count += max(_number(arm.ops, buffers, before + count, found) for arm in op.blocks)
+        elif op.name == "for" and (each := _number(op.blocks[0].ops, buffers, ZERO, {})):
+            _number(op.blocks[0].ops, buffers, before + count + wave_of(op) * each, found)
+            trips = prod(max((span.stop - span.start).constant, 2) for span in op.spans)
+            count += each * ceil_div(trips, op.attrs.get("cores", 1))
+    return count
+
+
+def _starts(function: Function, target: Target) -> set[Value]:
+    """The rows and columns that are broadcast into accumulators as their initial values."""
+    sums, stores = target.memory_for("accumulators"), stores_in(function.body.ops)
+    into_sums = (op for op in stores if memory_of(target, op.operands[0]) == sums)
+    loads = (store.operands[1].made_by("load") for store in into_sums)
+    return {load.operands[0] for load in loads if load and load.window.repeats}
+
+
+def double_buffer(function: Function, target: Target) -> Function:
+    edits, queues, memory = Edits(function), queues_using(function), target.memory_for("vectors")
+    held = [buffer for buffer in queues if memory_of(target, buffer) == memory]
+    loads = [r.lane for r in target.fabric.routes if r.source == memory.name and r.by_lines]
+    groups = [{b for b in held if queue in queues[b]} for queue in loads]
+    groups.append(_starts(function, target).intersection(held).difference(*groups))
+    ops = function.body.ops
+    for stage in stages(function.body):
+        used = {v for top in stage for op in top.walk() for v in op.operands}
+        own = [op for op in ops if op in stage or (op.name == "alloc" and op.result in used)]
+        for buffers in groups:
+            found: dict[Op, Index] = {}
+            if _number(own, buffers, ZERO, found) > 1:
+                edits.attrs |= {alloc: {"slot": number % 2} for alloc, number in found.items()}
+    return edits.run()

@@ -1,4 +1,7 @@
-"""Loop tiling for an elementwise store: blocks that fit the vector units' memory."""
+"""Cuts an elementwise store into blocks that fit the vector memory, and those into instructions.
+
+A programmable core computes a block's whole expression at once. Other units take one op at a time.
+"""
 
 from __future__ import annotations
 
@@ -8,22 +11,95 @@ from functools import partial
 from math import prod
 
 from augend.backends.npu.passes.memory_budget import MemoryBudget, needs_of
-from augend.backends.npu.passes.moves import Mover, is_on_chip
-from augend.backends.npu.passes.vector_instructions import VectorSteps, summed_axis
+from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, slice_of
 from augend.errors import CapacityError
 from augend.ir import ZERO, Attrs, Index, Op, Type, Value, Window
-from augend.ir.expressions import NeedsCopy, Restrictor, sources, tree
+from augend.ir.expressions import NeedsCopy, Restrictor, initial_value, sources, tree
 from augend.ir.window import REPEAT, Axis
 from augend.numerics.integers import ceil_div
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.descriptors import End, Unmovable
 from augend.targets.layout import size_in
+from augend.targets.vector_ops import queue_for
 
 _FEWEST_TERMS_AT_ONCE = 128
 _ELEMENTS_WORTH_A_UNIT = 1024
 _SHARES = 8
 """The vector memory's shares: two each for inputs and outputs, and four for temporaries. A
 programmable core has no temporaries, so its other shares are twice as large."""
+
+
+def _summed_axis(fold: Op) -> int:
+    return 0 if fold.attrs.get("columns") else 1
+
+
+class _Steps:
+    """Emits one unit's instructions. One of a reduction takes at most `terms` terms."""
+
+    def __init__(self, mover: Mover, unit: int, terms: int) -> None:
+        self.mover, self.builder, self.unit, self.terms = mover, mover.builder, unit, terms
+        self.memory, self.fabric = mover.target.memory_for("vectors"), mover.target.fabric
+        self.is_fused = self.fabric.is_programmable
+        self._done: dict[Value, Value] = {}
+
+    def held(self, value: Value) -> Value:
+        buffer = self.mover.alloc(value.dtype, value.shape, self.memory, self.unit)
+        self.instruction(buffer, value)
+        return self.builder.load(buffer)
+
+    def instruction(self, buffer: Value, value: Value, where: Window | None = None) -> None:
+        drain = value.made_by("drain")
+        function = drain.operands[0].op if drain else value.op
+        queue = queue_for(None if value.made_by("load") else function, self.fabric)
+        self.builder.store(buffer, value, where, lane=queue, unit=self.unit)
+
+    def _within_reach(self, op: Op, operand: Value) -> Value:
+        """Not every queue can read the accumulators."""
+        reaches = self.fabric.queue(queue_for(op, self.fabric)).reaches
+        load = operand.made_by("load")
+        is_near = load is None or memory_of(self.mover.target, load.operands[0]).holds in reaches
+        return operand if is_near else self.held(operand)
+
+    def computed(self, value: Value, is_root: bool = False) -> Value:
+        """Emits a tile's instructions. If it `is_root`, the caller emits the last one."""
+        op, builder, done = value.op, self.builder, self._done
+        assert op is not None
+        if value in done or op.name in ("const", "index"):
+            return done.get(value, value)
+        if op.name == "load" and is_on_chip(op.operands[0]):
+            done[value] = value
+        elif op.name == "load":
+            done[value] = self.mover.fetched_once(op, self.mover.inward("vectors"), self.unit)
+        elif op.name == "drain":
+            done[value] = self._summed(op)
+        else:
+            operands = [self._within_reach(op, self.computed(x)) for x in op.operands]
+            here, builder.location = builder.location, op.location
+            made = builder.emit(op.name, *operands, **op.attrs)
+            done[value] = made if self.is_fused or is_root else self.held(made)
+            builder.location = here
+        return done[value]
+
+    def _summed(self, drain: Op) -> Value:
+        builder, fold = self.builder, drain.operands[0].op
+        assert fold is not None
+        source, shape, axis = fold.operands[1], drain.result.shape, _summed_axis(fold)
+        spread = Window.whole(initial_value(fold).shape).broadcast(shape)
+        start = Restrictor(builder).part(initial_value(fold), spread)
+        total = self.mover.alloc(start.dtype, shape, self.memory, self.unit)
+        self.instruction(total, self.computed(start))
+
+        def add(first: Index, count: int) -> None:
+            part = Restrictor(builder).part(source, slice_of(source.shape, axis, first, count))
+            steps = _Steps(self.mover, self.unit, self.terms)
+            terms = self._within_reach(fold, steps.computed(part))
+            terms = terms if self.is_fused or terms.made_by("load") else self.held(terms)
+            sofar = builder.emit("acc", builder.load(total), dtype=total.dtype, shape=shape)
+            added = builder.emit("fold", sofar, terms, **fold.attrs)
+            self.instruction(total, builder.emit("drain", added, **drain.attrs))
+
+        in_blocks(builder, "terms", source.shape[axis], self.terms, add)
+        return builder.load(total)
 
 
 def _most_held(ops: list[Op]) -> int:
@@ -56,7 +132,7 @@ class VectorJob:
         self.value = Restrictor(self.builder).part(value, spread)
         self._across_partitions()
         folds = (op for op in tree(self.value) if op.name == "fold")
-        self.terms = max((op.operands[1].shape[summed_axis(op)] for op in folds), default=1)
+        self.terms = max((op.operands[1].shape[_summed_axis(op)] for op in folds), default=1)
         long = [axis for axis, n in enumerate(self.shape) if n > 1 or len(self.shape) == 2]
         self.outer, self.axes = long[:-2], [-1, -1, *long][-2:]
         self.extents = [1 if axis < 0 else self.shape[axis] for axis in self.axes]
@@ -101,7 +177,7 @@ class VectorJob:
         for op in tree(value):
             shape = list(op.window.distinct_shape if op.name == "load" else op.result.shape)
             if op in summed and len(shape) == 2:  # A table has one axis, and is needed whole.
-                axis = summed_axis(summed[op])
+                axis = _summed_axis(summed[op])
                 shape[axis] = min(shape[axis], self.terms)
             size = size_in(self.memory, Type("tile", op.result.dtype, tuple(shape)))
             loaded += size * (op.name == "load")
@@ -215,7 +291,7 @@ class VectorJob:
     def _block(self, window: Window, unit: int) -> None:
         builder, mover = self.builder, self.mover
         value = Restrictor(builder).part(self.value, window)
-        steps = VectorSteps(mover, unit, self.terms)
+        steps = _Steps(mover, unit, self.terms)
         # With all its loads first, a block takes one turn at the buffers that they fill.
         for op in tree(value, stop=lambda op: op.name == "drain"):
             if op.name == "load":
