@@ -1,8 +1,8 @@
 """Checks engine IR for an NPU. It shares no logic with the passes that write that IR.
 
-`program` decodes each op into an instruction that the target has. `buffers` and `resources` check
-placement. `skeleton` unrolls the program without its data, and `protocol` proves that no schedule
-of the queues has a race or a deadlock. `workers` does those two jobs for targets with workers.
+`program` decodes each op into an instruction that the target has. `resources` checks placement.
+`skeleton` unrolls the program without its data, and `protocol` proves that no schedule of the
+queues has a race or a deadlock. `workers` does those two jobs for targets with workers.
 """
 
 from __future__ import annotations
@@ -10,11 +10,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from augend.check.npu.assumptions import assumptions
-from augend.check.npu.buffers import check_apart, check_owners
 from augend.check.npu.overruns import check_overruns
 from augend.check.npu.program import Program, decode
 from augend.check.npu.protocol import Protocol
-from augend.check.npu.resources import check_channels, used_bytes
+from augend.check.npu.resources import check_apart, check_channels, check_owners, used_bytes
 from augend.check.npu.skeleton import Skeleton
 from augend.check.npu.stale_reads import check_stale_reads
 from augend.check.npu.workers.intervals import check_workers
@@ -47,8 +46,8 @@ def verify_queues(function: Function, target: Target, protocol: bool) -> Finding
     """
     program = decode(function, target)
     assumes = assumptions(program)
-    check_owners(program.timeline, program.uses())
-    check_apart(program.timeline, program.buffers, program.uses())
+    check_owners(program)
+    check_apart(program)
     used = used_bytes(program)
     check_channels(program)
     check_overruns(program)

@@ -1,12 +1,9 @@
-"""The address of each buffer, and the check that buffers which are live together are disjoint."""
+"""The address and size of each buffer, and the errors for bytes of one that hold no value."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import gcd
 
-from augend.analysis.dependences import Timeline
 from augend.check.errors import refuse, too_large, violation
 from augend.errors import ProtocolError
 from augend.ir import ZERO, Function, Index, Location, Op, Param, Ranges, Type, Value
@@ -119,74 +116,3 @@ def unwritten_result(function: Function, param: Param) -> ProtocolError:
             'or give it the role "out"'
         )
     )
-
-
-def check_owners(timeline: Timeline, uses: Iterable[tuple[Op, Buffer]]) -> None:
-    """Refuses a buffer that would carry data between cores, each of which has its own copy."""
-    first: dict[Buffer, tuple[Op, Op | None]] = {}
-    for op, buffer in uses:
-        loop = next((o for o in timeline.around[op] if o.attrs.get("cores", 1) > 1), None)
-        other, its_loop = first.setdefault(buffer, (op, loop))
-        if buffer.memory.shared_by != "core" and not (
-            loop and "grid" in loop.attrs and loop in timeline.around[buffer.alloc]
-        ):
-            raise refuse(
-                op,
-                f"{buffer.memory.name} is for a {buffer.memory.shared_by} of cores; allocate "
-                "and use its buffers inside a loop over a grid",
-            )
-        if loop is not its_loop and not buffer.is_shared:
-            raise refuse(
-                op,
-                f"each core has its own {buffer.memory.name}, so {buffer} cannot carry values "
-                f"into or out of a loop over cores, as it would from {other.location}; "
-                "pass them through the shared memory",
-            )
-
-
-def check_apart(
-    timeline: Timeline, buffers: Mapping[Value, Buffer], uses: Iterable[tuple[Op, Buffer]]
-) -> None:
-    """A live range runs from first use to last, and covers any loop that the buffer outlasts."""
-    live: dict[Buffer, tuple[int, int]] = {}
-    for op, buffer in uses:
-        if buffer.param or not buffer.size:
-            continue
-        outside = timeline.around[buffer.alloc]
-        loops = (o for o in timeline.around[op] if o.name == "for" and o not in outside)
-        span = next(loops, op)
-        first, last = live.get(buffer, (timeline.start[span], 0))
-        live[buffer] = first, max(last, timeline.end[span])
-
-    earlier: list[Buffer] = []
-    for buffer in filter(live.__contains__, buffers.values()):
-        earlier = [other for other in earlier if live[other][1] >= timeline.start[buffer.alloc]]
-        for other in earlier:
-            together = live[other][0] <= live[buffer][1] and live[buffer][0] <= live[other][1]
-            if together and other.storage == buffer.storage and _may_overlap(other, buffer):
-                raise _overlap(other, buffer)
-        earlier.append(buffer)
-
-
-def _may_overlap(earlier: Buffer, later: Buffer) -> bool:
-    gap = later.start - earlier.start
-    low, high = gap.bounds({**earlier.ranges, **later.ranges})
-    low, high = max(low, 1 - later.size), min(high, earlier.size - 1)
-    # Slots move in whole pitches, so two buffers can interleave without ever meeting.
-    step = gcd(*(factor for _, factor in gap.terms)) or 1
-    return low + (gap.constant - low) % step <= high
-
-
-def _overlap(earlier: Buffer, later: Buffer) -> Exception:
-    problem = (
-        f"{later} ({later.size} bytes) overlaps {earlier} ({earlier.size} bytes), "
-        f"from {earlier.alloc.location}, and both are in use at once"
-    )
-    if later.memory.holds == "accumulators":
-        advice = "store the first result before the second is begun, or place them side by side"
-        if later.memory.holds_groups:
-            advice = (
-                f"each of the {later.memory.banks} banks holds one open group, so close one first"
-            )
-        return violation(later.alloc, f"{problem}; {advice}")
-    return refuse(later.alloc, f"{problem}; place them side by side")

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from augend.check.npu.skeleton import Event, Skeleton, Step
 from augend.ir import Op
-from augend.ir.phases import AccPhase
+from augend.ir.phases import AccPhase, StorePhase
 
 Clock: TypeAlias = tuple[int, ...]
 """For each queue, the position of its last step that is certain to have finished."""
@@ -110,18 +110,18 @@ class Schedule:
     def __init__(self, skeleton: Skeleton, steps: Sequence[Step], entry: Snapshot) -> None:
         self.skeleton, self.steps, self.entry = skeleton, steps, entry
         self.clocks: dict[int, Clock] = {}
-        self.queues: list[deque[int]] = [deque() for _ in skeleton.queues]
+        self._queues: list[deque[int]] = [deque() for _ in skeleton.queues]
         self._lost_signal, self._first_blocked = entry.lost_signal, entry.first_blocked
         self._now = list(entry.now)
         self._depths = [event.channel.link.depth for event in skeleton.events]
         self._waits = list(map(list, entry.waits))
         self._signals = list(map(deque, entry.signals))
         self._stale = sum(flags for flags, _ in entry.stale)
-        self.flags = sum(setter.flags for setter in entry.setters)
-        self.setters, self._clearers = list(entry.setters), list(entry.clearers)
+        self._flags = sum(setter.flags for setter in entry.setters)
+        self._setters, self._clearers = list(entry.setters), list(entry.clearers)
 
     def run(self) -> None:
-        queues, blocked = self.queues, 0
+        queues, blocked = self._queues, 0
         for position, step in enumerate(self.steps):
             if step.kind == "barrier":
                 if blocked:
@@ -141,12 +141,12 @@ class Schedule:
 
     def snapshot(self) -> tuple[Snapshot, Renumbering]:
         pending = (signal.clock for signals in self._signals for signal in signals)
-        changes = (change.clock for change in (*self.setters, *self._clearers))
+        changes = (change.clock for change in (*self._setters, *self._clearers))
         renumbering = Renumbering(clocks := {*self._now, *pending, *changes})
         new = {clock: renumbering.clock(clock) for clock in clocks}
         setters, clearers = (
             tuple([change._replace(clock=new[change.clock]) for change in changes])
-            for changes in (self.setters, self._clearers)
+            for changes in (self._setters, self._clearers)
         )
         return Snapshot(
             tuple([new[clock] for clock in self._now]),
@@ -177,7 +177,7 @@ class Schedule:
         done, before = 0, -1
         while done > before:
             before = done
-            for queue in self.queues:
+            for queue in self._queues:
                 while queue and self._try(self.steps[queue[0]], queue[0]):
                     queue.popleft()
                     done += 1
@@ -229,17 +229,17 @@ class Schedule:
 
     def _pass_flags(self, step: Step, position: int) -> bool:
         if step.kind == "product":
-            if step.flags & (self.flags | self._stale):
+            if step.flags & (self._flags | self._stale):
                 return False
             self._clearers = self._order_after(step, self._clearers)
             if step.phase is AccPhase.FINAL:
-                self.flags |= step.flags
-                self.setters.append(Flagged(step.flags, step, self._clock(step.queue, position)))
+                self._flags |= step.flags
+                self._setters.append(Flagged(step.flags, step, self._clock(step.queue, position)))
             return True
-        if step.flags & ~self.flags:
+        if step.flags & ~self._flags:
             return False
-        self.setters = self._order_after(step, self.setters)
-        self.flags &= ~step.flags
+        self._setters = self._order_after(step, self._setters)
+        self._flags &= ~step.flags
         self._clearers.append(Flagged(step.flags, step, self._clock(step.queue, position)))
         return True
 
@@ -249,3 +249,71 @@ class Schedule:
             if flags & step.flags:
                 self._join(step.queue, clock)
         return [each._replace(flags=rest) for each in others if (rest := each.flags & ~step.flags)]
+
+    def explain_stall(self, core: int) -> str:
+        """Explains a deadlock by the wait that causes it, not by those that pile up behind it."""
+        steps, skeleton = self.steps, self.skeleton
+        heads = sorted(queue[0] for queue in self._queues if queue)
+        queued = [steps[at] for at in sorted(at for queue in self._queues for at in queue)]
+
+        def stuck(step: Step, reason: str) -> str:
+            where = f"{skeleton.queues[step.queue]} of core {core}"
+            return step.op.location.explain(f"deadlock: {where} waits here for ever, {reason}")
+
+        for step in (steps[at] for at in heads):
+            for flags, origin in self.entry.stale:
+                if step.phase and flags & step.flags:
+                    return stuck(
+                        step,
+                        f"on a unit flag that was left set by the final product at {origin}; "
+                        "store that result with phase=ag.StorePhase.FINAL, and use a new Device",
+                    )
+        for at in heads:
+            if not any(self._releases(other, steps[at]) for other in queued):
+                return stuck(steps[at], self._unmatched(at))
+        step = steps[heads[0]]
+        other = next(other for other in queued if self._releases(other, step))
+        blocker = steps[self._queues[other.queue][0]]
+        return stuck(
+            step,
+            f"for the {other.op.name} at {other.op.location}, but {skeleton.queues[other.queue]} "
+            f"is itself held up at {blocker.op.location}; move one of the waits after what it "
+            "holds up",
+        )
+
+    def _releases(self, other: Step, step: Step) -> bool:
+        if step.kind == "wait":
+            return other.kind == "signal" and other.event == step.event
+        if step.kind == "product":
+            return other.phase is StorePhase.FINAL and bool(other.flags & step.flags & self._flags)
+        return other.phase is AccPhase.FINAL and bool(other.flags & step.flags & ~self._flags)
+
+    def _unmatched(self, position: int) -> str:
+        """Why nothing will ever release the step at `position`."""
+        step, earlier = self.steps[position], reversed(self.steps[:position])
+        if step.kind == "wait":
+            event = self.skeleton.events[step.event]
+            same = (s for s in earlier if s.kind == "wait" and s.event == step.event)
+            taken = next((f" (the last went to the wait at {s.op.location})" for s in same), "")
+            return (
+                f"for {event}, which gets no signal{taken} before the next barrier or the end; "
+                "add the signal, or drop this wait"
+            )
+        if step.kind == "product":
+            setter = next(other for flags, other, _ in self._setters if flags & step.flags)
+            return (
+                f"on the unit flag of the final product at {setter.op.location}; store that result "
+                "with phase=ag.StorePhase.FINAL first, or make that product PARTIAL"
+            )
+        for other in earlier:
+            if other.flags & step.flags & ~self._flags and other.kind == "product":
+                return (
+                    f"on a unit flag that the product at {other.op.location} does not set; "
+                    "give that product phase=ag.AccPhase.FINAL"
+                )
+            if other.flags & step.flags & ~self._flags and other.phase:
+                return (
+                    f"on a unit flag that the final store at {other.op.location} has cleared; "
+                    "store each block of a final result once"
+                )
+        return "on a unit flag that no product sets; put a final product before it"

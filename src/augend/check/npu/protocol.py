@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import count, groupby
+from itertools import count
 from typing import NamedTuple
 
 from augend.check.errors import violation
 from augend.check.npu.buffers import unwritten_result
-from augend.check.npu.deadlocks import explain_stall
 from augend.check.npu.happens_before import Clock, Leftovers, Schedule, Snapshot, Stall
 from augend.check.npu.history import Access, Freezer, Frozen, History
 from augend.check.npu.multicast import check_multicasts
@@ -109,7 +108,7 @@ class Protocol:
             if core is None:
                 raise
             kind = ProtocolError if is_proof else DeadlockError
-            raise kind(explain_stall(schedule, core)) from None
+            raise kind(schedule.explain_stall(core)) from None
 
         def follows(second: Access, first: Access) -> bool:
             return schedule.clocks[second.position][first.queue] >= first.position
@@ -146,15 +145,13 @@ class Protocol:
             return own[second.position][first.queue] >= own[first.position][first.queue]
 
         history = History(skeleton, self._launch is None, follows, Frozen())
-        queues = {
-            work: skeleton.queues.index(work.queue) for work in skeleton.program.work.values()
-        }
         positions = [count() for _ in skeleton.cores]
-        for _, stage in groupby(self._traffic.shared, lambda step: step.epoch):
+        for epoch, stage in enumerate(self._traffic.stages):
             history.pass_barrier()
-            for core, epoch, work, touches in stage:
-                access = Access(work.op, queues[work], next(positions[core]), core, epoch)
-                history.record(access, touches)
+            for core, step in stage:
+                assert step.touches is not None
+                access = Access(step.op, step.queue, next(positions[core]), core, epoch)
+                history.record(access, step.touches)
         return history
 
 

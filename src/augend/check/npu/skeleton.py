@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -51,9 +51,9 @@ class Step:
     """One execution of an op on a queue. Equal steps are one object, on whatever core they run.
 
     `event` and `queue` index the skeleton's lists. `flags` has a bit for each unit flag of the
-    accumulator that a product writes or a move reads, even with no `phase`. `touches` leaves out
-    the shared memory, which is where cores usually differ. A "wave" step marks the start of a wave,
-    whose number is in `event`.
+    accumulator that a product writes or a move reads, even with no `phase`. Among a core's steps,
+    `touches` leaves out the shared memory, which is where cores usually differ. A "wave" step marks
+    the start of a wave, whose number is in `event`.
     """
 
     kind: Literal["signal", "wait", "fence", "barrier", "wave", "product", "other"]
@@ -66,19 +66,11 @@ class Step:
     uses_shared: bool = False
 
 
-class Shared(NamedTuple):
-    """An access to the shared memory, after `epoch` barriers."""
-
-    core: int
-    epoch: int
-    work: Work
-    touches: Touches
-
-
 class Traffic(NamedTuple):
-    """`shared` is in program order. `cells` is the number of cells in the cores' own memories."""
+    """`stages` has the steps on the shared memory between barriers, in program order and each with
+    its core. `cells` is the number of cells in the cores' own memories."""
 
-    shared: list[Shared]
+    stages: list[list[tuple[int, Step]]]
     results: dict[Param, Footprint]
     cells: int
 
@@ -108,9 +100,9 @@ class Skeleton:
             for buffer in self.program.buffers.values()
             if buffer.param and buffer.param.role == "result"
         }
-        shared = list(self._shared_steps())
+        stages = self._shared_steps()
         cut_into_cells(list(self._footprints.values()))
-        return Traffic(shared, results, len({cell for each in own for cell in each.cells}))
+        return Traffic(stages, results, len({cell for each in own for cell in each.cells}))
 
     @cached_property
     def outlasting(self) -> dict[Op, set[Buffer]]:
@@ -127,7 +119,8 @@ class Skeleton:
     def _core_steps(self) -> list[Segment[Step]]:
         program = self.program
         fragments: dict[Op, Fragment[Step | Segment[Step]]] = {}
-        fragments |= {op: self._work_fragment(work) for op, work in program.work.items()}
+        for op, work in program.work.items():
+            fragments[op] = self._work_fragment(work, shared=False)
         fragments |= {op: self._event_fragment(op) for op in program.ends}
         for op, queue in program.fences.items():
             fragments[op] = Fragment.of(Step("fence", op, self.queues.index(queue)))
@@ -144,19 +137,19 @@ class Skeleton:
                     other += barriers
         return list(map(self.segments.of, cores))
 
-    def _shared_steps(self) -> Iterator[Shared]:
-        fragments: dict[Op, Fragment[tuple[Work, Touches] | None]] = {}
-        fragments |= {op: Fragment.of(None) for op in self.program.barriers}
+    def _shared_steps(self) -> list[list[tuple[int, Step]]]:
+        fragments = {op: Fragment.of(Step("barrier", op)) for op in self.program.barriers}
         for op, work in self.program.work.items():
             if _uses_shared(work):
-                fragments[op] = self._touches_fragment(work, shared=True)
-        epoch = 0
-        for core, _, run in unroll(self.program.function.body, fragments):
-            for item in run:
-                if item is None:
-                    epoch += 1
+                fragments[op] = self._work_fragment(work, shared=True)
+        stages: list[list[tuple[int, Step]]] = [[]]
+        for core, _, steps in unroll(self.program.function.body, fragments):
+            for step in steps:
+                if step.kind == "barrier":
+                    stages.append([])
                 else:
-                    yield Shared(core, epoch, *item)
+                    stages[-1].append((core, step))
+        return stages
 
     def _event_fragment(self, op: Op) -> Fragment[Step]:
         def steps(at: Indices) -> list[Step]:
@@ -171,27 +164,13 @@ class Skeleton:
 
         return Fragment([op.attrs["event"]], steps)
 
-    def _work_fragment(self, work: Work) -> Fragment[Step]:
-        local = self._touches_fragment(work, shared=False)
-
-        def steps(at: Indices) -> list[Step]:
-            ((_, touches),) = local.items(at)
-            step = Step("other", work.op, self.queues.index(work.queue), touches=touches)
-            if isinstance(work, Product) and touches.write:
-                step.kind, step.flags = "product", self._flags([touches.write])
-            elif isinstance(work, Move):
-                step.flags = self._flags(touches.reads)
-            step.phase, step.uses_shared = work.phase if step.flags else None, _uses_shared(work)
-            return [step]
-
-        return Fragment(local.indices, steps)
-
-    def _touches_fragment(self, work: Work, shared: bool) -> Fragment[tuple[Work, Touches]]:
+    def _work_fragment(self, work: Work, shared: bool) -> Fragment[Step]:
+        """Its steps, with what they touch either in the shared memory or in the others."""
+        queue, uses_shared = self.queues.index(work.queue), _uses_shared(work)
         reads, writes = (
             [self._locator(operand) for operand in group if _is_tracked(operand.buffer, shared)]
             for group in (work.loads.values(), [work.target])
         )
-
         indices = [index for found in (*reads, *writes) for index in found.indices]
         word, overrun, neighbours = self.program.target.fabric.word_bytes, None, None
         if isinstance(work, Move) and writes and work.overruns:
@@ -199,13 +178,20 @@ class Skeleton:
         if isinstance(work, Move) and reads and work.op.attrs.get("neighbours"):
             reads, neighbours = [], self._locator(work.source, word)
 
-        def touches(at: Indices) -> list[tuple[Work, Touches]]:
+        def steps(at: Indices) -> list[Step]:
             found = tuple([read.at(at) for read in reads])
             write = writes[0].at(at) if writes else None
             words = (locator.at(at) if locator else None for locator in (overrun, neighbours))
-            return [(work, Touches(found, write, work.is_atomic, *words))]
+            touches = Touches(found, write, work.is_atomic, *words)
+            step = Step("other", work.op, queue, touches=touches, uses_shared=uses_shared)
+            if isinstance(work, Product) and write:
+                step.kind, step.flags = "product", self._flags([write])
+            elif isinstance(work, Move):
+                step.flags = self._flags(found)
+            step.phase = work.phase if step.flags else None
+            return [step]
 
-        return Fragment(indices, touches)
+        return Fragment(indices, steps)
 
     def _locator(self, operand: Operand, word: int = 1) -> Locator:
         return Locator(operand, self._footprints, word)
