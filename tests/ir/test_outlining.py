@@ -37,7 +37,7 @@ def test_inlining_gives_the_program_back():
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [(lowering, "evaluate"), (register_blocking, "_Rows"), (engine, "needing_memory")],
+    [(lowering, "evaluate"), (register_blocking, "replace_ops"), (engine, "needing_memory")],
 )
 def test_more_equal_layers_take_no_more_work(module, name, monkeypatch):
     calls, real = [], getattr(module, name)

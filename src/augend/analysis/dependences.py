@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
+from math import prod
 
 from augend.ir import Block, Function, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.ops import is_elementwise
+from augend.numerics.elementary import ROUTINES
 
 DEEPEST = 96
 """Deeper expressions are cut, which bounds both the code for one store and our recursion."""
@@ -120,3 +122,23 @@ def _aligned(root: Op, parts: list[Op]) -> set[Op]:
             if operand.op is not None and (op in moved or not (keeps or chained)):
                 moved.add(operand.op)
     return set(parts) - moved
+
+
+_CHEAP_STEPS = 3
+
+
+def is_cheap(value: Value) -> bool:
+    """Whether computing a tile again costs no more than keeping it would."""
+    ops = [op for op in tree(value) if op.name not in ("const", "view")]
+    steps = [op for op in ops if op.name != "load"]
+    is_simple = all(is_elementwise(op) and not is_slow(op) for op in steps)
+    large = [
+        op
+        for op in ops
+        if op.name == "load" and prod(op.window.distinct_shape) >= prod(value.shape)
+    ]
+    return is_simple and len(steps) <= _CHEAP_STEPS and len(large) <= 1
+
+
+def is_slow(op: Op) -> bool:
+    return op.name == "rescale" or op.attrs.get("fn") in ("div", "sqrt", *ROUTINES)

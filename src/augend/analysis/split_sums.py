@@ -13,8 +13,7 @@ from math import ceil, log1p, prod
 from typing import NamedTuple
 
 from augend.analysis import transfer
-from augend.analysis.accumulation import ERROR_UNIT, AccumulationWalk, Partial, States
-from augend.analysis.cells import Contents
+from augend.analysis.accumulation import ERROR_UNIT, AccumulationWalk, Contents, Partial, States
 from augend.analysis.chains import families
 from augend.analysis.ranges import Hull
 from augend.ir import Block, Location, Op, Value

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -25,8 +27,9 @@ from augend.lang import (
 )
 from augend.lang.trace import refusal, tracing
 from augend.numerics import algorithms
-from augend.numerics.dtypes import DTypeLike, as_dtype, f32, i8
+from augend.numerics.dtypes import DTypeLike, as_dtype, i8
 
+P = ParamSpec("P")
 _repeats: eager.Recent[Any] = eager.Recent()
 """Programs for the commonest matmul calls, keyed by their raw arguments. The general lookup in
 `eager` would cost more than a small product does."""
@@ -37,6 +40,45 @@ def _apply(name: str, operation: Callable[..., Any], /, *operands: Any, **settin
     if tracing():
         return operation(*operands, **settings)
     return eager.run(name, operation, operands, settings)
+
+
+def _public(operation: Callable[P, Any], operands: int = 1) -> Callable[P, Any]:
+    """One of `lang`'s operations, whose first parameters are its `operands`, for arrays too."""
+    signature = inspect.signature(operation)
+    names = list(signature.parameters)[:operands]
+
+    def by_name(*arrays: Any, **settings: Any) -> Any:
+        return operation(**dict(zip(names, arrays, strict=True)), **settings)  # type: ignore[call-arg]
+
+    @wraps(operation)
+    def applied(*arguments: P.args, **keywords: P.kwargs) -> Any:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        settings = bound.arguments
+        return _apply(operation.__name__, by_name, *map(settings.pop, names), **settings)
+
+    applied.__module__ = __name__  # Where pickle looks for it.
+    return applied
+
+
+avg_pool2d = _public(pooling.avg_pool2d)
+max_pool2d = _public(pooling.max_pool2d)
+quantize = _public(quantization.quantize, operands=3)
+dequantize = _public(quantization.dequantize, operands=3)
+maximum = _public(arithmetic.maximum, operands=2)
+minimum = _public(arithmetic.minimum, operands=2)
+exp = _public(arithmetic.exp)
+where = _public(arithmetic.where, operands=3)
+sigmoid = _public(composites.sigmoid)
+gelu = _public(composites.gelu)
+softmax = _public(composites.softmax)
+attention = _public(composites.attention, operands=4)
+sum = _public(reductions.sum)
+mean = _public(reductions.mean)
+batch_norm = _public(norms.batch_norm, operands=5)
+batch_norm_grad = _public(norms.batch_norm_grad, operands=5)
+windows = _public(arranging.windows)
+gather = _public(arranging.gather, operands=2)
 
 
 def _refuse_out(out: Any) -> None:
@@ -132,22 +174,6 @@ def conv2d(
     return eager.run("conv2d", convolved, operands, settings, out)
 
 
-def avg_pool2d(
-    x: Any, kernel_size: Any, *, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
-) -> Any:
-    """As in PyTorch: padding counts as zeros. Floats keep their type, and integers give f64."""
-    box = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
-    return _apply("avg_pool2d", pooling.avg_pool2d, x, **box, layout=layout)
-
-
-def max_pool2d(
-    x: Any, kernel_size: Any, *, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
-) -> Any:
-    """As in PyTorch: padding is never the largest."""
-    box = {"kernel_size": kernel_size, "stride": stride, "padding": padding}
-    return _apply("max_pool2d", pooling.max_pool2d, x, **box, layout=layout)
-
-
 def rescale(
     x: Any,
     multiplier: Any,
@@ -169,29 +195,6 @@ def rescale(
     return _apply("rescale", scaled, *operands, rounding=rounding, out_dtype=out_dtype)
 
 
-def quantize(
-    x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, out_dtype: DTypeLike | None = None
-) -> Any:
-    """ONNX's QuantizeLinear: `x / scale`, rounded to nearest even, plus `zero_point`, and clamped.
-
-    `scale` and `zero_point` are numbers, or have a value for each place along `axis`. The result
-    has `out_dtype`, or else the type of a `zero_point` of 8 or 16 bits, or else i8.
-    """
-    operands = x, scale, zero_point
-    return _apply("quantize", quantization.quantize, *operands, axis=axis, out_dtype=out_dtype)
-
-
-def dequantize(
-    x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, out_dtype: DTypeLike = f32
-) -> Any:
-    """ONNX's DequantizeLinear: `(x - zero_point) * scale`, with the parameters of `quantize`.
-
-    In a graph, a product of two dequantised 8-bit arrays is an exact integer sum.
-    """
-    operands = x, scale, zero_point
-    return _apply("dequantize", quantization.dequantize, *operands, axis=axis, out_dtype=out_dtype)
-
-
 def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False) -> Any:
     """Rounds to nearest even. With `saturate`, a result out of range is clamped; without, an
     integer one is an error."""
@@ -200,21 +203,6 @@ def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False) -> Any:
         return arithmetic.cast(x, dtype, saturate=arithmetic.flag(saturate, "saturate"))
 
     return _apply("cast", converted, x, dtype=dtype, saturate=saturate)
-
-
-def maximum(a: Any, b: Any) -> Any:
-    """The larger of each pair of elements, as in NumPy."""
-    return _apply("maximum", arithmetic.maximum, a, b)
-
-
-def minimum(a: Any, b: Any) -> Any:
-    """The smaller of each pair of elements, as in NumPy."""
-    return _apply("minimum", arithmetic.minimum, a, b)
-
-
-def exp(x: Any) -> Any:
-    """e to the power of each element."""
-    return _apply("exp", arithmetic.exp, x)
 
 
 def log(x: Any) -> Any:
@@ -253,21 +241,6 @@ def cos(x: Any) -> Any:
     return _apply("cos", lambda x: _trigonometry().cos(x), x)
 
 
-def sigmoid(x: Any) -> Any:
-    """`1 / (1 + exp(-x))` of each element."""
-    return _apply("sigmoid", composites.sigmoid, x)
-
-
-def gelu(x: Any, *, approximate: str = "none") -> Any:
-    """As in PyTorch: by the error function, or with `approximate="tanh"` by tanh."""
-    return _apply("gelu", composites.gelu, x, approximate=approximate)
-
-
-def softmax(x: Any, axis: Any = -1) -> Any:
-    """`exp(x)` over its sum along `axis`. Large elements do not overflow."""
-    return _apply("softmax", composites.softmax, x, axis=axis)
-
-
 def layer_norm(x: Any, scale: Any = None, bias: Any = None, *, eps: float = 1e-5) -> Any:
     """`(x - mean) / sqrt(var + eps) * scale + bias`, along the last axis."""
     return _apply("layer_norm", composites.norm, x, scale, bias, name="layer_norm", eps=eps)
@@ -276,32 +249,6 @@ def layer_norm(x: Any, scale: Any = None, bias: Any = None, *, eps: float = 1e-5
 def rms_norm(x: Any, scale: Any = None, *, eps: float = 1e-6) -> Any:
     """`x / sqrt(mean(x * x) + eps) * scale`, along the last axis."""
     return _apply("rms_norm", composites.norm, x, scale, name="rms_norm", eps=eps)
-
-
-def attention(
-    q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False, scale: float | None = None
-) -> Any:
-    """PyTorch's scaled dot-product attention, on `(..., heads, tokens, depth)`. Not for kernels.
-
-    `k` and `v` may have fewer heads, each serving that many neighbours in `q`. `mask` is True
-    where a query may attend, or has floats to add to the scores. With `causal`, query i attends
-    to keys 0 to i. `scale` is `1 / sqrt(depth)` by default.
-    """
-    return _apply("attention", composites.attention, q, k, v, mask, causal=causal, scale=scale)
-
-
-def sum(
-    x: Any, axis: Any = None, *, keepdims: bool = False, out_dtype: DTypeLike | None = None
-) -> Any:
-    """As in NumPy. Integers are summed exactly in i64, and floats in f32 or f64."""
-    return _apply("sum", reductions.sum, x, axis=axis, keepdims=keepdims, out_dtype=out_dtype)
-
-
-def mean(
-    x: Any, axis: Any = None, *, keepdims: bool = False, out_dtype: DTypeLike | None = None
-) -> Any:
-    """As in NumPy. Floats up to f32 give f32, and others f64."""
-    return _apply("mean", reductions.mean, x, axis=axis, keepdims=keepdims, out_dtype=out_dtype)
 
 
 def max(
@@ -316,43 +263,6 @@ def min(
 ) -> Any:
     """The smallest element, as in NumPy."""
     return _apply("min", reductions.min, x, axis=axis, keepdims=keepdims, out_dtype=out_dtype)
-
-
-def batch_norm(
-    x: Any,
-    scale: Any = None,
-    bias: Any = None,
-    *,
-    mean: Any = None,
-    var: Any = None,
-    eps: float = 1e-5,
-    axis: int = 1,
-) -> Any:
-    """Normalises each channel along `axis`, by the batch's statistics where none are given."""
-    return _apply("batch_norm", norms.batch_norm, x, scale, bias, mean, var, eps=eps, axis=axis)
-
-
-def batch_norm_grad(
-    x: Any,
-    grad: Any,
-    scale: Any = None,
-    *,
-    mean: Any = None,
-    var: Any = None,
-    eps: float = 1e-5,
-    axis: int = 1,
-) -> Any:
-    """From the gradient for `batch_norm`'s result, those for `x`, the scale and the bias.
-
-    Statistics that are given count as constants.
-    """
-    operands = x, grad, scale, mean, var
-    return _apply("batch_norm_grad", norms.batch_norm_grad, *operands, eps=eps, axis=axis)
-
-
-def where(condition: Any, a: Any, b: Any) -> Any:
-    """`a` where `condition` holds and `b` elsewhere, as in NumPy."""
-    return _apply("where", arithmetic.where, condition, a, b)
 
 
 def transpose(x: Any, axes: Any = None) -> Any:
@@ -386,14 +296,3 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike | None 
 def pad(x: Any, widths: Any, value: Any = 0) -> Any:
     """`x` with `value` around it. `widths` has a number or `(before, after)` for each axis."""
     return _apply("pad", lambda x, value, by: arranging.pad(x, by, value), x, value, by=widths)
-
-
-def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
-    """The axes of `x` twice: for each place of a sliding box, and within the box."""
-    steps = {"strides": strides, "dilations": dilations}
-    return _apply("windows", arranging.windows, x, sizes=sizes, **steps)
-
-
-def gather(table: Any, indices: Any) -> Any:
-    """`table[indices]` for a table of one axis. An index that is outside it is an error."""
-    return _apply("gather", arranging.gather, table, indices)

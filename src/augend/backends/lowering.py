@@ -11,8 +11,7 @@ from augend.ir.attributes import only
 from augend.ir.ops import is_product
 from augend.ir.outlining import outline
 from augend.kernels import basic
-from augend.kernels.interface import Machine, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import Machine, Operands, Result
 from augend.kernels.selection import chosen_kernel
 from augend.lang.capture import evaluate
 from augend.lang.evaluator import Evaluator

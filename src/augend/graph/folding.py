@@ -16,10 +16,9 @@ from augend.interp import meaning
 from augend.ir import Builder, Function, Op, Value, Values, Window
 from augend.ir.expressions import producer, tree
 from augend.ir.failures import failure
-from augend.ir.liveness import without_dead_ops
 from augend.ir.meanings import OutOfRange
 from augend.ir.ops import is_composite, is_elementwise, is_product, terms_of
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import Rewriter, without_dead_ops
 from augend.lang.decompositions import emit_steps
 from augend.lang.masking import guard_discarded
 from augend.numerics.dtypes import Array, tf32

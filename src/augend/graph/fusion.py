@@ -9,9 +9,8 @@ from __future__ import annotations
 from itertools import islice
 from math import prod
 
-from augend.analysis.recomputation import is_cheap, is_slow
-from augend.graph.epilogues import Group, followers, product_groups
-from augend.graph.rows import Region, row_regions
+from augend.analysis.dependences import is_cheap, is_slow
+from augend.graph.groups import Group, Region, followers, product_groups, row_regions
 from augend.ir import Function, Op, Value, Values
 from augend.ir.expressions import producer, tree, users_of
 from augend.ir.ops import is_elementwise

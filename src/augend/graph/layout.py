@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from augend.analysis.strides import strides_of
-from augend.graph.epilogues import undoing
+from augend.graph.groups import undoing
 from augend.ir import Block, Builder, Function, Op, Shape, Value, Window
 from augend.ir.expressions import tree, users_of
-from augend.ir.liveness import without_dead_ops
 from augend.ir.ops import is_product
+from augend.ir.rewrite import without_dead_ops
 from augend.lang.arranging import border, interior
 from augend.lang.trace import Trace
 from augend.lang.values import Out, Symbolic, Tensor, Tile

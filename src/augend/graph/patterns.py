@@ -13,7 +13,7 @@ from math import inf, isfinite, prod
 from typing import NamedTuple
 
 from augend.ir import Function, Op, ScalarName, Value, Values, Window
-from augend.ir.expressions import constant_of, producer, tree, users_of
+from augend.ir.expressions import constant_of, operands_of, producer, tree, users_of
 from augend.ir.rewrite import Rewriter
 from augend.ir.window import broadcasts_to
 from augend.numerics.dtypes import f32, f64
@@ -41,8 +41,7 @@ def source(value: Value) -> Value:
 
 def operands(value: Value, fn: ScalarName) -> Sequence[Value]:
     """Those of the `map` by `fn` that makes a value, or none."""
-    op = source(value).made_by("map")
-    return op.operands if op and op.attrs["fn"] == fn else ()
+    return operands_of(source(value), fn)
 
 
 def with_number(value: Value, fn: ScalarName) -> tuple[Value, float | None]:

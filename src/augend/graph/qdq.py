@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augend.graph.epilogues import undoing
 from augend.graph.folding import ConstantRewriter
+from augend.graph.groups import undoing
 from augend.ir import Attrs, Function, Op, ScalarName, Value, Values, Window
 from augend.ir.attributes import only
 from augend.ir.expressions import constant_of, fingerprint, users_of

@@ -9,19 +9,14 @@ import numpy as np
 from augend.graph.folding import ConstantRewriter
 from augend.graph.qdq import scaled_integers
 from augend.ir import Function, Op, ScalarName, Value, Values
-from augend.ir.expressions import constant_of, producer
+from augend.ir.expressions import constant_of, operands_of, producer
 from augend.ir.ops import is_product, may_fail
 from augend.numerics.dtypes import Array, DType, f32, i8, i32, u8
 
 
-def _operands(value: Value, fn: ScalarName) -> tuple[Value, ...]:
-    op = value.made_by("map")
-    return op.operands if op and op.attrs["fn"] == fn else ()
-
-
 def _orders(value: Value, fn: ScalarName) -> list[tuple[Value, ...]]:
     """The operands of a commutative step both ways round, where the first has the whole shape."""
-    operands = _operands(value, fn)
+    operands = operands_of(value, fn)
     return [pair for pair in (operands, operands[::-1]) if pair and pair[0].shape == value.shape]
 
 
@@ -39,7 +34,7 @@ def _as_dequantize(value: Value) -> tuple[Value, Value, Value | None] | None:
     for steps, scale in _orders(value, "mul") if value.dtype is f32 else ():
         inner = _before_widening(steps)
         # A difference in a narrower type may overflow, which must stay an error.
-        codes, zero = (inner.dtype.bits >= 32 and _operands(inner, "sub")) or (steps, None)
+        codes, zero = (inner.dtype.bits >= 32 and operands_of(inner, "sub")) or (steps, None)
         codes = _before_widening(codes)
         is_bias = codes.dtype is i32 and zero is None and producer(codes).made_by("load")
         if codes.shape == value.shape and (codes.dtype in (i8, u8) or is_bias):
@@ -49,12 +44,12 @@ def _as_dequantize(value: Value) -> tuple[Value, Value, Value | None] | None:
 
 def _before_truncation(value: Value) -> Value:
     """Formats convert toward zero, by `where(x < 0, -floor(-x), floor(x))`."""
-    if arms := _operands(value, "where"):
-        test, up = _operands(arms[0], "lt"), _operands(arms[1], "neg")
-        down = _operands(arms[2], "floor")
-        negated = up and _operands(up[0], "floor")
+    if arms := operands_of(value, "where"):
+        test, up = operands_of(arms[0], "lt"), operands_of(arms[1], "neg")
+        down = operands_of(arms[2], "floor")
+        negated = up and operands_of(up[0], "floor")
         if test and negated and constant_of(test[1]) == 0:
-            return test[0] if down == test[:1] == _operands(negated[0], "neg") else value
+            return test[0] if down == test[:1] == operands_of(negated[0], "neg") else value
     return value
 
 
@@ -86,8 +81,8 @@ class _Recognize(ConstantRewriter):
         if not (upper and lower and value.dtype is f32):
             return None
         for rounded, *zero in _orders(lower[0], "add") or [(lower[0],)]:
-            steps = _operands(rounded, "rint")
-            quotient = steps and _operands(steps[0], "div")
+            steps = operands_of(rounded, "rint")
+            quotient = steps and operands_of(steps[0], "div")
             if not quotient or quotient[0].shape != value.shape:
                 continue
             if (zeros := self._zero_point(dtype, *zero)) is not None:

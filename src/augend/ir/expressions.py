@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
+from augend.ir.attributes import ScalarName
 from augend.ir.builder import Builder
 from augend.ir.core import Block, Op, Value
 from augend.ir.function import Function
@@ -71,6 +72,12 @@ def constant_of(value: Value) -> int | float | None:
     """The number that fills a tile, if the IR says so."""
     op = value.made_by("const")
     return op.number if op else None
+
+
+def operands_of(value: Value, fn: ScalarName) -> tuple[Value, ...]:
+    """Those of the `map` by `fn` that makes a value, or none."""
+    op = value.made_by("map")
+    return op.operands if op and op.attrs["fn"] == fn else ()
 
 
 class NeedsCopy(Exception):

@@ -11,7 +11,7 @@ from math import prod
 from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from augend.ir import composite_rules, meanings, type_rules
+from augend.ir import meanings, type_rules
 from augend.ir.attributes import Attrs, OpName
 from augend.ir.core import LEVELS, Level, Op, Type
 from augend.ir.scalar import SCALARS
@@ -94,24 +94,20 @@ OPS: dict[OpName, OpSpec] = {
     "reduce": _op(
         _UNPLACED, "fn axes name / at_once what result", type_rules.reduce, meanings.reduce
     ),
-    "softmax": _composite("axes names / result", partial(composite_rules.normalizing, 1)),
+    "softmax": _composite("axes names / result", partial(type_rules.normalizing, 1)),
     # A norm's scale and bias are ops of their own.
-    "layer_norm": _composite(
-        "axes eps names / what result", partial(composite_rules.normalizing, 2)
-    ),
-    "rms_norm": _composite("axes eps names / result", partial(composite_rules.normalizing, 1)),
-    "gelu": _composite("/ approximate", composite_rules.of_floats),
+    "layer_norm": _composite("axes eps names / what result", partial(type_rules.normalizing, 2)),
+    "rms_norm": _composite("axes eps names / result", partial(type_rules.normalizing, 1)),
+    "gelu": _composite("/ approximate", type_rules.of_floats),
     # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast.
     "attention": _composite(
-        "scale names / causal fill zero_if_masked result", composite_rules.attention
+        "scale names / causal fill zero_if_masked result", type_rules.attention
     ),
     # Reduces a box that slides along every axis. Padding makes no term.
-    "pool": _composite(
-        "fn sizes strides padding dilations name / what result", composite_rules.pool
-    ),
+    "pool": _composite("fn sizes strides padding dilations name / what result", type_rules.pool),
     # Operands: an array, a scale in the type of the arithmetic, and perhaps a zero point.
-    "quantize": _composite("dtype / saturate", composite_rules.quantize),
-    "dequantize": _composite("dtype", composite_rules.dequantize),
+    "quantize": _composite("dtype / saturate", type_rules.quantize),
+    "dequantize": _composite("dtype", type_rules.dequantize),
     "alloc": _op(
         LEVELS,
         "dtype shape / layout memory unit address slot pitch",

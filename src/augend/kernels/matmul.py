@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from augend.kernels.interface import Call, Kernel, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
 from augend.numerics.dtypes import DType
 

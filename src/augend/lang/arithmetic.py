@@ -262,14 +262,17 @@ def _power(base: Value, exponent: Any) -> Value:
 
 
 def maximum(a: Any, b: Any) -> Any:
+    """The larger of each pair of elements, as in NumPy."""
     return elementwise("max", a, b)
 
 
 def minimum(a: Any, b: Any) -> Any:
+    """The smaller of each pair of elements, as in NumPy."""
     return elementwise("min", a, b)
 
 
 def exp(x: Any) -> Any:
+    """e to the power of each element."""
     return elementwise("exp", x)
 
 
@@ -281,6 +284,7 @@ def sigmoid(x: Any) -> Any:
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
+    """`a` where `condition` holds and `b` elsewhere, as in NumPy."""
     (test, *arms), elastic = _operands((symbolic(condition), a, b))
     truth = test if test.dtype is boolean else test != 0
     dtype = common_type(arms)

@@ -160,7 +160,7 @@ def arange(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Any:
 
 
 def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
-    """A view with the axes of `x` twice: for each place of a sliding box, and within the box."""
+    """The axes of `x` twice: for each place of a sliding box, and within the box."""
     array = symbolic(x)
     given = {"a window's size": sizes, "a stride": strides, "a dilation": dilations}
     steps = (sizes_of(value, array.ndim, what) for what, value in given.items())
@@ -168,7 +168,7 @@ def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
 
 
 def gather(table: Any, indices: Any) -> Any:
-    """The elements of a table of one axis at `indices`, each of which must be inside it."""
+    """`table[indices]` for a table of one axis. An index that is outside it is an error."""
     builder, entries = current().builder, symbolic(table)
     if entries.shape == (0,) and (empty := symbolic(indices)).size == 0:
         return Tile(builder.const(0, entries.dtype, empty.shape))

@@ -13,7 +13,7 @@ import numpy as np
 from augend.errors import InputError, KernelError
 from augend.ir import Builder, Function, Location, Param
 from augend.ir.core import Fixed, Role
-from augend.ir.liveness import without_dead_ops
+from augend.ir.rewrite import without_dead_ops
 from augend.lang.arithmetic import symbolic
 from augend.lang.masking import guard_discarded, raise_known_faults
 from augend.lang.source import Reads

@@ -27,7 +27,8 @@ from augend.numerics.dtypes import boolean
 from augend.numerics.floats import computed_in, is_narrow
 
 
-def softmax(x: Any, axis: Any) -> Any:
+def softmax(x: Any, axis: Any = -1) -> Any:
+    """`exp(x)` over its sum along `axis`. Large elements do not overflow."""
     array = floats(x, "softmax")
     axes, names = axes_of(axis, array.ndim), new_names("softmax", 1)
     y = composite("softmax", array, axes=axes, names=names, result=array.dtype)
@@ -55,18 +56,28 @@ def norm(x: Any, scale: Any, bias: Any = None, *, name: OpName, eps: Any) -> Any
 
 
 def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))` of each element."""
     array = real(x)
     return cast(arithmetic.sigmoid(array), array.dtype)
 
 
-def gelu(x: Any, approximate: Any) -> Any:
+def gelu(x: Any, *, approximate: str = "none") -> Any:
+    """As in PyTorch: by the error function, or with `approximate="tanh"` by tanh."""
     if not (isinstance(approximate, str) and approximate in ("none", "tanh")):
         raise refusal(f'approximate is "none" or "tanh", not {approximate!r}')
     array = real(x)
     return cast(composite("gelu", array, approximate=approximate == "tanh"), array.dtype)
 
 
-def attention(q: Any, k: Any, v: Any, mask: Any, causal: Any, scale: Any) -> Any:
+def attention(
+    q: Any, k: Any, v: Any, *, mask: Any = None, causal: bool = False, scale: float | None = None
+) -> Any:
+    """PyTorch's scaled dot-product attention, on `(..., heads, tokens, depth)`. Not for kernels.
+
+    `k` and `v` may have fewer heads, each serving that many neighbours in `q`. `mask` is True
+    where a query may attend, or has floats to add to the scores. With `causal`, query i attends
+    to keys 0 to i. `scale` is `1 / sqrt(depth)` by default.
+    """
     if current().builder.level != "graph":
         raise refusal("attention is for graphs; in a kernel, write it with ag.mma and ag.softmax")
     given = [floats(x, "attention") for x in (q, k, v)]

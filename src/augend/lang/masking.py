@@ -6,12 +6,12 @@ a mask, worked out backwards from the conditions, says that its result is not us
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from augend.ir import Attrs, Function, Op, Shape, Value, Values, Window
-from augend.ir.discarding import is_arm, partly_used
 from augend.ir.expressions import tree
-from augend.ir.ops import may_fail
+from augend.ir.ops import is_elementwise, may_fail
 from augend.ir.rewrite import Rewriter
 from augend.ir.window import REPEAT
 from augend.lang import reductions
@@ -20,6 +20,48 @@ from augend.lang.arranging import pad, spaced
 from augend.lang.trace import Trace, current
 from augend.lang.values import Out, Tile
 from augend.numerics.dtypes import boolean
+
+
+def is_arm(op: Op, place: int) -> bool:
+    return place > 0 and op.attrs.get("fn") == "where"
+
+
+def passes_on(op: Op, place: int) -> bool:
+    """Whether each element of operand `place` affects only known elements of the result."""
+    match op.name:
+        case "view":
+            return not op.window.shares_axes
+        case "pad":
+            return place == 0
+        case "gather":
+            return place == 1
+        case "concat" | "reduce" | "softmax" | "layer_norm" | "rms_norm" | "gelu":
+            return True
+        case "quantize" | "dequantize":
+            return True
+    return is_elementwise(op)
+
+
+def _leaves_out(op: Op) -> bool:
+    return op.name == "view" and prod(op.window.distinct_shape) < prod(op.window.base)
+
+
+def partly_used(function: Function) -> dict[Value, bool]:
+    """The values that nothing uses in full, and for each whether it reaches an arm of a `where`."""
+    ops = list(function.body.walk())
+    if not any(is_arm(op, 1) for op in ops):
+        return {}
+    whole = {value for op in ops for block in op.blocks for value in block.yields}
+    partly: dict[Value, bool] = {}
+    for op in reversed(ops):
+        is_partial = len(op.results) == 1 and op.result in partly and op.result not in whole
+        for place, operand in enumerate(op.operands):
+            if passes_on(op, place) and (is_partial or is_arm(op, place) or _leaves_out(op)):
+                reaches = is_arm(op, place) or (is_partial and partly[op.result])
+                partly[operand] = partly.get(operand, False) or reaches
+            else:
+                whole.add(operand)
+    return {value: reaches for value, reaches in partly.items() if value not in whole}
 
 
 def raise_known_faults(trace: Trace, function: Function) -> None:
@@ -37,7 +79,7 @@ def guard_discarded(function: Function) -> Function:
     steps = [value.op for value, reaches in partly.items() if reaches and value.op]
     if not (steps := [op for op in steps if not op.blocks and may_fail(op)]):
         return function
-    from augend.analysis.runtime_checks import unproved_among
+    from augend.analysis.ranges import unproved_among
 
     # Later steps are guarded too: a harmless operand may be outside what they were proved for.
     guarded = {op.result for op in unproved_among(function, steps)}

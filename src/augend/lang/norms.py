@@ -120,14 +120,35 @@ class BatchNorm:
         return for_x * factor, for_scale, for_bias
 
 
-def batch_norm(x: Any, scale: Any, bias: Any, mean: Any, var: Any, eps: float, axis: int) -> Any:
+def batch_norm(
+    x: Any,
+    scale: Any = None,
+    bias: Any = None,
+    *,
+    mean: Any = None,
+    var: Any = None,
+    eps: float = 1e-5,
+    axis: int = 1,
+) -> Any:
+    """Normalises each channel along `axis`, by the batch's statistics where none are given."""
     norm = BatchNorm(x, eps, axis, given=(scale, bias, mean, var))
     return cast(norm.normalised(norm.statistics(mean, var), scale, bias), norm.x.dtype)
 
 
 def batch_norm_grad(
-    x: Any, grad: Any, scale: Any, mean: Any, var: Any, eps: float, axis: int
-) -> tuple[Any, Any, Any]:
+    x: Any,
+    grad: Any,
+    scale: Any = None,
+    *,
+    mean: Any = None,
+    var: Any = None,
+    eps: float = 1e-5,
+    axis: int = 1,
+) -> Any:
+    """From the gradient for `batch_norm`'s result, those for `x`, the scale and the bias.
+
+    Statistics that are given count as constants.
+    """
     norm = BatchNorm(x, eps, axis, "batch_norm_grad", (grad, scale, mean, var))
     statistics = norm.statistics(mean, var)
     for_x, for_scale, for_bias = norm.gradients(grad, statistics, scale, mean is None, var is None)

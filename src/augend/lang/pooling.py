@@ -71,7 +71,10 @@ def _pool2d(
     return result, prod(sizes)
 
 
-def avg_pool2d(x: Any, kernel_size: Any, stride: Any, padding: Any, layout: str) -> Any:
+def avg_pool2d(
+    x: Any, kernel_size: Any, *, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
+) -> Any:
+    """As in PyTorch: padding counts as zeros. Floats keep their type, and integers give f64."""
     array, what = symbolic(x), "avg_pool2d"
     dtype = array.dtype if array.dtype.is_float else f64
     sums, count = _pool2d(
@@ -82,6 +85,9 @@ def avg_pool2d(x: Any, kernel_size: Any, stride: Any, padding: Any, layout: str)
     return in_layout(cast(average, dtype), layout)
 
 
-def max_pool2d(x: Any, kernel_size: Any, stride: Any, padding: Any, layout: str) -> Any:
+def max_pool2d(
+    x: Any, kernel_size: Any, *, stride: Any = None, padding: Any = 0, layout: str = "NCHW"
+) -> Any:
+    """As in PyTorch: padding is never the largest."""
     largest, _ = _pool2d(x, "max", kernel_size, stride, padding, layout, name="max_pool2d")
     return in_layout(largest, layout)

@@ -15,7 +15,14 @@ from augend.lang.values import Symbolic, Tile, is_number
 from augend.numerics.dtypes import DType, DTypeLike, boolean, f32, f64, i8, i32, i64
 
 
-def quantize(x: Any, scale: Any, zero_point: Any, axis: Any, out_dtype: DTypeLike | None) -> Any:
+def quantize(
+    x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, out_dtype: DTypeLike | None = None
+) -> Any:
+    """ONNX's QuantizeLinear: `x / scale`, rounded to nearest even, plus `zero_point`, and clamped.
+
+    `scale` and `zero_point` are numbers, or have a value for each place along `axis`. The result
+    has `out_dtype`, or else the type of a `zero_point` of 8 or 16 bits, or else i8.
+    """
     array = symbolic(x)
     is_typed = hasattr(zero_point, "dtype") and as_dtype(zero_point.dtype).bits <= 16
     dtype = as_dtype(out_dtype if out_dtype is not None else zero_point.dtype if is_typed else i8)
@@ -27,7 +34,13 @@ def quantize(x: Any, scale: Any, zero_point: Any, axis: Any, out_dtype: DTypeLik
     return emit_quantize(array, *_parameters(array, scale, zero_point, axis, dtype), dtype)
 
 
-def dequantize(x: Any, scale: Any, zero_point: Any, axis: Any, out_dtype: DTypeLike) -> Any:
+def dequantize(
+    x: Any, scale: Any, zero_point: Any = None, *, axis: int = 1, out_dtype: DTypeLike = f32
+) -> Any:
+    """ONNX's DequantizeLinear: `(x - zero_point) * scale`, with the parameters of `quantize`.
+
+    In a graph, a product of two dequantised 8-bit arrays is an exact integer sum.
+    """
     array, dtype = symbolic(x), as_dtype(out_dtype)
     if array.dtype in (boolean, i64, f64) or not dtype.is_float:
         raise refusal(

@@ -122,6 +122,7 @@ def _finished(x: Any, shape: Shape, axes: tuple[int, ...], keepdims: bool, dtype
 def sum(
     x: Any, axis: Any = None, *, keepdims: bool = False, out_dtype: DTypeLike | None = None
 ) -> Any:
+    """As in NumPy. Integers are summed exactly in i64, and floats in f32 or f64."""
     array = symbolic(x)
     axes, own = axes_of(axis, array.ndim), computed_in(array.dtype) if array.dtype.is_float else i64
     dtype = own if out_dtype is None else as_dtype(out_dtype)
@@ -131,6 +132,7 @@ def sum(
 def mean(
     x: Any, axis: Any = None, *, keepdims: bool = False, out_dtype: DTypeLike | None = None
 ) -> Any:
+    """As in NumPy. Floats up to f32 give f32, and others f64."""
     array = symbolic(x)
     axes, own = axes_of(axis, array.ndim), computed_in(array.dtype) if array.dtype.is_float else f64
     dtype = own if out_dtype is None else as_dtype(out_dtype)

@@ -6,11 +6,12 @@ Auto-cast rounds an f32 value with a marked cast and widens it again, so no decl
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from augend.ir import Builder, Function, Op, Value, Values
 from augend.ir.expressions import before_widening, joined_parts, producer
 from augend.ir.ops import is_product
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import Rewriter, replace_ops
 from augend.ir.scalar import SCALARS
 from augend.numerics.dtypes import DType, f32
 from augend.numerics.floats import FP8, contains, is_narrow
@@ -119,43 +120,32 @@ def unrounded_map(builder: Builder, op: Op, operands: Values) -> Value:
     return builder.emit("map", *wide, **(op.attrs | {"wide": True}))
 
 
-class _Promote(Rewriter):
-    def rewrite(self, op: Op) -> Values:
-        if "summed" not in op.attrs:
-            return self.copy(op)
-        wide = _through_copies(self.builder, self.new[op.operands[0]], self._widened)
-        if wide is None:
-            return self.copy(op)
-        return [self.builder.emit("cast", wide, **(op.attrs | {"promoted": True}))]
-
-    def _widened(self, value: Value) -> Value | None:
-        """Recomputes a narrow value in f32. Its other users still see the rounded one."""
-        if value.op is None or not is_rounded_map(value.op):
-            return _unrounded(value)
-        self.builder.location, here = value.op.location, self.builder.location
-        wide = unrounded_map(self.builder, value.op, value.op.operands)
-        self.builder.location = here
-        return wide
+def _widened(builder: Builder, value: Value) -> Value | None:
+    """Recomputes a narrow value in f32. Its other users still see the rounded one."""
+    if value.op is None or not is_rounded_map(value.op):
+        return _unrounded(value)
+    builder.location, here = value.op.location, builder.location
+    wide = unrounded_map(builder, value.op, value.op.operands)
+    builder.location = here
+    return wide
 
 
 def promote_sums(function: Function) -> Function:
-    if all("summed" not in op.attrs for op in function.body.walk()):
-        return function
-    return _Promote(function).run(keep_accumulators=True)
+    def promoted(old: Rewriter, op: Op) -> Values:
+        builder = old.builder
+        wide = _through_copies(builder, old.new[op.operands[0]], partial(_widened, builder))
+        if wide is None:
+            return old.copy(op)
+        return [builder.emit("cast", wide, **(op.attrs | {"promoted": True}))]
 
-
-class _Unmark(Rewriter):
-    def rewrite(self, op: Op) -> Values:
-        if op.name != "cast" or _MARKS.isdisjoint(op.attrs):
-            return self.copy(op)
-        return [self.builder.cast(self.new[op.operands[0]], op.result.dtype)]
-
-
-_MARKS = frozenset({"summed", "wide"})
+    return replace_ops(function, lambda op: "summed" in op.attrs, promoted, keep_accumulators=True)
 
 
 def drop_marks(function: Function) -> Function:
     """Removes the casts that only marked an operand for auto-cast or for promotion."""
-    if all(op.name != "cast" or _MARKS.isdisjoint(op.attrs) for op in function.body.walk()):
-        return function
-    return _Unmark(function).run(keep_accumulators=True)
+    return replace_ops(
+        function,
+        lambda op: op.name == "cast" and op.attrs.keys() & {"summed", "wide"},
+        lambda old, op: [old.builder.cast(old.new[op.operands[0]], op.result.dtype)],
+        keep_accumulators=True,
+    )

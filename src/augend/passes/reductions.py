@@ -6,57 +6,53 @@ from functools import reduce
 from itertools import product
 from math import prod
 
-from augend.ir import Attrs, Function, Index, Op, Value, Values
-from augend.ir.rewrite import Rewriter
+from augend.ir import Attrs, Builder, Function, Index, Op, Value, Values
+from augend.ir.rewrite import Rewriter, replace_ops
 from augend.ir.scalar import identity
 from augend.numerics.orders import MOST_WRITTEN_OUT
 from augend.passes.stacks import layer, over_stack
 
 
-class _Expand(Rewriter):
-    def rewrite(self, op: Op) -> Values:
-        if op.name != "reduce":
-            return self.copy(op)
-        builder, (source,) = self.builder, self.mapped(op.operands)
-        fn, dtype = op.attrs["fn"], op.result.dtype
-        if 0 in source.shape:
-            return [builder.const(identity(fn, dtype), dtype, op.result.shape)]
-        start = builder.const(identity(fn, dtype), dtype)
-        if len(source.shape) > 2:
-            return [self._along_stack(op, start, source)]
-        total = builder.emit("acc", start, dtype=dtype, shape=op.result.shape)
-        attrs: Attrs = {} if fn == "add" else {"fn": fn}
-        attrs["columns"] = op.attrs["axes"] == (0,)
-        total = builder.emit("fold", total, source, **attrs)
-        # An integer sum has been proved, and the engine level cannot prove it again.
-        return [builder.emit("drain", total, wrap=dtype.is_integer)]
+def _expanded(old: Rewriter, op: Op) -> Values:
+    builder, (source,) = old.builder, old.mapped(op.operands)
+    fn, dtype = op.attrs["fn"], op.result.dtype
+    if 0 in source.shape:
+        return [builder.const(identity(fn, dtype), dtype, op.result.shape)]
+    start = builder.const(identity(fn, dtype), dtype)
+    if len(source.shape) > 2:
+        return [_along_stack(builder, op, start, source)]
+    total = builder.emit("acc", start, dtype=dtype, shape=op.result.shape)
+    attrs: Attrs = {} if fn == "add" else {"fn": fn}
+    attrs["columns"] = op.attrs["axes"] == (0,)
+    total = builder.emit("fold", total, source, **attrs)
+    # An integer sum has been proved, and the engine level cannot prove it again.
+    return [builder.emit("drain", total, wrap=dtype.is_integer)]
 
-    def _along_stack(self, op: Op, start: Value, source: Value) -> Value:
-        """Reduces leading axes by elementwise ops, which can fuse into the result's users."""
-        builder, fn, rank = self.builder, op.attrs["fn"], len(op.attrs["axes"])
-        stack, shape = source.shape[:rank], source.shape[rank:]
-        looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= MOST_WRITTEN_OUT)
 
-        def combine(a: Value, b: Value) -> Value:
-            return builder.emit("map", a, b, fn=fn, wrap=fn == "add" and source.dtype.is_integer)
+def _along_stack(builder: Builder, op: Op, start: Value, source: Value) -> Value:
+    """Reduces leading axes by elementwise ops, which can fuse into the result's users."""
+    fn, rank = op.attrs["fn"], len(op.attrs["axes"])
+    stack, shape = source.shape[:rank], source.shape[rank:]
+    looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= MOST_WRITTEN_OUT)
 
-        def as_tree(terms: list[Value]) -> Value:
-            half = len(terms) // 2
-            return combine(as_tree(terms[:half]), as_tree(terms[half:])) if half else terms[0]
+    def combine(a: Value, b: Value) -> Value:
+        return builder.emit("map", a, b, fn=fn, wrap=fn == "add" and source.dtype.is_integer)
 
-        def add(total: Value, outer: list[Index]) -> Value:
-            places = product(*map(range, stack[looped:]))
-            terms = [layer(builder, source, (*outer, *inner)) for inner in places]
-            if fn == "add" and source.dtype.is_float:
-                return reduce(combine, terms, total)
-            # Where the order changes nothing, the steps need not wait for each other.
-            return as_tree(terms if total is start else [total, *terms])
+    def as_tree(terms: list[Value]) -> Value:
+        half = len(terms) // 2
+        return combine(as_tree(terms[:half]), as_tree(terms[half:])) if half else terms[0]
 
-        first = builder.spread(start, shape) if looped else start
-        return builder.spread(over_stack(builder, stack[:looped], first, add), op.result.shape)
+    def add(total: Value, outer: list[Index]) -> Value:
+        places = product(*map(range, stack[looped:]))
+        terms = [layer(builder, source, (*outer, *inner)) for inner in places]
+        if fn == "add" and source.dtype.is_float:
+            return reduce(combine, terms, total)
+        # Where the order changes nothing, the steps need not wait for each other.
+        return as_tree(terms if total is start else [total, *terms])
+
+    first = builder.spread(start, shape) if looped else start
+    return builder.spread(over_stack(builder, stack[:looped], first, add), op.result.shape)
 
 
 def expand_reductions(function: Function) -> Function:
-    if all(op.name != "reduce" for op in function.body.walk()):
-        return function
-    return _Expand(function).run()
+    return replace_ops(function, lambda op: op.name == "reduce", _expanded)

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from augend.ir import Function, Op, Value, Values, Window
+from augend.ir import Function, Op, Value, Window
 from augend.ir.expressions import constant_of
 from augend.ir.index import variables
-from augend.ir.rewrite import Rewriter, stored_buffers
+from augend.ir.rewrite import replace_ops, stored_buffers
 from augend.numerics.dtypes import Array
 
 
@@ -53,15 +53,6 @@ def _dead_fills(function: Function) -> Iterator[Op]:
                     yield op
 
 
-class _Drop(Rewriter):
-    def __init__(self, function: Function, fills: set[Op]) -> None:
-        super().__init__(function)
-        self.fills = fills
-
-    def rewrite(self, op: Op) -> Values:
-        return () if op in self.fills else self.copy(op)
-
-
 def drop_fills(function: Function) -> Function:
-    fills = set(_dead_fills(function)) if function.level == "tile" else None
-    return _Drop(function, fills).run(keep_accumulators=True) if fills else function
+    fills = set(_dead_fills(function) if function.level == "tile" else ())
+    return replace_ops(function, fills.__contains__, lambda *_: (), keep_accumulators=True)

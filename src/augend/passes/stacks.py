@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Sequence
 
 from augend.analysis.chains import families
 from augend.ir import Builder, Function, Index, Op, Shape, Span, Value, Values, Window
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import Rewriter, replace_ops
 
 
 def layer(builder: Builder, stack: Value, place: Sequence[Index | int]) -> Value:
@@ -30,21 +30,14 @@ def over_stack(
     return nest(start, [])
 
 
-class _Unstack(Rewriter):
-    def __init__(self, function: Function, products: set[Op]) -> None:
-        super().__init__(function)
-        self.products = products
+def _unstacked(old: Rewriter, op: Op) -> Values:
+    builder, (start, a, b, *zeros) = old.builder, old.mapped(op.operands)
 
-    def rewrite(self, op: Op) -> Values:
-        if op not in self.products:
-            return self.copy(op)
-        builder, (start, a, b, *zeros) = self.builder, self.mapped(op.operands)
+    def add(total: Value, place: list[Index]) -> Value:
+        matrices = (layer(builder, stack, place) for stack in (a, b))
+        return builder.emit("mma", total, *matrices, *zeros, **op.attrs)
 
-        def add(total: Value, place: list[Index]) -> Value:
-            matrices = (layer(builder, stack, place) for stack in (a, b))
-            return builder.emit("mma", total, *matrices, *zeros, **op.attrs)
-
-        return [over_stack(builder, a.shape[:-2], start, add)]
+    return [over_stack(builder, a.shape[:-2], start, add)]
 
 
 def unstack_products(function: Function, names: Container[str] | None = None) -> Function:
@@ -56,4 +49,4 @@ def unstack_products(function: Function, names: Container[str] | None = None) ->
         starts = (op for op in ops if op.name == "acc" and op.attrs.get("name", "acc") in names)
         chosen = {value for op in starts for value in family_of[op.result]}
         products = {op for op in products if op.result in chosen}
-    return _Unstack(function, products).run(keep_accumulators=True) if products else function
+    return replace_ops(function, products.__contains__, _unstacked, keep_accumulators=True)

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from augend.backends.instructions import choose
-from augend.ir import Builder, Function, Index, Op, Span, Values, Window
+from augend.ir import Builder, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.expressions import tree
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import Rewriter, replace_ops
 from augend.numerics.integers import ceil_div, round_up
 from augend.passes.split import in_blocks, product_of, store_part
 from augend.targets.record import Instruction, Target
@@ -48,48 +48,50 @@ def _in_even_blocks(
     builder.loop([Span.of(name, 0, count)], (), step)
 
 
-class _HoldScattered(Rewriter):
+def _stores_product(op: Op) -> bool:
+    return op.name == "store" and product_of(op.operands[1]) is not None
+
+
+def _hold_scattered(function: Function) -> Function:
     """Sums whose rows would be stored element by element wait in a buffer, to be transposed."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self.held = {
-            part
-            for op in function.body.walk()
-            if op.name == "store" and op.window.size and product_of(op.operands[1])
-            if op.window.strided()[1][-1] not in (0, 1) and op.window.shape[0] > 1
-            for part in tree(op.operands[1])
-            if part.name == "drain"
-        }
-
-    def rewrite(self, op: Op) -> Values:
-        results = self.copy(op)
-        return [self.builder.spill(results[0])] if op in self.held else results
+    held = {
+        part
+        for op in filter(_stores_product, function.body.walk())
+        if op.window.size and op.window.strided()[1][-1] not in (0, 1) and op.window.shape[0] > 1
+        for part in tree(op.operands[1])
+        if part.name == "drain"
+    }
+    return replace_ops(
+        function, held.__contains__, lambda old, op: [old.builder.spill(*old.copy(op))]
+    )
 
 
-class _Columns(Rewriter):
-    def __init__(self, function: Function, target: Target) -> None:
-        super().__init__(function)
-        self.target = target
+def _instruction(value: Value, target: Target) -> Instruction:
+    product = product_of(value)
+    assert product is not None
+    return target.instruction(product.attrs["instruction"])
 
-    def rewrite(self, op: Op) -> Values:
+
+def split_columns(function: Function, target: Target) -> Function:
+    def split(old: Rewriter, op: Op) -> Values:
         if op.name == "mma":
-            return self.copy(op, instruction=choose(op, self.target).instruction.name)
-        if op.name != "store" or not (product := product_of(self.new[op.operands[1]])):
-            return self.copy(op)
-        (buffer, value), (rows, columns) = self.mapped(op.operands), op.window.shape
+            return old.copy(op, instruction=choose(op, target).instruction.name)
+        (buffer, value), (rows, columns) = old.mapped(op.operands), op.window.shape
 
         def panel(left: Index, count: int) -> None:
             block = Window.block((rows, columns), (0, left), (rows, count))
-            store_part(self.builder, op, buffer, value, block)
+            store_part(old.builder, op, buffer, value, block)
 
-        instruction = self.target.instruction(product.attrs["instruction"])
+        instruction = _instruction(value, target)
         width = instruction.block[1]
         # A float sum is one chain, so a few rows need more columns to keep the units busy.
         while instruction.acc.is_float and 0 < rows * width < _BUSY_REGISTERS * instruction.columns:
             width *= 2
-        in_blocks(self.builder, "panel", columns, width, panel)
+        in_blocks(old.builder, "panel", columns, width, panel)
         return ()
+
+    function = _hold_scattered(function)
+    return replace_ops(function, lambda op: op.name == "mma" or _stores_product(op), split)
 
 
 def _rows_for(columns: int, instruction: Instruction) -> int:
@@ -99,31 +101,17 @@ def _rows_for(columns: int, instruction: Instruction) -> int:
     return min(most, _MOST_ROWS) // instruction.rows * instruction.rows
 
 
-class _Rows(Rewriter):
-    def __init__(self, function: Function, target: Target) -> None:
-        super().__init__(function)
-        self.target = target
-
-    def rewrite(self, op: Op) -> Values:
-        product = product_of(op.operands[1]) if op.name == "store" else None
-        if product is None:
-            return self.copy(op)
-        (buffer, value), (rows, columns) = self.mapped(op.operands), op.window.shape
-        instruction = self.target.instruction(product.attrs["instruction"])
+def split_rows(function: Function, target: Target) -> Function:
+    def split(old: Rewriter, op: Op) -> Values:
+        (buffer, value), (rows, columns) = old.mapped(op.operands), op.window.shape
+        instruction = _instruction(value, target)
 
         def block(top: Index, count: int) -> None:
             part = Window.block((rows, columns), (top, 0), (count, columns))
-            store_part(self.builder, op, buffer, value, part)
+            store_part(old.builder, op, buffer, value, part)
 
         most = _rows_for(columns, instruction)
-        _in_even_blocks(self.builder, "row", rows, most, instruction.rows, block)
+        _in_even_blocks(old.builder, "row", rows, most, instruction.rows, block)
         return ()
 
-
-def split_columns(function: Function, target: Target) -> Function:
-    holding = _HoldScattered(function)
-    return _Columns(holding.run() if holding.held else function, target).run()
-
-
-def split_rows(function: Function, target: Target) -> Function:
-    return _Rows(function, target).run()
+    return replace_ops(function, _stores_product, split)

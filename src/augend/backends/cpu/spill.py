@@ -8,25 +8,18 @@ from __future__ import annotations
 
 from augend.ir import Function, Op, Values
 from augend.ir.attributes import without
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import Rewriter, replace_ops
+from augend.passes.split import emit_product
 
 
-class _Spill(Rewriter):
-    def rewrite(self, op: Op) -> Values:
-        builder = self.builder
-        if op.name == "acc":
-            return [builder.spread(self.new[op.operands[0]], op.result.shape)]
-        if op.name == "drain":
-            return self.mapped(op.operands)
-        if op.name == "mma":
-            sofar, *operands = self.mapped(op.operands)
-            if 0 in operands[0].shape or 0 in op.result.shape:
-                return [sofar]
-            total = builder.emit("acc", sofar, dtype=sofar.dtype, shape=op.result.shape)
-            total = builder.emit("mma", total, *operands, **without(op.attrs, "phase"))
-            return [builder.emit("drain", total, wrap=sofar.dtype.is_integer)]
-        return self.copy(op)
+def _as_tile(old: Rewriter, op: Op) -> Values:
+    builder, (sofar, *operands) = old.builder, old.mapped(op.operands)
+    if op.name == "acc":
+        return [builder.spread(sofar, op.result.shape)]
+    if op.name == "drain" or 0 in (*operands[0].shape, *op.result.shape):
+        return [sofar]
+    return [emit_product(builder, sofar, sofar.dtype, operands, **without(op.attrs, "phase"))]
 
 
 def spill_accumulators(function: Function) -> Function:
-    return _Spill(function).run()
+    return replace_ops(function, lambda op: op.name in ("acc", "mma", "drain"), _as_tile)

@@ -11,8 +11,7 @@ from augend.ir.meanings import is_depthwise
 from augend.kernels import basic
 from augend.kernels.conv.images import has_padding, im2col, once_padded, pad_image
 from augend.kernels.conv.nonfinite import real_mask
-from augend.kernels.interface import PREFERRED, Call, Kernel, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import PREFERRED, Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
 from augend.lang.arithmetic import cast
 from augend.lang.arithmetic import where as choose

@@ -10,9 +10,8 @@ from typing import Any
 from augend.ir import Function, Op, Shape
 from augend.ir.meanings import is_depthwise
 from augend.kernels.conv.images import im2col
-from augend.kernels.interface import Call, Kernel, Operands
+from augend.kernels.interface import Call, Kernel, Operands, Result
 from augend.kernels.matmul import multiply
-from augend.kernels.results import Result
 from augend.lang import kernels as ag
 from augend.lang.values import Symbolic
 from augend.numerics.dtypes import DType

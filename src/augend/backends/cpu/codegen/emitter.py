@@ -81,6 +81,10 @@ def statements(ops: Sequence[Op]) -> list[Op]:
     return [op for op in ops if op.name in ("store", "if", "for")]
 
 
+def _computed(statement: Op) -> list[Op]:
+    return tree(*(op.operands[1] for op in statement.walk() if op.name == "store"))
+
+
 class _Emitter:
     def __init__(
         self, program: Verified, linkage: str, split_off: Callable[[str], None] | None
@@ -121,11 +125,12 @@ class _Emitter:
         parts: list[Op | Value] = [buffer.op or buffer for buffer in call.buffers.values()]
         parts += (op for top in call.ops for op in top.walk()) if ops else ()
         for op in statements(ops):
-            key, looks = (call.callee, parts.index(op)), layout.constants.looks
+            key = call.callee, parts.index(op)
             if (known := self.written.get(key)) is None:
                 name, owners = self.step_function(op)
                 known = name, [parts.index(owner) for owner in owners]
-                if layout.constants.looks == looks:
+                # The code of a `rescale` depends on the values of its constants.
+                if all(part.name != "rescale" for part in _computed(op)):
                     self.written[key] = known
             steps[op] = _Step(known[0], [n for at in known[1] for n in layout.numbers(parts[at])])
         return steps

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
 from math import inf, nan
@@ -26,6 +26,10 @@ _SINGLE = FORMATS[f32]
 _SIGN, _EXPONENT, _QUIET = 1 << 31, 0xFF << 23, 1 << 22
 
 
+def _operator(emit: Callable[..., Vector], opcode: str) -> Callable[[Vector, Any], Vector]:
+    return lambda left, right: emit(left, opcode, right)
+
+
 class Vector:
     """A vector with Python's operators. Integers compare as signed, and shift as unsigned."""
 
@@ -45,38 +49,17 @@ class Vector:
         test = f"fcmp o{test}" if self.is_float else f"icmp s{test}"
         return Vector(self.code, compare(self.code, test, self.reg, self.like(other)))
 
-    def __add__(self, other: Any) -> Vector:
-        return self._binary("add", other)
-
-    def __sub__(self, other: Any) -> Vector:
-        return self._binary("sub", other)
-
-    def __mul__(self, other: Any) -> Vector:
-        return self._binary("mul", other)
-
-    def __truediv__(self, other: Any) -> Vector:
-        return self._binary("div", other)
-
-    def __and__(self, other: Any) -> Vector:
-        return self._binary("and", other)
-
-    def __or__(self, other: Any) -> Vector:
-        return self._binary("or", other)
-
-    def __lshift__(self, other: Any) -> Vector:
-        return self._binary("shl", other)
-
-    def __rshift__(self, other: Any) -> Vector:
-        return self._binary("lshr", other)
-
-    def __lt__(self, other: Any) -> Vector:
-        return self._test("lt", other)
-
-    def __gt__(self, other: Any) -> Vector:
-        return self._test("gt", other)
-
-    def __ge__(self, other: Any) -> Vector:
-        return self._test("ge", other)
+    __add__ = _operator(_binary, "add")
+    __sub__ = _operator(_binary, "sub")
+    __mul__ = _operator(_binary, "mul")
+    __truediv__ = _operator(_binary, "div")
+    __and__ = _operator(_binary, "and")
+    __or__ = _operator(_binary, "or")
+    __lshift__ = _operator(_binary, "shl")
+    __rshift__ = _operator(_binary, "lshr")
+    __lt__ = _operator(_test, "lt")
+    __gt__ = _operator(_test, "gt")
+    __ge__ = _operator(_test, "ge")
 
     def converted(self, opcode: str, item: str) -> Vector:
         return Vector(self.code, self.code.convert(opcode, self.reg, vector(item, self.count)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from augend.backends.cpu.codegen.code import Code, Reg
@@ -24,33 +24,12 @@ def _numbered(things: Iterable[T], first: int) -> dict[T, int]:
     return {thing: number for number, thing in enumerate(things, first)}
 
 
-class Constants(Mapping[Value, Array]):
-    """The constants' values. It counts reads, since code that depends on a value is not shared."""
-
-    def __init__(self, arrays: Mapping[Value, Array]) -> None:
-        self._arrays, self.looks = arrays, 0
-
-    def __getitem__(self, buffer: Value) -> Array:
-        array = self._arrays[buffer]
-        self.looks += 1
-        return array
-
-    def __contains__(self, buffer: object) -> bool:
-        return buffer in self._arrays
-
-    def __iter__(self) -> Iterator[Value]:
-        return iter(self._arrays)
-
-    def __len__(self) -> int:
-        return len(self._arrays)
-
-
 class Layout(NamedTuple):
     """Where a whole program's buffers are at run time, and how its checks are numbered."""
 
     slots: dict[Value, int]
     """Each argument's word of the frame."""
-    constants: Constants
+    constants: dict[Value, Array]
     """The cache key covers the values of the integer ones, so code may depend on those."""
     lasting: dict[Value, int]
     """The index of each constant, and then of each packed buffer, in the frame's address table."""
@@ -71,7 +50,7 @@ class Layout(NamedTuple):
                 used[role] = max(used[role], op.attrs["address"] + op.result.type.nbytes)
             elif op.name == "mma":
                 used["accumulators"] = max(used["accumulators"], op.result.type.nbytes)
-        constants = Constants(function.constant_values())
+        constants = function.constant_values()
         allocs = {op.result: roles[op.attrs["memory"]] for op in ops if op.name == "alloc"}
         packed = (buffer for buffer, role in allocs.items() if role == "constants")
         return Layout(

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from augend.backends.cpu.codegen import vectors
-from augend.backends.cpu.codegen.arithmetic import compute
+from augend.backends.cpu.codegen.arithmetic import compute, quantized, rounding_under
 from augend.backends.cpu.codegen.code import Code, Reg
 from augend.backends.cpu.codegen.floats import to_memory, to_register
 from augend.backends.cpu.codegen.frame import Frame
 from augend.backends.cpu.codegen.prefetch import prefetch
-from augend.backends.cpu.codegen.quantize import quantized, rounding_under
 from augend.backends.cpu.codegen.rescale import Rescale
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError

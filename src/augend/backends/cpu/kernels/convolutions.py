@@ -21,8 +21,7 @@ from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.depthwise import Depthwise
 from augend.kernels.conv.images import has_padding, once_padded, pad_image
 from augend.kernels.conv.implicit_gemm import ImplicitGemm, is_pointwise
-from augend.kernels.interface import Call, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import Call, Operands, Result
 from augend.lang import kernels as ag
 from augend.lang.sums import is_constant
 from augend.numerics.dtypes import DType, i8, u8

@@ -16,8 +16,7 @@ from augend.ir.meanings import real_pixels
 from augend.kernels import basic
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.images import Slide, slides_of
-from augend.kernels.interface import LAST_RESORT, PREFERRED, Call, Kernel, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import LAST_RESORT, PREFERRED, Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
 from augend.numerics.dtypes import DType
 from augend.numerics.floats import is_narrow

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import prod
 from typing import Any
 
-from augend.analysis.recomputation import is_cheap
+from augend.analysis.dependences import is_cheap
 from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block
 from augend.ir import Op, Shape, Value
 from augend.kernels.interface import Call, Machine

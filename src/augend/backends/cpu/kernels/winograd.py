@@ -14,11 +14,10 @@ from augend.backends.zero_points import centred
 from augend.interp import known_range
 from augend.ir import Attrs, Builder, Function, Op, ScalarName, Type, Values, Window
 from augend.ir.ops import terms_of
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import replace_ops
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.images import once_padded
-from augend.kernels.interface import PREFERRED, Call, Kernel, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import PREFERRED, Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
 from augend.lang.sums import drain_low_bits
 from augend.lang.trace import current
@@ -211,11 +210,6 @@ class Winograd(Kernel):
         call(winograd, x, w, result.y, op.result.dtype, epilogue, block)
 
 
-class _Allow(Rewriter):
-    def rewrite(self, op: Op) -> Values:
-        return self.copy(op, winograd=True) if _is_float_candidate(op) else self.copy(op)
-
-
 def allow_winograd(function: Function) -> Function:
     """Marks the float convolutions that take this kernel, which changes their rounding."""
-    return _Allow(function).run() if any(map(_is_float_candidate, function.body.ops)) else function
+    return replace_ops(function, _is_float_candidate, lambda old, op: old.copy(op, winograd=True))

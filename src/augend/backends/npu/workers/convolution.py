@@ -16,8 +16,7 @@ from augend.ir.meanings import is_depthwise
 from augend.kernels.basic import helper
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.images import Slide, once_padded, pad_image, slides_of
-from augend.kernels.interface import PREFERRED, Call, Kernel, Operands
-from augend.kernels.results import Result
+from augend.kernels.interface import PREFERRED, Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
 from augend.lang.arithmetic import symbolic
 from augend.numerics.dtypes import DType
