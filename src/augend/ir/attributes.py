@@ -6,7 +6,7 @@ mypy holds the compiler to these types, and `ops.infer` holds IR text to them.
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypedDict, cast
 
-from augend.ir.index import Index
+from augend.ir.index import Index, Symbol
 from augend.ir.phases import AccPhase, StorePhase
 from augend.ir.window import Shape, Widths, Window
 from augend.numerics.dtypes import DType
@@ -14,11 +14,11 @@ from augend.numerics.integers import round_up
 
 OpName = Literal[
     "const", "index", "map", "cast", "require", "rescale", "view", "gather", "reduce",
-    "contract", "conv", "pad", "concat",
+    "contract", "conv", "pad", "concat", "arange",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
     "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain",
     "signal", "wait", "fence", "barrier", "flush", "evict",
-    "for", "if", "setup", "job", "rows",
+    "for", "if", "setup", "job", "rows", "scope",
 ]  # fmt: skip
 
 ScalarName = Literal[
@@ -67,7 +67,10 @@ class Span(NamedTuple):
 
     @staticmethod
     def of(name: str, start: Index | int, stop: Index | int) -> "Span":
-        return Span(name, Index.of(start), Index.of(stop))
+        """Its name is a symbol if a limit is known only at run time."""
+        first, end = Index.of(start), Index.of(stop)
+        is_dynamic = first.is_dynamic or end.is_dynamic
+        return Span(Symbol(name, first, end - 1) if is_dynamic else name, first, end)
 
     def values(self, indices: Mapping[str, int]) -> range:
         return range(self.start.evaluate(indices), self.stop.evaluate(indices))
@@ -113,6 +116,7 @@ class Attrs(TypedDict, total=False):
     saturate: bool
     low: int
     high: int
+    """Either limit may be a size."""
     what: str
     """What messages call a checked value. A sum's is a `SumKind`: read it with `sum_kind`."""
     rounding: Rounding
@@ -182,11 +186,17 @@ class Attrs(TypedDict, total=False):
     memory: str
     unit: int | None
     address: int
+    arena: int
+    """In place of an address, for a buffer whose size is known only at run time. An arena holds
+    one buffer at a time, and each call makes it as large as the largest."""
     slot: Index
     pitch: int
 
     # Stores, and the ops that order an NPU's queues.
     atomic: bool
+    binds: Symbol
+    """The rest of the block knows the stored integer by this symbol. Outside its limits, it is an
+    error that ends the step."""
     through: bool
     """The store bypasses the caches, so it writes no other bytes of their lines."""
     neighbours: bool

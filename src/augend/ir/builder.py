@@ -12,7 +12,7 @@ from augend.errors import CapacityError, InputError, KernelError
 from augend.ir.attributes import Attrs, OpName, Span
 from augend.ir.core import Block, Fixed, Level, Location, Op, Param, Role, Type, Value
 from augend.ir.function import Function
-from augend.ir.index import Index, Ranges, assume
+from augend.ir.index import Index, Ranges, Symbol, assume
 from augend.ir.ops import infer
 from augend.ir.type_rules import IllTyped, need
 from augend.ir.window import Shape, Window
@@ -45,6 +45,8 @@ class Builder:
         self.constants: dict[str, Array] = {}
         self.fixed: list[Fixed] = []
         self.ops: list[Op] = []
+        self.around: list[list[Op]] = []
+        """The ops so far of each block that encloses this one."""
         self._names: dict[str, int] = {}
 
     def error(self, message: str) -> Exception:
@@ -166,7 +168,7 @@ class Builder:
 
     def index_name(self, wanted: str) -> str:
         """A name for a loop index that hides none in scope."""
-        while wanted in self.ranges:
+        while wanted in map(str, self.ranges):
             wanted += "_"
         return wanted
 
@@ -180,11 +182,12 @@ class Builder:
 
     def block(self, params: Values, body: Callable[[], Values | None]) -> Block:
         outer, self.ops, location = self.ops, [], self.location
+        self.around.append(outer)
         try:
             yields = tuple(body() or ())
             return Block(tuple(params), tuple(self.ops), yields)
         finally:
-            self.ops, self.location = outer, location
+            self.ops, self.location = self.around.pop(), location
 
     def loop(
         self,
@@ -198,7 +201,9 @@ class Builder:
         if any((s.stop - s.start).bounds(self.ranges)[1] <= 0 for s in spans):
             return inits
         ranges = loop_ranges(spans, self.ranges)
-        several = [s for s in spans if not (s.start.is_constant and s.stop == s.start + 1)]
+        once = (s for s in spans if s.start.is_constant and s.stop == s.start + 1)
+        folded = {span.name for span in once if not isinstance(span.name, Symbol)}
+        several = [span for span in spans if span.name not in folded]
         # Even one iteration has to be given to a worker.
         spans = several or spans[: bool(attrs.get("workers"))]
         with self.within(ranges):

@@ -8,10 +8,11 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from augend.ir.attributes import Attrs, OpName, Panel, Span
-from augend.ir.index import Index
+from augend.ir.index import Index, Symbol
+from augend.ir.sizes import is_dynamic
 from augend.ir.window import Shape, Window
 from augend.numerics.dtypes import DType
 
@@ -148,15 +149,31 @@ class Op:
         for point in itertools.product(*(span.values(at) for span in self.spans)):
             yield {**at, **dict(zip(names, point, strict=True))}
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it mentions a symbol, or has an operand or a result of such a size."""
+        sizes = (n for value in (*self.operands, *self.results) for n in value.shape)
+        return is_dynamic(*sizes) or any(index.is_dynamic for index in self.own_indices())
+
     def own_indices(self) -> Iterator[Index]:
-        """The index expressions among this op's attributes."""
+        """The index expressions among this op's attributes, those of sizes included."""
         for attr in self.attrs.values():
+            if isinstance(attr, Window):
+                yield from attr.starts
             if isinstance(attr, Index):
                 yield attr
-            elif isinstance(attr, Window):
-                yield from attr.starts
+            elif isinstance(attr, Symbol):
+                yield from (attr.low, attr.high)
+            else:
+                yield from _sizes_in((attr.base, attr.shape) if isinstance(attr, Window) else attr)
         for span in self.spans:
             yield from (span.start, span.stop)
+
+
+def _sizes_in(attr: Any) -> list[Index]:
+    if type(attr) is tuple:
+        return [index for part in attr if type(part) is not int for index in _sizes_in(part)]
+    return [Index.of(attr)] if is_dynamic(attr) else []
 
 
 Role: TypeAlias = Literal["in", "out", "const", "captured", "result"]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from augend.errors import AccumulatorOverflowError, AugendError, InputError
 from augend.ir.core import Op
+from augend.ir.index import is_dimension, variables
+from augend.ir.sizes import size_of
 
 _RESULTS = {
     "add": "a sum",
@@ -25,10 +27,17 @@ class Failure(NamedTuple):
         return (AccumulatorOverflowError if self.is_overflow else InputError)(self.message)
 
 
+def _limits(op: Op) -> str:
+    if symbol := op.attrs.get("binds"):
+        is_plain = all(map(is_dimension, variables(symbol.low, symbol.high)))
+        return f"{size_of(symbol.low)} to {size_of(symbol.high)}" if is_plain else "the array"
+    return f"{op.attrs['low']} to {op.attrs['high']}" if op.name == "require" else ""
+
+
 def claim(op: Op) -> str:
     """What must hold for the op to succeed."""
-    if op.name == "require":
-        return f"{op.attrs['what']} is within {op.attrs['low']} to {op.attrs['high']}"
+    if limits := _limits(op):
+        return f"{op.attrs.get('what', 'an index')} is within {limits}"
     return f"{_subject(op)} fits {(op.results or op.operands)[0].dtype}"
 
 
@@ -44,8 +53,8 @@ def _subject(op: Op) -> str:
 
 
 def failure(op: Op) -> Failure:
-    if op.name == "require":
-        problem = f"{op.attrs['what']} is outside {op.attrs['low']} to {op.attrs['high']}"
+    if limits := _limits(op):
+        problem = f"{op.attrs.get('what', 'an index')} is outside {limits}"
         return Failure(False, op.location.explain(f"{problem}; pass values within that range"))
     dtype = (op.results or op.operands)[0].dtype
     if op.name == "map":

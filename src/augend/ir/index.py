@@ -1,12 +1,14 @@
-"""Integer expressions over loop indices. A condition is one whose value is 0 or 1."""
+"""Integer expressions over loop indices and symbols. A condition has the value 0 or 1."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
+from math import gcd
 from typing import NamedTuple, TypeAlias
 
+from augend.ir.dim import Dim
 from augend.numerics.integers import ceil_div
 
 Ranges: TypeAlias = Mapping[str, tuple[int, int]]
@@ -24,6 +26,37 @@ _MEANING: dict[str, Callable[[int, int], int]] = {
 
 
 _OPPOSITES = {"<": ">=", "==": "!="}
+
+
+class Symbol(str):
+    """The name of an integer that is known only at run time, and lies from `low` to `high`.
+
+    It is a dimension, which has the user's `dim`, or the index of a loop with such limits, or an
+    integer read from memory. Its limits mention only other symbols, so it needs no `Ranges`.
+    """
+
+    low: Index
+    high: Index
+    dim: Dim | None
+    limits: tuple[int, int]
+
+    def __new__(cls, name: str, low: Index, high: Index, dim: Dim | None = None) -> Symbol:
+        symbol = super().__new__(cls, name)
+        symbol.low, symbol.high, symbol.dim = low, high, dim
+        symbol.limits = low.bounds({})[0], high.bounds({})[1]
+        return symbol
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and str(self) == str(other) and vars(self) == vars(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def is_dimension(name: str) -> bool:
+    return isinstance(name, Symbol) and name.dim is not None
 
 
 class Term(NamedTuple):
@@ -77,14 +110,21 @@ class Index:
 
     @staticmethod
     def of(value: Index | int | str) -> Index:
-        """A constant, or the loop index of that name."""
+        """A constant, a `Size`, or the loop index or symbol of that name."""
         if isinstance(value, Index):
             return value
-        return Index(0, {value: 1}) if isinstance(value, str) else Index(int(value))
+        if isinstance(value, str):
+            return Index(0, {value: 1})
+        return getattr(value, "expression", None) or Index(int(value))
 
     @property
     def is_constant(self) -> bool:
         return not self.terms
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it mentions a symbol."""
+        return bool(self.terms) and Symbol in map(type, self.variables())
 
     @property
     def name(self) -> str | None:
@@ -121,23 +161,36 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
-            return self._moved(int(other))
+            return self._moved(other) if type(other) is int else self + Index.of(other)
         if not (self.terms and other.terms):
             return self._moved(other.constant) if self.terms else other._moved(self.constant)
         return self._with(self.constant + other.constant, _sum(self.terms, other.terms))
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + (other._scaled(-1) if isinstance(other, Index) else -int(other))
+        return self + (other._scaled(-1) if isinstance(other, Index) else -other)
 
     def __mul__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
-            return self._scaled(int(other))
-        if not other.terms:
-            return self._scaled(other.constant)
-        return combine("*", self, other) if self.terms else other._scaled(self.constant)
+            return self._scaled(other) if type(other) is int else self * Index.of(other)
+        if not (self.terms and other.terms):
+            return self._scaled(other.constant) if self.terms else other._scaled(self.constant)
+        if not (self.is_dynamic or other.is_dynamic):
+            return combine("*", self, other)
+        # Sizes are multiplied out, so that equal products have equal forms.
+        pairs = ((a + b, m * n) for a, m in self.monomials() for b, n in other.monomials())
+        return sum((monomial(factors) * n for factors, n in pairs), ZERO)
+
+    def monomials(self) -> list[tuple[tuple[Atom, ...], int]]:
+        """The factors and the coefficient of each term, the constant included."""
+        return [*((_factors(atom), n) for atom, n in self.terms), ((), self.constant)]
 
     def __floordiv__(self, divisor: int) -> Index:
         whole, rest = self._split(divisor)
+        match rest.terms if rest.is_dynamic else ():
+            case ((Term("//", inner, first), 1),):
+                return whole + (inner + first * rest.constant) // (first.constant * divisor)
+            case terms if terms and (common := gcd(divisor, *(n for _, n in terms))) > 1:
+                return whole + rest._split(common)[0] // (divisor // common)
         return whole + combine("//", rest, Index(divisor))
 
     def __mod__(self, divisor: int) -> Index:
@@ -178,23 +231,31 @@ class Index:
         """Limits on the value; exact for a linear index."""
         low = high = self.constant
         for atom, factor in self.terms:
-            first, last = ranges[atom] if isinstance(atom, str) else _term_bounds(atom, ranges)
+            if isinstance(atom, str):
+                first, last = atom.limits if isinstance(atom, Symbol) else ranges[atom]
+            else:
+                first, last = _term_bounds(atom, ranges)
             low += factor * (first if factor > 0 else last)
             high += factor * (last if factor > 0 else first)
         return low, high
 
     def simplify(self, ranges: Ranges) -> Index:
-        """The same value, with each part that is constant over `ranges` folded."""
+        """The same value, with each part that is constant over `ranges` folded.
+
+        Symbols stay, since the proof that an access is inside its buffer may rest on their limits.
+        """
         for atom, _ in self.terms:
-            if not isinstance(atom, str) or ranges[atom][0] >= ranges[atom][1]:
+            if isinstance(atom, Term) or (type(atom) is str and ranges[atom][0] >= ranges[atom][1]):
                 break
         else:
             return self
         total = Index(self.constant)
         for atom, factor in self.terms:
-            part = Index.of(atom) if isinstance(atom, str) else _simplify_term(atom, ranges)
+            part = Index(0, {atom: 1})
+            if isinstance(atom, Term) and any(type(name) is str for name in part.variables()):
+                part = _simplify_term(atom, ranges)
             low, high = part.bounds(ranges)
-            total += low * factor if low == high else part * factor
+            total += low * factor if low == high and not part.is_dynamic else part * factor
         return total
 
     def substitute(self, values: Mapping[str, Index]) -> Index:
@@ -240,6 +301,22 @@ def _sum(left: Terms, right: Terms) -> Terms:
     for atom, factor in right:
         terms[atom] = terms.get(atom, 0) + factor
     return Index(0, terms).terms
+
+
+def _factors(atom: Atom) -> tuple[Atom, ...]:
+    match atom:
+        case Term("*", Index(constant=0, terms=((a, 1),)), Index(constant=0, terms=((b, 1),))):
+            return *_factors(a), *_factors(b)
+    return (atom,)
+
+
+def monomial(factors: Iterable[Atom]) -> Index:
+    """Their product, in normal form."""
+    product = ONE
+    for factor in sorted(factors, key=str):
+        alone = Index(0, {factor: 1})
+        product = alone if product is ONE else combine("*", product, alone)
+    return product
 
 
 def variables(*indices: Index) -> set[str]:
@@ -297,7 +374,7 @@ def assume(ranges: Ranges, condition: Index, holds: bool) -> dict[str, tuple[int
             return assume(ranges, Index(0, {term: 1}), not holds)
         case 0, ((Term("<" | "==" as kind, left, right), 1),) if len(left.terms) == 1:
             name, factor = left.terms[0]
-            if isinstance(name, str):
+            if type(name) is str:
                 narrowed[name] = _narrow(ranges[name], kind, factor, right.constant, holds)
     return narrowed
 

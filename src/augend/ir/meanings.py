@@ -57,6 +57,10 @@ def index(op: Op, at: Indices) -> Array:
     return np.full(op.result.shape, op.index.evaluate(at), op.result.dtype.numpy)
 
 
+def arange(op: Op, at: Indices) -> Array:
+    return np.arange(op.result.shape[0], dtype=op.result.dtype.numpy)
+
+
 def map_(op: Op, at: Indices, *operands: Array) -> Array:
     # One more axis keeps Python's integers in arrays: NumPy unwraps 0-d results.
     wide = [_wide(x[..., None], v.dtype) for x, v in zip(operands, op.operands, strict=True)]
@@ -126,9 +130,9 @@ def is_depthwise(op: Op) -> bool:
     return bool(op.attrs["groups"] > 1 and op.operands[2].shape[-1] == 1)
 
 
-def real_pixels(op: Op) -> list[range]:
-    """For each axis of a convolution's image, the pixels that are not inserted zeros."""
-    return [range(*r) for r in op.attrs.get("real") or zip(op.operands[1].shape[1:-1])]
+def real_pixels(op: Op) -> tuple[tuple[int, int, int], ...]:
+    """For each axis of a convolution's image, the slice of pixels that are not inserted zeros."""
+    return op.attrs.get("real") or tuple((0, n, 1) for n in op.operands[1].shape[1:-1])
 
 
 def convolved(
@@ -138,7 +142,7 @@ def convolved(
     groups, sizes = op.attrs["groups"], w.shape[1:-1]
     x = np.pad(x, ((0, 0), *op.attrs["padding"], (0, 0)))
     is_real = np.zeros((*op.operands[1].shape[:-1], 1), bool)
-    is_real[:, *(slice(r.start, r.stop, r.step) for r in real_pixels(op))] = True
+    is_real[:, *(slice(*real) for real in real_pixels(op))] = True
     is_real = np.pad(is_real, ((0, 0), *op.attrs["padding"], (0, 0)))
     skips = op.result.dtype.is_float and not np.isfinite(w).all()
     # The axes become: group, pixel, channel.
@@ -183,7 +187,9 @@ def concat(op: Op, at: Indices, *parts: Array) -> Array:
 
 
 def gather(op: Op, at: Indices, table: Array, indices: Array) -> Array:
-    return np.asarray(table.take(indices, mode="clip"))
+    return np.asarray(
+        (table if table.size else np.zeros(1, table.dtype)).take(indices, mode="clip")
+    )
 
 
 def alloc(op: Op, at: Indices) -> Array:
@@ -196,6 +202,10 @@ def store(op: Op, at: Indices, buffer: Array, values: Array) -> None:
     target, dtype = op.window.of(buffer, at), op.operands[0].dtype
     if op.attrs.get("atomic"):
         values = narrow(op, _wide(target, dtype) + _wide(values, dtype), dtype)
+    if (bound := op.attrs.get("binds")) and not bound.low.evaluate(
+        at
+    ) <= values <= bound.high.evaluate(at):
+        raise OutOfRange
     target[...] = values
 
 
@@ -234,6 +244,8 @@ def reduce(op: Op, at: Indices, values: Array) -> Array:
         along_rows = axes == (1,)
         matrix = values if along_rows else values.reshape(-1, prod(op.result.shape))
         return narrow(op, _folded(fn, start, matrix, along_rows).reshape(op.result.shape), dtype)
+    if values.shape == op.result.shape and fn == "add":
+        return narrow(op, values + start, dtype)
     for step in orders.steps(values.shape, axes):
         runs = np.split(
             values.reshape(step.shape), range(step.run, step.shape[step.axis], step.run), step.axis

@@ -14,7 +14,9 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 from augend.ir import meanings, type_rules
 from augend.ir.attributes import Attrs, OpName
 from augend.ir.core import LEVELS, Level, Op, Type
+from augend.ir.index import Index
 from augend.ir.scalar import SCALARS
+from augend.ir.sizes import Size
 from augend.numerics.dtypes import Array
 
 Kind = Literal["pure", "elementwise", "composite", "write", "control"]
@@ -57,7 +59,9 @@ def _composite(signature: str, type_rule: Callable[..., Type]) -> OpSpec:
 
 OPS: dict[OpName, OpSpec] = {
     "const": _op(LEVELS, "value dtype shape", type_rules.const, meanings.const),
-    "index": _op(_LOOPED, "value dtype shape", type_rules.index, meanings.index),
+    "index": _op(LEVELS, "value dtype shape", type_rules.index, meanings.index),
+    # Counts from 0, for a length that is known only at run time.
+    "arange": _op(_GRAPH, "dtype shape", type_rules.arange, meanings.arange),
     "map": _op(LEVELS, "fn / check wrap wide", type_rules.map_, meanings.map_, "elementwise"),
     # A cast with a `name` gives that sum of products the type in which it has to fit.
     "cast": _op(
@@ -110,14 +114,14 @@ OPS: dict[OpName, OpSpec] = {
     "dequantize": _composite("dtype", type_rules.dequantize),
     "alloc": _op(
         LEVELS,
-        "dtype shape / layout memory unit address slot pitch",
+        "dtype shape / layout memory unit address arena slot pitch",
         type_rules.alloc,
         meanings.alloc,
     ),
     "load": _op(LEVELS, "window", type_rules.load, meanings.window),
     "store": _op(
         LEVELS,
-        "window / atomic check through lane unit phase neighbours",
+        "window / atomic binds what check through lane unit phase neighbours",
         type_rules.store,
         meanings.store,
         "write",
@@ -148,11 +152,13 @@ OPS: dict[OpName, OpSpec] = {
     "setup": _op(_LOOPED, "", kind="control"),
     # One store, tiled into independent blocks: none writes an outer element that another uses.
     "job": _op(_LOOPED, "", kind="control"),
+    # Holds a whole kernel that binds a symbol outside any loop, so that it stays one step.
+    "scope": _op(_LOOPED, "", kind="control"),
     # Fused steps that each need only their own row of the others' results, and their stores.
     "rows": _op(_GRAPH, "", kind="control"),
 }
 
-REGIONS: tuple[OpName, ...] = ("setup", "job", "rows")
+REGIONS: tuple[OpName, ...] = ("setup", "job", "rows", "scope")
 """The ops that IR text writes as `with op.name():`."""
 
 
@@ -188,6 +194,13 @@ def may_fail(op: Op) -> bool:
             source, dtype = op.operands[0].dtype, op.result.dtype
             widens = not source.is_float and dtype.holds(source.min, source.max)
             return dtype.is_integer and not widens and not op.attrs.get("saturate")
+        case "store" if symbol := op.attrs.get("binds"):
+            cast = op.operands[1].made_by("cast")
+            source = (cast.operands[0] if cast else op.operands[1]).dtype
+            return source.is_float or (symbol.low, symbol.high) != (
+                Index(source.min),
+                Index(source.max),
+            )
         case "store":
             return bool(op.attrs.get("atomic")) and op.operands[0].dtype.is_integer
     return op.name == "require"
@@ -204,6 +217,7 @@ def _test_for(annotation: Any) -> Callable[[object], bool]:
 
 
 _HAS_ITS_TYPE = {key: _test_for(annotation) for key, annotation in Attrs.__annotations__.items()}
+_HAS_ITS_TYPE |= dict.fromkeys(("low", "high"), _test_for(int | Size))
 
 
 def infer(name: OpName, attrs: Mapping[str, object], *operands: Type) -> Type | None:

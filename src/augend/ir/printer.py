@@ -10,9 +10,10 @@ from typing import Any
 
 from augend.ir.attributes import Panel, Span
 from augend.ir.core import Block, Fixed, Level, Op, Param, Value
-from augend.ir.index import ZERO, Index
+from augend.ir.index import ZERO, Index, Symbol
 from augend.ir.ops import OPS
 from augend.ir.phases import AccPhase, StorePhase
+from augend.ir.sizes import DIMENSION, INTEGER, Size
 from augend.ir.window import REPEAT, Window
 from augend.numerics.dtypes import BY_NAME, Array, DType
 
@@ -24,7 +25,8 @@ _PREFIXES = {"tile": "t", "acc": "acc", "buffer": "buf"}
 def identifier(name: str) -> str:
     """The nearest name that the text can use."""
     word = re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("_")
-    return f"v_{word}" if not word or word[0].isdigit() or word in RESERVED else word
+    is_taken = word in RESERVED or word.startswith((DIMENSION, INTEGER))
+    return f"v_{word}" if not word or word[0].isdigit() or is_taken else word
 
 
 class Printer:
@@ -34,14 +36,21 @@ class Printer:
         self.params, self.constants, self.body = params, constants, body
         self.lines: list[str] = []
         self.names: dict[Value, str] = {}
-        self.taken = {span.name for op in body.walk() for span in op.spans}
+        self.taken = {str(span.name) for op in body.walk() for span in op.spans}
         self.count = 0
 
-    def function(self, name: str, level: Level, fixed: Sequence[Fixed]) -> str:
+    def function(
+        self, name: str, level: Level, fixed: Sequence[Fixed], dimensions: Sequence[Symbol]
+    ) -> str:
         declared = [self.declare(param) for param in self.params]
         for each in fixed:
             line = f"{self.claim(each.name)}: op.fixed({each.name!r}, {each.text!r})"
             declared.insert(each.position, line)
+        declared[:0] = (
+            f"{n}: op.dim({n.dim.name!r}, {n.dim.max}, {n.low}, {n.high})"
+            for n in dimensions
+            if n.dim
+        )
         self.lines += [f"@op.{level}({name!r})"]
         self.lines += [f"def {identifier(name)}(", *(f"    {d}," for d in declared), "):"]
         self.block(self.body, 1, [])
@@ -56,7 +65,7 @@ class Printer:
 
     def declare(self, param: Param) -> str:
         word = self.names[param.value] = self.claim(param.name)
-        parts = [repr(param.role), repr(param.value.dtype), repr(param.value.shape)]
+        parts = [repr(param.role), repr(param.value.dtype), _literal(param.value.shape)]
         if word != param.name:
             parts.append(f"name={param.name!r}")
         values = self.constants.get(param.name) if param.is_constant else None
@@ -110,6 +119,8 @@ class Printer:
             else:
                 parts.append(f"{key}={_literal(attrs[key])}")
         call = f"op.{op.name}({', '.join(parts)})"
+        if "binds" in attrs:
+            return f"{attrs['binds']} = {call}"
         return f"{self.fresh(op.result)} = {call}  # {op.result.type}" if op.results else call
 
 
@@ -133,6 +144,9 @@ def _subscript(window: Window, source: Value) -> str | None:
     if window == Window.whole(source.shape):
         return ""
     dropped = len(window.base) - len(window.shape)
+    # A slice would be cut to the array, which may not give the same form of a size.
+    if window.is_dynamic:
+        return None
     if dropped < 0 or window != Window.block(window.base, window.starts, window.shape):
         return None
     slices = zip(window.starts[dropped:], window.shape, strict=True)
@@ -143,7 +157,11 @@ def _subscript(window: Window, source: Value) -> str | None:
 def _literal(value: Any) -> str:
     if isinstance(value, Window):
         axes = tuple(None if axis == REPEAT else tuple(axis) for axis in value.axes)
-        return f"op.window({value.base}, {value.starts}, {axes}, {value.shape})"
+        return f"op.window({_literal(value.base)}, {value.starts}, {axes}, {_literal(value.shape)})"
+    if isinstance(value, Symbol):
+        return f"op.symbol('{value}', {value.low}, {value.high})"
+    if isinstance(value, Size):
+        return str(value.expression)
     if isinstance(value, AccPhase | StorePhase):
         return f"ag.{type(value).__name__}.{value.name}"
     if isinstance(value, Panel):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from math import inf, prod
 from typing import Any, get_args
-
-import numpy as np
 
 from augend.ir.attributes import Attrs, SumKind, sum_kind
 from augend.ir.core import Type
 from augend.ir.index import Index
+from augend.ir.requirements import agree, broadcasts
 from augend.ir.scalar import SCALARS
+from augend.ir.sizes import is_dynamic, least, most
 from augend.ir.window import REPEAT, Shape, Widths, Window, broadcasts_to, padded_shape, slid_extent
 from augend.numerics.dtypes import DType, bf16, boolean, f32, f64, i32, i64, tf32
 from augend.numerics.floats import computed_in
@@ -35,11 +36,17 @@ def tile(dtype: DType, shape: Shape) -> Type:
 def broadcast(*shapes: Shape) -> Shape:
     if len(distinct := set(shapes) - {()}) < 2:
         return distinct.pop() if distinct else ()
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise IllTyped(f"shapes {listed} do not broadcast together") from None
+    whole = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
+        first, *others = sorted(sizes, key=lambda n: (n == 1, is_dynamic(n) and most(n) == 1))
+        if not all(broadcasts(n, first) for n in others):
+            raise IllTyped(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+        whole.append(first)
+    return tuple(reversed(whole))
+
+
+def are_sizes(*given: Any) -> bool:
+    return all((type(n) is int or is_dynamic(n)) and least(n) >= 0 for n in given)
 
 
 def _spreads(part: Type, shape: Shape, what: str) -> None:
@@ -54,7 +61,7 @@ def _tiles(*types: Type) -> None:
 
 def _shape(attrs: Attrs) -> Shape:
     shape = attrs["shape"]
-    need(all(type(n) is int and n >= 0 for n in shape), "{} is not a shape", shape)
+    need(are_sizes(*shape), "{} is not a shape", shape)
     return shape
 
 
@@ -64,7 +71,10 @@ def _window(attrs: Attrs, source: Type) -> Window:
         raise IllTyped(f"{source} cannot be read as {window.base}")
     sound = {axis.source for axis in window.axes if axis != REPEAT} <= set(range(len(window.base)))
     sound &= len(window.starts) == len(window.base)
-    need(sound and min(window.shape + window.base, default=0) >= 0, "the window is malformed")
+    need(
+        sound and min(map(least, window.shape + window.base), default=0) >= 0,
+        "the window is malformed",
+    )
     return window
 
 
@@ -79,6 +89,14 @@ def const(attrs: Attrs) -> Type:
 def index(attrs: Attrs) -> Type:
     need(isinstance(attrs["value"], Index), "the value is not an index")
     need(attrs["dtype"] in (i32, i64), "an index is i32 or i64")
+    return tile(attrs["dtype"], _shape(attrs))
+
+
+def arange(attrs: Attrs) -> Type:
+    need(
+        attrs["dtype"] in (i32, i64) and len(attrs["shape"]) == 1,
+        "arange is i32 or i64, on one axis",
+    )
     return tile(attrs["dtype"], _shape(attrs))
 
 
@@ -119,8 +137,13 @@ def reduce(attrs: Attrs, source: Type) -> Type:
 
 def require(attrs: Attrs, source: Type) -> Type:
     _tiles(source)
-    limits = source.dtype.is_integer and source.dtype.holds(attrs["low"], attrs["high"])
-    need(limits and attrs["low"] <= attrs["high"], "the limits are not values of the operand")
+    low, high = attrs["low"], attrs["high"]
+    is_sound = (
+        source.dtype is i64
+        if is_dynamic(low, high)
+        else source.dtype.holds(low, high) and low <= high
+    )
+    need(source.dtype.is_integer and is_sound, "the limits are not values of the operand")
     return source
 
 
@@ -141,7 +164,7 @@ def view(attrs: Attrs, source: Type) -> Type:
 
 def _widths(given: Any, rank: int) -> Widths:
     pairs = all(type(pair) is tuple and len(pair) == 2 for pair in given)
-    sound = pairs and all(type(n) is int and n >= 0 for pair in given for n in pair)
+    sound = pairs and all(are_sizes(*pair) for pair in given)
     need(sound and len(given) == rank, f"{given} is not a pair of widths for each of {rank} axes")
     return tuple(given)
 
@@ -159,8 +182,9 @@ def concat(attrs: Attrs, first: Type, *others: Type) -> Type:
     need(0 <= axis < len(first.shape), "{} has no axis {}", first, axis)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for other in others:
-        alike = other == tile(first.dtype, (*before, *other.shape[axis : axis + 1], *after))
-        alike &= len(other.shape) == len(first.shape)
+        alike = other.dtype is first.dtype and len(other.shape) == len(first.shape)
+        rest = other.shape[:axis] + other.shape[axis + 1 :]
+        alike = alike and all(map(agree, before + after, rest))
         need(alike, "{} and {} cannot be joined along axis {}", first, other, axis)
     return tile(first.dtype, (*before, sum(t.shape[axis] for t in (first, *others)), *after))
 
@@ -190,7 +214,7 @@ def _product_types(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> N
 def _product_shape(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> Shape:
     need(min(len(a.shape), len(b.shape)) >= 2, "the operands must be matrices")
     need(
-        a.shape[-1] == b.shape[-2],
+        agree(a.shape[-1], b.shape[-2]),
         "the operands are {} and {}, but the first needs as many columns as the second has rows",
         a,
         b,
@@ -219,7 +243,7 @@ def contract(attrs: Attrs, init: Type, a: Type, b: Type, *zeros: Type) -> Type:
 
 def _real(attrs: Attrs, rank: int) -> tuple[Shape, ...]:
     given: tuple[Shape, ...] = attrs.get("real", ())
-    are_ranges = all(type(part) is tuple and [*map(type, part)] == [int] * 3 for part in given)
+    are_ranges = all(type(part) is tuple and len(part) == 3 and are_sizes(*part) for part in given)
     is_sound = are_ranges and len(given) == rank and attrs["dtype"].is_float
     need(is_sound or "real" not in attrs, "real has a start, stop and step for each axis of floats")
     return given
@@ -241,7 +265,8 @@ def conv(attrs: Attrs, init: Type, x: Type, w: Type, *zeros: Type) -> Type:
     _initial(init, total, w.shape[:1])
     for places, extent in zip(_real(attrs, rank), x.shape[1:-1], strict=False):
         need(
-            0 <= places[0] <= places[1] <= extent and places[2] > 0, "a pixel is outside the image"
+            are_sizes(places[1] - places[0], extent - places[1], places[2] - 1),
+            "a pixel is outside the image",
         )
     image = padded_shape(x.shape[1:-1], _widths(attrs["padding"], rank))
     extents = map(slid_extent, image, w.shape[1:-1], attrs["strides"], attrs["dilations"])
@@ -267,6 +292,8 @@ def store(attrs: Attrs, target: Type, value: Type) -> None:
     need(window.size == 0 or not window.repeats, "a broadcast view cannot be written")
     need(not window.may_overlap, "a window that overlaps itself cannot be written")
     _spreads(value, window.shape, "the stored value")
+    is_index = value.dtype is i64 and not window.shape and not attrs.get("atomic")
+    need(is_index or "binds" not in attrs, "only a plain store of one i64 binds a symbol")
 
 
 def cache_op(attrs: Attrs, cached: Type) -> None:

@@ -2,28 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
+
 from augend.errors import KernelError
-from augend.ir.builder import block_ranges, loop_ranges
+from augend.ir.builder import block_ranges
 from augend.ir.core import Block, Level, Op, Value
+from augend.ir.dim import UNBOUNDED
 from augend.ir.function import Function
-from augend.ir.index import Ranges, variables
+from augend.ir.index import Index, Ranges, is_dimension, variables
 from augend.ir.ops import OPS, infer
+from augend.ir.sizes import symbols_of
 from augend.ir.type_rules import IllTyped, need
 
 
-def verify(function: Function) -> None:
-    """Raises `KernelError` at the first op that is ill-typed, misplaced or out of bounds."""
+def verify(function: Function, dimensions: Set[str] = frozenset()) -> None:
+    """Raises `KernelError` at the first op that is ill-typed, misplaced or out of bounds.
+
+    A part of a function is given the `dimensions` of the whole.
+    """
     read_only = {param.value for param in function.params if not param.is_written}
     visible = {param.value for param in function.params}
 
+    dimensions = dimensions or set(function.dimensions)
+
     def check_block(block: Block, ranges: Ranges) -> None:
         visible.update(block.params)
+        ranges = dict(ranges)
         for op in block.ops:
             try:
                 levels = OPS[op.name].levels
                 need(function.level in levels, "{} is not a {}-level op", op.name, function.level)
                 need(visible.issuperset(op.operands), "an operand is not defined here")
-                need(variables(*op.own_indices()) <= ranges.keys(), "an index is not in scope")
+                unknown = variables(*op.own_indices()) - ranges.keys()
+                need(unknown <= dimensions, "an index is not in scope")
+                if symbol := op.attrs.get("binds"):
+                    need(block is not function.body, "a symbol is bound inside op.scope()")
+                    need(str(symbol) not in map(str, ranges), "a symbol is bound twice")
+                    ranges[symbol] = symbol.limits
                 need(op.name != "setup" or block is function.body, "setup cannot be nested")
                 if op.blocks:
                     _check_control(op, ranges)
@@ -50,7 +65,8 @@ def _check_plain(op: Op, ranges: Ranges, read_only: set[Value], level: Level) ->
     if op.name == "reduce" and level == "tile":
         need(op.attrs.get("at_once"), "a tile is reduced with at_once=True")
     if op.name == "index":
-        need(op.result.dtype.holds(*op.index.bounds(ranges)), "the index is too large")
+        fits = op.result.dtype.holds(*op.index.bounds(ranges))
+        need(fits or _is_unbounded(op.index), "the index is too large")
     if op.name == "store":
         need(op.operands[0] not in read_only, "an input is written; annotate it as ag.Out")
         need(level != "graph" or not op.attrs.get("atomic"), "a graph stores whole arrays")
@@ -64,8 +80,11 @@ def _check_control(op: Op, ranges: Ranges) -> None:
         need(carried == [types, types], "a loop changes the type of a value that it carries")
         names = {span.name for span in op.spans}
         need(len(names) == len(op.spans) and names.isdisjoint(ranges), "a loop index is reused")
-        ends = (end for limits in loop_ranges(op.spans, ranges).values() for end in limits)
-        need(max(map(abs, ends), default=0) < 1 << 62, "a loop's limits must be below 2^62")
+        ends = (
+            end for span in op.spans for end in (span.start, span.stop) if not _is_unbounded(end)
+        )
+        largest = max((abs(n) for end in ends for n in end.bounds(ranges)), default=0)
+        need(largest < 1 << 62, "a loop's limits must be below 2^62")
         if op.attrs.get("parallel"):
             need(not types, "a parallel loop cannot carry a value; use range or ag.tiles")
             grid = op.attrs.get("grid")
@@ -75,3 +94,8 @@ def _check_control(op: Op, ranges: Ranges) -> None:
             )
         else:
             need(len(names) == 1, "only a parallel loop has several indices")
+
+
+def _is_unbounded(index: Index) -> bool:
+    """Such an index is checked once its dimensions have been given capacities."""
+    return any(is_dimension(n) and n.limits[1] == UNBOUNDED for n in symbols_of([index]))

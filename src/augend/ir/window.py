@@ -11,6 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from augend.ir.index import ZERO, Index, Ranges, variables
+from augend.ir.inequalities import lowest
+from augend.ir.requirements import broadcasts
+from augend.ir.sizes import evaluated, is_dynamic, larger, most, typical
 from augend.numerics.dtypes import Array
 
 Shape: TypeAlias = tuple[int, ...]
@@ -32,6 +35,11 @@ _memoized = lru_cache(maxsize=512)
 """The ops of one expression, and the passes over it, ask for the same windows again and again."""
 
 
+def is_long(extent: int) -> bool:
+    """Whether an axis can have more than one element."""
+    return type(extent) is not int or extent > 1
+
+
 class Window(NamedTuple):
     """The array is read as having shape `base`; the window's first element is at `starts`."""
 
@@ -43,7 +51,7 @@ class Window(NamedTuple):
     @staticmethod
     def make(base: Shape, starts: Sequence[Index], axes: Sequence[Axis], shape: Shape) -> Window:
         """The normal form, in which equal windows compare equal."""
-        moving = (a if n > 1 and a.step else REPEAT for a, n in zip(axes, shape, strict=True))
+        moving = (a if is_long(n) and a.step else REPEAT for a, n in zip(axes, shape, strict=True))
         return Window(base, tuple(starts), tuple(moving), shape)
 
     @staticmethod
@@ -69,8 +77,12 @@ class Window(NamedTuple):
         return prod(self.shape)
 
     @property
+    def is_dynamic(self) -> bool:
+        return is_dynamic(*self.base, *self.shape) or any(at.is_dynamic for at in self.starts)
+
+    @property
     def repeats(self) -> bool:
-        return any(a == REPEAT and n > 1 for a, n in zip(self.axes, self.shape, strict=True))
+        return any(a == REPEAT and is_long(n) for a, n in zip(self.axes, self.shape, strict=True))
 
     @property
     def distinct_shape(self) -> Shape:
@@ -88,8 +100,9 @@ class Window(NamedTuple):
         """Whether an element may appear twice, other than by broadcasting. False is certain."""
         covered: dict[int, int] = {}
         moves = zip(self.axes, self.shape, strict=True)
-        for step, source, n in sorted((abs(a.step), a.source, n) for a, n in moves if a.step):
-            if step <= covered.get(source, 0):
+        steps = [(abs(a.step), a.source, n) for a, n in moves if a.step]
+        for step, source, n in sorted(steps, key=lambda move: move[:2]):
+            if step <= most(covered.get(source, 0)):
                 return True
             covered[source] = covered.get(source, 0) + step * (n - 1)
         return False
@@ -106,7 +119,7 @@ class Window(NamedTuple):
 
     def inverse(self) -> Window | None:
         """The window that undoes this one, if this only reshapes and transposes."""
-        moving = [axis for axis, n in enumerate(self.shape) if n > 1]
+        moving = [axis for axis, n in enumerate(self.shape) if is_long(n)]
         places = {self.axes[axis].source: axis for axis in moving}
         is_whole = all(
             self.axes[axis].step == 1 and self.base[source] == self.shape[axis]
@@ -166,7 +179,7 @@ class Window(NamedTuple):
         axes = [self.axes[i] for i in group]
         if any(axis.step != 1 for axis in axes):
             return False
-        run = [s for s in range(axes[0].source, axes[-1].source + 1) if self.base[s] > 1]
+        run = [s for s in range(axes[0].source, axes[-1].source + 1) if is_long(self.base[s])]
         whole = [self.base[s] for s in run] == [self.shape[i] for i in group]
         others = {axis.source for i, axis in enumerate(self.axes) if i not in group}
         return whole and run == [axis.source for axis in axes] and others.isdisjoint(run)
@@ -174,8 +187,8 @@ class Window(NamedTuple):
     def reach(self, source: int) -> tuple[int, int]:
         """How far the window extends before and after its start, along one base axis."""
         moves = zip(self.axes, self.shape, strict=True)
-        spans = [axis.step * (n - 1) for axis, n in moves if axis.source == source]
-        return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans)
+        spans = [(axis.step, axis.step * (n - 1)) for axis, n in moves if axis.source == source]
+        return sum(n for step, n in spans if step < 0), sum(n for step, n in spans if step > 0)
 
     def flat_reach(self) -> tuple[int, int]:
         """The same in elements, if the base is row-major."""
@@ -186,10 +199,21 @@ class Window(NamedTuple):
         if self.size == 0:
             return True
         for source, (extent, start) in enumerate(zip(self.base, self.starts, strict=True)):
-            (low, high), (before, after) = start.bounds(ranges), self.reach(source)
+            before, after = self.reach(source)
+            if is_dynamic(extent, before, after) or start.is_dynamic:
+                margins = start + before, start * -1 + (extent - 1 - after)
+                if not all(self._leaves(margin, ranges) for margin in margins):
+                    return False
+                continue
+            low, high = start.bounds(ranges)
             if low + before < 0 or high + after >= extent:
                 return False
         return True
+
+    def _leaves(self, margin: Index, ranges: Ranges) -> bool:
+        """Whether a margin is never negative, given that an empty window reads nothing."""
+        spares = (0, *(n - 1 for n in self.shape if is_dynamic(n)))
+        return any(lowest(margin - spare, ranges) >= 0 for spare in spares)
 
     def strided(self, base_strides: Shape | None = None) -> tuple[Index, Shape]:
         """The offset and strides in elements, for a row-major base unless told otherwise."""
@@ -201,12 +225,15 @@ class Window(NamedTuple):
 
     def of(self, array: Array, indices: Mapping[str, int]) -> Array:
         """A NumPy view of these elements, writable if `array` is contiguous and writable."""
+        if is_dynamic(*self.base, *self.shape):
+            base, shape = (evaluated(sizes, indices) for sizes in (self.base, self.shape))
+            return self._replace(base=base, shape=shape).of(array, indices)
         if self.size == 0:
             return np.empty(self.shape, array.dtype)
-        base = array.reshape(self.base)
+        whole = array.reshape(self.base)
         firsts = (start.evaluate(indices) for start in self.starts)
         key: Any = (*(slice(first, first + 1) for first in firsts), ...)
-        corner, strides = base[key], self.strided(base.strides)[1]
+        corner, strides = whole[key], self.strided(whole.strides)[1]
         if corner.dtype.kind != "f" or corner.itemsize > 1:
             return as_strided(corner, self.shape, strides)
         # NumPy cannot describe a float of one byte to itself.
@@ -215,7 +242,7 @@ class Window(NamedTuple):
 
 def slid_extent(extent: int, size: int, stride: int, dilation: int) -> int:
     """The number of positions of a sliding box along one axis."""
-    return max(0, (extent - (size - 1) * dilation - 1) // stride + 1)
+    return larger(0, (extent - (size - 1) * dilation - 1) // stride + 1)
 
 
 def padded_shape(shape: Shape, widths: Widths) -> Shape:
@@ -224,7 +251,7 @@ def padded_shape(shape: Shape, widths: Widths) -> Shape:
 
 def broadcasts_to(shape: Shape, whole: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(whole), strict=False)
-    return len(shape) <= len(whole) and all(n in (1, m) for n, m in pairs)
+    return len(shape) <= len(whole) and all(broadcasts(n, m) for n, m in pairs)
 
 
 @_memoized
@@ -234,11 +261,11 @@ def row_major(shape: Shape) -> Shape:
 
 def _matching_runs(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """Pairs off the shortest groups of axes with equally many elements, ignoring axes of one."""
-    olds, news = ([i for i, n in reversed(list(enumerate(s))) if n > 1] for s in (old, new))
-    while olds:
+    olds, news = ([i for i, n in reversed(list(enumerate(s))) if is_long(n)] for s in (old, new))
+    while olds and news:
         left, right = [olds.pop()], [news.pop()]
-        while gap := prod(old[i] for i in left) - prod(new[i] for i in right):
-            if gap < 0:
+        while (has := prod(old[i] for i in left)) != (wants := prod(new[i] for i in right)):
+            if olds and (typical(has) <= typical(wants) or not news):
                 left.append(olds.pop())
             else:
                 right.append(news.pop())

@@ -29,6 +29,7 @@ class Step(NamedTuple):
     shape: tuple[int, ...]
     axis: int
     run: int
+    runs: int
 
     @property
     def is_along_rows(self) -> bool:
@@ -36,13 +37,18 @@ class Step(NamedTuple):
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        runs = ceil_div(self.shape[self.axis], self.run)
-        return (*self.shape[: self.axis], runs, *self.shape[self.axis + 1 :])
+        return (*self.shape[: self.axis], self.runs, *self.shape[self.axis + 1 :])
 
 
-def steps(shape: Sequence[int], axes: Sequence[int]) -> Iterator[Step]:
+def steps(
+    shape: Sequence[int], axes: Sequence[int], most: Callable[[int], int] = int
+) -> Iterator[Step]:
     """The passes of a reduction. Adjacent axes are summed as one, starting with the last. Long sums
-    are split into runs, which keeps them accurate and lets threads share them."""
+    are split into runs, which keeps them accurate and lets threads share them.
+
+    `most` bounds a size that is known only at run time. A pass too many for the actual size adds
+    one term to zero, and changes nothing.
+    """
     sizes = list(shape)
     groups = [
         list(group)
@@ -52,10 +58,11 @@ def steps(shape: Sequence[int], axes: Sequence[int]) -> Iterator[Step]:
     for first, last in ((group[0], group[-1]) for group in reversed(groups)):
         inner = (prod(sizes[last + 1 :]),) if last + 1 < len(sizes) else ()
         outer, terms = tuple(sizes[:first]) or (1,), prod(sizes[first : last + 1])
-        while terms > 1:
-            run = min(terms, _MOST_IN_A_COLUMN if inner else MOST_IN_A_ROW)
-            yield Step((*outer, terms, *inner), len(outer), run)
-            terms = ceil_div(terms, run)
+        while most(terms) > 1 or type(terms) is not int:
+            run = max(1, min(most(terms), _MOST_IN_A_COLUMN if inner else MOST_IN_A_ROW))
+            runs = ceil_div(terms, run) if most(terms) > run else 1
+            yield Step((*outer, terms, *inner), len(outer), run, runs)
+            terms = runs
         sizes[first : last + 1] = [1] * (last + 1 - first)
 
 

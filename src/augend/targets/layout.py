@@ -7,6 +7,8 @@ from math import prod
 import numpy as np
 
 from augend.ir import Shape, Type
+from augend.ir.index import is_dimension
+from augend.ir.sizes import most, without_symbols
 from augend.numerics.dtypes import Array
 from augend.numerics.integers import round_up
 from augend.targets.record import Memory, Tiling
@@ -41,7 +43,7 @@ def size_in(memory: Memory, type: Type) -> int:
         size = prod(outer) * round_up(rows, memory.partitions) * columns * type.dtype.itemsize
         bank = memory.capacity // memory.banks if memory.holds_groups and memory.capacity else 0
         return round_up(size, bank or memory.alignment)
-    return round_up(prod(padded_shape(memory, type)) * type.dtype.itemsize, memory.alignment)
+    return round_up(most(prod(padded_shape(memory, type))) * type.dtype.itemsize, memory.alignment)
 
 
 def element_places(memory: Memory, type: Type) -> Array:
@@ -60,3 +62,9 @@ def _in_blocks(places: Array, padded: Shape, block: tuple[int, int], tiling: Til
     inner = (4, 2) if tiling.elements_by_columns else (2, 4)
     order = (0, *outer, *inner)
     return places.reshape([sizes[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def bytes_in_a_call(type: Type) -> int:
+    """The most that a buffer takes once the dimensions are known. It mentions only those."""
+    shape = (without_symbols(n, lambda name: not is_dimension(name)) for n in type.shape)
+    return type._replace(shape=tuple(shape)).nbytes

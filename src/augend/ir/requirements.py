@@ -1,0 +1,190 @@
+"""Learns what a program requires of its dimensions, while it is captured.
+
+An operation that needs two sizes to be equal, or one to be large enough, narrows the dimensions
+until that follows from their limits, and the capture starts again. The inputs' shapes then say all
+that was learnt, so a call is checked against those alone.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from itertools import product
+from math import gcd
+from typing import TypeVar
+
+from augend.ir.dim import UNBOUNDED
+from augend.ir.index import Index, Symbol, Term, apply, is_dimension
+from augend.ir.inequalities import atoms_of, coefficient, highest, inside, lowest
+from augend.ir.sizes import is_dynamic, larger, most, size_of, smaller
+
+T = TypeVar("T")
+_MOST_RESTARTS, _MOST_MINIMA, _VALUES_TRIED = 100, 4, 4096
+_is_learning = ContextVar("is_learning", default=False)
+
+
+class _Narrowed(BaseException):
+    """Not an `Exception`, which the code being captured might catch."""
+
+    def __init__(self, dimension: Symbol, value: Index) -> None:
+        self.substitution = Substitution({dimension: value})
+
+
+class Substitution:
+    """Replaces symbols in indices, and in the limits of other symbols."""
+
+    def __init__(self, values: Mapping[Symbol, Index]) -> None:
+        self._values: dict[str, Index] = dict(values.items())
+
+    def symbol(self, old: Symbol) -> Index:
+        if old not in self._values:
+            low, high = (Index.of(size_of(self.index(end))) for end in (old.low, old.high))
+            self._values[old] = Index.of(Symbol(old, low, high, old.dim))
+        return self._values[old]
+
+    def index(self, index: Index) -> Index:
+        symbols = (name for name in index.variables() if isinstance(name, Symbol))
+        return index.substitute({name: self.symbol(name) for name in symbols})
+
+    def size(self, size: int) -> int:
+        return size_of(self.index(Index.of(size))) if is_dynamic(size) else size
+
+
+def learning(sizes: Mapping[str, int], capture: Callable[[Mapping[str, int]], T]) -> T:
+    """Calls `capture` with the size of each dimension, until it requires no more of them."""
+    for restarts in range(_MOST_RESTARTS + 1):
+        token = _is_learning.set(restarts < _MOST_RESTARTS)
+        try:
+            return capture(sizes)
+        except _Narrowed as found:
+            sizes = {name: found.substitution.size(size) for name, size in sizes.items()}
+        finally:
+            _is_learning.reset(token)
+    raise AssertionError("the last capture learns nothing")
+
+
+def _can_learn(gap: Index) -> bool:
+    return _is_learning.get() and all(map(is_dimension, gap.variables()))
+
+
+def _limited(dimension: Symbol, low: int, high: int) -> Index:
+    """The dimension between further limits, or its one value."""
+    low, high = larger(size_of(dimension.low), low), smaller(size_of(dimension.high), high)
+    if low == high and not is_dynamic(low):
+        return Index(low)
+    return Index.of(Symbol(dimension, Index.of(low), Index.of(high), dimension.dim))
+
+
+def _solvable(gap: Index) -> list[tuple[Symbol, int, int]]:
+    """Each dimension that `gap` has just once, its sign there, and its value where `gap` is 0."""
+    found = []
+    for atom in atoms_of(gap):
+        scale, others = coefficient(gap, atom), (a for a in atoms_of(gap) if a != atom)
+        is_alone = isinstance(atom, Symbol) and not any(atom in inside(a) for a in others)
+        if is_alone and isinstance(atom, Symbol) and scale in (Index(1), Index(-1)):
+            found.append((atom, scale.constant, size_of(Index.of(atom) - gap * scale)))
+    return found
+
+
+def at_most(size: int, limit: int) -> bool:
+    """Whether `size <= limit`, after narrowing the dimensions so that it is, if they can be."""
+    if not is_dynamic(size, limit):
+        return size <= limit
+    gap = Index.of(limit - size)
+    if lowest(gap) >= 0 or highest(gap) < 0 or not _can_learn(gap):
+        return lowest(gap) >= 0
+    for dimension, sign, edge in _solvable(gap):
+        if sign < 0 and at_most(size_of(dimension.low), edge):
+            raise _Narrowed(dimension, _limited(dimension, 0, edge))
+        if sign > 0 and _within_limit(edge, dimension):
+            raise _Narrowed(dimension, _limited(dimension, edge, UNBOUNDED))
+    for only in _sole_dimension(gap):
+        values = range(only.limits[0], only.limits[1] + 1)
+        starts, ends = (gap.evaluate({only: n}) >= 0 for n in only.limits)
+        if starts != ends:
+            turn = bisect_left(values, True, key=lambda n: (gap.evaluate({only: n}) >= 0) == ends)
+            kept = values[turn:] if ends else values[:turn]
+            raise _Narrowed(only, _limited(only, kept[0], kept[-1]))
+    return False
+
+
+def _within_limit(size: int, dimension: Symbol) -> bool:
+    return dimension.high == Index(UNBOUNDED) or at_most(size, size_of(dimension.high))
+
+
+def _sole_dimension(gap: Index) -> list[Symbol]:
+    names = [name for name in gap.variables() if isinstance(name, Symbol)]
+    return names if len(names) == 1 else []
+
+
+def agree(a: int, b: int) -> bool:
+    """Whether two sizes are equal, after narrowing the dimensions so that they are, if they can."""
+    if a == b or not is_dynamic(a, b):
+        return a == b
+    gap = Index.of(a - b)
+    if lowest(gap) > 0 or highest(gap) < 0 or not _can_learn(gap):
+        return False
+    gap = _without_common_factors(gap)
+    _resolve_minima(gap)
+    # A dimension is best replaced by a sum of others, and not by a difference.
+    for dimension, _, value in sorted(
+        _solvable(gap), key=lambda found: -lowest(Index.of(found[2]))
+    ):
+        if at_most(size_of(dimension.low), value) and _within_limit(value, dimension):
+            raise _Narrowed(dimension, Index.of(value))
+    for only in _sole_dimension(gap):
+        _keep_progression(gap, only)
+    return False
+
+
+def broadcasts(size: int, whole: int) -> bool:
+    """Whether an axis has one element, or as many as `whole`."""
+    if size == 1 or size == whole:
+        return True
+    # Such is the size of `x[:1]`, which is meant to have one element.
+    return at_most(1, size) if is_dynamic(size) and most(size) == 1 else agree(size, whole)
+
+
+def _without_common_factors(gap: Index) -> Index:
+    for atom in atoms_of(gap):
+        rest = coefficient(gap, atom)
+        gap = rest if not rest.is_constant and rest * Index(0, {atom: 1}) == gap else gap
+    return gap // gcd(*(number for _, number in gap.monomials()))
+
+
+def _resolve_minima(gap: Index) -> None:
+    """A slice of a table that must be as long as it was asked to be limits the dimensions."""
+    atoms = {each for atom in atoms_of(gap) for each in (atom, *inside(atom))}
+    minima = sorted((a for a in atoms if isinstance(a, Term) and a.kind == "min"), key=str)
+    minima = sorted(minima, key=lambda term: len(inside(term)))[:_MOST_MINIMA]
+
+    def chosen(index: Index, sides: Mapping[Term, int]) -> Index:
+        total = Index(index.constant)
+        for atom, factor in index.terms:
+            if isinstance(atom, str):
+                total += Index.of(atom) * factor
+            else:
+                both = chosen(atom.left, sides), chosen(atom.right, sides)
+                total += (both[sides[atom]] if atom in sides else apply(atom.kind, *both)) * factor
+        return total
+
+    for picks in product((0, 1), repeat=len(minima)):
+        if size_of(chosen(gap, dict(zip(minima, picks, strict=True)))) == 0:
+            for term, side in zip(minima, picks, strict=True):
+                sizes = size_of(term.left), size_of(term.right)
+                at_most(sizes[side], sizes[1 - side])
+
+
+def _keep_progression(gap: Index, dimension: Symbol) -> None:
+    """Narrows a dimension to evenly spaced values for which `gap` is 0, such as multiples of 8."""
+    low, high = dimension.limits
+    tried = range(low, min(high + 1, low + _VALUES_TRIED))
+    found = [n for n in tried if gap.evaluate({dimension: n}) == 0]
+    if not found or len(found) == len(tried):
+        return
+    first, last, members = found[0], found[-1], set(found)
+    steps = (n - first for n in found[1:] if members.issuperset(range(first, last + 1, n - first)))
+    step = next(steps, 1)
+    limited = _limited(dimension, first, last if last + step < tried.stop else high)
+    raise _Narrowed(dimension, (limited - first % step) // step * step + first % step)
