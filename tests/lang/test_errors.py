@@ -159,11 +159,6 @@ def branch_on_data(x, y):
         y[0] = 1
 
 
-@refused(ag.KernelError, "must be an integer made of shapes")
-def index_from_data(x, y):
-    y[0] = x[x[0, 0]]  # here
-
-
 @refused(ag.KernelError, "does not broadcast")
 def stored_shape_differs(x, y):
     y[:4] = x[:5]  # here

@@ -47,11 +47,14 @@ class Footprint(NamedTuple):
 
 
 class Contents(Generic[T]):
-    """Partition refinement: elements share a cell until a store covers only some of them."""
+    """Partition refinement: elements share a cell until a store covers only some of them.
 
-    def __init__(self, shape: Shape, state: T) -> None:
+    `doubts` is the walk's count of that name where the buffer was allocated.
+    """
+
+    def __init__(self, shape: Shape, state: T, doubts: int) -> None:
         self.cells, self._sizes = [state], [prod(shape)]
-        self._size = prod(shape)
+        self._size, self.doubts = prod(shape), doubts
         self._cell_of: Array | None = None
 
     def read(self, footprint: Footprint) -> list[T]:
@@ -153,6 +156,8 @@ class AccumulationWalk(Walk[Partial]):
     def __init__(self, function: Function, followed: set[Value]) -> None:
         super().__init__()
         self.followed, self.memory = followed, dict[Value, Contents[Partial]]()
+        self.doubts = 0
+        """How many of the branches and loops around the op may or may not run it."""
         self._touched: dict[tuple[Contents[Partial], int], None] = {}
         loops = (pair for pair in walk_with_ranges(function.body.ops, {}) if pair[0].spans)
         self._orders = {
@@ -161,14 +166,32 @@ class AccumulationWalk(Walk[Partial]):
             for span in loop.spans
         }
 
+    def join(self, a: Partial, b: Partial) -> Partial:
+        return a.join(b)
+
+    def either(self, *paths: Callable[[], States]) -> States:
+        self.doubts += 1
+        states = super().either(*paths)
+        self.doubts -= 1
+        return states
+
     def read(self, op: Op) -> Partial:
-        found = self.memory[op.operands[0]].read(Footprint.of(op.window, self.ranges))
+        contents, is_known = self.memory[op.operands[0]], not op.window.is_dynamic
+        found = contents.read(Footprint.of(op.window, self.ranges)) if is_known else contents.cells
         return reduce(Partial.join, found, found[0])
 
     def write(self, op: Op, change: Callable[[Partial], Partial]) -> None:
-        contents = self.memory[op.operands[0]]
-        for cell in contents.cells_of(Footprint.of(op.window, self.ranges)):
-            contents.cells[cell] = change(contents.cells[cell])
+        """A store that may not run, or may miss an element, leaves the old state possible too."""
+        contents, window = self.memory[op.operands[0]], op.window
+        cells: Sequence[int] = range(len(contents.cells))
+        is_sure = self.doubts == contents.doubts
+        if window.is_dynamic:
+            is_sure &= window.size == prod(window.base)
+        else:
+            cells = contents.cells_of(Footprint.of(window, self.ranges))
+        for cell in cells:
+            old = contents.cells[cell]
+            contents.cells[cell] = change(old) if is_sure else change(old).join(old)
             self._touched[contents, cell] = None
 
     def _written(self, loop: Op) -> set[Value]:

@@ -79,6 +79,9 @@ class _Chains(Walk[_Open]):
         self.undrained[id(products)] = products
         return [chain]
 
+    def join(self, a: _Open, b: _Open) -> _Open:
+        return a
+
     def repeat(self, loop: Op, count: int, carried: _States, body: Body[_Open]) -> _States:
         return body(carried)
 

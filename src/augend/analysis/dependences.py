@@ -13,6 +13,7 @@ from math import prod
 from augend.ir import Block, Function, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.ops import is_elementwise
+from augend.ir.sizes import typical
 from augend.numerics.elementary import ROUTINES
 
 DEEPEST = 96
@@ -129,13 +130,13 @@ _CHEAP_STEPS = 3
 
 def is_cheap(value: Value) -> bool:
     """Whether computing a tile again costs no more than keeping it would."""
-    ops = [op for op in tree(value) if op.name not in ("const", "view")]
+    ops = [op for op in tree(value) if op.name not in ("const", "index", "view")]
     steps = [op for op in ops if op.name != "load"]
     is_simple = all(is_elementwise(op) and not is_slow(op) for op in steps)
     large = [
         op
         for op in ops
-        if op.name == "load" and prod(op.window.distinct_shape) >= prod(value.shape)
+        if op.name == "load" and typical(prod(op.window.distinct_shape) - prod(value.shape)) >= 0
     ]
     return is_simple and len(steps) <= _CHEAP_STEPS and len(large) <= 1
 

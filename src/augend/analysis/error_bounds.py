@@ -18,6 +18,7 @@ from augend.ir.attributes import MEANS, sum_kind
 from augend.ir.expressions import before_widening, joined_parts, producer, users_of
 from augend.ir.ops import is_product, terms_of
 from augend.ir.partial_sums import Flow, destination
+from augend.ir.sizes import most
 from augend.numerics import orders
 from augend.numerics.algorithms import DotAlgorithm, split_error
 from augend.numerics.dtypes import DType, f32
@@ -163,10 +164,10 @@ def _stored_as(value: Value, users: Mapping[Value, Sequence[Op]]) -> DType | Non
 
 
 def _reduction(op: Op, tagged: Sequence[Op], target: Target, stored_as: DType | None) -> FloatSum:
-    shape, axes, total = op.operands[0].shape, op.attrs["axes"], op.result.dtype
+    shape, axes, total = tuple(map(most, op.operands[0].shape)), op.attrs["axes"], op.result.dtype
     steps = orders.steps(shape, axes)
     if op.attrs.get("at_once"):
-        steps = iter([orders.Step(shape, axes[0], max(prod(shape[axis] for axis in axes), 1))])
+        steps = iter([orders.Step(shape, axes[0], max(prod(shape[axis] for axis in axes), 1), 1)])
     count = sum(orders.roundings(step, is_ordered=target.reduces_in_order) for step in steps)
     what, output = sum_kind(op.attrs), op.attrs.get("result")
     output = stored_as if output is total and stored_as else output
@@ -243,7 +244,7 @@ def float_sums(
         if "summed" in op.attrs:
             summands_of[op.attrs["summed"]][op.result] = op
         elif is_product(op) and op.result.dtype.is_float:
-            sum_ = _product(op, op.result.dtype, terms_of(op), op.attrs.get("result"), used)
+            sum_ = _product(op, op.result.dtype, most(terms_of(op)), op.attrs.get("result"), used)
             found.append((op.attrs["name"], sum_))
         elif op.name == "reduce" and op.result.dtype.is_float and op.attrs["fn"] == "add":
             own = summands_of.pop(op.attrs["name"], {})

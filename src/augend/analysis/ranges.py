@@ -19,9 +19,11 @@ from augend.analysis import transfer
 from augend.analysis.paths import Body, Walk
 from augend.ir import Block, Function, Index, Op, Value
 from augend.ir.expressions import tree
+from augend.ir.inequalities import highest, lowest
 from augend.ir.ops import is_elementwise, is_product, may_fail, terms_of
 from augend.ir.rewrite import stored_buffers
 from augend.ir.scalar import identity
+from augend.ir.sizes import is_dynamic, least, most
 from augend.ir.verifier import verify
 from augend.numerics.dtypes import i32, i64
 from augend.numerics.intervals import Interval, product_sum
@@ -120,6 +122,14 @@ class RangeWalk(Walk[State]):
         if op.blocks or (op.name in ("load", "view") and op.operands[0] in self._by_element):
             yield from op.own_indices()
 
+    def join(self, a: State, b: State) -> State:
+        if not (isinstance(a, Sum) and isinstance(b, Sum)):
+            return a | b if isinstance(a, Interval) and isinstance(b, Interval) else None
+        chain, first, second = b.chain, a.chain.init, b.chain.init
+        if first and second and not second.contains(first):
+            chain = Chain(chain.acc, first | second)
+        return Sum(chain, a.products | b.products, max(a.terms, b.terms))
+
     def tile(self, value: Value) -> Interval | None:
         state = self.states[value]
         assert not isinstance(state, Sum)
@@ -153,7 +163,10 @@ class RangeWalk(Walk[State]):
         source = self.tile(op.operands[0])
         if source is None or op.attrs["fn"] != "add":
             return source and Interval(*source.hull())
-        sums = transfer.summed(source, op.operands[0].shape, op.attrs["axes"])
+        shape, axes = op.operands[0].shape, op.attrs["axes"]
+        sums = transfer.summed(source, tuple(map(most, shape)), axes)
+        if is_dynamic(*(shape[axis] for axis in axes)):
+            sums |= Interval.point(0)
         self._note(self.facts.sums, op, sums)
         return self._limit(op, sums)
 
@@ -166,7 +179,11 @@ class RangeWalk(Walk[State]):
             case "const":
                 return Interval.point(op.attrs["value"])
             case "index":
+                if op.index.is_dynamic:
+                    return Interval(lowest(op.index, self.ranges), highest(op.index, self.ranges))
                 return Interval(*op.index.bounds(self.ranges))
+            case "arange":
+                return Interval(0, max(most(op.result.shape[0]) - 1, 0))
             case "alloc":
                 self._stored.setdefault(op.result, None)
                 return None
@@ -209,8 +226,10 @@ class RangeWalk(Walk[State]):
         """The result's interval, and a note in `unproved` if it may be outside the op's limits."""
         dtype = op.result.dtype
         low, high = op.attrs.get("low", dtype.min), op.attrs.get("high", dtype.max)
-        if exact is not None and low <= exact.hull()[0] and exact.hull()[1] <= high:
+        if exact is not None and most(low) <= exact.hull()[0] and exact.hull()[1] <= least(high):
             return exact
+        low = max(least(low), dtype.min)
+        high = max(low, min(most(high), dtype.max))
         if may_fail(op) and 0 not in op.result.shape:
             self.facts.unproved[op] = None
         return (
@@ -223,13 +242,15 @@ class RangeWalk(Walk[State]):
         if op.name == "fold":
             found = [Interval(*found[0].hull())]
         elif len(op.operands[1].shape) > 2:
-            found[:2] = transfer.side_by_side(found[0], found[1], op.operands[1].shape)
+            found[:2] = transfer.side_by_side(
+                found[0], found[1], tuple(map(most, op.operands[1].shape))
+            )
         return found + [Interval.point(n) for n in (0, 1, 0, 0)[len(found) :]]
 
     def add(self, op: Op, total: Sum) -> Sum:
-        terms = terms_of(op)
+        terms = self.most(terms_of(op))
         if op.name == "mma":
-            self.facts.multiplies += terms * op.result.shape[0] * op.result.shape[1]
+            self.facts.multiplies += terms * prod(map(self.most, op.result.shape))
         if op.result.dtype.is_float:
             return total._replace(terms=total.terms + terms)
         a, b, zero_a, zero_b = factors = self.factors(op)
@@ -241,7 +262,9 @@ class RangeWalk(Walk[State]):
             left, right = (Interval.point(transfer.absolute(x).high) for x in (a, b))
             acc, weight = total.chain.acc, product_sum(left, right, terms).magnitude() / terms
             self.facts.weights[acc] = max(self.facts.weights.get(acc, 0), weight)
-        return Sum(total.chain, total.products + product_sum(a, b, count), total.terms + terms)
+        added = product_sum(a, b, count)
+        added = added | Interval.point(0) if is_dynamic(terms_of(op)) else added
+        return Sum(total.chain, total.products + added, total.terms + terms)
 
     def drain(self, op: Op, total: Sum) -> Interval | None:
         acc, init = total.chain.acc, total.chain.init
@@ -366,8 +389,8 @@ def _pooled(op: Op, terms: Interval) -> Interval:
 
 def _sums(op: Op, init: Interval, a: Interval, b: Interval, *zeros: Interval) -> Interval:
     zero_a, zero_b = map(_overall, zeros or [Interval.point(0)] * 2)
-    shape, terms = op.operands[2].shape, terms_of(op)
-    if b.low.size > 1 and (op.name == "conv" or len(shape) == 2):
+    shape, terms = op.operands[2].shape, most(terms_of(op))
+    if b.low.size > 1 and not is_dynamic(*shape) and (op.name == "conv" or len(shape) == 2):
         b = b.each(lambda bounds: np.broadcast_to(bounds, shape).reshape(shape[0], -1))
         b = b.each(np.transpose) if op.name == "conv" else b
     else:

@@ -20,6 +20,7 @@ from augend.ir import Block, Location, Op, Value
 from augend.ir.expressions import constant_of
 from augend.ir.ops import terms_of
 from augend.ir.partial_sums import Flow, destination, is_addition
+from augend.ir.sizes import most
 from augend.numerics.floats import FORMATS, contains
 from augend.numerics.intervals import Interval
 
@@ -113,7 +114,7 @@ class SplitWalk(AccumulationWalk):
 
     def _allocate(self, buffer: Value) -> None:
         if buffer in self.followed:
-            self.memory[buffer] = Contents(buffer.shape, self._term(buffer))
+            self.memory[buffer] = Contents(buffer.shape, self._term(buffer), self.doubts)
 
     def _term(self, value: Value) -> Partial:
         if value not in self._terms:
@@ -225,7 +226,10 @@ class SplitWalk(AccumulationWalk):
             is_named = not op.attrs.get("wrap")
             state = state._replace(low=state.low + low, high=state.high + high)
             return state._replace(steps=state.steps | {op}, has_piece=is_named, is_bare=True)
-        terms, growth = terms_of(op), self.growths.get(self._chain_names[op.result], Growth())
+        terms, growth = (
+            self.most(terms_of(op)),
+            self.growths.get(self._chain_names[op.result], Growth()),
+        )
         if op.name == "fold" and (pieces := self._operand(op, op.operands[1])).has_piece:
             joined = state.join(pieces)._replace(low=state.low, high=state.high, is_split=True)
             state = joined._replace(terms=state.terms + terms * (pieces.terms - 1))
@@ -237,7 +241,7 @@ class SplitWalk(AccumulationWalk):
         own, addends = self.flow.sums[op], self.flow.addends[op]
         shape = own.operands[0].shape
         terms = prod(shape[n] for n in own.attrs["axes"]) if own.name == "reduce" else terms_of(own)
-        low, high = self.products_of(op)
+        terms, (low, high) = most(terms), self.products_of(op)
         growth = self.growths.get(self.flow.names[op], Growth())
         error = _units(growth.start + terms * growth.per_term)
         piece = Partial(terms, error, 0, low, high, frozenset({op}), True, is_bare=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from augend.ir import Op, Shape, Value, Window
 from augend.ir.expressions import tree
 from augend.ir.ops import is_product
+from augend.ir.sizes import typical
 
 
 def strides_of(value: Value) -> Shape | None:
@@ -40,4 +41,4 @@ def strides_of(value: Value) -> Shape | None:
 
 def is_scattered(value: Value) -> bool:
     """Whether the elements along the last axis lie apart."""
-    return (strides_of(value) or (1,))[-1] > 1
+    return typical((strides_of(value) or (1,))[-1]) > 1

@@ -12,6 +12,7 @@ import numpy as np
 
 from augend.ir import Op, Shape, Window
 from augend.ir.scalar import SCALARS
+from augend.ir.sizes import is_dynamic
 from augend.numerics import exact
 from augend.numerics.dtypes import Array
 from augend.numerics.intervals import Interval, greater, lesser
@@ -100,6 +101,10 @@ def through_window(
     x: Interval, shape: Shape, window: Window, indices: Mapping[str, int]
 ) -> Interval:
     """The bounds of a window of an array of `shape`. Along a broadcast axis they are kept once."""
+    if window.is_dynamic and x.low.size > 1:
+        window = window._replace(shape=window.distinct_shape)
+        if window.is_dynamic or is_dynamic(*shape):
+            return Interval(*x.hull())
 
     def part(bounds: Array) -> Array:
         if bounds.size == 1 or window.size == 0:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from augend.errors import UnsupportedError
 from augend.ir import Function, Op, Value
 from augend.ir.ops import terms_of
+from augend.ir.sizes import typical
 from augend.numerics.dtypes import DType, f32, i32
 from augend.numerics.floats import FORMATS, contains
 from augend.targets.record import Instruction, Target
@@ -124,7 +125,7 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
     An instruction whose operands are `bits` wide comes before any other.
     """
     total, a, b = op.operands[:3]
-    depth, columns = terms_of(op), total.shape[1]
+    depth, columns = typical(terms_of(op)), typical(total.shape[1])
     sides, choices = _limits(op), []
     for instruction in target.instructions:
         if total.dtype is i32 and not target.multiplies_integers:

@@ -10,9 +10,11 @@ from augend.ir import Builder, Function, Op, Value
 from augend.ir.attributes import only
 from augend.ir.ops import is_product
 from augend.ir.outlining import outline
+from augend.ir.sizes import most
 from augend.kernels import basic
 from augend.kernels.interface import Machine, Operands, Result
 from augend.kernels.selection import chosen_kernel
+from augend.lang.arranging import count_into
 from augend.lang.capture import evaluate
 from augend.lang.evaluator import Evaluator
 from augend.lang.reductions import REDUCTIONS
@@ -42,6 +44,9 @@ class _Lowering:
                 self._store(op.operands[1], Out(op.operands[0], op.window))
             elif op.name == "load":
                 self.arrays[op.result] = Tensor(op.operands[0], op.window)
+            elif op.name == "arange":
+                line = self.builder.emit("alloc", dtype=op.result.dtype, shape=op.result.shape)
+                self.arrays[op.result] = count_into(Out(line))
             elif is_product(op) or reduces_in_loops(op) or self.waiting.keys() & op.operands:
                 self.waiting[op.result] = op
             else:
@@ -82,7 +87,7 @@ class _Lowering:
 
     def _reduce(self, op: Op, y: Out) -> None:
         array, reduction = self.arrays[op.operands[0]], REDUCTIONS[op.attrs["fn"]]
-        steps = list(orders.steps(array.shape, op.attrs["axes"]))
+        steps = list(orders.steps(array.shape, op.attrs["axes"], most))
         for step in steps:
             sums = y
             if step is not steps[-1]:

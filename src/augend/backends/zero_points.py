@@ -12,9 +12,10 @@ from collections.abc import Callable
 from typing import Unpack
 
 from augend.backends.instructions import Form
-from augend.ir import Attrs, Builder, OpName, ScalarName, Shape, Value, Values
+from augend.ir import Attrs, Builder, Index, OpName, ScalarName, Shape, Value, Values
 from augend.ir.expressions import constant_of
-from augend.numerics.dtypes import DType, i8, i32, u8
+from augend.ir.sizes import is_dynamic
+from augend.numerics.dtypes import DType, i8, i32, i64, u8
 from augend.targets.record import Instruction
 
 
@@ -61,6 +62,9 @@ class Wrapping:
         self.may_wrap = instruction is None or instruction.overflow != "unknown"
 
     def number(self, number: int, dtype: DType) -> Value:
+        if is_dynamic(number):
+            size = self.builder.emit("index", value=Index.of(number), dtype=i64, shape=())
+            return self.builder.cast(size, dtype, wrap=True)
         return self.builder.const((number - dtype.min) % (1 << dtype.bits) + dtype.min, dtype)
 
     def apply(self, name: ScalarName, a: Value, b: Value, wrap: bool = False) -> Value:

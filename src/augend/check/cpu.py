@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
 from heapq import heappop, heappush
 from operator import itemgetter
 
@@ -11,7 +12,8 @@ from augend.check.errors import refuse, too_large
 from augend.errors import KernelError
 from augend.ir import Function, Op, Value
 from augend.ir.expressions import tree
-from augend.targets.record import Target
+from augend.ir.sizes import most
+from augend.targets.record import Memory, Target
 
 
 def unplanned(op: Op, problem: str) -> KernelError:
@@ -41,7 +43,7 @@ def _check_instruction(op: Op, target: Target) -> None:
     if not op.operands[0].made_by("acc"):
         raise unplanned(op, "an accumulator in registers takes one mma between acc and drain")
     registers = target.memory_for("accumulators")
-    size = op.result.type.nbytes
+    size = most(op.result.type.nbytes)
     if op.name == "mma" and registers.capacity is not None and size > registers.capacity:
         raise too_large(
             op,
@@ -75,10 +77,12 @@ def check_placement(function: Function, target: Target) -> None:
                 )
 
     # The live buffers of a memory are disjoint, so a new one can overlap only its neighbours.
-    live: dict[str, list[tuple[int, int, Op]]] = {name: [] for name in memories}
+    live: dict[str, list[tuple[int, int, Op]]] = defaultdict(list)
+    arenas: dict[str, Memory] = {}
     ending: list[tuple[int, str, int]] = []
     for op in (op for op in function.body.walk() if op.name == "alloc"):
         memory, address = memories.get(op.attrs.get("memory", "")), op.attrs.get("address", -1)
+        address = 0 if "arena" in op.attrs else address
         threaded = any("cores" in outer.attrs for outer in timeline.around[op])
         if memory is None or address < 0 or address % memory.alignment:
             raise unplanned(
@@ -86,10 +90,16 @@ def check_placement(function: Function, target: Target) -> None:
             )
         if memory.holds == "accumulators" or threaded != (memory.holds == "private"):
             raise unplanned(op, f"this buffer cannot be in {memory.name}")
+        # Nothing else fits in an arena beside a buffer.
+        space, size = memory.name, most(op.result.type.nbytes)
+        if "arena" in op.attrs:
+            space, size = f"arena {op.attrs['arena']}", 1
+            if memory.holds == "constants" or arenas.setdefault(space, memory) is not memory:
+                raise unplanned(op, f"this arena cannot be in {memory.name}")
         while ending and ending[0][0] < timeline.start[op]:
             _, name, start = heappop(ending)
             del live[name][bisect_left(live[name], start, key=itemgetter(0))]
-        taken, stop = live[memory.name], address + op.result.type.nbytes
+        taken, stop = live[space], address + size
         if stop == address:
             continue
         place = bisect_left(taken, address, key=itemgetter(0))
@@ -100,7 +110,7 @@ def check_placement(function: Function, target: Target) -> None:
                 )
         taken.insert(place, (address, stop, op))
         if op.result not in persistent:
-            heappush(ending, (last_use.get(op.result, 0), memory.name, address))
+            heappush(ending, (last_use.get(op.result, 0), space, address))
 
 
 def _persistent(function: Function, target: Target) -> set[Value]:

@@ -20,7 +20,7 @@ from augend.check.written_elements import (
     first_unwritten,
     walk,
 )
-from augend.errors import ProtocolError
+from augend.errors import ProtocolError, UnsupportedError
 from augend.ir import Block, Function, Index, Location, Op, Ranges, Value, Window
 from augend.ir.builder import block_ranges
 from augend.ir.expressions import tree
@@ -102,6 +102,11 @@ class Initialization:
             yield op.operands[0], op.window, not op.attrs.get("atomic")
 
     def unwritten(self, buffer: Value, lifetime: Lifetime) -> Unwritten | None:
+        nodes = walk(self._nodes[buffer])
+        if any(n.window.is_dynamic if isinstance(n, Access) else n.op.is_dynamic for n in nodes):
+            place = buffer.op.location if buffer.op else Location(node="a result")
+            problem = f"with symbols, {buffer.type} cannot be shown to be written before it is read"
+            raise UnsupportedError(place.explain(f"{problem}; first fill all of it with one store"))
         return first_unwritten(buffer, lifetime, self._nodes[buffer])
 
     def check(self, buffer: Value, lifetime: Lifetime) -> None:

@@ -37,10 +37,10 @@ def verify_engine(function: Function, target: Target, protocol: bool = True) -> 
     """Parts that differ only in their buffers are checked once. Addresses are checked for all."""
     if function.level != "engine":
         raise KernelError(f"code is emitted from engine IR, not from the {function.level} level")
-    outlined = outline(function, ignored=["address"])
+    outlined = outline(function, ignored=["address", "arena"])
     allocs = Block((), tuple(op for op in outlined.body if isinstance(op, Op)), ())
     for part in (replace(function, body=allocs), *outlined.functions):
-        _check_part(part, target)
+        _check_part(part, target, set(function.dimensions))
     if isinstance(target.hardware, Fabric):
         from augend.check.npu import verify_queues
 
@@ -49,8 +49,8 @@ def verify_engine(function: Function, target: Target, protocol: bool = True) -> 
     return Verified(outlined, target, _SEAL)
 
 
-def _check_part(function: Function, target: Target) -> None:
-    verify(function)
+def _check_part(function: Function, target: Target, dimensions: set[str]) -> None:
+    verify(function, dimensions)
     check_use_once(function)
     # The checker for workers compares all their iterations anyway, and far more quickly.
     if target.workers == 1:

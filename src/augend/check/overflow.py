@@ -93,9 +93,14 @@ def refusal(
 ) -> AccumulatorOverflowError:
     name, dtype = acc.attrs.get("name", "acc"), acc.result.dtype
     diagnosis = _Diagnosis(function, name)
-    diagnosis.run()
-    culprit = diagnosis.worst
-    safe = culprit.safe_terms if culprit else 0
+    if function.is_dynamic:
+        # Such a sum's terms all have one range, so it grows in proportion to their number.
+        ends = zip(hull, (dtype.min, dtype.max), strict=True)
+        culprit, safe = None, min(terms * limit // end for end, limit in ends if end * limit > 0)
+    else:
+        diagnosis.run()
+        culprit = diagnosis.worst
+        safe = culprit.safe_terms if culprit else 0
     wider = ", sum into i64 (out_dtype=ag.i64)" if dtype.bits < 64 else ""
     instead = 'or compile with overflow="check"' if can_check else "or sum fewer terms"
     message = (

@@ -33,12 +33,20 @@ def check_races(function: Function) -> None:
             accesses = [(op, where) for op, where in inside if _touches(op, buffer)]
             if all(op.attrs.get("atomic") for op, _ in accesses):
                 continue
-            if not keeps_to_stripes(loop, ranges, accesses):
-                _compare_elements(function, loop, buffer)
+            if keeps_to_stripes(loop, ranges, accesses):
+                continue
+            if any(op.is_dynamic for op in function.body.walk()):
+                raise refuse(
+                    next(op for op, _ in accesses if op.name == "store"),
+                    "with sizes or subscripts that are known only at run time, each step of "
+                    "ag.parallel must write at its own index, or in its own tile, along some axis; "
+                    "do that, or loop over range or ag.tiles instead",
+                )
+            _compare_elements(function, loop, buffer)
 
 
 def _touches(op: Op, buffer: Value) -> bool:
-    return op.name in ("load", "store") and op.operands[0] is buffer and op.window.size > 0
+    return op.name in ("load", "store") and op.operands[0] is buffer and op.window.size != 0
 
 
 def _compare_elements(function: Function, loop: Op, buffer: Value) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TypeAlias
 
@@ -77,6 +77,34 @@ class _Uses(Walk[_Link | None]):
             )
         link.user = op
         self.open.pop(link, None)
+
+    def either(self, *paths: Callable[[], Links]) -> Links:
+        """A link is used if it is on either path, and open if it is on either."""
+        opened, users = self.open, {link: link.user for link in self.states.values() if link}
+        ends, left_open, used = [], dict[_Link, None](), dict[_Link, Op | None]()
+        for path in paths:
+            self.open = dict(opened)
+            for link, user in users.items():
+                link.user = user
+            given = path()
+            ends.append([(link, link and link.user, link in self.open) for link in given])
+            left_open |= {link: None for link in self.open if link not in given}
+            used |= {link: link.user for link in users if link.user}
+        self.open = left_open
+        for link, user in used.items():
+            link.user = user
+        return [self._merged(*pair) for pair in zip(*ends, strict=True)]
+
+    def _merged(self, *ends: tuple[_Link | None, Op | None, bool]) -> _Link | None:
+        links, users, are_open = zip(*ends, strict=True)
+        if (merged := links[0]) and links[0] is not links[1]:
+            merged = _Link(merged.op, merged.start, merged.serial)
+            merged.user = next(filter(None, users), None)
+            for link in links:
+                link.user = link.user or merged.op
+        if any(are_open):
+            self.open[merged] = None
+        return merged  # type: ignore[no-any-return]
 
     def repeat(self, loop: Op, count: int, carried: Links, body: Body[_Link | None]) -> Links:
         before, previous = self.made, None

@@ -58,7 +58,7 @@ class Folder:
         constant = self._is_constant
         for op in tree(value, stop=lambda op: op.result in constant):
             if op.result not in constant:
-                constant[op.result] = all(constant[operand] for operand in op.operands)
+                constant[op.result] = all(map(constant.get, op.operands)) and not op.is_dynamic
         return constant[value]
 
     def values(self, value: Value) -> Array | None:
@@ -90,7 +90,7 @@ class Folder:
     def evaluate(self, op: Op) -> bool:
         """Adds an op's result to what is known, if its operands are and the work is affordable."""
         self._note_new_params()
-        if not all(operand in self.known for operand in op.operands):
+        if not all(operand in self.known for operand in op.operands) or op.is_dynamic:
             return False
         operands = {operand: self.known[operand] for operand in op.operands}
         if op.name == "const":

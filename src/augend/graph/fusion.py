@@ -16,6 +16,7 @@ from augend.ir.expressions import producer, tree, users_of
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import identity
+from augend.ir.sizes import most, typical
 from augend.numerics import orders
 
 _NEAR = 32
@@ -27,7 +28,7 @@ def reduces_in_loops(op: Op) -> bool:
     if op.name != "reduce" or not op.attrs.get("at_once"):
         return op.name == "reduce"
     shape = op.operands[0].shape
-    return len(shape) != 2 and prod(shape[: len(op.attrs["axes"])]) > orders.MOST_WRITTEN_OUT
+    return len(shape) != 2 and most(prod(shape[: len(op.attrs["axes"])])) > orders.MOST_WRITTEN_OUT
 
 
 def _is_held(value: Value) -> bool:
@@ -106,7 +107,10 @@ class _Fuse(Rewriter):
             start = identity(op.attrs["fn"], result.dtype)
             self.new[result] = self.builder.const(start, result.dtype, result.shape)
         elif terms.shape == result.shape and not op.attrs.get("at_once"):
-            self.new[result] = self.new[terms]
+            self.new[result] = tile = self.new[terms]
+            if op.attrs["fn"] == "add" and tile.dtype.is_float:  # A sum starts from +0.
+                zero = self.builder.const(0, tile.dtype)
+                self.new[result] = self.builder.emit("map", tile, zero, fn="add")
         else:
             (self.new[result],) = self.copy(op)
             if reduces_in_loops(op):
@@ -131,7 +135,9 @@ class _Fuse(Rewriter):
     def _is_repeated(self, value: Value, user: Op) -> bool:
         """Whether `user` would compute elements of `value` too many times."""
         tile, is_view = self.new[value], user.name == "view"
-        if 1 < prod(value.shape) < prod(user.result.shape) and any(map(is_slow, tree(tile))):
+        if 1 < typical(prod(value.shape)) < typical(prod(user.result.shape)) and any(
+            map(is_slow, tree(tile))
+        ):
             return True
         if is_view and user.window.may_overlap:
             return True

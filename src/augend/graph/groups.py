@@ -10,6 +10,7 @@ from typing import NamedTuple
 from augend.ir import Function, Op, Shape, Value, Window
 from augend.ir.expressions import users_of
 from augend.ir.ops import is_elementwise, is_product, may_fail
+from augend.ir.sizes import most, typical
 from augend.numerics.dtypes import i64
 from augend.numerics.orders import MOST_IN_A_ROW
 
@@ -119,7 +120,7 @@ def _is_along_rows(op: Op) -> bool:
     if op.name != "reduce" or op.attrs.get("at_once"):
         return False
     *lead, terms = op.operands[0].shape or (0,)
-    return op.attrs["axes"] == (len(lead),) and 1 < terms <= MOST_IN_A_ROW and bool(lead)
+    return op.attrs["axes"] == (len(lead),) and 1 < most(terms) <= MOST_IN_A_ROW and bool(lead)
 
 
 def _is_small_product(op: Op, cache_bytes: int) -> bool:
@@ -127,7 +128,7 @@ def _is_small_product(op: Op, cache_bytes: int) -> bool:
     if op.name != "contract" or "algorithm" in op.attrs or op.attrs.get("imprecise"):
         return False
     b = op.operands[2]
-    return 0 < prod(b.shape[-2:]) * b.dtype.itemsize <= cache_bytes // 4
+    return 0 < typical(prod(b.shape[-2:])) * b.dtype.itemsize <= cache_bytes // 4
 
 
 def row_regions(graph: Function, cache_bytes: int) -> list[Region]:

@@ -16,6 +16,7 @@ from augend.ir import Block, Builder, Function, Op, Shape, Value, Window
 from augend.ir.expressions import tree, users_of
 from augend.ir.ops import is_product
 from augend.ir.rewrite import without_dead_ops
+from augend.ir.sizes import typical
 from augend.lang.arranging import border, interior
 from augend.lang.trace import Trace
 from augend.lang.values import Out, Symbolic, Tensor, Tile
@@ -82,7 +83,9 @@ class _Layout:
         """Its axes lie in the order of `strides`. Axes without one keep their places."""
         order, steps = list(range(len(shape))), strides or ()
         moving = [axis for axis, step in enumerate(steps) if step]
-        for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(steps[a])), strict=True):
+        for place, axis in zip(
+            moving, sorted(moving, key=lambda a: -abs(typical(steps[a]))), strict=True
+        ):
             order[place] = axis
         buffer = self.builder.emit("alloc", dtype=like.dtype, shape=tuple(shape[a] for a in order))
         arranged: Out = Out(buffer).transpose([order.index(axis) for axis in range(len(shape))])
@@ -160,7 +163,7 @@ class _Layout:
         window: Window | None = Window.whole(shape)
         for inverse in inverses:
             window = window and window.select(inverse)
-        if window is None or window.strided()[1][-1] > 1:
+        if window is None or typical(window.strided()[1][-1]) > 1:
             return self._new(buffer, buffer.shape)
         return Out(self._new(buffer, shape).buffer, window)
 
@@ -188,7 +191,7 @@ class _Layout:
                 for inverse in inverses:
                     inside = inside.view(inverse)
                 sums = inside.view(back)
-                if isinstance(sums, Out) and sums.window.strided()[1][-1] <= 1:
+                if isinstance(sums, Out) and typical(sums.window.strided()[1][-1]) <= 1:
                     assert isinstance(inside, Out)
                     self.saved.add(op)
                     (store,) = self.users[op.result]

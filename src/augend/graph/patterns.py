@@ -15,6 +15,7 @@ from typing import NamedTuple
 from augend.ir import Function, Op, ScalarName, Value, Values, Window
 from augend.ir.expressions import constant_of, operands_of, producer, tree, users_of
 from augend.ir.rewrite import Rewriter
+from augend.ir.sizes import size_of
 from augend.ir.window import broadcasts_to
 from augend.numerics.dtypes import f32, f64
 
@@ -25,6 +26,19 @@ _DEFAULT_NAME = re.compile(r"(sum|mean|softmax|matmul)(_\d+)?")
 
 def number(value: Value) -> float | None:
     return constant_of(producer(value))
+
+
+def size_in(value: Value) -> int | None:
+    """The run-time size that a value is filled with, in whatever type."""
+    value = producer(value)
+    while cast := value.made_by("cast"):
+        value = producer(cast.operands[0])
+    op = value.made_by("index")
+    return size_of(op.index) if op else None
+
+
+def _is_uniform(value: Value) -> bool:
+    return number(value) is not None or size_in(value) is not None
 
 
 def source(value: Value) -> Value:
@@ -90,12 +104,12 @@ class Matcher:
         windows = seen_as or {root.result: Window.whole(root.result.shape)}
         ((top, whole),) = windows.items()
         ops = tree(top, stop=lambda op: op.result in inputs)
-        inner = [op for op in ops if op.result not in inputs and number(op.result) is None]
+        inner = [op for op in ops if op.result not in inputs and not _is_uniform(op.result)]
         own = {root, *inner}
         if not all(own.issuperset(self.users[op.result]) for op in inner if op is not root):
             return False
         for op in reversed(inner):
-            for operand in (v for v in op.operands if number(v) is None):
+            for operand in (v for v in op.operands if not _is_uniform(v)):
                 window = _before(op, operand, windows[op.result])
                 if window is None or not _same(window, windows.setdefault(operand, window)):
                     return False

@@ -18,6 +18,8 @@ from augend.ir import Attrs, Function, Op, ScalarName, Value, Values, Window
 from augend.ir.attributes import only
 from augend.ir.expressions import constant_of, fingerprint, users_of
 from augend.ir.ops import terms_of
+from augend.ir.sizes import least, most
+from augend.ir.window import is_long
 from augend.numerics.dtypes import f32, i8, i16, i32, i64, u8, u16
 
 _LARGEST_TERM = 255 * 255
@@ -44,7 +46,7 @@ class _Quantized(NamedTuple):
 
     def can_be_summed(self, axes: Sequence[int]) -> bool:
         """Whether it has 8-bit integers, and a scale that can be taken out of such a sum."""
-        varies = any(p.shape[axis] > 1 for p in self.parameters if p.shape for axis in axes)
+        varies = any(is_long(p.shape[axis]) for p in self.parameters if p.shape for axis in axes)
         return self.codes.dtype.is_integer and self.codes.dtype.bits == 8 and not varies
 
 
@@ -229,7 +231,7 @@ class _Propagate(ConstantRewriter):
         value = self._viewed(value, window)
         op = value.made_by("view", "load")
         shape = op.window.distinct_shape if op else value.shape
-        corner = Window.block(value.shape, [0] * len(shape), shape if prod(shape) > 1 else ())
+        corner = Window.block(value.shape, [0] * len(shape), shape if is_long(prod(shape)) else ())
         return self._viewed(value, corner)
 
     def _as_vector(self, value: Value) -> Value:
@@ -266,7 +268,7 @@ class _Propagate(ConstantRewriter):
 
 def _room_for_bias(product: Op) -> int:
     """The largest bias with which a sum of 8-bit products still fits i32, whatever they are."""
-    return i32.max - terms_of(product) * _LARGEST_TERM
+    return i32.max - most(terms_of(product)) * _LARGEST_TERM
 
 
 def _flattens_rows(view: Op) -> bool:
@@ -279,7 +281,10 @@ def _sees_image(pool: Op) -> bool:
     """False if a window may hold nothing but padding, whose -inf no integer stands for."""
     steps = pool.attrs["sizes"], pool.attrs["dilations"], pool.attrs["padding"]
     axes = zip(pool.operands[0].shape, *steps, strict=True)
-    return all(max(pad) <= (size - 1) * gap and gap <= n for n, size, gap, pad in axes)
+    return all(
+        pad == (0, 0) or (max(map(most, pad)) <= (size - 1) * gap and gap <= least(n))
+        for n, size, gap, pad in axes
+    )
 
 
 def scaled_integers(graph: Function) -> set[Value]:

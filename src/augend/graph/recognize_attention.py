@@ -22,6 +22,7 @@ from augend.graph.patterns import (
 from augend.ir import Attrs, Function, Op, Value, Window
 from augend.ir.attributes import only
 from augend.ir.ops import terms_of
+from augend.ir.sizes import most
 from augend.numerics.floats import computed_in
 
 
@@ -43,7 +44,7 @@ def _scores(value: Value) -> tuple[Op, float] | None:
     if not quotient:
         return product, 1.0 if factor is None else factor
     # A divisor's reciprocal would be rounded twice, unless it is exact or known more exactly.
-    divisor, usual = number(quotient[1]) or inf, sqrt(terms_of(product))
+    divisor, usual = number(quotient[1]) or inf, sqrt(most(terms_of(product)))
     if divisor == np.array(usual, value.dtype.numpy).item():
         return product, 1 / usual
     return (product, 1 / divisor) if frexp(divisor)[0] == 0.5 and divisor >= 1 else None

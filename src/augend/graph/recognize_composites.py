@@ -14,11 +14,13 @@ from augend.graph.patterns import (
     Replacer,
     operands,
     replace_patterns,
+    size_in,
     source,
     with_number,
 )
 from augend.ir import Function, Op, OpName, ScalarName, Value
 from augend.ir.attributes import only
+from augend.ir.sizes import is_dynamic
 from augend.lang.decompositions import GELU_CUBE, GELU_SLOPE
 from augend.numerics.floats import FORMATS
 
@@ -47,9 +49,11 @@ def _sum(value: Value) -> tuple[Op, Value] | None:
 
 def _mean(matcher: Matcher, value: Value) -> tuple[Op, Value] | None:
     coefficient, above, below = matcher.factors(value)
-    if len(above) != 1 or below or not (found := _sum(above[0])):
+    if len(above) != 1 or not (found := _sum(above[0])):
         return None
     count = prod(found[1].shape[axis] for axis in found[0].attrs["axes"])
+    if below or is_dynamic(count):
+        return found if coefficient == 1 and list(map(size_in, below)) == [count] else None
     return found if count and _is_near(coefficient, 1 / count, value) else None
 
 

@@ -10,8 +10,11 @@ from augend.errors import AugendError
 from augend.ir import Block, Builder, Function, Op, Value
 from augend.ir.expressions import sources, tree
 from augend.ir.failures import failure
+from augend.ir.index import Symbol
 from augend.ir.meanings import OutOfRange
 from augend.ir.ops import OPS, is_composite
+from augend.ir.sizes import evaluated
+from augend.ir.substitution import op_at
 from augend.lang.decompositions import emit_steps
 from augend.numerics.dtypes import Array
 from augend.numerics.intervals import Interval
@@ -22,6 +25,8 @@ Evaluate = Callable[[Op, Mapping[str, int], Mapping[Value, Array]], Array | None
 
 def meaning(op: Op, indices: Mapping[str, int], values: Mapping[Value, Array]) -> Array | None:
     operands = [values[operand] for operand in op.operands]
+    if indices and Symbol in map(type, indices):
+        op = op_at(op, indices)
     if not is_composite(op):
         return OPS[op.name].meaning(op, indices, *operands)
     builder = Builder(op.name, "graph")
@@ -36,16 +41,20 @@ def interpret(
     """Runs `function` on its `in` and `out` tensors, which stay unchanged. Returns its outputs."""
     values = function.constant_values()
     inputs = [param for param in function.params if param.role in ("in", "out")]
+    axes = function.dimension_axes().items()
+    sizes: dict[str, int] = {name: np.shape(arguments[n])[axis] for name, (n, axis) in axes}
     for param, argument in zip(inputs, arguments, strict=True):
         array = np.array(argument, param.value.dtype.numpy, order="C")
-        values[param.value] = array.reshape(param.value.shape)
+        values[param.value] = array.reshape(evaluated(param.value.shape, sizes))
     for param in function.params:
         if param.role == "result":
-            values[param.value] = np.zeros(param.value.shape, param.value.dtype.numpy)
+            values[param.value] = np.zeros(
+                evaluated(param.value.shape, sizes), param.value.dtype.numpy
+            )
     if function.level == "engine" and any("lane" in op.attrs for op in function.body.walk()):
         evaluate = _keeping_tiles(evaluate)
     with np.errstate(all="ignore"):
-        _run_block(function.body, (), values, {}, evaluate)
+        _run_block(function.body, (), values, sizes, evaluate)
     return tuple(values[param.value] for param in function.params if param.is_written)
 
 
@@ -72,7 +81,7 @@ def from_constants(
 ) -> Array | None:
     """The elements of a value that only constants decide. None for any other, or if it fails."""
     values, block = function.constant_values(), Block((), tuple(tree(value)), (value,))
-    if not sources(value) <= values.keys():
+    if not sources(value) <= values.keys() or any(op.is_dynamic for op in block.ops):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -115,4 +124,6 @@ def _run_op(
         result = evaluate(op, indices, values)
     except OutOfRange:
         raise failure(op).error() from None
+    if symbol := op.attrs.get("binds"):
+        indices[symbol] = int(operands[1])
     return () if result is None else (result,)

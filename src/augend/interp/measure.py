@@ -20,6 +20,7 @@ from augend.ir.expressions import before_widening, users_of
 from augend.ir.ops import OPS
 from augend.ir.partial_sums import Flow, destination, is_sum
 from augend.ir.scalar import SCALARS
+from augend.ir.sizes import evaluated, larger
 from augend.numerics.dtypes import Array, DType, f32, f64, i64
 from augend.numerics.floats import rounded
 
@@ -143,7 +144,7 @@ class _Meter:
 
     def _finished(self, op: Op, total: Op, name: str, result: Array, wide: Wide) -> Array:
         """Measures the float sum, or piece of a split sum, whose result `op` has given."""
-        output, count = self.outputs.get(name), _count(total)
+        output, count = self.outputs.get(name), evaluated(_count(total), self.at)
         as_output = widened(result, op.result.dtype)
         if output is not None and name not in self.split:
             steps = ("view", "cast", "map") if output.is_float else ()
@@ -238,7 +239,7 @@ class _Meter:
                 for x, v in zip(operands, op.operands, strict=True)
             )
             result = SCALARS[op.attrs["fn"]].meaning(*floats)
-            return np.broadcast_to(result, value.shape).astype(np.float64)
+            return np.broadcast_to(result, self.values[value].shape).astype(np.float64)
         return self.values[value].astype(np.float64)
 
     def _factor(self, op: Op, value: Value) -> Array:
@@ -294,7 +295,7 @@ def _count(op: Op) -> int:
     """What the sum is divided by before it is rounded: 1, except for a mean."""
     if sum_kind(op.attrs) not in MEANS:
         return 1
-    return max(prod(op.operands[0].shape[axis] for axis in op.attrs["axes"]), 1)
+    return larger(prod(op.operands[0].shape[axis] for axis in op.attrs["axes"]), 1)
 
 
 def _tile_sizes(op: Op, x: Array, w: Array) -> Array:

@@ -7,6 +7,8 @@ from math import prod
 from typing import Any
 
 from augend.ir import Shape
+from augend.ir.sizes import most
+from augend.ir.window import is_long
 from augend.lang import kernels as ag
 from augend.numerics.orders import MOST_WRITTEN_OUT
 
@@ -40,16 +42,21 @@ def reduce_columns(
         y[*at, part : part + 1, j] = reduction(terms, axis=0, keepdims=True)
 
 
+def _looped_axes(shape: Shape, stack: Shape) -> Shape:
+    """All axes but the last two that are long, or else the first."""
+    long = [axis for axis, n in enumerate(shape) if is_long(n)]
+    is_short = most(prod(stack)) <= MOST_WRITTEN_OUT or len(long) < 2
+    return () if is_short else shape[: long[max(len(long) - 3, 0)] + 1]
+
+
 @helper
-def in_parts(shape: Shape, terms: int, part: Callable[[Any], None]) -> None:
+def in_parts(shape: Shape, stack: Shape, part: Callable[[Any], None]) -> None:
     """For a result whose elements each fold a stack. A short one is a single store, which the
     compiler cuts up itself. A long one is a loop, whose running sums should be few."""
-    long = [axis for axis, n in enumerate(shape) if n > 1]
-    if terms <= MOST_WRITTEN_OUT or len(long) < 2:
+    cut = _looped_axes(shape, stack)
+    if not cut:
         part((...,))
         return
-    # All axes but the last two that are long, or else the first.
-    cut = shape[: long[max(len(long) - 3, 0)] + 1]
     for _, *at in ag.parallel(range(1), *[ag.tiles(n, 1) for n in cut]):
         part(tuple(at))
 
@@ -62,4 +69,4 @@ def fold_stack(x: ag.Tensor, y: ag.Out, rank: int, folded: Callable[[Any], Any])
     def part(where: Any) -> None:
         y[*stack, *where] = folded(x[*stack, *where])
 
-    in_parts(y.shape[rank:], prod(x.shape[:rank]), part)
+    in_parts(y.shape[rank:], x.shape[:rank], part)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from augend.ir import Attrs, Builder, Function, Op, OpName, Shape, Value, Values
 from augend.ir.ops import terms_of
+from augend.ir.sizes import typical
 from augend.kernels.blocking import likely_instruction
 from augend.lang.trace import current
 from augend.lang.values import Out, Symbolic, Tile
@@ -103,7 +104,7 @@ class Kernel(ABC):
         """In cycles. By default, those of all the op's products at the instruction's peak rate."""
         op = self.op
         instruction = likely_instruction(self.target, op.operands[1].type, op.operands[2].type)
-        return prod(op.result.shape) * terms_of(op) / instruction.products_per_cycle
+        return typical(prod(op.result.shape) * terms_of(op)) / instruction.products_per_cycle
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
         """The operands and attributes of an equal op, in the form that `emit` takes.

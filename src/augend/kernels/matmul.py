@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from augend.ir.sizes import is_dynamic, most
 from augend.kernels.interface import Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
 from augend.numerics.dtypes import DType
+
+
+def _is_one_block(a: ag.Tensor, depth: int) -> bool:
+    """A loop that may run once or not at all would keep its sums in memory."""
+    return is_dynamic(a.shape[-1]) and most(a.shape[-1]) <= depth
 
 
 @ag.kernel
@@ -29,7 +35,7 @@ def matmul(
     ):
         zero_points = (zeros[0][*at, i, :], zeros[1][*at, :, j]) if zeros else None
         acc = ag.acc((bm, bn), dtype, init=init[*at, i, j])
-        for p in ag.tiles(k, bk):
+        for p in (slice(None),) if _is_one_block(a, bk) else ag.tiles(k, bk):
             acc = ag.mma(acc, a[*at, i, p], b[*at, p, j], zero_points=zero_points)
         y[*at, i, j] = epilogue(ag.drain(acc), (*at, i, j))
 

@@ -28,7 +28,7 @@ def _guard_padding(graph: Function, machine: Machine) -> Function:
         if op not in careful:
             return old.copy(op, real=None)
         if _candidates(op, graph, machine, must_skip=True):
-            return old.copy(op, real=tuple((r.start, r.stop, r.step) for r in real_pixels(op)))
+            return old.copy(op, real=real_pixels(op))
         with Trace(old.builder).active():
             return [nonfinite.convolved(op, old.mapped(op.operands))]
 

@@ -11,8 +11,10 @@ import numpy as np
 from augend.errors import InputError, KernelError
 from augend.ir import Elementwise, Value
 from augend.ir.expressions import constant_of
+from augend.ir.inequalities import highest, lowest
 from augend.ir.scalar import SCALARS
-from augend.lang.loop_indices import LoopIndex
+from augend.ir.sizes import Size, is_dynamic
+from augend.lang.loop_indices import LoopIndex, as_index
 from augend.lang.trace import current, refusal
 from augend.lang.values import Accumulator, Const, Symbolic, Tensor, Tile, is_number
 from augend.numerics import dtypes
@@ -53,7 +55,7 @@ def known_values(operand: Any) -> dtypes.Array | None:
     """An operand's values, if it is a number, a list or an array that the program closes over."""
     if isinstance(operand, Const):
         return operand.array
-    if isinstance(operand, Symbolic | LoopIndex | Accumulator):
+    if isinstance(operand, Symbolic | LoopIndex | Size | Accumulator):
         return None
     try:
         return as_array(operand, "an operand")
@@ -67,7 +69,7 @@ def symbolic(operand: Any) -> Symbolic:
         return operand
     if isinstance(operand, Accumulator):
         operand.misuse()
-    if isinstance(operand, LoopIndex) or is_number(operand):
+    if isinstance(operand, LoopIndex | Size) or is_number(operand):
         return Tile(converted(operand, common_type([operand])))
     trace, values = current(), known_values(operand)
     assert values is not None
@@ -100,9 +102,13 @@ def widened(x: Symbolic) -> Any:
 
 
 def _integer_limits(number: Any) -> tuple[int, int]:
-    if isinstance(number, LoopIndex):
-        return number.index.bounds(current().builder.ranges)
-    return int(number), int(number)
+    if not isinstance(number, LoopIndex | Size):
+        return int(number), int(number)
+    index, ranges = as_index(number), current().builder.ranges
+    if not index.is_dynamic:
+        return index.bounds(ranges)
+    # A product of unbounded dimensions is verified once they have their capacities.
+    return max(lowest(index, ranges), i64.min), min(highest(index, ranges), i64.max)
 
 
 def common_type(operands: list[Any]) -> DType:
@@ -135,9 +141,11 @@ def common_float(types: list[DType]) -> DType:
 
 def converted(operand: Any, dtype: DType) -> Value:
     builder = current().builder
-    if isinstance(operand, LoopIndex):
+    if isinstance(operand, LoopIndex | Size):
         wide = i32 if i32.holds(*_integer_limits(operand)) else i64
-        return builder.cast(builder.emit("index", value=operand.index, dtype=wide, shape=()), dtype)
+        return builder.cast(
+            builder.emit("index", value=as_index(operand), dtype=wide, shape=()), dtype
+        )
     if is_number(operand):
         if isinstance(operand, int) and abs(operand) > sys.float_info.max:
             raise refusal("this integer does not fit any float type; scale it down")
@@ -149,7 +157,9 @@ def converted(operand: Any, dtype: DType) -> Value:
 
 def _operands(given: tuple[Any, ...]) -> tuple[list[Any], bool]:
     """Arrays and numbers that broadcast together, and whether their result is elastic."""
-    operands = [x if isinstance(x, LoopIndex) or is_number(x) else symbolic(x) for x in given]
+    operands = [
+        x if isinstance(x, LoopIndex | Size) or is_number(x) else symbolic(x) for x in given
+    ]
     elastic = False
     for place, operand in enumerate(operands):
         if isinstance(operand, Tile) and operand.elastic:
@@ -164,6 +174,8 @@ def require(value: Value, low: int, high: int, what: str) -> Value:
     builder, dtype = current().builder, value.dtype
     if not dtype.is_integer:
         raise refusal(f"{what} must be an integer, not {dtype}")
+    if is_dynamic(low, high):
+        return builder.emit("require", builder.cast(value, i64), low=low, high=high, what=what)
     number = constant_of(value)
     least, most = (dtype.min, dtype.max) if number is None else (number, number)
     if low <= least and most <= high:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from augend.errors import InputError
-from augend.ir import Shape, Window
+from augend.ir import ZERO, Index, Shape, Span, Window
+from augend.ir.requirements import at_most
+from augend.ir.sizes import is_dynamic, larger
 from augend.ir.type_rules import IllTyped, concat, tile
 from augend.ir.window import Widths, padded_shape
 from augend.lang.arithmetic import (
@@ -22,13 +25,14 @@ from augend.lang.arithmetic import (
     require,
     symbolic,
 )
-from augend.lang.loop_indices import LoopIndex, as_int, is_integer
+from augend.lang.loop_indices import LoopIndex, as_extent, as_index, as_int, from_index, is_integer
 from augend.lang.reductions import axes_of
-from augend.lang.sums import store
+from augend.lang.runtime_integers import has_symbols
+from augend.lang.sums import scratch, store
 from augend.lang.trace import current, refusal, tracing
 from augend.lang.values import Out, Symbolic, Tensor, Tile, is_number
 from augend.numerics import dtypes
-from augend.numerics.dtypes import Array, DTypeLike, boolean, f64, i32, i64
+from augend.numerics.dtypes import Array, DType, DTypeLike, boolean, f64, i32, i64
 from augend.numerics.floats import rounded
 
 
@@ -36,8 +40,8 @@ def sizes_of(given: Any, count: int, what: str, least: int = 1) -> Shape:
     """Checks an argument that is `count` integers, or one integer that stands for all of them."""
     given = given.tolist() if hasattr(given, "tolist") else given
     listed = given if isinstance(given, tuple | list) else [given] * count
-    sizes = tuple(as_int(n, what) for n in listed)
-    if len(sizes) != count or min(sizes, default=least) < least:
+    sizes = tuple(as_extent(n, what) for n in listed)
+    if len(sizes) != count or not all(at_most(least, n) for n in sizes):
         raise refusal(f"{what} is {given!r}; give one number or {count}, each at least {least}")
     return sizes
 
@@ -67,6 +71,13 @@ def border(padded: Out, widths: Widths) -> Iterator[Out]:
         rest = rest[*everything[:axis], before : n - after]
 
 
+def _written_in_parts(shape: Shape, dtype: DType) -> Out:
+    """Only without symbols can the parts be shown to fill a buffer. With them it starts as 0."""
+    if has_symbols():
+        return scratch(shape, dtype)
+    return Out(current().builder.emit("alloc", dtype=dtype, shape=shape))
+
+
 def pad(x: Any, widths: Any, value: Any = 0) -> Any:
     """`x` with `value` around it. `widths` has `(before, after)` for each axis."""
     builder, array = current().builder, symbolic(x)
@@ -85,7 +96,7 @@ def pad(x: Any, widths: Any, value: Any = 0) -> Any:
         if not any(map(any, sizes)):
             return array
         return Tile(builder.emit("pad", array.read(), fill.read(), widths=sizes))
-    padded = Out(builder.emit("alloc", dtype=dtype, shape=padded_shape(array.shape, sizes)))
+    padded = _written_in_parts(padded_shape(array.shape, sizes), dtype)
     for edge in border(padded, sizes):
         store(edge, fill)
     store(interior(padded, sizes), array)
@@ -119,7 +130,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
         shape = concat({"axis": along}, *(tile(dtype, part.shape) for part in parts)).shape
     except IllTyped as problem:
         raise refusal(str(problem)) from None
-    joined, start = Out(builder.emit("alloc", dtype=dtype, shape=shape)), 0
+    joined, start = _written_in_parts(shape, dtype), 0
     for part in parts:
         store(joined[*[slice(None)] * along, start : (start := start + part.shape[along])], part)
     return Tensor(joined.buffer)
@@ -152,11 +163,44 @@ def counted(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Array:
 def arange(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Any:
     """In a kernel `start` may be a loop index. It is added at run time, so no loop is split."""
     start, stop = (0, start) if stop is None else (start, stop)
+    if any(
+        isinstance(n, Symbolic) or (is_integer(n) and as_index(n).is_dynamic) for n in (start, stop)
+    ):
+        return _dynamic_range(as_index(start), as_index(stop), as_int(step, "the step"), dtype)
     if not (isinstance(start, LoopIndex) and is_integer(stop) and is_integer(step)):
         start, stop, step = (int(n) if isinstance(n, LoopIndex) else n for n in (start, stop, step))
         return symbolic(counted(start, stop, step, dtype))
     values = symbolic(counted(0, int(stop - start), int(step), None)) + start
     return values if dtype is None else cast(values, dtype)
+
+
+def _dynamic_range(start: Index, stop: Index, step: int, dtype: DTypeLike | None) -> Any:
+    trace = current()
+    if not step:
+        raise refusal("the step of arange cannot be zero")
+    distance = (stop - start) * (1 if step > 0 else -1)
+    count = larger(as_extent(from_index((distance + abs(step) - 1) // abs(step)), "a length"), 0)
+    own = common_type([from_index(start), from_index(stop)])
+    if not is_dynamic(count):
+        steps = symbolic(counted(count, None, 1, own))
+    elif trace.builder.level == "graph":
+        steps = Tile(trace.builder.emit("arange", dtype=own, shape=(count,)))
+    else:
+        steps = count_into(scratch((count,), own))
+    values = steps if (start, step) == (ZERO, 1) else steps * step + from_index(start)
+    return values if dtype is None else cast(values, dtype)
+
+
+def _each_row(count: int, body: Callable[[Any], None]) -> None:
+    builder = current().builder
+    span = Span.of(builder.index_name("at"), 0, count)
+    builder.loop([span], (), lambda _: body(from_index(Index.of(span.name))))
+
+
+def count_into(line: Out) -> Symbolic:
+    """Writes 0, 1, 2 and so on."""
+    _each_row(line.shape[0], lambda at: store(line[at], at))
+    return Tensor(line.buffer)
 
 
 def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
@@ -168,17 +212,37 @@ def windows(x: Any, sizes: Any, strides: Any = 1, dilations: Any = 1) -> Any:
 
 
 def gather(table: Any, indices: Any) -> Any:
-    """`table[indices]` for a table of one axis. An index that is outside it is an error."""
+    """`table[indices]`: elements, or whole rows. An index that is outside the table is an error."""
     builder, entries = current().builder, symbolic(table)
+    if entries.ndim > 1:
+        return _gather_rows(entries, symbolic(indices))
     if entries.shape == (0,) and (empty := symbolic(indices)).size == 0:
         return Tile(builder.const(0, entries.dtype, empty.shape))
-    if entries.ndim != 1 or not 0 < entries.size <= i32.max:
+    size = entries.size
+    if not entries.ndim or not (is_dynamic(size) or 0 < size <= i32.max):
         raise refusal(
-            f"a table has one axis and 1 to {i32.max} elements, but this has shape {entries.shape}"
+            f"a table has 1 to {i32.max} elements or rows, but this has shape {entries.shape}"
         )
-    limits = 0, entries.size - 1, "an index into the table"
-    if known_values(indices) is None:
+    limits = 0, size - 1, "an index into the table"
+    if known_values(indices) is None or is_dynamic(size):
         places = builder.cast(require(symbolic(indices).read(), *limits), i32)
     else:
         places = builder.cast(limited_where_used(indices, *limits).value, i32)
     return Tile(builder.emit("gather", entries.read(), places))
+
+
+def _gather_rows(table: Symbolic, indices: Symbolic) -> Any:
+    (count, *row), builder = table.shape, current().builder
+    if not indices.dtype.is_integer or count == 0 != indices.size:
+        raise refusal(f"{indices.dtype} indices pick no rows of a table of shape {table.shape}")
+    if 0 in (*indices.shape, *row):
+        return Tile(builder.const(0, table.dtype, (*indices.shape, *row)))
+    places = indices.reshape(indices.size)
+    if builder.level == "graph":
+        starts = Tile(require(places.read(), 0, count - 1, "an index into the table")) * prod(row)
+        rows = gather(table.reshape(table.size), starts[:, None] + arange(prod(row), None, 1, None))
+    else:
+        rows = _written_in_parts((indices.size, *row), table.dtype)
+        _each_row(indices.size, lambda at: store(rows[at], table[places[at]]))
+        rows = Tensor(rows.buffer)
+    return rows.reshape(*indices.shape, *row)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
 from augend.errors import InputError, KernelError
-from augend.ir import Builder, Function, Location, Param
+from augend.ir import Builder, Function, Location, Param, Shape
 from augend.ir.core import Fixed, Role
 from augend.ir.rewrite import without_dead_ops
+from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import symbolic
 from augend.lang.masking import guard_discarded, raise_known_faults
+from augend.lang.runtime_integers import in_one_scope
 from augend.lang.source import Reads
+from augend.lang.specs import OpenShape, Spec, with_sizes
 from augend.lang.sums import with_true_extents
 from augend.lang.trace import BlockShape, Trace, refusal
 from augend.lang.values import Const, Out, Tensor, Tile
@@ -27,11 +30,16 @@ if TYPE_CHECKING:
     from augend.lang.evaluator import Evaluator
 
 
+T = TypeVar("T")
+
+
 def is_fixed(example: Any) -> bool:
     """Whether an example is a static value, which the program is specialised for, not an array."""
     if isinstance(example, tuple):
         return all(map(is_fixed, example))
-    if isinstance(example, np.ndarray | Const | list) or hasattr(example, "__dlpack__"):
+    if isinstance(example, np.ndarray | Const | Spec | _Sized | list) or hasattr(
+        example, "__dlpack__"
+    ):
         return isinstance(example, np.generic)
     return True
 
@@ -47,12 +55,18 @@ def fixed_text(example: Any) -> str:
 
 def checked_array(param: Param, given: Any) -> Array:
     """Converts `given` to an array, and checks that it has the parameter's type and shape."""
-    array, wanted = as_array(given, param.name), param.value
-    if array.shape != wanted.shape or array.dtype.newbyteorder("=") != wanted.dtype.numpy:
-        raise InputError(
-            f"{param.name} must be {wanted.type}, not {array.dtype}{list(array.shape)}"
-        )
+    array = as_array(given, param.name)
+    _check_example(param, array.shape, array.dtype.newbyteorder("="))
     return array
+
+
+def _check_example(param: Param, shape: OpenShape, dtype: np.dtype[Any]) -> None:
+    wanted = param.value
+    pairs = zip(wanted.shape, shape, strict=False)
+    fits = len(shape) == len(wanted.shape) and all(is_dynamic(n) or n == m for n, m in pairs)
+    if not fits or dtype != wanted.dtype.numpy:
+        given = f"{dtype}[{', '.join(map(str, shape))}]"
+        raise InputError(f"{param.name} must be {wanted.type}, not {given}")
 
 
 def with_examples(function: Function, examples: Sequence[Any]) -> Function:
@@ -70,11 +84,29 @@ def with_examples(function: Function, examples: Sequence[Any]) -> Function:
                 raise InputError(
                     f"this IR was made with {wanted.name} = {wanted.text}; pass that again"
                 )
+        elif isinstance(example, Spec) and not wanted.is_constant:
+            _check_example(wanted, example.shape, example.dtype.numpy)
         else:
             array = checked_array(wanted, example.array if isinstance(example, Const) else example)
             if wanted.is_constant:
                 constants[wanted.name] = array.astype(wanted.value.dtype.numpy, order="C")
     return replace(function, constants=constants)
+
+
+@dataclass
+class _Sized:
+    """A `Spec`, with sizes for its dimensions."""
+
+    shape: Shape
+    dtype: DType
+
+
+def _on_examples(examples: Sequence[Any], capture: Callable[[list[Any]], T]) -> T:
+    def attempt(shapes: list[Shape]) -> T:
+        pairs = zip(examples, shapes, strict=True)
+        return capture([_Sized(s, x.dtype) if isinstance(x, Spec) else x for x, s in pairs])
+
+    return with_sizes([x.shape if isinstance(x, Spec) else () for x in examples], attempt)
 
 
 def _declare(builder: Builder, name: str, position: int, example: Any, role: Role = "in") -> Any:
@@ -85,7 +117,7 @@ def _declare(builder: Builder, name: str, position: int, example: Any, role: Rol
         if role == "out":
             raise InputError(f"{name} is an ag.Out, so it cannot be ag.const; pass a plain array")
         return Tensor(builder.constant(name, example.array, "const"))
-    array = as_array(example, name)
+    array = example if isinstance(example, _Sized) else as_array(example, name)
     buffer = builder.param(name, role, as_dtype(array.dtype), array.shape)
     return Out(buffer) if role == "out" else Tensor(buffer)
 
@@ -100,6 +132,12 @@ def capture_graph(
     function: Callable[..., Any], examples: Sequence[Any], place: Location | None = None
 ) -> Function:
     """Calls `function` on symbolic arrays. Errors name `place`, or else the user's line."""
+    return _on_examples(examples, lambda sized: _traced(function, sized, place))
+
+
+def _traced(
+    function: Callable[..., Any], examples: Sequence[Any], place: Location | None
+) -> Function:
     name = getattr(function, "__name__", "function").strip("<>")
     trace = Trace(Builder(name, "graph"))
     trace.pinned, trace.follows_caller = place, True
@@ -190,6 +228,12 @@ def capture_kernel(
     function: FunctionType, examples: Sequence[Any], block_shape: BlockShape
 ) -> tuple[Function, Reads]:
     """`examples` has one value for each parameter."""
+    return _on_examples(examples, lambda sized: _interpreted(function, sized, block_shape))
+
+
+def _interpreted(
+    function: FunctionType, examples: Sequence[Any], block_shape: BlockShape
+) -> tuple[Function, Reads]:
     code = function.__code__
     place = Location(code.co_filename, code.co_firstlineno)
     parameters = inspect.signature(function).parameters
@@ -217,4 +261,4 @@ def capture_kernel(
             raise refusal("a kernel returns nothing; write its results to an ag.Out")
 
     captured, reads = evaluate(lambda: Trace(Builder(function.__name__, "tile"), block_shape), body)
-    return guard_discarded(captured), reads
+    return guard_discarded(in_one_scope(captured)), reads

@@ -6,6 +6,8 @@ from math import sqrt
 from typing import Any
 
 from augend.ir import OpName, Shape
+from augend.ir.requirements import agree
+from augend.ir.sizes import is_dynamic
 from augend.ir.type_rules import IllTyped, broadcast
 from augend.ir.window import broadcasts_to
 from augend.lang import arithmetic
@@ -115,13 +117,17 @@ def attention(
 def _heads_and_batch(q: Shape, k: Shape, v: Shape) -> tuple[Shape, Shape]:
     """The key heads and the query heads for each, if grouped, and the result's leading axes."""
     shapes = f"q, k and v have shapes {q}, {k} and {v}"
-    if min(map(len, (q, k, v))) < 2 or q[-1] != k[-1] or k[:-1] != v[:-1]:
+    if (
+        min(map(len, (q, k, v))) < 2
+        or len(k) != len(v)
+        or not all(map(agree, (q[-1], *k[:-1]), (k[-1], *v[:-1])))
+    ):
         raise refusal(
             f"{shapes}; each is (..., heads, tokens, depth), with one depth for q and k, "
             "and all else the same for k and v"
         )
     heads: Shape = ()
-    if min(len(q), len(k)) > 2 and k[-3] not in (1, q[-3]):
+    if min(len(q), len(k)) > 2 and k[-3] not in (1, q[-3]) and not is_dynamic(q[-3], k[-3]):
         if not (0 < k[-3] < q[-3] and q[-3] % k[-3] == 0):
             raise refusal(f"{shapes}, but the heads of q must be a multiple of those of k and v")
         heads, k = (k[-3], q[-3] // k[-3]), (*k[:-3], 1, *k[-2:])

@@ -1,7 +1,8 @@
 """Captures a kernel's loops and branches as IR.
 
-Every tile has a static shape. Whatever would differ between iterations (a short last tile, a
-variable that changes type) raises `Split`, and the loop is captured again in two parts.
+Whatever would differ between iterations (a short last tile, a variable that changes type) raises
+`Split`, and the loop is captured again in two parts. A loop whose limits are known only at run time
+cannot be split. Its index is a symbol, which the shapes of its tiles may mention.
 """
 
 from __future__ import annotations
@@ -12,9 +13,10 @@ from typing import Any, NoReturn
 
 from augend.errors import AugendError
 from augend.ir import Index, Span
-from augend.ir.index import assume
+from augend.ir.index import Symbol, assume
 from augend.ir.printer import identifier
-from augend.lang.loop_carried import Leave, LiveOut, LoopPart, RetryWithSteps
+from augend.ir.sizes import normal_form
+from augend.lang.loop_carried import Guesses, Leave, LiveOut, LoopPart, RetryWithGuesses
 from augend.lang.loop_indices import LoopRange, Parallel
 from augend.lang.scopes import (
     Leaf,
@@ -29,7 +31,7 @@ from augend.lang.scopes import (
     with_value,
 )
 from augend.lang.source import MISSING, assigned_names
-from augend.lang.trace import Split, Trace, refusal
+from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
 
 MOST_PARTS = 512
 """How many separately captured parts the loops of one kernel may have."""
@@ -71,13 +73,20 @@ class Control:
                 with self.builder.within(assume(self.builder.ranges, condition, holds)):
                     blocks.append(self.builder.block((), lambda arm=arm: run(arm)))  # type: ignore[misc]
                 ends.append(scope.variables)
-        except (Leave, AugendError):
+        except (Leave, AugendError) as error:
             # Only the iterations that really take this arm may leave or fail.
-            self.trace.decide(condition.equals(0))
+            if not condition.is_dynamic:
+                self.trace.decide(condition.equals(0))
+            elif isinstance(error, Leave):
+                problem = f"`{error.keyword}` cannot depend on what is known only at run time"
+                raise refusal(
+                    f"{problem}; put the rest under an `if`, or shorten the loop"
+                ) from None
             raise
 
         def undecided(name: str) -> NoReturn:
-            self.trace.decide(condition.equals(0))
+            if not condition.is_dynamic:
+                self.trace.decide(condition.equals(0))
             raise refusal(f"{name} depends on a branch; assign it the same type in both arms")
 
         scope.variables, merged, pairs = dict(before), {}, []
@@ -116,12 +125,21 @@ class Control:
             names.append(name)
         return names
 
+    def span(self, name: str, start: Index, stop: Index, needs_symbol: bool) -> Span:
+        start, stop = normal_form(start), normal_form(stop)
+        if not (needs_symbol or start.is_dynamic or stop.is_dynamic):
+            return Span(name, start, stop)
+        start, stop = (Index.of(self.trace.size(end)) for end in (start, stop))
+        return Span(Symbol(name, start, stop - 1), start, stop)
+
     def parallel(
         self, node: ast.For, scope: Scope, loop: Parallel, body: Callable[[Any], None]
     ) -> None:
         """Captures one parallel loop. A `Split` becomes a branch inside it."""
         names = self.index_names(node.target, len(loop.spaces))
-        spans = [Span(name, s.start, s.stop) for name, s in zip(names, loop.spaces, strict=True)]
+        spans = [
+            self.span(n, s.start, s.stop, False) for n, s in zip(names, loop.spaces, strict=True)
+        ]
 
         def carried(name: str) -> NoReturn:
             raise refusal(
@@ -134,7 +152,8 @@ class Control:
         def part() -> None:
             restore = self.checkpoint(scope)
             try:
-                elements = [s.element(Index.of(n)) for n, s in zip(names, loop.spaces, strict=True)]
+                pairs = zip(spans, loop.spaces, strict=True)
+                elements = [space.element(Index.of(span.name)) for span, space in pairs]
                 body(elements[0] if len(elements) == 1 else tuple(elements))
             except Leave as leave:
                 raise refusal(f"{leave.keyword} cannot leave ag.parallel") from None
@@ -146,8 +165,17 @@ class Control:
                 self.builder.branch(Index.of(split.name).less(split.at), part, part)
             scope.variables = dict(before)
 
-        before = dict(scope.variables)
-        self.builder.loop(spans, (), lambda _: part(), parallel=True, **loop.placement)
+        before, again = dict(scope.variables), self.checkpoint(scope)
+        while True:
+            try:
+                self.builder.loop(spans, (), lambda _: part(), parallel=True, **loop.placement)
+                return
+            except NeedsSymbol as request:
+                if request.name not in names:
+                    raise
+                again()
+                place = names.index(request.name)
+                spans[place] = self.span(*spans[place], needs_symbol=True)
 
     def sequential(
         self, node: ast.For, scope: Scope, space: LoopRange, body: Callable[[Any], None]
@@ -155,20 +183,24 @@ class Control:
         """Captures a loop as consecutive parts. A part of one iteration is emitted in line."""
         name = self.index_names(node.target, 1)[0]
         first, stop = self.builder.simplify(space.start), self.builder.simplify(space.stop)
-        end = stop
-        steps: dict[str, list[int]] = {}
+        end, needs_symbol, guesses = stop, False, Guesses()
         while (end - first).bounds(self.builder.ranges)[1] > 0:
             restore = self.checkpoint(scope)
             try:
                 if first.is_constant and end == first + 1:
                     body(space.element(first))
                 else:
-                    span = Span(name, first, end)
-                    part = LoopPart(self.trace, self.live_out, node, scope, span, steps)
-                    part.capture(lambda: body(space.element(Index.of(name))))
-                first, end, steps = end, stop, {}
-            except RetryWithSteps:
+                    span = self.span(name, first, end, needs_symbol)
+                    part = LoopPart(self.trace, self.live_out, node, scope, span, guesses)
+                    part.capture(lambda index: body(space.element(index)))
+                first, end, guesses = end, stop, Guesses()
+            except RetryWithGuesses:
                 restore()
+            except NeedsSymbol as request:
+                if request.name != name:
+                    raise
+                restore()
+                needs_symbol = True
             except Split as split:
                 if split.name != name:
                     raise
@@ -176,7 +208,7 @@ class Control:
                 self.count_part()
                 for limit in (first, stop):
                     self.trace.decide(limit)
-                end, steps = Index(split.at), {}
+                end, guesses = Index(split.at), Guesses()
 
 
 def _differ(a: Leaf, b: Leaf) -> bool:

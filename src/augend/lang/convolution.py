@@ -7,6 +7,7 @@ from typing import Any
 
 from augend.ir import Shape, Value
 from augend.ir.expressions import constant_of
+from augend.ir.requirements import agree, at_most
 from augend.ir.window import Widths, padded_shape
 from augend.lang.arithmetic import limited, symbolic
 from augend.lang.arranging import sizes_of, widths_of
@@ -45,7 +46,7 @@ def image_padding(padding: Any) -> Widths:
 def check_fit(image: Shape, sizes: Shape, dilations: Shape, widths: Widths) -> None:
     spans = tuple((size - 1) * step + 1 for size, step in zip(sizes, dilations, strict=True))
     padded = padded_shape(image, widths)
-    if any(span > extent for span, extent in zip(spans, padded, strict=True)):
+    if not all(map(at_most, spans, padded)):
         raise refusal(
             f"a window that spans {spans} does not fit an image of {padded} with its padding; "
             "pad it more, or check the layout"
@@ -95,8 +96,8 @@ def convolve(
     rank, (groups,) = image.ndim - 2, sizes_of(groups, 1, "groups")
     if rank < 1 or filters.ndim != image.ndim or 0 in filters.shape[1:-1]:
         raise refusal(f"shape {filters.shape} is no filter for shape {image.shape}")
-    channels, (outputs, *sizes, depth) = image.shape[-1], filters.shape
-    if channels != groups * depth or outputs % groups:
+    channels, (outputs, *sizes, depth) = image.shape[-1], map(int, filters.shape)
+    if not agree(channels, groups * depth) or outputs % groups:
         raise refusal(
             f"the input has {channels} channels, and the filter makes {outputs} from {depth}, "
             f"which does not suit groups={groups}; check the layout"

@@ -10,10 +10,12 @@ from collections.abc import Callable
 from math import inf, pi, prod, sqrt
 from typing import Any, Unpack
 
-from augend.ir import Attrs, Builder, Op, OpName, Value, Values
+from augend.ir import Attrs, Builder, Index, Op, OpName, Value, Values, Window
 from augend.ir.attributes import SumKind, sum_kind
 from augend.ir.expressions import constant_of
 from augend.ir.scalar import identity
+from augend.ir.sizes import larger
+from augend.ir.window import Axis
 from augend.lang.arithmetic import cast, elementwise, exp, maximum, where, widened
 from augend.lang.arranging import pad, windows
 from augend.lang.reductions import along_stack, reduced, summand
@@ -32,7 +34,7 @@ def _sum(attrs: Attrs, terms: Symbolic, what: SumKind, place: int = 0) -> Any:
 
 
 def _mean(attrs: Attrs, terms: Symbolic, what: SumKind, place: int = 0) -> Any:
-    return _sum(attrs, terms, what, place) / float(prod(terms.shape[a] for a in attrs["axes"]))
+    return _sum(attrs, terms, what, place) / prod(terms.shape[a] for a in attrs["axes"])
 
 
 def _softmax(attrs: Attrs, x: Symbolic) -> Any:
@@ -74,8 +76,9 @@ def _product(a: Symbolic, b: Symbolic, name: str, result: DType | None = None) -
 
 def _lower_triangle(rows: int, columns: int) -> Any:
     """Each row is a window on one line of truth values, so the whole is never stored."""
-    line = pad(Tile(current().builder.const(True, boolean, (rows,))), [(0, columns - 1)], False)
-    return windows(line, columns)[::-1]
+    ones = Tile(current().builder.const(True, boolean, (rows,)))
+    line, axes = pad(ones, [(0, larger(columns - 1, 0))], False), [Axis(0, -1), Axis(0, 1)]
+    return line.view(Window.make(line.shape, [Index.of(rows - 1)], axes, (rows, columns)))
 
 
 def _attention(attrs: Attrs, q: Symbolic, k: Symbolic, v: Symbolic, mask: Any = None) -> Any:

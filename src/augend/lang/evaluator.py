@@ -17,22 +17,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from augend.errors import AugendError
-from augend.ir import ONE, Index, Location, OpName
-from augend.ir.index import assume, combine
+from augend.ir import ONE, Builder, Index, Location, OpName
+from augend.ir.index import Term, assume, combine
+from augend.ir.requirements import agree, at_most
+from augend.ir.sizes import size_of
 from augend.lang.arithmetic import symbolic
 from augend.lang.control_flow import MOST_PARTS, Control
-from augend.lang.loop_carried import Leave, LiveOut, Restart, RetryWithSteps
+from augend.lang.loop_carried import Leave, LiveOut, Restart, RetryWithGuesses
 from augend.lang.loop_indices import (
     OVERRIDES,
     LoopIndex,
     Parallel,
     as_index,
+    as_kernel_value,
     as_loop_range,
     from_index,
 )
 from augend.lang.scopes import Scope, leaves
 from augend.lang.source import MISSING, KernelDefinition, Reads, is_helper, syntax_of
-from augend.lang.trace import Split, Trace, refusal
+from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
 from augend.lang.values import Const, Out, Symbolic
 
 DEEPEST_CALLS = 32
@@ -48,7 +51,16 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Is: operator.is_, ast.IsNot: operator.is_not,
     ast.In: lambda item, among: item in among, ast.NotIn: lambda item, among: item not in among,
 }  # fmt: skip
-_PASSED_ON = (AugendError, Split, Leave, Restart, RetryWithSteps, RecursionError, MemoryError)
+_PASSED_ON = (
+    AugendError,
+    Split,
+    NeedsSymbol,
+    Leave,
+    Restart,
+    RetryWithGuesses,
+    RecursionError,
+    MemoryError,
+)
 
 
 class Region(NamedTuple):
@@ -69,7 +81,7 @@ class Evaluator:
         """Does `action`, blaming `node` for whatever it raises or emits."""
         self.locate(node, scope)
         try:
-            return action()
+            return as_kernel_value(action())
         except _PASSED_ON:
             raise
         except Exception as error:
@@ -191,7 +203,7 @@ class Evaluator:
             case ast.Break() | ast.Continue():
                 raise Leave(type(node).__name__.lower())
             case ast.Assert():
-                if not self.evaluate(node.test, scope):
+                if not _holds(self.evaluate(node.test, scope), self.builder):
                     reason = self.evaluate(node.msg, scope) if node.msg else ast.unparse(node.test)
                     self.locate(node, scope)
                     raise refusal(f"this assertion fails: {reason}")
@@ -351,7 +363,9 @@ class Evaluator:
     def _comparison(self, node: ast.Compare, left: Any, step: int, scope: Scope) -> Any:
         right = self.evaluate(node.comparators[step], scope)
         self.locate(node, scope)
-        holds = _OPERATORS[type(node.ops[step])](left, right)
+        sides = (tuple(map(as_kernel_value, x)) if type(x) is tuple else x for x in (left, right))
+        is_identity = isinstance(node.ops[step], ast.Is | ast.IsNot)
+        holds = _OPERATORS[type(node.ops[step])](*((left, right) if is_identity else sides))
         if step + 1 == len(node.ops):
             return holds
         return self._short_circuit(
@@ -397,6 +411,19 @@ class Evaluator:
                 yield from self._generate(item, loops[1:], scope)
 
 
+def _holds(test: Any, builder: Builder) -> bool:
+    """Outside loops and branches, an assertion about dimensions is one that each call must meet."""
+    if isinstance(test, LoopIndex) and test.index.is_dynamic and not builder.around:
+        match test.index.constant, test.index.terms:
+            case 0, ((Term("==", left, right), 1),):
+                return agree(size_of(left), size_of(right))
+            case 0, ((Term("<", left, right), 1),):
+                return at_most(size_of(left + 1), size_of(right))
+            case 1, ((Term("<", left, right), -1),):
+                return at_most(size_of(right), size_of(left))
+    return bool(test)
+
+
 def _negation(value: Any) -> Any:
     if not isinstance(value, LoopIndex):
         return not value
@@ -410,6 +437,8 @@ def _negation(value: Any) -> Any:
 
 def _subscript(owner: Any, key: Any) -> Any:
     varies = any(isinstance(leaf, Index) and not leaf.is_constant for leaf in leaves(key))
+    parts = key if isinstance(key, tuple) else (key,)
+    varies |= any(isinstance(part, Symbolic) for part in parts)
     if isinstance(owner, Const) or (varies and isinstance(owner, np.ndarray)):
         owner = symbolic(owner)
     return owner[key]

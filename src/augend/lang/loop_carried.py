@@ -8,11 +8,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from augend.ir import ZERO, Block, Index, Span, Value
+from augend.ir import ZERO, Block, Index, Span, Type, Value
 from augend.ir.builder import loop_ranges
-from augend.ir.index import combine
+from augend.ir.index import Symbol, combine
+from augend.ir.sizes import symbols_of
+from augend.ir.window import broadcasts_to
+from augend.lang.arithmetic import common_type, converted
+from augend.lang.loop_indices import as_kernel_value
 from augend.lang.scopes import (
     Leaf,
     LoopCarried,
@@ -27,7 +32,8 @@ from augend.lang.scopes import (
     with_value,
 )
 from augend.lang.source import assigned_names
-from augend.lang.trace import Split, Trace
+from augend.lang.trace import Split, Trace, refusal
+from augend.lang.values import Symbolic, Tile, is_number
 
 Finisher = Callable[[Iterator[Value]], Any]
 """Gives a variable's value after its loop, taking what it needs from the loop's results."""
@@ -47,8 +53,18 @@ class Restart(Exception):
     """Asks for the whole capture again, as a variable of a finished loop is live-out after all."""
 
 
-class RetryWithSteps(Exception):
-    """Asks for a loop to be captured again, now that its induction steps have been guessed."""
+class RetryWithGuesses(Exception):
+    """Asks for a loop to be captured again, now that more of its variables have been guessed."""
+
+
+@dataclass
+class Guesses:
+    """What earlier attempts at a loop have found out about its variables."""
+
+    steps: dict[str, list[int]] = field(default_factory=dict)
+    """How far each of a variable's integers advances in an iteration."""
+    types: dict[str, Type] = field(default_factory=dict)
+    """What a number or a smaller tile becomes, in a loop from which no iteration can be peeled."""
 
 
 class LoopPart:
@@ -61,24 +77,28 @@ class LoopPart:
         node: ast.For,
         scope: Scope,
         span: Span,
-        steps: dict[str, list[int]],
+        guesses: Guesses,
     ) -> None:
         self.trace, self.builder, self.live_out = trace, trace.builder, live_out
-        self.node, self.scope, self.span, self.steps = node, scope, span, steps
+        self.node, self.scope, self.span = node, scope, span
+        self.steps, self.types = guesses.steps, guesses.types
+        for name, (_, dtype, shape, _) in self.types.items():
+            start = converted(as_kernel_value(read_variable(scope.variables[name])), dtype)
+            scope.variables[name] = Tile(self.builder.spread(start, shape))
         self.outer_ranges = self.builder.ranges
         self.before = dict(scope.variables)
         self.inits: list[Value] = []
         self.params: list[Value] = []
         self.yields: list[Value] = []
 
-    def capture(self, body: Callable[[], None]) -> None:
+    def capture(self, body: Callable[[Index], None]) -> None:
         names = assigned_names(self.node)
         done = Index.of(self.span.name) - self.span.start
         with self.builder.within(loop_ranges([self.span], self.builder.ranges)):
             entering = {name: self.entering(name, done) for name in names if name in self.before}
             self.scope.variables.update(entering)
             try:
-                ops = self.builder.block((), body).ops
+                self.ops = self.builder.block((), lambda: body(Index.of(self.span.name))).ops
             except Leave:
                 raise self.peel(self.span.start + 1) from None
             ends, finishers = self.scope.variables, {}
@@ -88,12 +108,19 @@ class LoopPart:
                     finishers[name] = self.carry(name, old.value, peeked(ends[name]), done)
                 elif name in ends and ends[name] is not old:
                     finishers[name] = self.leftover(name, ends[name])
-        block = Block(tuple(self.params), ops, tuple(self.yields))
+        block = Block(tuple(self.params), self.ops, tuple(self.yields))
         results = iter(self.builder.close_loop([self.span], self.inits, block))
         self.scope.variables = self.before | {n: finish(results) for n, finish in finishers.items()}
 
-    def peel(self, at: Index) -> Split:
+    def peel(self, at: Index, name: str = "") -> Exception:
         """The request to capture the iterations before `at` apart from the rest."""
+        if isinstance(self.span.name, Symbol):
+            problem = (
+                f"{name} must have one type and shape before the loop and after each iteration"
+                if name
+                else "no iteration can leave it"
+            )
+            return refusal(f"the length of this loop is known only at run time, so {problem}")
         with self.builder.within(self.outer_ranges):
             return Split(self.span.name, self.trace.decide(at))
 
@@ -123,7 +150,7 @@ class LoopPart:
     def carry(self, name: str, entered: Any, left: Any, done: Index) -> Finisher:
         """Makes a variable loop-carried, from its values on entering and leaving the body."""
         if not same_structure(entered, left):
-            raise self.peel(self.span.start + 1)
+            raise self.guess_type(name, entered, left)
         read_variable(self.before[name])
         expected = self.advanced(name, done + 1)
         for due, param, leaf in zip(expected, leaves(entered), leaves(left), strict=True):
@@ -143,6 +170,18 @@ class LoopPart:
 
         return finish
 
+    def guess_type(self, name: str, entered: Any, left: Any) -> Exception:
+        """A start such as `total = 0` takes the type that the first iteration gives it."""
+        if isinstance(self.span.name, Symbol) and isinstance(left, Tile) and name not in self.types:
+            own = {self.span.name, *(op.attrs.get("binds") for op in self.ops)}
+            is_outside = own.isdisjoint(symbols_of(map(Index.of, left.shape)))
+            is_start = isinstance(entered, Symbolic) or is_number(entered)
+            is_kept = is_start and common_type([entered, left]) is left.dtype
+            if is_outside and is_kept and broadcasts_to(getattr(entered, "shape", ()), left.shape):
+                self.types[name] = left.value.type
+                return RetryWithGuesses()
+        return self.peel(self.span.start + 1, name)
+
     def guess_steps(self, name: str, left: Any) -> Exception:
         """Takes the first iteration's change as the step. If that was tried, it peels instead."""
         first = {self.span.name: self.span.start}
@@ -153,9 +192,9 @@ class LoopPart:
             for old, new in zip(leaves(peeked(self.before[name])), leaves(left), strict=True)
         ]
         if name in self.steps or not all(step.is_constant for step in steps):
-            return self.peel(self.span.start + 1)
+            return self.peel(self.span.start + 1, name)
         self.steps[name] = [step.constant for step in steps]
-        return RetryWithSteps()
+        return RetryWithGuesses()
 
     def leftover(self, name: str, end: Any) -> Finisher:
         """What the last iteration leaves in a variable that is not carried."""
@@ -166,7 +205,7 @@ class LoopPart:
             final = (index.substitute({self.span.name: last}) for index in indices)
             return lambda _: with_leaves(end, final)
         if (self.node, name, self.span.stop) in self.live_out:
-            raise self.peel(last)
+            raise self.peel(last, name)
 
         def restart(name: str) -> NoReturn:
             self.live_out.add((self.node, name, self.span.stop))

@@ -14,20 +14,30 @@ import numpy as np
 
 from augend.ir import ONE, ZERO, Index
 from augend.ir.index import combine
+from augend.ir.sizes import Size
+from augend.lang.runtime_integers import index_of
 from augend.lang.trace import current, refusal
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, int | np.integer | LoopIndex)
+    return isinstance(value, int | np.integer | LoopIndex | Size)
+
+
+def _is_scalar_tile(value: Any) -> bool:
+    """Whether it is one integer of a kernel's array."""
+    is_array = hasattr(value, "read") and current().builder.level != "graph"
+    return is_array and value.dtype.is_integer and not value.shape
 
 
 def as_index(value: Any, what: str = "an index") -> Index:
-    if not is_integer(value):
-        raise refusal(
-            f"{what} must be an integer made of shapes, loop indices and scalar arguments, "
-            f"not {type(value).__name__}"
-        )
-    return value.index if isinstance(value, LoopIndex) else Index(int(value))
+    if is_integer(value):
+        return value.index if isinstance(value, LoopIndex) else Index.of(value)
+    if _is_scalar_tile(value):
+        return current().builder.simplify(index_of(value.read()))
+    raise refusal(
+        f"{what} must be an integer made of shapes, loop indices and scalar arguments, or in a "
+        f"kernel one element of an integer array, not {type(value).__name__}"
+    )
 
 
 def as_size(value: Any, what: str) -> Index:
@@ -39,6 +49,17 @@ def as_size(value: Any, what: str) -> Index:
 
 def as_int(value: Any, what: str) -> int:
     return current().decide(as_size(value, what))
+
+
+def as_extent(value: Any, what: str) -> int:
+    """A number of elements: a plain int, unless it is known only at run time."""
+    index = as_size(value, what)
+    return current().size(index) if index.is_dynamic else current().decide(index)
+
+
+def as_kernel_value(value: Any) -> Any:
+    """A kernel computes with a size as it does with a loop index, and can branch on it."""
+    return LoopIndex(value.expression) if isinstance(value, Size) else value
 
 
 def from_index(index: Index) -> LoopIndex | int:
@@ -193,7 +214,7 @@ def symbolic_range(*arguments: Any) -> LoopRange:
 def tiles(extent: int, size: int) -> Any:
     """Slices that cover `range(extent)` in steps of `size`. The last may be short."""
     end, step = as_size(extent, "the extent of ag.tiles"), as_int(size, "the size of a tile")
-    if step < 1 and current().decide(end.less(1)):
+    if step < 1 and not end.is_dynamic and current().decide(end.less(1)):
         step = 1
     if step < 1:
         raise refusal(f"the size of a tile must be at least 1, not {step}")
@@ -228,20 +249,30 @@ def _enumerated(iterable: Any, start: Any = 0) -> Any:
 
 def _reversed(iterable: Any) -> Any:
     space = as_loop_range(iterable)
-    return tuple(reversed(iterable)) if space is None else space[::-1]
+    if space is None:
+        return tuple(reversed(iterable))
+    if not (count := space.stop - space.start).is_dynamic:
+        return space[::-1]
+    return LoopRange(ZERO, count, lambda i: space.element(space.stop - 1 - i))
 
 
 def _min_or_max(kind: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     def extreme(*arguments: Any, **keywords: Any) -> Any:
-        if keywords or len(arguments) < 2 or not all(map(is_integer, arguments)):
+        are_indices = all(is_integer(n) or _is_scalar_tile(n) for n in arguments)
+        if keywords or len(arguments) < 2 or not are_indices:
             return plain(*arguments, **keywords)
         return from_index(reduce(partial(combine, kind), map(as_index, arguments)))
 
     return extreme
 
 
+def _length(sized: Any) -> Any:
+    return sized.shape[0] if getattr(sized, "shape", ()) else len(sized)
+
+
 OVERRIDES: Sequence[tuple[Any, Callable[..., Any]]] = (
     (range, symbolic_range),
+    (len, _length),
     (enumerate, _enumerated),
     (reversed, _reversed),
     (min, _min_or_max("min", min)),

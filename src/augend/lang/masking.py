@@ -13,13 +13,14 @@ from augend.ir import Attrs, Function, Op, Shape, Value, Values, Window
 from augend.ir.expressions import tree
 from augend.ir.ops import is_elementwise, may_fail
 from augend.ir.rewrite import Rewriter
-from augend.ir.window import REPEAT
-from augend.lang import reductions
+from augend.ir.sizes import most, size_of
+from augend.ir.window import REPEAT, is_long
 from augend.lang.arithmetic import cast, maximum, minimum
 from augend.lang.arranging import pad, spaced
+from augend.lang.reductions import reduced
 from augend.lang.trace import Trace, current
 from augend.lang.values import Out, Tile
-from augend.numerics.dtypes import boolean
+from augend.numerics.dtypes import boolean, u8
 
 
 def is_arm(op: Op, place: int) -> bool:
@@ -43,7 +44,7 @@ def passes_on(op: Op, place: int) -> bool:
 
 
 def _leaves_out(op: Op) -> bool:
-    return op.name == "view" and prod(op.window.distinct_shape) < prod(op.window.base)
+    return op.name == "view" and most(prod(op.window.base) - prod(op.window.distinct_shape)) > 0
 
 
 def partly_used(function: Function) -> dict[Value, bool]:
@@ -182,8 +183,10 @@ def _operand_mask(op: Op, place: int, mask: Any) -> Any:
 def _unbroadcast(mask: Any, shape: Shape) -> Any:
     """An element is used if any of its copies is."""
     extents = ((1,) * mask.ndim + shape)[len(shape) :]
-    if axes := tuple(axis for axis, n in enumerate(extents) if n == 1 < mask.shape[axis]):
-        mask = reductions.max(mask, axes, keepdims=True)
+    if axes := tuple(
+        axis for axis, n in enumerate(extents) if n == 1 and is_long(mask.shape[axis])
+    ):
+        mask = cast(reduced(cast(mask, u8), "max", axes, "max"), boolean)
     return mask[(0,) * (mask.ndim - len(shape))]
 
 
@@ -209,6 +212,6 @@ def _through_window(mask: Any, window: Window) -> Any:
     widths = []
     for source, axis in zip(sources, axes, strict=True):
         mask = spaced(mask, _filled(False), source, abs(axis.step))
-        first = window.starts[source].constant + window.reach(source)[0]
+        first = size_of(window.starts[source]) + window.reach(source)[0]
         widths.append((first, window.base[source] - first - mask.shape[source]))
     return pad(mask, widths, _filled(False))

@@ -43,7 +43,7 @@ class BatchNorm:
             raise refusal(f"axis is the one axis of the channels, not {axis!r}")
         self.eps, (self.axis,) = as_real(eps, "eps", least=0), axes_of(axis, self.x.ndim)
         self.axes = tuple(other for other in range(self.x.ndim) if other != self.axis)
-        self.count = float(prod(self.x.shape[other] for other in self.axes))
+        self.count = prod(self.x.shape[other] for other in self.axes)
         # Numbers and lists have no type of their own.
         has_f64 = any(symbolic(array).dtype is f64 for array in given if hasattr(array, "dtype"))
         self.dtype, self.name = f64 if has_f64 else computed_in(self.x.dtype), new_name(what)

@@ -6,6 +6,7 @@ The text is a subset of Python, in which short text cannot use much time or memo
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
@@ -28,14 +29,19 @@ from augend.ir import (
     Window,
 )
 from augend.ir.core import LEVELS, Fixed, Role
+from augend.ir.dim import UNBOUNDED, Dim
 from augend.ir.expressions import constant_of
+from augend.ir.index import Symbol
+from augend.ir.inequalities import highest, lowest
 from augend.ir.ops import OPS, REGIONS
 from augend.ir.phases import AccPhase, StorePhase
+from augend.ir.sizes import DIMENSION, INTEGER, Size, is_dynamic
+from augend.ir.type_rules import are_sizes
 from augend.ir.verifier import verify
 from augend.ir.window import REPEAT, Axis
 from augend.lang.capture import checked_array, evaluate
 from augend.lang.evaluator import Evaluator, Region
-from augend.lang.loop_indices import LoopIndex, Parallel, as_index, parallel
+from augend.lang.loop_indices import LoopIndex, Parallel, as_extent, as_index, parallel
 from augend.lang.rescaling import SCALING_LIMITS
 from augend.lang.scopes import Scope
 from augend.lang.source import MISSING
@@ -142,17 +148,24 @@ def parse(text: str, constants: Mapping[str, Any] | None = None) -> Function:
 
     def body(evaluator: Evaluator) -> None:
         scope = Scope(FILE, lambda identifier: _NAMES.get(identifier, MISSING), {})
-        variables = {}
-        for position, argument in enumerate(node.args.args):
+        variables: dict[str, Any] = {}
+        for argument in node.args.args:
             declare = argument.annotation and evaluator.evaluate(argument.annotation, scope)
+            if isinstance(declare, _Dimension):
+                scope.variables[argument.arg] = evaluator.at(
+                    node, scope, partial(declare.named, argument.arg)
+                )
+                continue
             if not isinstance(declare, _Declaration):
                 raise KernelError(f"{FILE}: {argument.arg} needs op.tensor(...) or op.fixed(...)")
-            action = partial(declare.apply, argument.arg, position, constants or {})
+            action = partial(declare.apply, argument.arg, len(variables), constants or {})
             variables[argument.arg] = evaluator.at(node, scope, action)
         evaluator.run(node.body, scope.child(variables))
 
     function, _ = evaluate(lambda: Trace(Builder(name, level)), body, TextEvaluator)
     verify(function)
+    if unbound := set(function.dimensions) - function.dimension_axes().keys():
+        raise KernelError(f"{FILE}: {min(unbound)} must be the size of an axis of an argument")
     return function
 
 
@@ -161,18 +174,53 @@ class _Declaration:
         self.apply = apply
 
 
+class _Dimension:
+    """`op.dim`: a dimension's name and stated maximum, and the limits that it really has."""
+
+    def __init__(self, label: str, stated: int | None, low: Any, high: Any) -> None:
+        self.dim, self.limits = Dim(label, stated), (as_index(low), as_index(high))
+
+    def named(self, name: str) -> LoopIndex:
+        symbol = Symbol(name, *self.limits, self.dim)
+        is_sound = 0 <= lowest(symbol.low) <= highest(symbol.high) <= UNBOUNDED
+        if not (is_sound and name.startswith(DIMENSION)):
+            raise refusal(f"{name} needs the prefix {DIMENSION}, and limits that sizes can have")
+        return LoopIndex(Index.of(symbol))
+
+
+def _symbol(name: str, low: Any, high: Any) -> Symbol:
+    if not (isinstance(name, str) and re.fullmatch(rf"{INTEGER}\w+", name, re.ASCII)):
+        raise TypeError(f"a symbol's name starts with {INTEGER}")
+    first, last = (Index.of(current().size(as_index(end))) for end in (low, high))
+    return Symbol(name, first, last)
+
+
+def _sized(attr: Any) -> Any:
+    """With a size for each index in it."""
+    if type(attr) is tuple:
+        return tuple(map(_sized, attr))
+    return (
+        as_extent(attr, "a size") if isinstance(attr, LoopIndex) and attr.index.is_dynamic else attr
+    )
+
+
 def _are_integers(*tuples: Any) -> bool:
-    return all(isinstance(part, tuple) and all(type(n) is int for n in part) for part in tuples)
+    return all(
+        isinstance(part, tuple) and all(type(n) in (int, Size) for n in part) for part in tuples
+    )
 
 
 def _tensor(
     role: Role, dtype: DType, shape: Shape, name: str = "", values: Any = None
 ) -> _Declaration:
+    shape = _sized(shape)
+
     def apply(argument: str, position: int, constants: Mapping[str, Any]) -> Tensor:
         builder, label = current().builder, name or argument
         if not isinstance(name, str):
             raise refusal(f"the name of {argument} must be a string, not {name!r}")
-        is_shape = _are_integers(shape) and min(shape, default=0) >= 0
+        is_shape = _are_integers(shape) and are_sizes(*shape)
+        is_shape = is_shape and (role not in ("const", "captured") or not is_dynamic(*shape))
         if not (role in _ROLES and isinstance(dtype, DType) and is_shape):
             raise refusal(f"{argument} needs a role among {_ROLES}, a type and a shape")
         buffer = builder.param(label, role, dtype, shape)
@@ -207,6 +255,7 @@ def _fixed_argument(name: str, text: str) -> _Declaration:
 
 
 def _window(base: Shape, starts: tuple[Any, ...], axes: tuple[Any, ...], shape: Shape) -> Window:
+    base, shape = _sized(base), _sized(shape)
     is_listed = isinstance(starts, tuple) and isinstance(axes, tuple)
     if not (is_listed and _are_integers(base, shape, *(a for a in axes if a is not None))):
         raise TypeError("a window's shapes and axes are tuples of plain integers")
@@ -274,17 +323,19 @@ def _emit(name: OpName, /, *operands: Any, **attrs: Any) -> Any:
         is_valid = kinds.get(key) in _NON_INTEGER_TYPES or _has_strict_integers(attr)
         if key not in kinds or not (is_valid_phase and is_valid):
             raise refusal(f"{name} does not take {key}={attr!r}")
-    attrs = {key: as_index(x) if kinds.get(key) is Index else x for key, x in attrs.items()}
+    attrs = {key: as_index(x) if kinds.get(key) is Index else _sized(x) for key, x in attrs.items()}
     for result in builder.append(name, *values, **attrs).results:
         if result.type.kind == "acc":
             return Accumulator(result, Extent(result.shape))
         return Tensor(result) if result.type.kind == "buffer" else Tile(result)
-    return None
+    return LoopIndex(Index.of(attrs["binds"])) if "binds" in attrs else None
 
 
 _OP = SimpleNamespace(
     tensor=_tensor,
     fixed=_fixed_argument,
+    dim=_Dimension,
+    symbol=_symbol,
     window=_window,
     panel=_panel,
     parallel=_parallel,

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from augend.errors import InputError, UnsupportedError
 from augend.ir import OpName, Shape, Value
 from augend.ir.expressions import constant_of
+from augend.ir.requirements import agree
+from augend.ir.type_rules import IllTyped, broadcast
 from augend.ir.window import broadcasts_to
 from augend.lang.arithmetic import as_dtype, cast, limited, symbolic, where
 from augend.lang.rescaling import pair
@@ -214,14 +214,14 @@ def matmul(
 def _result_shape(a: Shape, b: Shape) -> Shape:
     if not a or not b:
         raise refusal(f"matmul needs arrays of at least one dimension, not shapes {a} and {b}")
-    if a[-1] != b[-2 if len(b) > 1 else 0]:
+    if not agree(a[-1], b[-2 if len(b) > 1 else 0]):
         raise refusal(
             f"shapes {a} and {b} cannot be multiplied: the first needs as many columns as the "
             "second has rows"
         )
     try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2])
-    except ValueError:
+        batch = broadcast(a[:-2], b[:-2])
+    except IllTyped:
         raise refusal(f"the batches of shapes {a} and {b} do not broadcast together") from None
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 

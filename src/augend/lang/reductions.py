@@ -10,6 +10,8 @@ from typing import Any
 from augend.ir import Attrs, ScalarName, Shape
 from augend.ir.attributes import SumKind
 from augend.ir.expressions import slides
+from augend.ir.requirements import at_most
+from augend.ir.sizes import most
 from augend.lang.arithmetic import as_dtype, cast, flag, symbolic
 from augend.lang.loop_indices import is_integer
 from augend.lang.trace import current, refusal
@@ -139,7 +141,7 @@ def mean(
     own = f64 if dtype is f64 else own
     total = cast(_total(array, axes, "mean", dtype if array.dtype.is_float else own), own)
     with current().at_full_width():
-        average = total / float(prod(array.shape[axis] for axis in axes))
+        average = total / prod(array.shape[axis] for axis in axes)
     return _finished(average, array.shape, axes, keepdims, dtype)
 
 
@@ -153,7 +155,10 @@ def _extreme(
 ) -> Any:
     array = symbolic(x)
     axes = axes_of(axis, array.ndim)
-    if any(array.shape[axis] == 0 for axis in axes):
+    # A kernel's tile may turn out to be empty, and then gives the end of its type's range.
+    may_vary = current().builder.level != "graph"
+    sizes = (most(array.shape[axis]) if may_vary else array.shape[axis] for axis in axes)
+    if not all(at_most(1, size) for size in sizes):
         raise refusal(f"an empty array has no {fn}; leave out the empty axes")
     wide = cast(array, u8 if array.dtype is boolean else computed_in(array.dtype))
     dtype = array.dtype if out_dtype is None else as_dtype(out_dtype)

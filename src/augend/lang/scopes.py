@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from augend.ir import Index, Value
+from augend.ir.sizes import Size
 from augend.lang.loop_indices import LoopIndex, as_index, from_index
 from augend.lang.values import Accumulator, Tensor, Tile
 
@@ -61,7 +62,7 @@ def leaves(value: Any) -> list[Leaf]:
     """The integers, tiles and accumulators within a value."""
     if isinstance(value, Tile | Accumulator):
         return [value]
-    if isinstance(value, LoopIndex) or type(value) is int:
+    if isinstance(value, LoopIndex | Size) or type(value) is int:
         return [as_index(value)]
     if isinstance(value, Tensor):
         return list(value.window.starts)
@@ -78,7 +79,7 @@ def with_leaves(value: Any, new: Iterator[Any]) -> Any:
     """Rebuilds `value` with its leaves taken from `new`: the inverse of `leaves`."""
     if isinstance(value, Tile | Accumulator):
         return next(new)
-    if isinstance(value, LoopIndex) or type(value) is int:
+    if isinstance(value, LoopIndex | Size) or type(value) is int:
         return from_index(next(new))
     if isinstance(value, Tensor):
         return type(value)(value.buffer, value.window.map_starts(lambda _: next(new)))
@@ -94,7 +95,7 @@ def same_structure(a: Any, b: Any) -> bool:
         return a.value.type == b.value.type
     if isinstance(a, Accumulator) and isinstance(b, Accumulator):
         return a.value.type == b.value.type and a.extent.agrees(b.extent)
-    if all(isinstance(x, LoopIndex) or type(x) is int for x in (a, b)):
+    if all(isinstance(x, LoopIndex | Size) or type(x) is int for x in (a, b)):
         return True
     if type(a) is not type(b):
         return False

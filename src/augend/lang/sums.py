@@ -9,8 +9,9 @@ from augend.ir import Attrs, Function, Op, OpName, Shape, Type, Value, Values
 from augend.ir.expressions import sources
 from augend.ir.phases import AccPhase, StorePhase
 from augend.ir.rewrite import Rewriter
+from augend.ir.sizes import least
 from augend.lang.arithmetic import as_dtype, cast, common_float, flag, symbolic
-from augend.lang.loop_indices import as_int
+from augend.lang.loop_indices import as_extent
 from augend.lang.products import zero_point_operands
 from augend.lang.trace import Trace, current, refusal
 from augend.lang.values import Accumulator, Extent, Out, Symbolic, Tensor, Tile
@@ -45,12 +46,16 @@ def is_constant(array: Symbolic) -> bool:
     return sources(array.read()) <= {p.value for p in current().builder.params if p.is_constant}
 
 
+def _exceeds(size: int, limit: int) -> bool:
+    return least(limit - size) < 0
+
+
 def acc(shape: tuple[int, int], dtype: DTypeLike, *, init: Any = None) -> Accumulator:
     """A new accumulator of at most `shape`, which starts at zero or at `init`."""
     trace, total = _in_kernel("ag.acc"), as_dtype(dtype)
     listed = shape if isinstance(shape, tuple | list) else ()
-    sizes = tuple(as_int(n, "a dimension") for n in listed)
-    if len(sizes) != 2 or min(sizes) < 0:
+    sizes = tuple(as_extent(n, "a dimension") for n in listed)
+    if len(sizes) != 2 or min(map(least, sizes)) < 0:
         raise refusal(f"an accumulator's shape is (rows, columns), not {shape!r}")
     # Only a dot algorithm can ask for a narrow one.
     if total not in (i32, i64, f32, f64) and not trace.product_attrs.get("wide"):
@@ -58,7 +63,9 @@ def acc(shape: tuple[int, int], dtype: DTypeLike, *, init: Any = None) -> Accumu
     first = symbolic(0 if init is None else init)
     start = (first if first.dtype is i64 and total is i32 else _convert(first, total)).read()
     given = (1, 1, *start.shape)[-2:]
-    if len(start.shape) > 2 or any(n > max(most, 1) for n, most in zip(given, sizes, strict=True)):
+    if len(start.shape) > 2 or any(
+        n != 1 and _exceeds(n, most) for n, most in zip(given, sizes, strict=True)
+    ):
         raise refusal(f"init has shape {start.shape}, more than the accumulator's {sizes}")
 
     name = trace.name_of_sum("acc", trace.assigning or "acc")
@@ -72,7 +79,7 @@ def scratch(shape: Shape, dtype: DTypeLike) -> Out:
     """An array of zeros that the kernel can write and read, until the end of this iteration."""
     builder = _in_kernel("ag.scratch").builder
     given = shape if isinstance(shape, tuple | list) else (shape,)
-    sizes = tuple(as_int(n, "a dimension") for n in given)
+    sizes = tuple(as_extent(n, "a dimension") for n in given)
     buffer = builder.emit("alloc", dtype=as_dtype(dtype), shape=sizes)
     builder.store(buffer, builder.const(0, buffer.dtype))
     return Out(buffer)
@@ -109,7 +116,7 @@ def mma(
         wide = common_float([left.dtype, right.dtype])
         left, right = cast(left, wide), cast(right, wide)
     extent = (left.shape[-2], right.shape[-1])
-    if extent[0] > total.shape[0] or extent[1] > total.shape[1]:
+    if any(map(_exceeds, extent, total.shape)):
         raise refusal(
             f"the product has shape {extent}, more than the accumulator's {total.shape}; "
             "enlarge the accumulator or take smaller tiles"

@@ -14,6 +14,9 @@ import numpy as np
 
 from augend.errors import KernelError
 from augend.ir import Attrs, Builder, Index, Location, Op, Type, Value
+from augend.ir.index import Symbol
+from augend.ir.inequalities import highest, lowest
+from augend.ir.sizes import Size, size_of
 from augend.numerics.dtypes import Array
 
 PACKAGE = dirname(dirname(__file__)) + sep
@@ -31,6 +34,13 @@ class Split(Exception):
 
     def __init__(self, name: str, at: int) -> None:
         self.name, self.at = name, at
+
+
+class NeedsSymbol(Exception):
+    """Asks for the loop over `name` to be captured again, with a symbol for its index."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class Trace:
@@ -99,11 +109,26 @@ class Trace:
         index = index.simplify(ranges)
         if index.is_constant:
             return index.constant
+        if index.is_dynamic:
+            if (value := lowest(index, ranges)) == highest(index, ranges):
+                return value
+            problem = f"this needs the value of {Size(index)}, which is known only at run time"
+            raise refusal(
+                f"{problem}; use it only in sizes, subscripts, limits and `if` statements"
+            )
         names = [name for name in ranges if name in index.variables()]
         for name in names:
             if count := self._constant_prefix(index, name):
                 raise Split(name, ranges[name][0] + count)
         raise Split(names[0], ranges[names[0]][0] + 1)
+
+    def size(self, index: Index) -> int:
+        """`index` as a size, which may mention only symbols. Loops get those if they must."""
+        index = self.builder.simplify(index)
+        for name in (name for name in self.builder.ranges if name in index.variables()):
+            if not isinstance(name, Symbol):
+                raise NeedsSymbol(name)
+        return size_of(index)
 
     def _constant_prefix(self, index: Index, name: str) -> int:
         """For how many of a loop's first iterations `index` stays constant."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from augend.errors import InputError, ProtocolError
 from augend.ir import Elementwise, Shape, Value, Window
+from augend.ir.sizes import smaller
 from augend.lang.loop_indices import is_integer
 from augend.lang.subscripts import reshaped, subscript, transposed
 from augend.lang.trace import Trace, current, refusal
@@ -207,7 +208,9 @@ class Tile(Symbolic):
     def shrunk_to(self, shape: Shape) -> Tile:
         """An elastic tile cut down to `shape`, except along the axes where `shape` broadcasts."""
         others = ((1,) * self.ndim + shape)[len(shape) :]
-        corner = tuple(n if m == 1 else min(n, m) for n, m in zip(self.shape, others, strict=True))
+        corner = tuple(
+            n if m == 1 else smaller(n, m) for n, m in zip(self.shape, others, strict=True)
+        )
         return Tile(self.view(Window.block(self.shape, [0] * self.ndim, corner)).value, True)
 
 

@@ -3,15 +3,18 @@
 Buffers share addresses only within a zone: those that the same queues use. That keeps reuse from
 adding a dependence between unrelated queues. A zone of double buffers is laid out twice. Logical
 memories that are parts of one physical memory are laid out afresh in each stage.
+
+A buffer that grows with the dimensions gets an arena, whose address each call works out.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import replace
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
@@ -20,9 +23,13 @@ from augend.ir import Attrs, Function, Op, Value
 from augend.ir.expressions import sources
 from augend.ir.outlining import copied
 from augend.ir.rewrite import stored_buffers
+from augend.ir.sizes import is_dynamic, most, typical
 from augend.numerics.integers import round_up
-from augend.targets.layout import size_in
+from augend.targets.layout import bytes_in_a_call, size_in
 from augend.targets.record import Memory, Target
+
+_SMALL_BYTES = 128 << 10
+"""A buffer that cannot outgrow this has an address, and room for its largest size."""
 
 
 def buffers_of(store: Op) -> set[Value]:
@@ -73,7 +80,31 @@ def _first_fit(taken: list[tuple[int, int, float]], size: int, bank: int | None)
     return address
 
 
-def _offsets(function: Function, target: Target) -> dict[_Zone, dict[Op, int]]:
+def _role(op: Op, timeline: Timeline) -> Any:
+    return "private" if any("cores" in outer.attrs for outer in timeline.around[op]) else "shared"
+
+
+def _arenas(function: Function, target: Target) -> dict[Op, Attrs]:
+    """Each buffer takes the free arena that is nearest to its own size."""
+    timeline, places = Timeline(function), dict[Op, Attrs]()
+    last, arenas = last_uses(timeline), list[tuple[str, int, int]]()  # Memory, size, end of use.
+    for op in (op for op in timeline.start if op.name == "alloc"):
+        size = bytes_in_a_call(op.result.type)
+        if not is_dynamic(size) or most(size) <= _SMALL_BYTES:
+            continue
+        memory, now = target.memory_for(_role(op, timeline)).name, timeline.start[op]
+        free = [n for n, (name, _, end) in enumerate(arenas) if name == memory and end < now]
+        if not free:
+            free, arenas = [len(arenas)], [*arenas, (memory, 0, 0)]
+        chosen = min(free, key=lambda n: abs(arenas[n][1] - typical(size)))
+        arenas[chosen] = memory, max(arenas[chosen][1], typical(size)), last.get(op.result, now)
+        places[op] = {"memory": memory, "arena": chosen}
+    return places
+
+
+def _offsets(
+    function: Function, target: Target, placed: Container[Op]
+) -> dict[_Zone, dict[Op, int]]:
     """Where each buffer lies within its zone."""
     timeline, queues = Timeline(function), queues_using(function)
     packed = {b for op in function.body.ops if op.name == "setup" for b in stored_buffers(op)}
@@ -82,11 +113,10 @@ def _offsets(function: Function, target: Target) -> dict[_Zone, dict[Op, int]]:
 
     zones: dict[_Zone, dict[Op, int]] = defaultdict(dict)
     taken: dict[_Zone, list[tuple[int, int, float]]] = defaultdict(list)
-    for op in (op for op in timeline.start if op.name == "alloc"):
+    for op in (op for op in timeline.start if op.name == "alloc" and op not in placed):
         around, now = timeline.around[op], timeline.start[op]
         persists = op.result in packed and not around
-        is_private = any("cores" in outer.attrs for outer in around)
-        role = "constants" if persists else "private" if is_private else "shared"
+        role = "constants" if persists else _role(op, timeline)
         name, slots = op.attrs.get("memory"), 1 + ("slot" in op.attrs)
         memory = target.memory(name) if name else target.memory_for(role)
         zone = _Zone(memory, op.attrs.get("unit") or 0, slots, queues[op.result], 0)
@@ -107,9 +137,9 @@ def _offsets(function: Function, target: Target) -> dict[_Zone, dict[Op, int]]:
 
 
 def plan_memory(function: Function, target: Target) -> Function:
-    places: dict[Op, Attrs] = {}
+    places = _arenas(function, target) if function.dimensions else {}
     used: dict[tuple[Memory, int, int], int] = defaultdict(int)
-    for zone, offsets in _offsets(function, target).items():
+    for zone, offsets in _offsets(function, target, set(places)).items():
         memory, base = zone.memory, used[zone.memory, zone.unit, zone.stage]
         ends = {op: offset + size_in(memory, op.result.type) for op, offset in offsets.items()}
         # Each slot starts a bank, so that filling one does not hold up reading the other.

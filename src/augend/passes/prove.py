@@ -12,7 +12,9 @@ from augend.ir import Builder, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.attributes import without
 from augend.ir.ops import may_fail
 from augend.ir.rewrite import Rewriter
+from augend.ir.sizes import is_dynamic, most
 from augend.numerics.dtypes import DType, i32, i64
+from augend.passes.split import dynamic_blocks
 from augend.passes.stacks import unstack_products
 from augend.targets.record import Target
 
@@ -242,7 +244,8 @@ class _Apply(Rewriter):
         largest = max(
             1, _largest_distance(hulls[0], hulls[2]) * _largest_distance(hulls[1], hulls[3])
         )
-        depth, chunk, dtype = operands[0].shape[1], i32.max // largest, i32
+        terms, chunk, dtype = operands[0].shape[1], i32.max // largest, i32
+        depth = most(terms)
         if chunk < min(depth, _SHORTEST_CHUNK):
             chunk, dtype = depth, i64
         chunk = max(1, chunk - chunk % _SHORTEST_CHUNK or chunk) if chunk < depth else max(depth, 1)
@@ -253,6 +256,9 @@ class _Apply(Rewriter):
             return builder.emit("map", running, wide, fn="add", check=not i64.holds(*hull))
 
         name, whole = builder.index_name("chunk"), depth // chunk
+        if is_dynamic(terms):
+            span, start, count = dynamic_blocks(name, terms, chunk)
+            return builder.loop([span], [total], lambda v: [add(v[0], start, count)])[0]
         (total,) = builder.loop(
             [Span.of(name, 0, whole)], [total], lambda v: [add(v[0], Index.of(name) * chunk, chunk)]
         )

@@ -6,9 +6,10 @@ from functools import reduce
 from itertools import product
 from math import prod
 
-from augend.ir import Attrs, Builder, Function, Index, Op, Value, Values
+from augend.ir import Attrs, Builder, Function, Index, Op, Shape, Value, Values
 from augend.ir.rewrite import Rewriter, replace_ops
 from augend.ir.scalar import identity
+from augend.ir.sizes import is_dynamic
 from augend.numerics.orders import MOST_WRITTEN_OUT
 from augend.passes.stacks import layer, over_stack
 
@@ -29,11 +30,15 @@ def _expanded(old: Rewriter, op: Op) -> Values:
     return [builder.emit("drain", total, wrap=dtype.is_integer)]
 
 
+def _is_written_out(stack: Shape) -> bool:
+    return not is_dynamic(*stack) and prod(stack) <= MOST_WRITTEN_OUT
+
+
 def _along_stack(builder: Builder, op: Op, start: Value, source: Value) -> Value:
     """Reduces leading axes by elementwise ops, which can fuse into the result's users."""
     fn, rank = op.attrs["fn"], len(op.attrs["axes"])
     stack, shape = source.shape[:rank], source.shape[rank:]
-    looped = next(n for n in range(rank + 1) if prod(stack[n:]) <= MOST_WRITTEN_OUT)
+    looped = next(n for n in range(rank + 1) if _is_written_out(stack[n:]))
 
     def combine(a: Value, b: Value) -> Value:
         return builder.emit("map", a, b, fn=fn, wrap=fn == "add" and source.dtype.is_integer)

@@ -49,7 +49,11 @@ def _dead_fills(function: Function) -> Iterator[Op]:
             is_fill = op.name == "store" and constant_of(op.operands[1]) == 0
             if is_fill and op.operands[0].op in block.ops[max(place - 2, 0) : place]:
                 is_whole = op.window == Window.whole(op.operands[0].shape)
-                if is_whole and _is_overwritten(op.operands[0], block.ops[place + 1 :]):
+                if (
+                    is_whole
+                    and not op.is_dynamic
+                    and _is_overwritten(op.operands[0], block.ops[place + 1 :])
+                ):
                     yield op
 
 

@@ -6,10 +6,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Unpack
 
-from augend.ir import Attrs, Builder, Index, Op, Shape, Span, Value, Values, Window
+from augend.ir import ZERO, Attrs, Builder, Index, Op, Shape, Span, Value, Values, Window
 from augend.ir.expressions import Restrictor, tree
+from augend.ir.index import Symbol
+from augend.ir.sizes import is_dynamic, most, size_of, smaller
 from augend.numerics.dtypes import DType
 from augend.numerics.integers import ceil_div, round_up
+
+
+def dynamic_blocks(name: str, extent: int, size: int) -> tuple[Span, Index, int]:
+    """A loop over blocks, and the start and the size of each. The last may be short."""
+    stop = Index.of(ceil_div(extent, size))
+    span = Span(Symbol(name, ZERO, stop - 1), ZERO, stop)
+    start = Index.of(span.name) * size
+    return span, start, smaller(size, extent - size_of(start))
 
 
 def in_blocks(
@@ -22,6 +32,13 @@ def in_blocks(
 ) -> None:
     """One loop that calls `body(start, count)`; a short last block has its own branch."""
     name = builder.index_name(name)
+    if is_dynamic(extent):
+        if most(extent) <= size:
+            body(ZERO, extent)
+        else:
+            span, start, count = dynamic_blocks(name, extent, size)
+            builder.loop([span], (), lambda _: body(start, count), **attrs)
+        return
     start = Index.of(name) * size
 
     def step(_: Values) -> None:

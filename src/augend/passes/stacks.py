@@ -25,7 +25,9 @@ def over_stack(
             return step(value, place)
         name = builder.index_name("tap")
         span = Span.of(name, 0, stack[len(place)])
-        return builder.loop([span], [value], lambda v: [nest(v[0], [*place, Index.of(name)])])[0]
+        return builder.loop([span], [value], lambda v: [nest(v[0], [*place, Index.of(span.name)])])[
+            0
+        ]
 
     return nest(start, [])
 

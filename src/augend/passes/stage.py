@@ -5,7 +5,7 @@ A copy that leaves a loop whose index it depends on keeps one tile for each valu
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
@@ -14,8 +14,9 @@ from typing import NamedTuple
 from augend.analysis.dependences import Timeline
 from augend.ir import ZERO, Block, Function, Index, Op, Ranges, Span, Value, Values, Window
 from augend.ir.expressions import Restrictor, fingerprint, sources, tree
-from augend.ir.index import variables
+from augend.ir.index import Symbol, variables
 from augend.ir.rewrite import Rewriter, stored_buffers
+from augend.ir.sizes import larger, most, size_of, symbols_of, typical, without_symbols
 
 _AT_LOAD = -1
 _MOST_GROWTH = 2
@@ -30,6 +31,10 @@ class _Frame(NamedTuple):
     ranges: Ranges
     written: set[Value]
     staged: dict[Hashable, Value]
+
+
+def _count(span: Span) -> int:
+    return larger(size_of(span.stop - span.start), 0)
 
 
 def _load_time_ops(function: Function) -> set[Op]:
@@ -49,8 +54,10 @@ def _load_time_ops(function: Function) -> set[Op]:
             for part in (op, *tree(value))
         )
         read = sources(value)
-        is_small = prod(buffer.shape) <= _MOST_GROWTH * sum(prod(source.shape) for source in read)
-        if is_plain and is_small and read <= known and not op.attrs.get("atomic"):
+        if not is_plain or not read <= known or op.attrs.get("atomic"):
+            continue
+        is_fixed = not any(part.is_dynamic for part in (op, *tree(value)))
+        if is_fixed and prod(buffer.shape) <= _MOST_GROWTH * sum(prod(b.shape) for b in read):
             load_time_ops |= {op, alloc}
             known.add(buffer)
     return load_time_ops
@@ -70,6 +77,8 @@ class _Stage(Rewriter):
         super().__init__(function)
         self.frames: list[_Frame] = []
         self.depths = {p.value: _AT_LOAD if p.is_constant else 0 for p in function.params}
+        self.bound: dict[str, int] = {}
+        """The depth at which each integer from an array becomes known."""
         self.packed: dict[Hashable, Value] = {}
         self.packed_allocs: list[Op] = []
         self.setup: list[Op] = []
@@ -100,6 +109,8 @@ class _Stage(Rewriter):
             self.frames.pop()
         elif op.name == "alloc":
             self.depths[results[0]] = len(self.frames)
+        elif "binds" in op.attrs:
+            self.bound[op.attrs["binds"]] = len(self.frames)
         return results
 
     def _at_load(self, op: Op) -> Values:
@@ -120,15 +131,22 @@ class _Stage(Rewriter):
         read, here = sources(value), len(self.frames)
         loads = [part for part in tree(value) if part.name == "load"]
         twins = [self.around[twin] for twin in self.twins[op] if twin is not op]
-        limit = _MOST_GROWTH * max(prod(value.shape), sum(prod(buffer.shape) for buffer in read))
+        size = typical(prod(value.shape))
+        limit = _MOST_GROWTH * max(size, typical(sum(prod(buffer.shape) for buffer in read)))
 
         def fits(depth: int) -> bool:
-            counts = (
-                span.stop.constant - span.start.constant for span in self._spans(depth, needed)
+            spans, left = (
+                self._spans(depth, needed),
+                [s for f in self.frames[max(depth, 0) :] for s in f.op.spans],
             )
-            return prod(counts) * prod(value.shape) <= limit
+            limits = variables(*(end for span in spans for end in (span.start, span.stop)))
+            is_box = limits.isdisjoint(span.name for span in left)
+            return is_box and typical(prod(map(_count, spans))) * size <= limit
 
-        earliest = max((self.depths[buffer] for buffer in read), default=_AT_LOAD)
+        symbols = symbols_of(map(Index.of, needed))
+        known = [self.depths[buffer] for buffer in read]
+        known += (self.bound.get(name, 0) for name in symbols if name.dim or name in self.bound)
+        earliest = max(known, default=_AT_LOAD)
         if earliest == _AT_LOAD and fits(_AT_LOAD):
             return _AT_LOAD
         for depth in range(max(earliest, 0), here):
@@ -145,11 +163,17 @@ class _Stage(Rewriter):
                 return depth
         return here
 
-    def _spans(self, depth: int, needed: set[str]) -> list[Span]:
+    def _spans(self, depth: int, needed: Set[str]) -> list[Span]:
         """The loops that a copy made before frame `depth` must run itself."""
-        names = [span.name for frame in self.frames[max(depth, 0) :] for span in frame.op.spans]
-        ranges = self.builder.ranges
-        return [Span.of(n, ranges[n][0], ranges[n][1] + 1) for n in names if n in needed]
+        spans = [span for frame in self.frames[max(depth, 0) :] for span in frame.op.spans]
+        return [self._as_here(span) for span in spans if span.name in needed]
+
+    def _as_here(self, span: Span) -> Span:
+        """Only the iterations that the branches around the copy let through."""
+        if isinstance(span.name, Symbol):
+            return span
+        first, last = self.builder.ranges[span.name]
+        return Span.of(span.name, first, last + 1)
 
     @contextmanager
     def _moved(self, ops: list[Op], ranges: Ranges) -> Iterator[None]:
@@ -166,7 +190,13 @@ class _Stage(Rewriter):
         needed = variables(*(index for inner in ops for index in inner.own_indices()))
         depth = self._depth(op, value, needed)
         spans = self._spans(depth, needed)
-        shape = (*(span.stop.constant - span.start.constant for span in spans), *value.shape)
+        hoisted = {span.name for span in spans}
+        shape = (
+            *map(_count, spans),
+            *(without_symbols(n, hoisted.__contains__) for n in value.shape),
+        )
+        if "layout" in op.attrs:  # A microkernel has one width.
+            shape = (*shape[:-1], most(shape[-1]))
         starts = [*(Index.of(span.name) - span.start for span in spans), *[ZERO] * len(value.shape)]
         window = Window.block(shape, starts, value.shape)
 
@@ -180,12 +210,10 @@ class _Stage(Rewriter):
         key = (
             fingerprint(ops),
             op.attrs.get("layout"),
-            tuple((n, builder.ranges[n]) for n in sorted(needed)),
+            tuple((n, builder.ranges.get(n)) for n in sorted(needed)),
         )
         if key not in staged:
-            outer = {
-                n: r for n, r in builder.ranges.items() if n not in {span.name for span in spans}
-            }
+            outer = {n: r for n, r in builder.ranges.items() if n not in hoisted}
             with self._moved(allocs, outer):
                 buffer = builder.emit(
                     "alloc", dtype=value.dtype, shape=shape, layout=op.attrs.get("layout")

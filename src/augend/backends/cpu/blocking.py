@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import prod
 
 from augend.ir import Type
+from augend.ir.sizes import is_dynamic, least, most
 from augend.kernels.blocking import likely_instruction
 from augend.numerics.integers import ceil_div, round_up
 from augend.targets.record import Instruction, Target
@@ -15,11 +17,23 @@ CYCLES_WORTH_THREADS = 10_000
 CACHE_LINE, CACHE_WAY = 64, 4096
 """In bytes. Addresses that are a way apart fall into the same set of L1."""
 _WAYS = 8
+_ROWS, _COLUMNS, _TERMS = 512, 512, 4096
+"""What a product is blocked for, where it has a size that is known only at run time."""
 
 
-def even_block(extent: int, unit: int, most: int) -> int:
-    """A multiple of `unit`, about `most` at most, that cuts `extent` into near-equal blocks."""
-    blocks = max(1, ceil_div(extent, max(unit, most // unit * unit)))
+def planned(size: int, otherwise: int) -> int:
+    """A fixed size itself. Blocks that suit `otherwise` serve a run-time size that is smaller."""
+    return min(most(size), otherwise) if is_dynamic(size) else size
+
+
+def fewest(sizes: Iterable[int]) -> int:
+    """How many tasks some loops are sure to make. A batch of run-time size often has one."""
+    return prod(max(least(size), 1) if is_dynamic(size) else size for size in sizes)
+
+
+def even_block(extent: int, unit: int, limit: int) -> int:
+    """A multiple of `unit`, about `limit` at most, that cuts `extent` into near-equal blocks."""
+    blocks = max(1, ceil_div(extent, max(unit, limit // unit * unit)))
     return max(1, min(extent, round_up(ceil_div(extent, blocks), unit)))
 
 
@@ -27,9 +41,10 @@ def block_shape(
     target: Target, threads: int, a: Type, b: Type, b_is_constant: bool
 ) -> tuple[int, int, int]:
     """Rows, columns and depth of the blocks in which `a` times `b` is best computed."""
-    (m, k), n = a.shape[-2:], b.shape[-1]
     instruction = likely_instruction(target, a, b)
     rows, width = instruction.block
+    m, n = planned(a.shape[-2], round_up(_ROWS, rows)), planned(b.shape[-1], _COLUMNS)
+    k = planned(a.shape[-1], _TERMS)
     item = instruction.b.itemsize
     processor = target.processor
     # With narrow vectors, memory delivers several rows side by side faster than one packed run.
@@ -40,11 +55,11 @@ def block_shape(
         # Each weight is hardly reused, so stream a few long rows at a time.
         bn = even_block(n, width, min(ceil_div(n, threads), processor.l2_bytes // (16 * max(m, 1))))
         streams = max(16, processor.vector_bytes // 2) // b.dtype.itemsize
-        fewest = streams if is_from_memory else min(16, 8 * instruction.depth)
+        shallowest = streams if is_from_memory else min(16, 8 * instruction.depth)
         if n * b.dtype.itemsize % CACHE_WAY == 0 and width * b.dtype.itemsize < CACHE_LINE:
             # The rows share one set of L1, and each line must last for several panels.
-            fewest = min(fewest, _WAYS)
-        return max(m, 1), bn, min(k, max(fewest, 1 << (4 * m - 1).bit_length()))
+            shallowest = min(shallowest, _WAYS)
+        return max(m, 1), bn, min(k, max(shallowest, 1 << (4 * m - 1).bit_length()))
     # A panel of `b`, all the packed panels of a block, and the sums each get a share of L2.
     bk = even_block(k, 64, processor.l2_bytes // (4 * width * item))
     bn = even_block(n, width, processor.l2_bytes // (4 * bk * item))
@@ -53,7 +68,7 @@ def block_shape(
     if is_narrow_panel and b_is_constant and bk >= k and m * k * item > processor.l2_bytes // 2:
         # Each panel reads all of its block of `a` again, so that block had better stay in L2.
         bm, bn = even_block(m, rows, processor.l2_bytes // (3 * k * item)), n
-    batch = prod(a.shape[:-2])
+    batch = fewest(a.shape[:-2])
     cycles = batch * max(m, rows // 2) * k * n / instruction.products_per_cycle
     if threads > 1 and cycles > CYCLES_WORTH_THREADS:
         # Cut the columns first, since tasks that share columns would pack the same weights.

@@ -15,6 +15,7 @@ from augend.ir import ZERO, Function, Op, Value, Values, Window
 from augend.ir.expressions import sources
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
+from augend.ir.sizes import most, typical
 from augend.targets.record import Instruction, Target
 
 _STREAMS = 16
@@ -46,7 +47,11 @@ class _Prepare(Rewriter):
         packed_as = b.dtype if is_late else instruction.b
         b, zero_b = wrapping.operand(b, zero_b, choice.b, packed_as, dtype)
         a = builder.emit("copy", a) if choice.copies_a else a
-        if stack or not microkernel.reads_unpacked or self._is_worth_packing(b, rows, instruction):
+        if (
+            stack
+            or not microkernel.reads_unpacked
+            or self._is_worth_packing(b, most(rows), instruction)
+        ):
             b = microkernel.pack(builder, b, instruction)
         b = builder.cast(builder.view(b, layers), instruction.b)
 
@@ -74,16 +79,16 @@ class _Prepare(Rewriter):
         """Whether weights stay narrow in memory: with few rows, widening them does not pay."""
         total, a, b = mma.operands[:3]
         if total.dtype.is_float:
-            return instruction.depth == 1 and total.shape[0] <= instruction.block[0]
+            return instruction.depth == 1 and most(total.shape[0]) <= instruction.block[0]
         # A short last block of many rows shares the others' packed weights.
-        rows = max([total.shape[0], *(prod(buffer.shape[:-1]) for buffer in sources(a))])
+        rows = max(map(most, [total.shape[0], *(prod(buffer.shape[:-1]) for buffer in sources(a))]))
         is_narrow = b.dtype.bits == 8 and instruction.b.bits == 16 and len(b.shape) == 2
         return is_narrow and rows <= instruction.block[0]
 
     def _whole_stack(self, b: Value) -> tuple[Value, Window]:
         """The stack of which `b` is most, which is then packed only once, and `b`'s window."""
         load = b.made_by("load")
-        if load and len(b.shape) > 2 and load.operands[0] in self.inputs:
+        if load and len(b.shape) > 2 and not load.is_dynamic and load.operands[0] in self.inputs:
             window, (source, step) = load.window, load.window.axes[0]
             start, shape = window.starts[source], (window.base[source], *b.shape[1:])
             if step == 1 and not window.shares_axes and shape[0] <= 2 * b.shape[0]:
@@ -99,9 +104,10 @@ class _Prepare(Rewriter):
         if load is None or instruction.depth > 1 or load.window.strided()[1][1] != 1:
             return True
         # Rows that lie far apart would evict each other, however few bytes they have.
-        span = b.shape[0] * max(abs(load.window.strided()[1][0]), b.shape[1]) * b.dtype.itemsize
+        depth, columns, pitch = map(typical, (*b.shape, load.window.strided()[1][0]))
+        span = depth * max(abs(pitch), columns) * b.dtype.itemsize
         small = span <= self.target.processor.l1_bytes
-        is_streamed = rows == 1 and b.shape[0] <= _STREAMS
+        is_streamed = rows == 1 and depth <= _STREAMS
         is_free = sources(b) <= self.constants and not is_streamed
         return is_free or not (small or rows <= instruction.block[0])
 

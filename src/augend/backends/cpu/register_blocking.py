@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from augend.backends.instructions import choose
-from augend.ir import Builder, Function, Index, Op, Span, Value, Values, Window
+from augend.ir import Builder, Function, Index, Op, Shape, Span, Value, Values, Window
 from augend.ir.expressions import tree
 from augend.ir.rewrite import Rewriter, replace_ops
+from augend.ir.sizes import is_dynamic, most
+from augend.ir.window import is_long
 from augend.numerics.integers import ceil_div, round_up
 from augend.passes.split import in_blocks, product_of, store_part
 from augend.targets.record import Instruction, Target
@@ -25,12 +27,15 @@ def _in_even_blocks(
     builder: Builder,
     name: str,
     extent: int,
-    most: int,
+    limit: int,
     unit: int,
     body: Callable[[Index, int], None],
 ) -> None:
     """Like `in_blocks`, but the last few give up a `unit` each, so that none is very short."""
-    count = ceil_div(extent, most)
+    if is_dynamic(extent):
+        in_blocks(builder, name, extent, limit, body)
+        return
+    count = ceil_div(extent, limit)
     size = round_up(ceil_div(extent, max(count, 1)), unit)
     if extent % unit or extent % size == 0:
         in_blocks(builder, name, extent, size, body)
@@ -57,7 +62,9 @@ def _hold_scattered(function: Function) -> Function:
     held = {
         part
         for op in filter(_stores_product, function.body.walk())
-        if op.window.size and op.window.strided()[1][-1] not in (0, 1) and op.window.shape[0] > 1
+        if op.window.size
+        and op.window.strided()[1][-1] not in (0, 1)
+        and is_long(op.window.shape[0])
         for part in tree(op.operands[1])
         if part.name == "drain"
     }
@@ -85,7 +92,10 @@ def split_columns(function: Function, target: Target) -> Function:
         instruction = _instruction(value, target)
         width = instruction.block[1]
         # A float sum is one chain, so a few rows need more columns to keep the units busy.
-        while instruction.acc.is_float and 0 < rows * width < _BUSY_REGISTERS * instruction.columns:
+        while (
+            instruction.acc.is_float
+            and 0 < most(rows) * width < _BUSY_REGISTERS * instruction.columns
+        ):
             width *= 2
         in_blocks(old.builder, "panel", columns, width, panel)
         return ()
@@ -94,11 +104,15 @@ def split_columns(function: Function, target: Target) -> Function:
     return replace_ops(function, lambda op: op.name == "mma" or _stores_product(op), split)
 
 
-def _rows_for(columns: int, instruction: Instruction) -> int:
-    """A narrow block has room for more rows."""
+def _rows_for(shape: Shape, instruction: Instruction) -> int:
+    """A narrow block has room for more rows. If their number varies, each takes code of its own."""
     rows, width = instruction.block
-    most = rows * width // round_up(columns, instruction.rows * instruction.columns)
-    return min(most, _MOST_ROWS) // instruction.rows * instruction.rows
+    room = rows * width // round_up(most(shape[1]), instruction.rows * instruction.columns)
+    return (
+        min(room, rows if is_dynamic(shape[0]) else _MOST_ROWS)
+        // instruction.rows
+        * instruction.rows
+    )
 
 
 def split_rows(function: Function, target: Target) -> Function:
@@ -110,8 +124,8 @@ def split_rows(function: Function, target: Target) -> Function:
             part = Window.block((rows, columns), (top, 0), (count, columns))
             store_part(old.builder, op, buffer, value, part)
 
-        most = _rows_for(columns, instruction)
-        _in_even_blocks(old.builder, "row", rows, most, instruction.rows, block)
+        limit = _rows_for((rows, columns), instruction)
+        _in_even_blocks(old.builder, "row", rows, limit, instruction.rows, block)
         return ()
 
     return replace_ops(function, _stores_product, split)

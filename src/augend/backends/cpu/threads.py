@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 
 from augend.backends.cpu.blocking import CYCLES_WORTH_THREADS
-from augend.ir import Function, Op, Ranges, Values
+from augend.ir import ZERO, Function, Op, Ranges, Value, Values, Window
 from augend.ir.builder import block_ranges
 from augend.ir.expressions import tree
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
-from augend.passes.split import stripe
+from augend.ir.sizes import is_dynamic, most, size_of, typical
+from augend.ir.window import is_long
+from augend.numerics.integers import round_up
+from augend.passes.split import dynamic_blocks, product_of, store_part, stripe
 from augend.targets.record import Target
 
 _STRIPES_PER_THREAD = 4
 _BYTES_PER_CYCLE = 16
+_TASK_CYCLES, _TASK_ELEMENTS = CYCLES_WORTH_THREADS, 256
 
 
-def _iterations(op: Op, ranges: Ranges) -> int:
-    return prod(max(0, (span.stop - span.start).bounds(ranges)[1]) for span in op.spans)
+def _iterations(op: Op, ranges: Ranges, number: Callable[[int], int] = typical) -> int:
+    counts = (span.stop - span.start for span in op.spans)
+    return prod(max(0, number(size_of(n)) if n.is_dynamic else n.bounds(ranges)[1]) for n in counts)
 
 
 def cycles(op: Op, ranges: Ranges, target: Target) -> float:
@@ -29,13 +35,17 @@ def cycles(op: Op, ranges: Ranges, target: Target) -> float:
         return max(costs) * _iterations(op, ranges)
     if op.name != "store":
         return 0.0
-    total = op.window.size * op.operands[0].dtype.itemsize / _BYTES_PER_CYCLE
+    total = typical(op.window.size) * op.operands[0].dtype.itemsize / _BYTES_PER_CYCLE
     for part in tree(op.operands[1]):
         if part.name == "mma":
             rate = target.instruction(part.attrs["instruction"]).products_per_cycle
-            total += prod(part.result.shape) * terms_of(part) / rate
+            total += typical(prod(part.result.shape) * terms_of(part)) / rate
         elif part.name != "const":
-            total += part.result.type.nbytes / _BYTES_PER_CYCLE / (2 if part.name == "load" else 8)
+            total += (
+                typical(part.result.type.nbytes)
+                / _BYTES_PER_CYCLE
+                / (2 if part.name == "load" else 8)
+            )
     return total
 
 
@@ -55,7 +65,7 @@ class _Threads(Rewriter):
         )
         if large and op.name == "store" and self._stripe(op):
             return ()
-        threads = min(self.threads, _iterations(op, ranges)) if large else 1
+        threads = min(self.threads, _iterations(op, ranges, most)) if large else 1
         outer, self.is_inside = self.is_inside, self.is_inside or threads > 1 or op.name == "setup"
         results = self.copy(op, cores=threads if threads > 1 else None)
         self.is_inside = outer
@@ -63,8 +73,35 @@ class _Threads(Rewriter):
 
     def _stripe(self, op: Op) -> bool:
         buffer, value = self.mapped(op.operands)
+        if is_dynamic(*op.window.shape):
+            return not buffer.type.layout and self._in_tasks(op, buffer, value)
         count = self.threads * _STRIPES_PER_THREAD
         return stripe(self.builder, op, buffer, value, count, self.threads)
+
+    def _in_tasks(self, op: Op, buffer: Value, value: Value) -> bool:
+        """Cuts a store into tasks of a fixed cost, so that a small one stays on this thread."""
+        builder, shape, strides = self.builder, op.window.shape, op.window.strided()[1]
+        axes = [a for a, n in enumerate(shape[:1] if product_of(value) else shape) if is_long(n)]
+        axes.sort(key=lambda axis: -abs(typical(strides[axis])))
+        cost, spans = cycles(op, builder.ranges, self.target), []
+        starts, counts = [ZERO] * len(shape), list(shape)
+        for axis in axes:
+            cost /= max(typical(shape[axis]), 1)
+            size = max(1, int(_TASK_CYCLES / cost))
+            size = round_up(size, _TASK_ELEMENTS) if typical(strides[axis]) == 1 else size
+            name = builder.index_name(f"stripe{axis}")
+            span, starts[axis], counts[axis] = dynamic_blocks(name, shape[axis], size)
+            spans.append(span)
+            if size > 1:
+                break
+        block = Window.block(shape, starts, tuple(counts))
+
+        def task(_: Values) -> None:
+            store_part(builder, op, buffer, value, block)
+
+        if spans:
+            builder.loop(spans, (), task, parallel=True, cores=self.threads)
+        return bool(spans)
 
 
 def assign_threads(function: Function, target: Target, threads: int) -> Function:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
 from augend.ir import Attrs, Builder, Function, Values
@@ -38,7 +37,7 @@ def depthwise(
         total = ag.sum(terms if real is None else choose(real[stack], terms, 0), axis=taps)
         y[where] = epilogue(closed(total if init is None else total + init), where)
 
-    basic.in_parts(y.shape, prod(x.shape[: len(taps)]), part)
+    basic.in_parts(y.shape, x.shape[: len(taps)], part)
 
 
 class Depthwise(Kernel):

@@ -9,6 +9,7 @@ from typing import Any
 
 from augend.ir import Function, Op, Shape
 from augend.ir.meanings import is_depthwise
+from augend.ir.sizes import typical
 from augend.kernels.conv.images import im2col
 from augend.kernels.interface import Call, Kernel, Operands, Result
 from augend.kernels.matmul import multiply
@@ -98,9 +99,9 @@ def _as_matmul(call: Call, op: Op, operands: Operands, result: Result) -> bool:
             break
     else:
         return False
-    a, b = pixels.reshape(*rows, -1), w[:, *[0] * len(places)].T
+    a, b = pixels.reshape(*rows, x.shape[-1]), w[:, *[0] * len(places)].T
     result = result.arranged(lambda array: array.reshape(*rows, channels))
-    if result.y.window.strided()[1][-1] <= 1:
+    if typical(result.y.window.strided()[1][-1]) <= 1:
         multiply(call, Operands(init, a, b, zeros), result, op.result.dtype)
         return True
 
@@ -135,7 +136,9 @@ class ImplicitGemm(Kernel):
         if result.y.size == 0 or (is_pointwise(op) and _as_matmul(call, op, operands, result)):
             return
         groups, rank = op.attrs["groups"], len(places)
-        along = 1 + max(reversed(range(rank)), key=lambda axis: min(places[axis], _LONG_LINE))
+        along = 1 + max(
+            reversed(range(rank)), key=lambda axis: min(typical(places[axis]), _LONG_LINE)
+        )
 
         def by_group(array: Any) -> Any:
             split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)

@@ -19,20 +19,21 @@ from augend.lang.trace import current
 from augend.lang.values import Tile
 from augend.numerics.dtypes import boolean, i8, i32
 from augend.numerics.floats import computed_in
+from augend.numerics.integers import ceil_div
 
 
 def real_mask(op: Op) -> Any:
     """Which pixels of a convolution's image count."""
     builder, image, real = current().builder, op.operands[1].shape[1:-1], real_pixels(op)
-    mask, other = (
-        Tile(builder.const(1, boolean, tuple(map(len, real)))),
-        Tile(builder.const(0, boolean)),
-    )
+    counts = tuple(ceil_div(stop - start, step) for start, stop, step in real)
+    mask, other = Tile(builder.const(1, boolean, counts)), Tile(builder.const(0, boolean))
     if not mask.size:
         return other.broadcast(image)
-    for axis, places in enumerate(real):
-        mask = spaced(mask, other, axis, places.step)
-    return pad(mask, [(r[0], n - 1 - r[-1]) for r, n in zip(real, image, strict=True)], other)
+    widths = []
+    for axis, (start, _, step) in enumerate(real):
+        mask = spaced(mask, other, axis, step)
+        widths.append((start, image[axis] - start - mask.shape[axis]))
+    return pad(mask, widths, other)
 
 
 def _sign(above: Any, below: Any) -> Any:

@@ -17,11 +17,13 @@ from augend.backends.cpu.codegen.vectors import (
     parts,
     resize_items,
     splat,
+    spread_size,
     vector,
 )
 from augend.ir import Op, Value
 from augend.ir.expressions import constant_of, operands_of
 from augend.ir.scalar import SCALARS
+from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import DType, boolean
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import is_narrow
@@ -120,6 +122,10 @@ def _overflow(
 
 
 def _outside(code: Code, value: Reg, dtype: DType, low: int, high: int) -> Reg:
+    if is_dynamic(low, high):
+        first, last = (spread_size(code, n, element(dtype), parts(value)[0]) for n in (low, high))
+        tests = compare(code, "icmp slt", value, first), compare(code, "icmp sgt", value, last)
+        return code.binary("or", *tests)
     low, high = max(low, dtype.min), min(high, dtype.max)
     moved = code.binary("sub", value, splat(low, value.type))
     return compare(code, "icmp ugt", moved, splat(high - low, value.type))

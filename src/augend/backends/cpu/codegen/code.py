@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from augend.ir import Index
-from augend.ir.index import Atom
+from augend.ir.index import Atom, is_dimension
 
 _INDEX_OPS = {"*": "mul", "<": "icmp slt", "==": "icmp eq"}
 
@@ -30,9 +30,11 @@ def word(number: int) -> Reg:
 class _Loop(NamedTuple):
     """A loop that is being written. Lines added to `before` go into its preheader."""
 
-    name: str
     before: list[str]
     known: ChainMap[Hashable, Any]
+
+    def is_invariant(self, index: Index) -> bool:
+        return all(is_dimension(name) or name in self.known for name in index.variables())
 
 
 class Code:
@@ -43,6 +45,8 @@ class Code:
         self.label = "entry"
         self.known: ChainMap[Hashable, Any] = ChainMap()
         """Values computed in dominating blocks, for `once` to reuse, and loop counters by name."""
+        self.dimension: Callable[[str], Reg]
+        """Gives a dimension's value. The function's `Frame` sets it."""
         self._count = 0
         self._loops: list[_Loop] = []
         self._depths: dict[str, int] = {}
@@ -110,7 +114,7 @@ class Code:
         name: str = "",
         unroll: int = 1,
     ) -> Sequence[Reg]:
-        """Emits `body(index, carried)` in a loop. Only a loop of known length can carry values.
+        """Emits `body(index, carried)` in a loop, and returns what the last iteration gives.
 
         A loop of at most `unroll` iterations is unrolled.
         """
@@ -125,7 +129,7 @@ class Code:
         name = name or self.fresh("#")
         first, end = self.index(start), self.index(stop)
         before, head, after = self.label, self.fresh("loop"), self.fresh("done")
-        hoisted_at, loop = len(self.lines), _Loop(name, [], self.known)
+        hoisted_at, loop = len(self.lines), _Loop([], self.known)
         if trips.is_constant:
             self.do(f"br label %{head}")
         else:
@@ -150,8 +154,20 @@ class Code:
             )
         ]
         self.lines[hoisted_at:hoisted_at] = loop.before
+        last = self.label
         self.start(after)
-        return results
+        if trips.is_constant:
+            return results
+        return [
+            self.let(old.type, f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{last}]")
+            for old, new in zip(carried, results, strict=True)
+        ]
+
+    def when(
+        self, condition: Index, then: Callable[[], None], other: Callable[[], None] | None = None
+    ) -> None:
+        """A `branch` on whether an index is not 0."""
+        self.branch(self.let("i1", f"icmp ne {self.index(condition)}, 0"), then, other)
 
     def branch(
         self,
@@ -204,7 +220,7 @@ class Code:
 
     def _atom(self, atom: Atom) -> Reg:
         if isinstance(atom, str):
-            counter: Reg = self.known[atom]
+            counter: Reg = self.dimension(atom) if is_dimension(atom) else self.known[atom]
             return counter
         left, right = self.index(atom.left), self.index(atom.right)
         if atom.kind in ("min", "max"):
@@ -239,7 +255,7 @@ class Code:
         if self._depths.get(pointer.name, 0) < len(self._loops):
             loop = self._loops.pop()
             terms = (Index(0, {atom: factor}) for atom, factor in index.terms)
-            fixed = sum((term for term in terms if loop.name not in term.variables()), Index())
+            fixed = sum(filter(loop.is_invariant, terms), Index())
             if not fixed.is_constant:
                 inside, self.lines, self.known = (self.lines, self.known), loop.before, loop.known
                 start = self.offset(pointer, fixed)

@@ -12,6 +12,8 @@ from augend.backends.cpu.codegen.nests import in_steps, nested
 from augend.backends.cpu.codegen.tiles import Patch, Tiles, walked_loads
 from augend.ir import ZERO, Index, Op
 from augend.ir.expressions import tree
+from augend.ir.sizes import is_dynamic, most, smaller, typical
+from augend.ir.window import is_long
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
 from augend.numerics.integers import next_power_of_two
@@ -29,10 +31,10 @@ _PLANE_BYTES, _READ_AHEAD_BYTES = 1024, 128
 def _loop_shape(tiles: Tiles, accesses: Sequence[Op], shape: Sequence[int]) -> list[int]:
     """Sorts the axes by the first access's strides, and merges those that are contiguous in all."""
     strides = [tiles.strides(op)[1] for op in accesses]
-    long = [axis for axis, n in enumerate(shape) if n > 1] or [0]
+    long = [axis for axis, n in enumerate(shape) if is_long(n)] or [0]
     extents: list[int] = []
     kept: list[int] = []
-    for axis in sorted(long, key=lambda axis: -abs(strides[0][axis])):
+    for axis in sorted(long, key=lambda axis: -abs(typical(strides[0][axis]))):
         if kept and all(steps[kept[-1]] == steps[axis] * shape[axis] for steps in strides):
             kept[-1], extents[-1] = axis, extents[-1] * shape[axis]
         else:
@@ -53,8 +55,10 @@ def elementwise(tiles: Tiles, store: Op) -> None:
         _interleaving(tiles, store, shape, lanes)
         return
     lanes *= SIDE_BY_SIDE if not strided and any(map(is_routine, parts)) else 1
-    lanes = min(lanes, next_power_of_two(extent))
-    for axis in (axis for axis, n in enumerate(outer) if min(n, extent) >= _FEWEST_TRANSPOSED):
+    lanes = min(lanes, next_power_of_two(most(extent)))
+    for axis in (
+        axis for axis, n in enumerate(outer) if min(most(n), most(extent)) >= _FEWEST_TRANSPOSED
+    ):
         if turned := [op for op in strided if tiles.strides(op)[1][axis] == _item_bytes(op)]:
             _transposing(tiles, store, shape, axis, turned, lanes)
             return
@@ -62,12 +66,13 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     if outer and len(shared) >= _FEWEST_SHARED_OPS:
         _in_strips(tiles, store, shape, lanes)
         return
-    step = lanes * (_UNROLL if not strided and len(parts) <= _SHORT_EXPRESSION else 1)
+    is_short = not strided and len(parts) <= _SHORT_EXPRESSION
+    step = lanes * (_UNROLL if is_short and not is_dynamic(extent) else 1)
 
     def line(at: tuple[Index, ...]) -> None:
         def run(start: Index, count: int) -> None:
-            for first in range(0, count, lanes):
-                patch = Patch((*at, start + first), len(at), min(lanes, count - first), lanes)
+            for first in range(0, most(count), lanes):
+                patch = Patch((*at, start + first), len(at), smaller(lanes, count - first), lanes)
                 tiles.store(store, patch)
 
         tiles.prepare(store.operands[1], Patch((*at, ZERO), len(at), lanes, lanes), len(at))
@@ -79,7 +84,7 @@ def elementwise(tiles: Tiles, store: Op) -> None:
 def _in_strips(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> None:
     """Walks down strips one vector wide, so that what all rows share stays in registers."""
     *outer, extent = shape
-    is_small = prod(shape) * _item_bytes(store) <= tiles.frame.target.processor.l1_bytes
+    is_small = typical(prod(shape)) * _item_bytes(store) <= tiles.frame.target.processor.l1_bytes
     cut = 0 if is_small else len(outer) - 1
 
     def sheet(before: tuple[Index, ...]) -> None:
@@ -110,7 +115,10 @@ def _can_interleave(tiles: Tiles, store: Op, loads: Sequence[Op], shape: Sequenc
     size, channels = _item_bytes(store), shape[-1]
     is_dense = tiles.strides(store)[1][-2:] == (channels * size, size)
     in_planes = (tiles.strides(op)[1][-2] in (0, _item_bytes(op)) for op in loads)
-    return is_dense and channels <= _MOST_INTERLEAVED < shape[-2] and all(in_planes)
+    is_few = is_dense and not is_dynamic(channels) and channels <= _MOST_INTERLEAVED
+    if is_few and is_dynamic(shape[-2]) and not tiles.can_mask(size):
+        return False
+    return is_few and most(shape[-2]) > _MOST_INTERLEAVED and all(in_planes)
 
 
 def _interleaving(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> None:
@@ -125,7 +133,9 @@ def _interleaving(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> 
         ]
         pixels = vectors.shuffle(tiles.code, both, None, picks)
         address = tiles.address(store, patches[0])
-        vectors.store(tiles.code, address, pixels, count * channels, tiles.masked)
+        vectors.store(
+            tiles.code, address, pixels, count * channels, tiles.masked or is_dynamic(count)
+        )
 
     nested(tiles, outer, lambda at: in_steps(tiles, pixels, lanes, partial(run, at)))
 
@@ -143,7 +153,7 @@ def _transposing(
 
     def needs_prefetch(op: Op, across: int) -> bool:
         """Whether the rows are so far apart that the hardware prefetcher will not follow them."""
-        return abs(tiles.strides(op)[1][across]) > _PLANE_BYTES
+        return abs(typical(tiles.strides(op)[1][across])) > _PLANE_BYTES
 
     def square(others: tuple[Index, ...], top: Index, rows: int, left: Index, count: int) -> None:
         def place(row: Index, column: Index) -> tuple[Index, ...]:
@@ -151,11 +161,13 @@ def _transposing(
 
         types = {}
         for op in turned:
-            patches = [Patch(place(top, left + n), axis, rows, lanes) for n in range(count)]
+            # Columns that turn out not to exist repeat the last one.
+            columns = (left + smaller(n, count - 1) for n in range(most(count)))
+            patches = [Patch(place(top, column), axis, rows, lanes) for column in columns]
             for patch in patches if needs_prefetch(op, last) else ():
                 tiles.prefetch(op, patch, _READ_AHEAD_BYTES)
             lines = vectors.transposed(code, [tiles.load(op, patch) for patch in patches])
-            for row, line in enumerate(lines[:rows]):
+            for row, line in enumerate(lines[: most(rows)]):
                 code.do(f"store {line}, {code.offset(squares[op], Index(row * sizes[op]))}")
             types[op] = lines[0].type
 

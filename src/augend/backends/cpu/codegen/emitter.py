@@ -8,6 +8,7 @@ calls of an outlined function share its steps' code. The runtime walks the table
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 from blake3 import blake3
@@ -18,13 +19,14 @@ from augend.backends.cpu.codegen.elementwise import elementwise
 from augend.backends.cpu.codegen.frame import PARALLEL_FOR, Frame, Layout, Places
 from augend.backends.cpu.codegen.microkernels import microkernel_for
 from augend.backends.cpu.codegen.reductions import Fold
-from augend.backends.cpu.codegen.tiles import Tiles
+from augend.backends.cpu.codegen.tiles import Tiles, byte_strides
 from augend.check.engine import Verified
 from augend.errors import UnsupportedError
 from augend.ir import ZERO, Index, Op, Span, Value
 from augend.ir.expressions import tree
 from augend.ir.index import combine
 from augend.ir.outlining import Call
+from augend.ir.sizes import least
 from augend.runtime.llvm import Machine
 from augend.targets.record import Target
 
@@ -78,7 +80,7 @@ def emit(
 
 def statements(ops: Sequence[Op]) -> list[Op]:
     """The ops that become steps. The others are computed inside the stores that use them."""
-    return [op for op in ops if op.name in ("store", "if", "for")]
+    return [op for op in ops if op.name in ("store", "if", "for", "scope")]
 
 
 def _computed(statement: Op) -> list[Op]:
@@ -175,17 +177,37 @@ class _Emitter:
         """Tiles are computed by the stores that use them, so only these ops make code."""
         code = frame.code
         for op in ops:
-            if op.name == "store":
+            if "binds" in op.attrs:
                 self.store(frame, op)
+                indices = (*indices, self.bind(frame, op))
+            elif op.name == "store":
+                # An empty store must not even load what its loops would hoist.
+                sizes = {Index.of(n) for n in op.window.shape if least(n) < 1}
+                if sizes:
+                    shortest = reduce(partial(combine, "min"), sorted(sizes, key=str))
+                    code.when(shortest, partial(self.store, frame, op))
+                else:
+                    self.store(frame, op)
             elif op.name == "if":
-                then, other = (lambda b=b: self.block(frame, b.ops, indices) for b in op.blocks)
-                code.branch(
-                    code.let("i1", f"icmp ne {code.index(op.attrs['condition'])}, 0"), then, other
-                )
+                then, other = (partial(self.block, frame, b.ops, indices) for b in op.blocks)
+                code.when(op.attrs["condition"], then, other)
             elif "cores" in op.attrs:
                 self.on_threads(frame, op, indices)
-            elif op.name == "for":
+            elif op.name in ("for", "scope"):
                 self.loops(frame, op, op.spans, indices)
+
+    def bind(self, frame: Frame, op: Op) -> str:
+        """Reads back the integer that `op` has stored, as the value of its symbol."""
+        code, symbol = frame.code, op.attrs["binds"]
+        cell = code.offset(frame.pointer(op.operands[0]), byte_strides(op, 0)[0])
+        code.known[symbol] = value = code.let("i64", f"load i64, {cell}")
+        if op.attrs.get("check"):
+            tests = (("slt", code.index(symbol.low)), ("sgt", code.index(symbol.high)))
+            small, large = (
+                code.let("i1", f"icmp {test} {value}, {end.name}") for test, end in tests
+            )
+            frame.fail_if(code.binary("or", small, large), op)
+        return symbol
 
     def loops(self, frame: Frame, op: Op, spans: Sequence[Span], indices: tuple[str, ...]) -> None:
         if not spans:
@@ -205,6 +227,7 @@ class _Emitter:
             "  %second = getelementptr ptr, ptr %context, i64 1",
             "  %places = load ptr, ptr %second",
         ]
+        own = Frame(task, self.layout, self.target, frame.places)
         for place, name in enumerate(indices, start=2):
             task.known[name] = task.let(
                 "i64", f"load i64, {task.offset(Reg('ptr', '%context'), Index(8 * place))}"
@@ -214,7 +237,7 @@ class _Emitter:
             number = task.binary("udiv", number, task.index(count))
             task.known[span.name] = task.binary("add", step, task.index(span.start))
         inner = (*indices, *(span.name for span in op.spans))
-        self.block(Frame(task, self.layout, self.target, frame.places), op.blocks[0].ops, inner)
+        self.block(own, op.blocks[0].ops, inner)
         name = self.define(task, "ptr %context, i64 %number, i64 %worker")
 
         code, total = frame.code, Index(1)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from augend.backends.cpu.codegen.code import Code, Reg
 from augend.ir import Function, Op, Value
+from augend.ir.sizes import most
 from augend.numerics.dtypes import Array
 from augend.numerics.integers import round_up
+from augend.targets.layout import bytes_in_a_call
 from augend.targets.record import Target
 
 STATUS, PARALLEL_FOR, SCRATCH, CONSTANTS, FIRST_SLOT = range(5)
@@ -22,6 +25,23 @@ T = TypeVar("T")
 
 def _numbered(things: Iterable[T], first: int) -> dict[T, int]:
     return {thing: number for number, thing in enumerate(things, first)}
+
+
+class Arena(NamedTuple):
+    """It has room for the largest of `sizes`, in bytes; for each thread if `is_private`."""
+
+    is_private: bool
+    sizes: list[int]
+
+
+def arenas_of(function: Function, target: Target) -> list[Arena]:
+    found: dict[int, Arena] = {}
+    for op in (op for op in function.body.walk() if "arena" in op.attrs):
+        is_private = target.memory(op.attrs["memory"]).holds == "private"
+        sizes = found.setdefault(op.attrs["arena"], Arena(is_private, [])).sizes
+        if (size := bytes_in_a_call(op.result.type)) not in sizes:
+            sizes.append(size)
+    return [found.get(number, Arena(False, [0])) for number in range(max(found, default=-1) + 1)]
 
 
 class Layout(NamedTuple):
@@ -38,6 +58,11 @@ class Layout(NamedTuple):
     used_bytes: dict[str, int]
     threads: int
     private: set[Value]
+    dimensions: dict[str, int]
+    """The index of each in the address table, where its value follows the constants."""
+    arenas: list[Arena]
+    """After the dimensions, the table has each arena's offset in the scratch space, and then how
+    far apart the threads' copies of it are."""
 
     @staticmethod
     def of(function: Function, target: Target) -> Layout:
@@ -45,26 +70,32 @@ class Layout(NamedTuple):
         used = {memory.holds: 0 for memory in target.memories}
         roles = {memory.name: memory.holds for memory in target.memories}
         for op in ops:
-            if op.name == "alloc":
+            if "address" in op.attrs and "arena" not in op.attrs:
                 role = roles[op.attrs["memory"]]
-                used[role] = max(used[role], op.attrs["address"] + op.result.type.nbytes)
+                used[role] = max(used[role], op.attrs["address"] + most(op.result.type.nbytes))
             elif op.name == "mma":
-                used["accumulators"] = max(used["accumulators"], op.result.type.nbytes)
+                used["accumulators"] = max(used["accumulators"], most(op.result.type.nbytes))
         constants = function.constant_values()
         allocs = {op.result: roles[op.attrs["memory"]] for op in ops if op.name == "alloc"}
         packed = (buffer for buffer, role in allocs.items() if role == "constants")
+        lasting = _numbered((*constants, *packed), 0)
         return Layout(
             _numbered((p.value for p in function.params if not p.is_constant), FIRST_SLOT),
             constants,
-            _numbered((*constants, *packed), 0),
+            lasting,
             _numbered((op for op in reversed(ops) if op.attrs.get("check")), 1),
             used,
             max((op.attrs.get("cores", 1) for op in ops), default=1),
             {buffer for buffer, role in allocs.items() if role == "private"},
+            _numbered(function.dimensions, len(lasting)),
+            arenas_of(function, target),
         )
 
     def numbers(self, owner: Value | Op) -> tuple[int, ...]:
-        """A check's status, a constant's index, or another buffer's frame word and byte offset."""
+        """A check's status, a constant's index, or another buffer's frame word and byte offset.
+
+        A buffer in an arena has the indices of the arena's two numbers.
+        """
         if isinstance(owner, Op):
             if owner in self.checks:
                 return (self.checks[owner],)
@@ -73,6 +104,9 @@ class Layout(NamedTuple):
             return (self.lasting[owner],)
         if owner.op is None:
             return self.slots[owner], 0
+        if "arena" in owner.op.attrs:
+            first = len(self.lasting) + len(self.dimensions) + 2 * owner.op.attrs["arena"]
+            return first, first + 1
         return SCRATCH, owner.op.attrs["address"] + self.private_start(0) * (owner in self.private)
 
     def private_start(self, worker: int) -> int:
@@ -113,6 +147,10 @@ class Frame:
     def __init__(self, code: Code, layout: Layout, target: Target, places: Places) -> None:
         self.code, self.layout, self.target, self.places = code, layout, target, places
         self._pointers: dict[Value, Reg] = {}
+        code.dimension = cache(lambda name: self._from_table(layout.dimensions[name]))
+
+    def _from_table(self, place: int | str) -> Reg:
+        return self.word(place, self.word(CONSTANTS).name, "i64")
 
     def _moved(self, pointer: Reg, offset: int | str) -> Reg:
         return self.code.let_at_entry("ptr", f"getelementptr i8, {pointer}, i64 {offset}")
@@ -131,9 +169,13 @@ class Frame:
         numbers = [self.word(place, "%places", "i64").name for place in places]
         if buffer in layout.lasting:
             return self.word(numbers[0], self.word(CONSTANTS).name)
-        pointer = self._moved(self.word(numbers[0]), numbers[1])
+        if buffer.op and "arena" in buffer.op.attrs:
+            start, pitch = (self._from_table(number).name for number in numbers)
+            pointer = self._moved(self.word(SCRATCH), start)
+        else:
+            pitch = str(layout.private_start(1) - layout.private_start(0))
+            pointer = self._moved(self.word(numbers[0]), numbers[1])
         if buffer in layout.private:
-            pitch = layout.private_start(1) - layout.private_start(0)
             own = self.code.let_at_entry("i64", f"mul i64 %worker, {pitch}")
             return self._moved(pointer, own.name)
         return pointer
@@ -145,5 +187,8 @@ class Frame:
             address = code.let("ptr", f"getelementptr i64, ptr %places, i64 {place}")
             status = code.let("i64", f"load i64, {address}")
             code.let("i64", f"atomicrmw umax ptr %frame, {status} monotonic")
+            if "binds" in op.attrs:  # What follows would use the index.
+                code.do("ret void")
+                code.start(code.fresh("never"))
 
         code.branch(condition, record, rare=True)

@@ -8,11 +8,12 @@ from augend.backends.cpu.codegen import vectors
 from augend.backends.cpu.codegen.arithmetic import combine
 from augend.backends.cpu.codegen.code import Reg
 from augend.backends.cpu.codegen.floats import from_key, to_key
-from augend.backends.cpu.codegen.nests import in_steps, lane_totals
+from augend.backends.cpu.codegen.nests import in_steps, lane_totals, over_terms
 from augend.backends.cpu.codegen.tiles import Patch, Tiles
 from augend.backends.cpu.codegen.vectors import element, splat, vector
 from augend.ir import ZERO, Index, Op
 from augend.ir.scalar import identity
+from augend.ir.sizes import least, most
 from augend.numerics.dtypes import i32, i64
 from augend.numerics.integers import next_power_of_two, round_up
 from augend.numerics.orders import PARTIALS
@@ -53,22 +54,20 @@ class Fold:
 
     def _along_rows(self) -> None:
         code, tiles, (rows, terms) = self.code, self.tiles, self.source.shape
-        lanes = min(PARTIALS, next_power_of_two(terms))
+        lanes = min(PARTIALS, next_power_of_two(most(terms)))
         neutral = splat(identity(self.fn, self.dtype), vector(element(self.dtype), lanes))
         neutral = self._as_held(neutral)
 
         def row_total(row: Index) -> Reg:
-            def add(step: Index, now: Sequence[Reg]) -> list[Reg]:
-                patch = Patch((row, step * lanes), 1, lanes, lanes)
-                return [self._combine(now[0], self._terms(patch))]
+            def add(start: Index, count: int, now: Sequence[Reg]) -> list[Reg]:
+                part = self._terms(Patch((row, start), 1, count, lanes))
+                if count != lanes:
+                    part = code.select(vectors.first_lanes(code, count, lanes), part, neutral)
+                return [self._combine(now[0], part)]
 
-            tiles.prepare(self.source, Patch((row, ZERO), 1, lanes, lanes), 1)
-            (total,) = code.loop(0, terms // lanes, add, [neutral])
-            if rest := terms % lanes:
-                last = self._terms(Patch((row, Index(terms - rest)), 1, rest, lanes))
-                last = code.select(vectors.first_lanes(rest, lanes), last, neutral)
-                total = self._combine(total, last)
-            return total
+            if least(terms):  # A row that turns out to be empty has nothing to read.
+                tiles.prepare(self.source, Patch((row, ZERO), 1, lanes, lanes), 1)
+            return over_terms(code, terms, lanes, add, [neutral])[0]
 
         def block(top: Index, count: int) -> None:
             patch = Patch((top, ZERO), 0, count, next_power_of_two(count))
@@ -79,13 +78,15 @@ class Fold:
             tiles.sums = lambda _: sums
             tiles.store(self.store, patch)
 
-        in_steps(tiles, rows, min(lanes, _SHORT_ROWS_AT_ONCE) if terms <= PARTIALS else 1, block)
+        together = min(lanes, _SHORT_ROWS_AT_ONCE) if most(terms) <= PARTIALS else 1
+        in_steps(tiles, rows, together, block, needs_count=True)
 
     def _down_columns(self) -> None:
         code, tiles, (rows, columns) = self.code, self.tiles, self.source.shape
         size = self.dtype.itemsize
         lanes = 2 * tiles.frame.target.processor.vector_bytes // size
-        lanes, width = min(lanes, next_power_of_two(columns)), min(columns, _PANEL_BYTES // size)
+        lanes = min(lanes, next_power_of_two(most(columns)))
+        width = min(most(columns), _PANEL_BYTES // size)
         type, running_bytes = vector(element(self.held), lanes), round_up(width, lanes) * size
         running = code.let_at_entry("ptr", f"alloca [{running_bytes} x i8], align 64")
 
@@ -118,7 +119,7 @@ class Fold:
                 tiles.store(self.store, patch)
 
             across(begin)
-            in_steps(tiles, rows, _ROWS_AT_ONCE, add)
+            in_steps(tiles, rows, _ROWS_AT_ONCE, add, needs_count=True)
             across(finish)
 
         in_steps(tiles, columns, width, panel)

@@ -16,7 +16,8 @@ from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vec
 from augend.errors import KernelError
 from augend.ir import ZERO, Index, Op, Shape, Value
 from augend.ir.expressions import tree
-from augend.numerics.dtypes import boolean
+from augend.ir.sizes import is_dynamic, larger, least, most, smaller
+from augend.numerics.dtypes import boolean, i32
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,8 @@ class Patch:
     """The part of a tile that one vector holds: `count` elements along `axis`, starting at `at`.
 
     The vector has room for `lanes`. For packing, each element may be a `group` of consecutive
-    rows, of which the first `rows` exist.
+    rows, of which the first `rows` exist. Both `count` and `rows` may be sizes, and such a
+    `count` may be below 0.
     """
 
     at: tuple[Index, ...]
@@ -35,11 +37,17 @@ class Patch:
     rows: int = 1
 
     @property
-    def active(self) -> list[bool]:
-        return [
-            n // self.group < self.count and n % self.group < self.rows
-            for n in range(self.lanes * self.group)
-        ]
+    def is_full(self) -> bool:
+        return (self.count, self.rows) == (self.lanes, self.group)
+
+    def active(self, code: Code) -> Reg:
+        """The mask of the lanes that hold elements."""
+        numbers = [divmod(n, self.group) for n in range(self.lanes * self.group)]
+        if not is_dynamic(self.count, self.rows):
+            return vectors.mask(lane < self.count and row < self.rows for lane, row in numbers)
+        lanes, rows = zip(*numbers, strict=True)
+        masks = vectors.below(code, lanes, self.count), vectors.below(code, rows, self.rows)
+        return code.binary("and", *masks)
 
 
 def byte_strides(op: Op, rank: int) -> tuple[Index, Shape]:
@@ -61,6 +69,13 @@ def walked_loads(value: Value) -> list[Op]:
         loads += [op for op in ops if op.name == "load"]
         pending += [op.operands[1] for op in ops if op.name == "gather"]
     return list(dict.fromkeys(loads))
+
+
+def _spread(code: Code, size: int, like: Reg) -> Reg:
+    lanes, item = vectors.parts(like)
+    return (
+        vectors.spread_size(code, size, item, lanes) if is_dynamic(size) else splat(size, like.type)
+    )
 
 
 class Tiles:
@@ -134,8 +149,7 @@ class Tiles:
             case "const":
                 return splat(op.number, vector(element(value.dtype), lanes))
             case "index":
-                scalar = code.convert("trunc", code.index(op.index), element(value.dtype))
-                return vectors.broadcast(code, scalar, lanes)
+                return vectors.spread_size(code, op.index, element(value.dtype), lanes)
             case "load" | "gather":
                 read = self.load if op.name == "load" else self._gather
                 loaded = self.given.get(op) or read(op, patch)
@@ -154,8 +168,8 @@ class Tiles:
             return self._rescales[op].emit(*operands)
         result, fault = compute(code, op, operands)
         if fault is not None and op.attrs.get("check"):
-            if not all(patch.active):
-                fault = vectors.zero_unless(code, vectors.mask(patch.active), fault)
+            if not patch.is_full:
+                fault = vectors.zero_unless(code, patch.active(code), fault)
             self._faults.setdefault(op, []).append(fault)
         return result
 
@@ -173,15 +187,18 @@ class Tiles:
         code, (table, indices) = self.code, op.operands
         assert table.op is not None
         # Indices are clamped, as the code runs on after a failed check, and idle lanes hold junk.
+        lanes, size = patch.lanes * patch.group, table.shape[0]
         places = self.evaluate(indices, patch)
         places = vectors.intrinsic(code, "smax", places, splat(0, places.type))
-        places = vectors.intrinsic(code, "smin", places, splat(table.shape[0] - 1, places.type))
-        places = vectors.resize_items(code, places, 64)
+        last = _spread(code, smaller(larger(size - 1, 0), i32.max), places)
+        places = vectors.resize_items(code, vectors.intrinsic(code, "smin", places, last), 64)
         offset, (stride,) = byte_strides(table.op, 1)
         first = code.offset(self.frame.pointer(table.op.operands[0]), offset)
-        steps = code.binary("mul", places, splat(stride, places.type))
-        lanes = patch.lanes * patch.group
-        used = (lane for lane in range(lanes) if any(patch.active[lane:]))
+        if least(size) < 1:  # An empty table has nothing to read, so the frame stands in for it.
+            is_empty = code.let("i1", f"icmp eq {code.index(Index.of(size))}, 0")
+            first = code.select(is_empty, Reg("ptr", "%frame"), first)
+        steps = code.binary("mul", places, _spread(code, stride, places))
+        used = range((most(patch.count) - 1) * patch.group + most(patch.rows))
         moves = (code.let("i64", f"extractelement {steps}, i32 {lane}") for lane in used)
         pointers = (code.let("ptr", f"getelementptr i8, {first}, {move}") for move in moves)
         return vectors.gather(code, stored_item(table.dtype), pointers, lanes)
@@ -200,6 +217,8 @@ class Tiles:
             if along == 0:
                 scalar = code.let(item, f"load {item}, {self.address(op, patch, extra)}, align 1")
                 return vectors.broadcast(code, scalar, lanes)
+            if is_dynamic(count):
+                return self._load_some(self.address(op, patch, extra), along, item, size, patch)
             if along == size:
                 return dense(extra)
             if along == 2 * size and count > 1:
@@ -217,9 +236,53 @@ class Tiles:
             # Each lane's group is already together in memory.
             groups = row(f"i{8 * size}", size, 0)
             return code.convert("bitcast", groups, vector(item, lanes * patch.group))
-        rows = [row(item, dtype.itemsize, r * across) for r in range(patch.rows)]
-        rows += [splat(0, rows[0].type)] * (patch.group - patch.rows)
+        # A row that turns out not to exist repeats the last one.
+        starts = (smaller(r, patch.rows - 1) * across for r in range(most(patch.rows)))
+        rows = [row(item, dtype.itemsize, start) for start in starts]
+        rows += [splat(0, rows[0].type)] * (patch.group - len(rows))
         return vectors.interleaved(code, rows, dtype.itemsize)
+
+    def can_mask(self, size: int) -> bool:
+        """Processors with 32-byte vectors have masked moves for words, though slow ones."""
+        return self.masked or (size >= 4 and self.frame.target.processor.vector_bytes >= 32)
+
+    def _is_whole(self, patch: Patch) -> Reg | None:
+        """Whether a patch turns out to be full, where that is worth testing."""
+        if self.masked or most(patch.count) < patch.lanes:
+            return None
+        count = self.code.index(Index.of(patch.count))
+        return self.code.let("i1", f"icmp eq {count}, {patch.lanes}")
+
+    def _load_some(self, first: Reg, stride: int, item: str, size: int, patch: Patch) -> Reg:
+        """Loads a patch whose count is known only at run time."""
+        code, count, lanes = self.code, patch.count, patch.lanes
+
+        def some() -> list[Reg]:
+            if stride == size and self.can_mask(size):
+                return [vectors.load(code, first, item, count, lanes, masked=True)]
+            return [vectors.load_by_lane(code, first, stride, vector(item, lanes), count)]
+
+        if stride != size or self.can_mask(size) or not (is_whole := self._is_whole(patch)):
+            return some()[0]
+        return code.choose(
+            is_whole, lambda: [vectors.load(code, first, item, lanes, lanes, False)], some
+        )[0]
+
+    def _store_some(self, first: Reg, stride: int, value: Reg, size: int, patch: Patch) -> None:
+        code = self.code
+
+        def some() -> None:
+            if stride == size and self.can_mask(size):
+                vectors.store(code, first, value, patch.count, masked=True)
+            else:
+                vectors.store_by_lane(code, first, stride, value, patch.count)
+
+        if stride == size and (is_whole := self._is_whole(patch)):
+            code.branch(
+                is_whole, lambda: vectors.store(code, first, value, patch.lanes, False), some
+            )
+        else:
+            some()
 
     def to_store(self, op: Op, patch: Patch) -> Reg:
         """The elements as they will be in memory."""
@@ -230,6 +293,9 @@ class Tiles:
     def store(self, op: Op, patch: Patch) -> None:
         code, dtype, value = self.code, op.operands[0].dtype, self.to_store(op, patch)
         along = self.strides(op)[1][patch.axis]
+        if is_dynamic(patch.count):
+            self._store_some(self.address(op, patch), along, value, dtype.itemsize, patch)
+            return
         if along == dtype.itemsize or patch.count == 1:
             vectors.store(code, self.address(op, patch), value, patch.count, self.masked)
             return

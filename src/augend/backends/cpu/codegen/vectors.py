@@ -6,6 +6,8 @@ import struct
 from collections.abc import Iterable, Sequence
 
 from augend.backends.cpu.codegen.code import Code, Reg
+from augend.ir import Index
+from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import DType, boolean
 
 
@@ -53,8 +55,25 @@ def mask(active: Iterable[bool]) -> Reg:
     return Reg(vector("i1", len(bits)), f"<{', '.join(bits)}>")
 
 
-def first_lanes(count: int, lanes: int) -> Reg:
-    return mask(lane < count for lane in range(lanes))
+def below(code: Code, numbers: Sequence[int], limit: int) -> Reg:
+    """A mask of the lanes whose number is less than `limit`, which may be a size."""
+    if not is_dynamic(limit):
+        return mask(number < limit for number in numbers)
+
+    def compared() -> Reg:
+        own = Reg(vector("i32", len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
+        return compare(code, "icmp slt", own, spread_size(code, limit, "i32", len(numbers)))
+
+    active: Reg = code.once((tuple(numbers), Index.of(limit)), compared)
+    return active
+
+
+def first_lanes(code: Code, count: int, lanes: int) -> Reg:
+    return below(code, range(lanes), count)
+
+
+def spread_size(code: Code, size: Index | int, item: str, lanes: int) -> Reg:
+    return broadcast(code, code.convert("trunc", code.index(Index.of(size)), item), lanes)
 
 
 def zero_unless(code: Code, active: Reg, value: Reg) -> Reg:
@@ -103,20 +122,47 @@ def gather(code: Code, item: str, pointers: Iterable[Reg], lanes: int) -> Reg:
 
 def load(code: Code, pointer: Reg, item: str, count: int, lanes: int, masked: bool) -> Reg:
     """`count` elements, then zeros. Nothing after them is touched."""
-    if masked and count & (count - 1):
+    if masked and (is_dynamic(count) or count & (count - 1)):
         type = vector(item, lanes)
-        active, zeros = first_lanes(count, lanes), Reg(type, "zeroinitializer")
+        active, zeros = first_lanes(code, count, lanes), Reg(type, "zeroinitializer")
         return code.call(type, f"llvm.masked.load.{suffix(type)}.p0", pointer, active, zeros)
     type = vector(item, count)
     return resized(code, code.let(type, f"load {type}, {pointer}, align 1"), lanes)
 
 
 def store(code: Code, pointer: Reg, value: Reg, count: int, masked: bool) -> None:
-    if masked and count & (count - 1):
-        active = first_lanes(count, parts(value)[0])
+    if masked and (is_dynamic(count) or count & (count - 1)):
+        active = first_lanes(code, count, parts(value)[0])
         code.call("void", f"llvm.masked.store.{suffix(value.type)}.p0", value, pointer, active)
     else:
         code.do(f"store {resized(code, value, count)}, {pointer}, align 1")
+
+
+def load_by_lane(code: Code, first: Reg, stride: int, type: str, count: int) -> Reg:
+    """`count` elements that lie `stride` bytes apart, then zeros. Both may be sizes."""
+    cell = code.let_at_entry("ptr", f"alloca {type}, align 64")
+    code.do(f"store {type} zeroinitializer, {cell}")
+    _each_lane(code, first, stride, Reg(type, cell.name), count, is_load=True)
+    return code.let(type, f"load {type}, {cell}")
+
+
+def store_by_lane(code: Code, first: Reg, stride: int, value: Reg, count: int) -> None:
+    cell = code.let_at_entry("ptr", f"alloca {value.type}, align 64")
+    code.do(f"store {value}, {cell}")
+    _each_lane(code, first, stride, Reg(value.type, cell.name), count, is_load=False)
+
+
+def _each_lane(code: Code, first: Reg, stride: int, cell: Reg, count: int, is_load: bool) -> None:
+    """Copies between memory and the lanes of the vector at `cell`."""
+    item = parts(cell)[1]
+
+    def copy(lane: Index, _: Sequence[Reg]) -> None:
+        near = code.let("ptr", f"getelementptr {item}, ptr {cell.name}, {code.index(lane)}")
+        far = code.let("ptr", f"getelementptr i8, {first}, {code.index(lane * stride)}")
+        source, target = (far, near) if is_load else (near, far)
+        code.do(f"store {code.let(item, f'load {item}, {source}, align 1')}, {target}, align 1")
+
+    code.loop(0, count, copy)
 
 
 def intrinsic(code: Code, name: str, *operands: Reg) -> Reg:

@@ -12,10 +12,12 @@ from augend.backends.cpu.blocking import (
     CYCLES_WORTH_THREADS,
     TASKS_PER_THREAD,
     even_block,
+    fewest,
     panel_width,
 )
 from augend.backends.zero_points import flip_sign
 from augend.ir import Attrs, Builder, Op, Shape, Type, Values
+from augend.ir.sizes import is_dynamic, typical
 from augend.ir.window import padded_shape
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.depthwise import Depthwise
@@ -50,7 +52,7 @@ def image_type(target: Target, x: Type, w: Type, total: DType) -> DType:
 def _can_read_nchw(target: Target, x: Type, w: Type) -> bool:
     """Whether a convolution can read an NCHW image directly, with no transpose to NHWC."""
     instruction, channels = likely_instruction(target, x, w), x.shape[-1]
-    pitch = prod(x.shape[1:-1]) * instruction.a.itemsize
+    pitch = typical(prod(x.shape[1:-1])) * instruction.a.itemsize
     sets = {channel * pitch % CACHE_WAY // CACHE_LINE for channel in range(channels)}
     return instruction.depth == 1 and channels <= _MOST_CHANNELS_PER_SET * len(sets)
 
@@ -92,15 +94,22 @@ class CpuImplicitGemm(ImplicitGemm):
 
     def block(self, a: Any, b: Any, result: Shape) -> tuple[int, int, int]:
         """The output rows, the pixels of each row and the output channels of one task."""
-        target, threads, (*outer, out_rows, m, n) = self.target, self.threads, result
+        target, threads, (*outer, n) = self.target, self.threads, result
+        out_rows, m = map(typical, outer[-2:])
         instruction = likely_instruction(target, *(Type("tile", x.dtype, x.shape) for x in (a, b)))
         terms, width = max(prod(b.shape[1:-1]), 1), panel_width(instruction, m)
         most = target.processor.l2_bytes // (2 * terms * instruction.b.itemsize)
         bn = even_block(n, width, most if width == instruction.block[1] else width)
+        if is_dynamic(*outer[-2:]):
+            # Tasks of a fixed cost suit an image of any size.
+            worthwhile = (
+                CYCLES_WORTH_THREADS * instruction.products_per_cycle / (m * terms * bn or 1)
+            )
+            return max(1, int(worthwhile)), _MOST_PIXELS, bn
         if threads == 1:
             bm = m if m <= _MOST_PIXELS else even_block(m, instruction.block[0], _MOST_PIXELS)
             return out_rows, bm, bn
-        wanted = ceil_div(threads * TASKS_PER_THREAD, prod(outer) * ceil_div(n, bn))
+        wanted = ceil_div(threads * TASKS_PER_THREAD, fewest(outer[:-2]) * ceil_div(n, bn))
         bm = even_block(m, instruction.block[0], min(m * out_rows // wanted, _MOST_PIXELS))
         # Short tasks balance the load, since a thread that finishes early takes more of them.
         worthwhile = CYCLES_WORTH_THREADS * instruction.products_per_cycle / (m * terms * bn)
@@ -111,6 +120,8 @@ class CpuImplicitGemm(ImplicitGemm):
         """How many filter rows meet only padding, and are skipped, in the first output row and in
         the last. This must be the same on every CPU, since adding 0 can turn -0 into +0."""
         op = self.op
+        if is_dynamic(op.result.shape[1], *op.attrs["padded"][0]):
+            return 0, 0
         height, filter_rows, out_rows = (value.shape[1] for value in (*op.operands[1:3], op.result))
         stride, dilation = op.attrs["strides"][0], op.attrs["dilations"][0]
         before, after = op.attrs["padded"][0]

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from augend.analysis.strides import is_scattered
-from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block, panel_width
+from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block, fewest, panel_width
 from augend.backends.cpu.kernels.convolutions import image_type, with_dense_filters
 from augend.ir import Attrs, Builder, Function, Shape, Type, Values
 from augend.ir.meanings import real_pixels
+from augend.ir.sizes import smaller, typical
 from augend.kernels import basic
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.images import Slide, slides_of
@@ -45,6 +46,15 @@ def _at(array: Any, index: Any) -> Any:
     return array[min(max(index, 0), len(array) - 1)]
 
 
+def _equally_long(a: Any, b: Any) -> tuple[Any, Any]:
+    count = smaller(a.shape[1], b.shape[1])
+    return a[:, :count], b[:, :count]
+
+
+def _may_have_pixels(lines: Any) -> bool:
+    return bool(lines.shape[1] != 0)
+
+
 @ag.kernel
 def direct(
     x: ag.Tensor,
@@ -64,27 +74,26 @@ def direct(
             top, bottom = _reach(down, s, i.start, i.stop)
             for t in range(w.shape[1]):
                 left, right = _reach(across, t, 0, width)
-                columns = slice(
-                    across.place(left, t), across.place(right - 1, t) + 1, across.stride
+                lines, pixels = _equally_long(
+                    sums[:, left:][:, : max(right - left, 0)],
+                    x[n, :, across.place(left, t) :: across.stride],
                 )
-                for p in ag.tiles(w.shape[2], bk) if left < right else ():
+                for p in ag.tiles(w.shape[2], bk) if _may_have_pixels(lines) else ():
                     for row in range(top, bottom):
-                        line = _at(sums, row - i.start)[left:right]
-                        pixels = _at(x[n], down.place(row, s))[columns, p]
-                        line[...] = ag.mma(
-                            ag.acc(line.shape, dtype, init=line), pixels, w[s, t, p, j]
-                        )
+                        line, seen = _at(lines, row - i.start), _at(pixels, down.place(row, s))
+                        start = ag.acc(line.shape, dtype, init=line)
+                        line[...] = ag.mma(start, seen[:, p], w[s, t, p, j])
         y[n, i, :, j] = epilogue(sums, (n, i, slice(None), j))
 
 
 def _block(target: Target, threads: int, filters: Type, result: Shape) -> tuple[int, int, int]:
     """The lines and channels of a task, and the terms of each product."""
-    (images, height, width, channels), depth = result, filters.shape[-2]
+    (height, width, channels), depth = map(typical, result[1:]), filters.shape[-2]
     instruction, cache = likely_instruction(target, filters, filters), target.processor.l2_bytes
     bn, item = min(channels, panel_width(instruction, width)), instruction.b.itemsize
     bk = even_block(depth, 16, 2 * target.processor.l1_bytes // (bn * item))
     band = even_block(height, 1, cache // (2 * width * (depth * item + bn * 4)))
-    tasks = images * ceil_div(channels, bn)
+    tasks = fewest(result[:1]) * ceil_div(channels, bn)
     # More bands even out the threads, but each reads its filters again.
     spread = min(threads * TASKS_PER_THREAD // tasks, height * width // _PIXELS_WORTH_A_BAND)
     bands = round_up(max(ceil_div(height, band), spread * (threads > 1)) * tasks, threads) // tasks
@@ -104,7 +113,7 @@ class Direct(Kernel):
             and max(sizes) <= _MOST_TAPS
             and op.attrs["groups"] == 1
             and 0 not in (*op.operands[1].shape, *op.result.shape)
-            and tuple(map(len, real_pixels(op))) == image
+            and real_pixels(op) == tuple((0, n, 1) for n in image)
             and "winograd" not in op.attrs
         )
 
@@ -115,10 +124,11 @@ class Direct(Kernel):
         """A rule that holds on every CPU, since adding padding can change the sign of a zero."""
         (_, *sizes, depth), image = self.op.operands[2].shape, self.op.operands[1].shape[1:-1]
         padding = sum(
-            sum(pair) / n for pair, n in zip(self.op.attrs["padding"], image, strict=True)
+            typical(sum(pair)) / typical(n)
+            for pair, n in zip(self.op.attrs["padding"], image, strict=True)
         )
-        fewest = _FEWEST_CHANNELS // (2 if padding >= _MUCH_PADDING else 1)
-        return PREFERRED if max(sizes) > 1 and depth >= fewest else LAST_RESORT
+        enough = _FEWEST_CHANNELS // (2 if padding >= _MUCH_PADDING else 1)
+        return PREFERRED if max(sizes) > 1 and depth >= enough else LAST_RESORT
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
         """The image's channels must lie together, in the instruction's type."""

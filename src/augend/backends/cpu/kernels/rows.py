@@ -6,12 +6,12 @@ A few rows go through all the steps together, so what lies between them stays in
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from math import prod
 from typing import Any
 
 from augend.analysis.dependences import is_cheap
-from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block
+from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block, fewest
 from augend.ir import Op, Shape, Value
+from augend.ir.sizes import is_dynamic, typical
 from augend.kernels.interface import Call, Machine
 from augend.lang import kernels as ag
 from augend.lang.trace import current
@@ -26,7 +26,7 @@ def by_rows(lead: Shape, rows: int, is_whole: bool, steps: Callable[[Any], None]
     """A task that has a matrix `is_whole` packs that one's right operands itself."""
     *batch, m = lead
     for _, *at, part in ag.parallel(
-        *[range(n) for n in (1, *batch)], ag.tiles(m, m if is_whole else rows)
+        *[range(n) for n in (1, *batch)], range(1) if is_whole else ag.tiles(m, rows)
     ):
         for i in ag.tiles(m, rows) if is_whole else (part,):
             steps((*at, i))
@@ -62,7 +62,7 @@ class _Block:
         init, a, b, *zeros = op.operands
         left, right = Tile(self.rows_of(a)), self._matrix_of(b)
         points = (Tile(self.rows_of(zeros[0])), self._matrix_of(zeros[1])) if zeros else None
-        acc = ag.acc((len(left), b.shape[-1]), op.result.dtype, init=Tile(self.rows_of(init)))
+        acc = ag.acc((left.shape[0], b.shape[-1]), op.result.dtype, init=Tile(self.rows_of(init)))
         sums: Symbolic = ag.drain(ag.mma(acc, left, right, zero_points=points))
         return sums.read()
 
@@ -70,13 +70,15 @@ class _Block:
 def _row_block(machine: Machine, lead: Shape, width: int, multiplies: bool) -> tuple[int, bool]:
     """The rows that go through a chain of steps together, and whether a task has a whole matrix."""
     (*batch, m), target, threads = lead, machine.target, machine.threads
-    most = max(target.processor.l1_bytes // (2 * 4 * width), _ROWS_WORTH_A_PRODUCT * multiplies)
-    is_whole = multiplies and prod(batch) >= threads * (2 if threads > 1 else 1)
-    wanted = 1 if is_whole or threads == 1 else ceil_div(threads * TASKS_PER_THREAD, prod(batch))
-    most = max(1, min(most, m // wanted))
+    limit = max(target.processor.l1_bytes // (2 * 4 * width), _ROWS_WORTH_A_PRODUCT * multiplies)
+    is_whole = multiplies and fewest(batch) >= threads * (2 if threads > 1 else 1)
+    if is_dynamic(m):
+        return max(limit, 1), is_whole
+    wanted = 1 if is_whole or threads == 1 else ceil_div(threads * TASKS_PER_THREAD, fewest(batch))
+    limit = max(1, min(limit, m // wanted))
     # One size of block is one copy of the code.
-    exact = next((rows for rows in range(most, most // 2, -1) if m % rows == 0), None)
-    return exact or even_block(m, 1, most), is_whole
+    exact = next((rows for rows in range(limit, limit // 2, -1) if m % rows == 0), None)
+    return exact or even_block(m, 1, limit), is_whole
 
 
 def compute_rows(
@@ -100,11 +102,12 @@ def compute_rows(
                 tile = builder.spill(tile)
             block.tiles[op.result] = tile
 
-    widest = max(v.shape[-1] for op in ops for v in (op.result, *op.operands[:1]) if v.shape)
+    shapes = (value.shape for op in ops for value in (op.result, *op.operands[:1]))
+    widest = max(typical(shape[-1]) for shape in shapes if shape)
     multiplies = any(op.name == "contract" for op in ops)
     call(by_rows, lead, *_row_block(machine, lead, widest, multiplies), steps)
 
 
 def _is_worth_keeping(tile: Value, users: Sequence[Op]) -> bool:
-    is_spread = any(user.result.shape[-1] > tile.shape[-1] for user in users)
+    is_spread = any(typical(user.result.shape[-1] - tile.shape[-1]) > 0 for user in users)
     return (len(users) > 1 and not is_cheap(tile)) or (is_spread and not tile.made_by("reduce"))

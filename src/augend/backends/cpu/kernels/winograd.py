@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from augend.analysis.ranges import Hull
-from augend.backends.cpu.blocking import even_block
+from augend.backends.cpu.blocking import even_block, fewest
 from augend.backends.zero_points import centred
 from augend.interp import known_range
 from augend.ir import Attrs, Builder, Function, Op, ScalarName, Type, Values, Window
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import replace_ops
+from augend.ir.sizes import typical
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.images import once_padded
 from augend.kernels.interface import PREFERRED, Call, Kernel, Operands, Result
@@ -91,7 +92,7 @@ def winograd(
                     q, [_filter_transform(p, w[:, t, :, j]) for t in (0, 1, 2)]
                 )
                 acc = ag.acc((rows * across, count), total)
-                acc = ag.mma(acc, terms[p, q].reshape(-1, depth), filters)
+                acc = ag.mma(acc, terms[p, q].reshape(rows * across, depth), filters)
                 sums[p, q] = drain_low_bits(acc)
         image = ag.scratch((rows, 2, across, 2, count), total)
         for row in range(rows):
@@ -104,14 +105,14 @@ def winograd(
 
 def _block(target: Target, threads: int, image: Type, sums: Type) -> tuple[int, int]:
     """The rows of 2 x 2 tiles, and the channels, that a task should have."""
-    images, height, width, channels = sums.shape
+    height, width, channels = map(typical, sums.shape[1:])
     depth, item = image.shape[-1], image.dtype.itemsize
     down, across, cache = ceil_div(height, 2), ceil_div(width, 2), target.processor.l2_bytes
     # Filters that come from beyond L2 need enough tiles to hide the wait.
     is_resident = 16 * depth * channels * item <= cache // 2
     fitting = cache // (2 * 16 * (depth * item + channels * sums.dtype.itemsize))
     band = even_block(down, 1, ceil_div(max(fitting, 24 if is_resident else 64), across))
-    tasks = images * ceil_div(down, band)
+    tasks = fewest(sums.shape[:1]) * ceil_div(down, band)
     width = likely_instruction(target, image, image).block[1]
     return band, even_block(channels, width, ceil_div(channels, ceil_div(threads, tasks)))
 
@@ -141,7 +142,7 @@ def _exact_limits(op: Op, graph: Function, target: Target) -> Hull | None:
         return None
     if (
         not _has_the_shape(op, _FEWEST_INTEGER_CHANNELS)
-        or prod(op.result.shape[:-1]) < _FEWEST_PIXELS
+        or typical(prod(op.result.shape[:-1])) < _FEWEST_PIXELS
     ):
         return None
     start, filters, *given = (known_range(value, graph) for value in (init, w, *zeros))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 from operator import mul
+from typing import Any
 
 from augend.backends.cpu.codegen import vectors
 from augend.backends.cpu.codegen.arithmetic import compute
@@ -20,6 +21,7 @@ from augend.errors import KernelError
 from augend.ir import ZERO, Index
 from augend.ir.expressions import constant_of
 from augend.ir.ops import may_fail
+from augend.ir.sizes import is_dynamic, most, typical
 from augend.ir.window import row_major
 from augend.numerics.integers import round_up
 from augend.targets.record import Instruction
@@ -50,11 +52,13 @@ class Broadcast(Microkernel):
         group = self.instruction.depth * self.instructions_per_step
         totals: Sequence[Reg] = [total for row in start for total in row]
         size, steps = len(totals), self.depth // group
-        is_short = self.stack and steps * size <= _MOST_UNROLLED_INSTRUCTIONS
+        usual = typical(steps)
+        is_short = self.stack and usual * size <= _MOST_UNROLLED_INSTRUCTIONS
         # Integers may be added in any order, so a small block keeps several sums per element.
         is_integer = self.instruction.acc.is_integer
-        chains = max(1, min(_BUSY_ACCUMULATORS // size, steps // 4)) if is_integer else 1
-        lookahead = self._lookahead(steps) if steps and size > _BUSY_ACCUMULATORS else None
+        chains = max(1, min(_BUSY_ACCUMULATORS // size, usual // 4)) if is_integer else 1
+        is_busy = usual and size > _BUSY_ACCUMULATORS and not is_dynamic(steps, *self.stack)
+        lookahead = self._lookahead(steps) if is_busy else None
 
         def body(index: Index, now: Sequence[Reg]) -> list[Reg]:
             if lookahead:
@@ -68,10 +72,10 @@ class Broadcast(Microkernel):
             return [total for step in added for total in step]
 
         zeros = [splat(0, totals[0].type)] * (size * (chains - 1))
-        unroll = steps if is_short else SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
+        unroll = usual if is_short else SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
 
         is_narrow = self.tiles.frame.target.processor.vector_bytes == _SHORT_STEP_BYTES
-        together = 2 if is_narrow and unroll == 1 and steps >= 2 * SHORT_LOOP else 1
+        together = 2 if is_narrow and unroll == 1 and usual >= 2 * SHORT_LOOP else 1
 
         def trip(index: Index, now: Sequence[Reg]) -> Sequence[Reg]:
             first = index * together
@@ -85,9 +89,7 @@ class Broadcast(Microkernel):
             trips = steps // chains // together
             now = code.loop(0, trips, trip, now, unroll=unroll)
             now = code.loop(trips * together, steps // chains, body, now, unroll=together)
-            sums = now[:size]
-            for first in range(steps // chains * chains * group, self.depth, group):
-                sums = self._step(sums, width, Index(first), min(group, self.depth - first))
+            sums = self._last_steps(now[:size], width, steps // chains * chains * group, group)
             return [*sums, *now[size:]]
 
         ends = matrices([], [*totals, *zeros])
@@ -96,6 +98,26 @@ class Broadcast(Microkernel):
             pairs = zip(totals, ends[chain * size :], strict=False)
             totals = [code.binary("add", a, b) for a, b in pairs]
         return [list(totals[row : row + width]) for row in range(0, size, width)]
+
+    def _last_steps(self, sums: Sequence[Reg], width: int, done: int, group: int) -> Sequence[Reg]:
+        """Adds the terms that the loop has left."""
+        code, rest = self.code, self.depth - done
+        if not is_dynamic(rest):
+            for first in range(0, rest, group):
+                sums = self._step(sums, width, Index.of(done + first), min(group, rest - first))
+            return sums
+
+        def step(first: Index, terms: int) -> Any:
+            return lambda index, now: self._step(now, width, first + index * group, terms)
+
+        if most(rest) >= group:
+            sums = code.loop(0, rest // group, step(Index.of(done), group), sums)
+        # A short last step has code for each number of terms, in a loop that runs once or never.
+        short = self.depth % group
+        for terms in range(1, min(most(short) + 1, group)):
+            times = Index.of(short).equals(terms)
+            sums = code.loop(0, times, step(Index.of(self.depth - short), terms), sums)
+        return sums
 
     def _lookahead(self, steps: int) -> Lookahead | None:
         frame, load = self.tiles.frame, self.mma.operands[2].made_by("load")
@@ -166,7 +188,7 @@ class Broadcast(Microkernel):
         if load is None or layout is None or layout[:2] != (instruction.depth, self.lanes):
             problem = "the second operand of mma must be one panel packed for it"
             raise KernelError(self.mma.location.explain(problem))
-        place = first * round_up(self.columns, self.lanes) + left * instruction.depth
+        place = first * round_up(load.operands[0].shape[-1], self.lanes) + left * instruction.depth
         pointer = self.code.offset(
             self.tiles.frame.pointer(load.operands[0]),
             panel_start(load, self.place) + place * stored.dtype.itemsize,

@@ -9,6 +9,7 @@ convert both operands to its types, take out the zero points, and call `pack`.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from math import gcd
 from typing import ClassVar, TypeAlias
 
@@ -16,9 +17,10 @@ from augend.backends.cpu.codegen.code import Reg
 from augend.backends.cpu.codegen.elementwise import SIDE_BY_SIDE, is_routine
 from augend.backends.cpu.codegen.nests import in_steps
 from augend.backends.cpu.codegen.tiles import Patch, Tiles
-from augend.backends.cpu.codegen.vectors import parts, vector
+from augend.backends.cpu.codegen.vectors import element, vector
 from augend.ir import Builder, Index, Op, Panel, Value
-from augend.ir.expressions import tree
+from augend.ir.expressions import initial_value, tree
+from augend.ir.sizes import is_dynamic, most, smaller
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import computed_in
 from augend.targets.record import Instruction
@@ -43,7 +45,8 @@ class Microkernel(ABC):
     def __init__(self, tiles: Tiles, store: Op, mma: Op, instruction: Instruction) -> None:
         self.tiles, self.code, self.store, self.mma = tiles, tiles.code, store, mma
         self.instruction, self.lanes = instruction, instruction.rows * instruction.columns
-        self.rows, self.columns = mma.result.shape
+        self.rows, self.columns = map(most, mma.result.shape)
+        """Plain numbers. Where the rows vary, `accumulate` is called for each number of them."""
         *self.stack, _, self.depth = mma.operands[1].shape
         self.lefts = range(0, self.columns, self.lanes)
         """The first column of each vector of a row."""
@@ -62,66 +65,92 @@ class Microkernel(ABC):
     def accumulate(self, start: Grid) -> Grid:
         """Adds the product of each pair of matrices in the `mma`'s two stacks to `start`.
 
-        Integer sums may wrap. Float sums must take their terms in ascending order.
+        The depth and the stack may be sizes. Integer sums may wrap. Float sums must take their
+        terms in ascending order.
         """
 
     def patch(self, row: Index | int, left: int) -> Patch:
-        count = min(self.lanes, self.columns - left)
+        count = smaller(self.lanes, self.mma.result.shape[1] - left)
         return Patch((Index.of(row), Index(left)), 1, count, self.lanes)
 
     def emit(self) -> None:
-        acc = self.mma.operands[0].op
-        assert acc is not None
+        rows, is_short = self.mma.result.shape[0], self._has_short_epilogue()
+        *others, full = counts = range(1, self.rows + 1) if is_dynamic(rows) else [rows]
+        if full == 1 or (is_short and not others):
+            self._unrolled()
+        elif is_short:  # Only a full block is worth the code.
+            is_full = Index.of(rows).equals(full)
+            self.code.when(is_full, self._unrolled, lambda: self._looped(rows, others))
+        else:
+            self._looped(rows, counts)
+
+    def _sums(self) -> Grid:
+        init = initial_value(self.mma)
         start = [
-            [self.tiles.evaluate(acc.operands[0], self.patch(r, c)) for c in self.lefts]
-            for r in range(self.rows)
+            [self.tiles.evaluate(init, self.patch(row, left)) for left in self.lefts]
+            for row in range(self.rows)
         ]
         self.tiles.report_faults()
-        self._epilogue(self.accumulate(start))
+        return self.accumulate(start)
 
-    def _epilogue(self, grid: Grid) -> None:
-        tiles, code = self.tiles, self.code
+    def _moving(self) -> list[Op]:
+        """The ops of the epilogue that differ from row to row."""
         epilogue = tree(self.store.operands[1], stop=lambda op: op.name == "drain")
-        moving = [op for op in epilogue if 0 in tiles.axes_of(op.result)]
+        return [op for op in epilogue if 0 in self.tiles.axes_of(op.result)]
+
+    def _has_short_epilogue(self) -> bool:
         cost = sum(
             _OPS_IN_A_RESCALE
             if op.name == "rescale" or op.attrs.get("fn") in ROUTINES
             else 1 + bool(op.attrs.get("check"))
-            for op in moving
+            for op in self._moving()
         )
-        column_stride = tiles.strides(self.store)[1][1]
+        column_stride = self.tiles.strides(self.store)[1][1]
         dense = column_stride == self.store.operands[0].dtype.itemsize or self.columns == 1
+        return dense and cost <= _LONGEST_UNROLLED_EPILOGUE
 
-        def store_row(row: Index, _: int) -> None:
-            for left in self.lefts:
-                tiles.store(self.store, self.patch(row, left))
+    def _store_row(self, row: Index, _: int = 1) -> None:
+        for left in self.lefts:
+            self.tiles.store(self.store, self.patch(row, left))
 
-        if self.rows == 1 or (dense and cost <= _LONGEST_UNROLLED_EPILOGUE):
-            tiles.sums = lambda patch: grid[patch.at[0].constant][
-                patch.at[1].constant // self.lanes
-            ]
-            for row in range(self.rows):
-                store_row(Index(row), 1)
-            tiles.report_faults()
-            return
+    def _unrolled(self) -> None:
+        tiles, grid = self.tiles, self._sums()
+        tiles.sums = lambda patch: grid[patch.at[0].constant][patch.at[1].constant // self.lanes]
+        for row in range(self.rows):
+            self._store_row(Index(row))
+        tiles.report_faults()
 
-        # A long epilogue would be slow to compile once per register, so it loops over the rows.
-        type, item = grid[0][0].type, computed_in(self.instruction.acc).itemsize
-        pitch = len(self.lefts) * self.lanes * item
-        spill = code.let_at_entry("ptr", f"alloca [{self.rows * pitch} x i8], align 64")
+    def _looped(self, rows: int, counts: Sequence[int]) -> None:
+        """A long epilogue would be slow to compile once per register, so it loops over the rows.
+
+        It is shared by the `counts` that `rows` can be, each of which has its own loop over K.
+        """
+        tiles, code, item = self.tiles, self.code, computed_in(self.instruction.acc)
+        pitch = len(self.lefts) * self.lanes * item.itemsize
+        spill = code.let_at_entry("ptr", f"alloca [{counts[-1] * pitch} x i8], align 64")
 
         def place(patch: Patch) -> Reg:
-            return code.offset(spill, patch.at[0] * pitch + patch.at[1] * item)
+            return code.offset(spill, patch.at[0] * pitch + patch.at[1] * item.itemsize)
 
-        for row, totals in enumerate(grid):
-            for left, total in zip(self.lefts, totals, strict=True):
-                code.do(f"store {total}, {place(self.patch(row, left))}")
-        together = gcd(len(self.lefts), SIDE_BY_SIDE)
-        if any(map(is_routine, moving)):
-            self.lanes *= together
-            self.lefts = self.lefts[::together]
-            type = vector(parts(grid[0][0])[1], self.lanes)
+        def spilled(count: int) -> None:
+            self.rows = count
+            for row, totals in enumerate(self._sums()):
+                for left, total in zip(self.lefts, totals, strict=True):
+                    code.do(f"store {total}, {place(self.patch(row, left))}")
+
+        def among(counts: Sequence[int]) -> None:
+            *others, last = counts
+            if others:
+                code.when(Index.of(rows).equals(last), lambda: spilled(last), lambda: among(others))
+            else:
+                spilled(last)
+
+        among(counts)
+        if any(map(is_routine, self._moving())):
+            together = gcd(len(self.lefts), SIDE_BY_SIDE)
+            self.lanes, self.lefts = self.lanes * together, self.lefts[::together]
+        type = vector(element(item), self.lanes)
         tiles.sums = lambda patch: code.let(type, f"load {type}, {place(patch)}, align 1")
         for left in self.lefts:
             tiles.prepare(self.store.operands[1], self.patch(0, left), 0)
-        in_steps(tiles, self.rows, 1, store_row)
+        in_steps(tiles, rows, 1, self._store_row)
