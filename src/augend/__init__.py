@@ -57,8 +57,10 @@ with _float_modes.DefaultModes():
         ProtocolError,
         UnsupportedError,
     )
+    from augend.ir.dim import Dim
     from augend.ir.phases import AccPhase, StorePhase
     from augend.lang.loop_indices import parallel, tiles
+    from augend.lang.specs import Spec
     from augend.lang.sums import acc, block_shape, drain, mma, scratch, store
     from augend.lang.values import Out, Tensor
     from augend.numerics.algorithms import DotAlgorithm
@@ -89,6 +91,7 @@ __all__ = [
     "CapacityError",
     "DeadlockError",
     "Device",
+    "Dim",
     "DotAlgorithm",
     "InputError",
     "KernelError",
@@ -97,6 +100,7 @@ __all__ = [
     "Program",
     "ProtocolError",
     "Run",
+    "Spec",
     "StorePhase",
     "Target",
     "Tensor",

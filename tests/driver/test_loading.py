@@ -59,12 +59,14 @@ def assert_multiplies_by(program, weights):
 
 
 def largest(program):
-    return max(program._compiled.executable._native.constants, key=len)
+    return max(program._compiled.executable._native.image.constants, key=len)
 
 
 def shared_bytes(first, second):
     """A short last block of columns is packed apart, so the weights may be several arrays."""
-    ours, theirs = (program._compiled.executable._native.constants for program in (first, second))
+    ours, theirs = (
+        program._compiled.executable._native.image.constants for program in (first, second)
+    )
     return sum(x.nbytes for x in ours if any(np.shares_memory(x, y) for y in theirs))
 
 
@@ -183,7 +185,7 @@ def test_a_loaded_model_holds_neither_its_file_nor_its_raw_weights(file):
     assert large == []
     # Packed weights are twice as large where the processor multiplies 16-bit integers.
     assert (
-        sum(map(len, program._compiled.executable._native.constants))
+        sum(map(len, program._compiled.executable._native.image.constants))
         < 1.1 * largest(program).nbytes
     )
 

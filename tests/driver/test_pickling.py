@@ -132,7 +132,7 @@ def test_a_pickle_names_nothing_private(external):
 
 
 def test_a_newer_format_names_its_version():
-    state = layer().__getstate__() | {"format": 2, "version": "7.0"}
+    state = layer().__getstate__() | {"format": 99, "version": "7.0"}
     with pytest.raises(ag.InputError, match=r"pickled by Augend 7\.0, .* upgrade"):
         from_state(state)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from augend.ir.failures import Failure
 from augend.runtime import llvm
-from augend.runtime.entry import set_up
+from augend.runtime.entry import Image, set_up
 from augend.runtime.executable import Executable
 from augend.runtime.plan import Plan, Slot
 
@@ -36,7 +36,7 @@ def build(text, slots, *, constants=(), **fields):
     slots = tuple(Slot(name, np.dtype(dtype), shape, role) for name, dtype, shape, role in slots)
     plan = Plan(slots, 0, 0, 1, True, (Failure(True, "the sum overflowed"),))._replace(**fields)
     set_up(compiled(text), plan, constants, [[]] * (1 + (ONE_SETUP_STEP in text)))
-    return Executable(compiled(text), plan, constants)
+    return Executable(Image(compiled(text), constants), plan)
 
 
 def run(executable, *inputs, out=None):

@@ -55,7 +55,7 @@ def test_entry_binds_contiguous_arrays_itself():
     assert program.entry((read_only(A), pickle.loads(pickle.dumps(B))), c) is c
     assert program.entry((A, B), (c,)) is c
     assert c.tolist() == SUM
-    assert program.stats() == (3, 9, 0, 0, 0, 0, 0)
+    assert program.stats() == (3, 9, 0, 0, 0, 0, 0, 0)
 
 
 def test_direct_call_allocates_nothing():
@@ -362,7 +362,7 @@ def test_arenas_are_aligned_and_retained(size, alignment):
     addresses = run(program)
     assert not (addresses % alignment).any()
     assert (run(program) == addresses).all()
-    assert program.stats()[-2:] == (size, size)
+    assert program.stats().retained_scratch_bytes == program.stats().packed_bytes == size
 
 
 def test_large_results_are_aligned():

@@ -14,6 +14,7 @@ from augend.driver.program import CompiledProgram
 from augend.errors import InputError
 from augend.host.float_modes import in_default_modes
 from augend.ir import Function
+from augend.ir.dim import Dim
 from augend.lang.capture import bind, capture_graph, capture_kernel, with_examples
 from augend.lang.source import KernelDefinition
 from augend.lang.values import Const
@@ -51,10 +52,10 @@ def _capture(source: Any, examples: Sequence[Any], options: Options) -> Function
 def load(
     path_or_bytes: str | os.PathLike[str] | bytes,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | Dim]] | None = None,
     **options: Any,
 ) -> Program:
-    """Compiles a model. `shapes` fixes its inputs' dynamic dimensions."""
+    """Compiles a model. Its dynamic dimensions stay so, unless `shapes` has numbers for them."""
     from augend.driver.models import Model
 
     settings = resolve(**options)

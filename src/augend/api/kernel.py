@@ -19,7 +19,8 @@ from augend.lang.capture import bind, capture_kernel, is_fixed
 from augend.lang.source import KernelDefinition, Reads
 from augend.lang.trace import refusal, tracing
 from augend.lang.values import Const
-from augend.runtime.executable import Executable
+
+Runner = Callable[..., Any]
 
 
 class Kernel(KernelDefinition):
@@ -29,8 +30,8 @@ class Kernel(KernelDefinition):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         # A hit in the first cache skips the capture, and one in the second skips the compile.
-        self._by_arguments: Recent[tuple[Executable, Reads]] = Recent()
-        self._by_content: Recent[Executable] = Recent()
+        self._by_arguments: Recent[tuple[Runner, Reads]] = Recent()
+        self._by_content: Recent[Runner] = Recent()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> None:
         if tracing():
@@ -58,7 +59,7 @@ class Kernel(KernelDefinition):
         return self.function.__qualname__
 
     @in_default_modes
-    def _compile(self, arguments: tuple[Any, ...]) -> tuple[Executable, Reads]:
+    def _compile(self, arguments: tuple[Any, ...]) -> tuple[Runner, Reads]:
         options = resolve()
         function, reads = capture_kernel(self.function, arguments, partial(block_shape, options))
         if function.constants:

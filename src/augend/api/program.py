@@ -11,6 +11,7 @@ from augend.driver.program import CompiledProgram
 from augend.errors import InputError, UnsupportedError
 from augend.host.float_modes import in_default_modes
 from augend.ir.core import LEVELS
+from augend.ir.dim import Dim
 from augend.numerics.dtypes import Array, DType, as_dtype
 from augend.report import Report
 from augend.runtime.executable import Stats
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
 
 class TensorInfo(NamedTuple):
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[int | Dim, ...]
     dtype: DType
 
 
 class Program:
-    """Made by `ag.compile` and `ag.load`. Calling it never compiles; any threads may call it."""
+    """Made by `ag.compile` and `ag.load`. Any threads may call it.
+
+    A call compiles only if a dimension that has no maximum outgrows its capacity.
+    """
 
     __module__ = "augend"  # Pickles name it, and must not depend on a private module.
     __slots__ = ("__weakref__", "_compiled", "_entry")
@@ -62,9 +66,11 @@ class Program:
         return Run(outputs, lowered.times, self._compiled.source_files)
 
     def _tensors(self, *roles: str) -> tuple[TensorInfo, ...]:
+        facts = self._compiled.facts
+        dims = {text: Dim(*fields) for text, fields in facts["sizes"].items()}
         return tuple(
-            TensorInfo(name, tuple(shape), as_dtype(dtype))
-            for name, role, shape, dtype in self._compiled.facts["tensors"]
+            TensorInfo(name, tuple(dims.get(size, size) for size in shape), as_dtype(dtype))
+            for name, role, shape, dtype in facts["tensors"]
             if role in roles
         )
 
@@ -83,7 +89,7 @@ class Program:
         """The constants, under the names that `ir` gives them."""
         compiled = self._compiled
         folded = compiled.lower().engine.function.constants if self.target.is_simulated else {}
-        return MappingProxyType({**compiled.function.constants, **folded})
+        return MappingProxyType({**compiled.source.constants, **folded})
 
     @property
     def target(self) -> Target:
@@ -99,7 +105,7 @@ class Program:
         return self._compiled.executable.stats()
 
     @in_default_modes
-    def with_shapes(self, shapes: Mapping[str, Sequence[int]]) -> Program:
+    def with_shapes(self, shapes: Mapping[str, Sequence[int | Dim]]) -> Program:
         """The same model with other values for its dynamic dimensions, sharing its weights."""
         from augend.driver.models import ModelProgram
 

@@ -10,8 +10,9 @@ from augend.backends.cpu.threads import cycles
 from augend.driver.options import Options
 from augend.driver.pipeline import lower
 from augend.driver.progress import report_step, show_progress
-from augend.ir import Function
+from augend.ir import Function, Index
 from augend.ir.failures import failure
+from augend.ir.sizes import most
 from augend.passes.memory import buffers_of
 from augend.report.describing import describe
 from augend.runtime import llvm, memory
@@ -42,12 +43,17 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
     layout, target = module.layout, options.target
     work = sum(cycles(op, {}, target) for op in engine.body.ops if op.name != "setup")
     used = {memory.name: layout.used_bytes[memory.holds] for memory in target.memories}
+    arenas = [(arena.is_private, max(map(most, arena.sizes))) for arena in layout.arenas]
+    for is_private, size in arenas:
+        used[target.memory_for("private" if is_private else "shared").name] += size
     return {
         "constants": [param.name for param in engine.params if param.is_constant],
         "packed_bytes": layout.used_bytes["constants"],
         "packed": [(b.op.attrs["address"], b.type.nbytes) for b in layout.lasting if b.op],
         "spent": _spent(module),
         "scratch_bytes": layout.scratch_bytes,
+        "symbols": list(map(str, layout.dimensions)),
+        "arenas": [(a.is_private, [str(Index.of(n)) for n in a.sizes]) for a in layout.arenas],
         "threads": layout.threads,
         "release_gil": work > _CYCLES_WORTH_THE_GIL or layout.threads > 1,
         "failures": [list(failure(op)) for op in layout.checks],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,15 +10,22 @@ import numpy as np
 
 from augend.driver.options import Options
 from augend.graph.common_subexpressions import repeated_constants
-from augend.ir import Function
+from augend.ir import Function, Index
+from augend.ir.dim import UNBOUNDED
 from augend.ir.failures import Failure
 from augend.ir.ops import is_product
+from augend.ir.sizes import dimensions_of, is_dynamic, most, size_of
 from augend.numerics.dtypes import Array, as_dtype, i8, u8
+from augend.numerics.integers import next_power_of_two
 from augend.report.facts import Facts
 from augend.runtime import cache, memory
-from augend.runtime.entry import set_up
+from augend.runtime.dimensions import Dimension, Signature, Values
+from augend.runtime.dynamic import Build
+from augend.runtime.entry import Image, set_up
 from augend.runtime.executable import Executable
 from augend.runtime.plan import Plan, Slot
+
+_FIRST_CAPACITY = 1024
 
 
 def simplified(function: Function) -> Function:
@@ -44,7 +52,7 @@ def _may_simplify(graph: Function) -> bool:
     return widens_bytes and any(is_product(op) and op.result.dtype.is_float for op in ops)
 
 
-def cache_key(function: Function, options: Options) -> str:
+def cache_key(function: Function, options: Options, capacities: Values | None = None) -> str:
     """Hashes everything that can change a `simplified` function's code or error messages.
 
     Integer constants are keyed by value, which covers whatever was proved from them. Of floats,
@@ -60,7 +68,9 @@ def cache_key(function: Function, options: Options) -> str:
     flushes, arrays = options.target.flushes, function.constants.values()
     values = [_bytes_of(array).data for array in arrays if flushes or array.dtype.kind in "iub"]
     floats = _non_finite_weights(function, options), repeated_constants(function)
-    return cache.key(str(function), repr(where), options.key, repr(floats), *values)
+    return cache.key(
+        str(function), repr(where), options.key, repr((floats, capacities or {})), *values
+    )
 
 
 def _non_finite_weights(function: Function, options: Options) -> str:
@@ -80,11 +90,60 @@ def _bytes_of(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
+def first_capacities(function: Function) -> dict[str, int]:
+    """For each dimension that has no stated maximum. Scratch space follows the real sizes, so a
+    generous capacity costs only the tightness of some bounds."""
+    open_ended = (each for each in function.dimensions if each.dim and each.dim.max is None)
+    return {
+        str(each): max(_FIRST_CAPACITY, next_power_of_two(2 * each.limits[0]))
+        for each in open_ended
+    }
+
+
+def up_to(function: Function, capacities: Values) -> Function:
+    """The function that is compiled: the same one, for dimensions up to these capacities."""
+    if not capacities:
+        return function
+    from augend.ir.substitution import with_capacities
+
+    return with_capacities(function, capacities)
+
+
 def signature(function: Function) -> Facts:
-    """The function's name, and the arrays that it takes and gives, as plain data."""
-    params = (param for param in function.params if not param.is_constant)
-    tensors = [(p.name, p.role, p.value.shape, p.value.dtype.name) for p in params]
-    return {"name": function.name, "tensors": tensors}
+    """The function's name, and the arrays that it takes and gives, as plain data.
+
+    A size that is not fixed is given as text, and `sizes` has the name and the maximum that users
+    see for it.
+    """
+    params = [param for param in function.params if not param.is_constant]
+    axes, sizes = function.dimension_axes(), {}
+    for size in (size for param in params for size in param.value.shape if is_dynamic(size)):
+        sizes[str(Index.of(size))] = shown_size(size)
+    for symbol, (place, axis) in axes.items():
+        sizes[str(Index.of(params[place].value.shape[axis]))] = shown_size(
+            size_of(Index.of(symbol))
+        )
+    tensors = [
+        (
+            p.name,
+            p.role,
+            [str(Index.of(n)) if is_dynamic(n) else n for n in p.value.shape],
+            p.value.dtype.name,
+        )
+        for p in params
+    ]
+    dimensions = [(str(s), str(s.dim), *at, str(s.low), str(s.high)) for s, at in axes.items()]
+    return {"name": function.name, "tensors": tensors, "dimensions": dimensions, "sizes": sizes}
+
+
+def shown_size(size: int) -> tuple[str, int | None]:
+    dims = {str(symbol): symbol.dim for symbol in dimensions_of([size]) if symbol.dim}
+    text = str(Index.of(size))
+    if text in dims:
+        return dims[text].name, dims[text].max
+    is_bounded = all(dim.max is not None for dim in dims.values()) and most(size) < UNBOUNDED
+    named = re.sub(r"\w+", lambda word: str(dims.get(word[0], word[0])), text)
+    return named, most(size) if is_bounded else None
 
 
 def slots_of(facts: Facts) -> tuple[Slot, ...]:
@@ -94,21 +153,33 @@ def slots_of(facts: Facts) -> tuple[Slot, ...]:
     )
 
 
+def signature_of(facts: Facts) -> Signature:
+    dimensions = [Dimension(*fields) for fields in facts["dimensions"]]
+    return Signature(
+        slots_of(facts), dimensions, {k: name for k, (name, _) in facts["sizes"].items()}
+    )
+
+
 class Compiled(NamedTuple):
     """A CPU program's object code, and plain data about it."""
 
     facts: Facts
     code: bytes
+    is_new: bool = False
+    """It was compiled just now, and not found in the cache."""
 
     @staticmethod
-    def of(function: Function, options: Options) -> Compiled:
-        def miss() -> tuple[Facts, bytes]:
-            from augend.driver.build import build
+    def of(function: Function, options: Options, capacities: Values | None = None) -> Compiled:
+        capacities = first_capacities(function) if capacities is None else capacities
+        key = cache_key(function, options, capacities)
+        if found := cache.load(key):
+            return Compiled(*found)
+        from augend.driver.build import build
 
-            facts, code = build(function, options)
-            return facts | signature(function), code
-
-        return Compiled(*cache.load_or_make(cache_key(function, options), miss))
+        facts, code = build(up_to(function, capacities), options)
+        facts |= signature(function) | {"capacities": dict(capacities)}
+        cache.store(key, facts, code)
+        return Compiled(facts, code, is_new=True)
 
     def _plan(self) -> Plan:
         facts = self.facts
@@ -137,4 +208,9 @@ class Compiled(NamedTuple):
         return table
 
     def executable(self, constants: Sequence[Array]) -> Executable:
-        return Executable(self.code, self._plan(), constants)
+        return Executable(Image(self.code, constants), self._plan())
+
+    def dynamic_build(self, constants: Sequence[Array]) -> Build:
+        facts, image = self.facts, Image(self.code, constants)
+        sizes = facts["capacities"], facts["symbols"], facts["arenas"]
+        return Build(image, self._plan(), *sizes, self.is_new)

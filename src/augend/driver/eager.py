@@ -16,7 +16,6 @@ from augend.ir import Location
 from augend.lang.capture import capture_graph, is_fixed
 from augend.lang.values import Const
 from augend.runtime.binding import as_array
-from augend.runtime.executable import Executable
 
 T = TypeVar("T")
 
@@ -72,12 +71,12 @@ def prepared(argument: Any, what: str) -> Any:
     return argument if is_scalar else as_array(argument, what)
 
 
-programs: Recent[Executable] = Recent()
+programs: Recent[Callable[..., Any]] = Recent()
 
 
 def program_for(
     name: str, operation: Callable[..., Any], operands: Sequence[Any], settings: Mapping[str, Any]
-) -> Executable:
+) -> Callable[..., Any]:
     """Compiles `operation(*operands, **settings)`. `name` stands for `operation` in the key."""
     key = name, *map(signature, operands), *map(_by_value, settings.values())
     if (program := programs.entries.get(key)) is None:

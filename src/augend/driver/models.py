@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,11 +22,13 @@ from augend.frontends import import_model, reader_beside
 from augend.frontends.names import quoted
 from augend.host.threads import meanwhile
 from augend.ir import Function
+from augend.ir.dim import Dim
 from augend.numerics.dtypes import Array
 from augend.runtime import cache, memory, native, weights
+from augend.runtime.dimensions import Values
 from augend.runtime.weights import Block, Weights
 
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[int | Dim]]
 
 _Part = tuple[str, int, int | None]
 """A range of a model's external data: the file, an offset, and a length or None for the rest."""
@@ -37,8 +39,15 @@ _Reads = dict[_Part, str]
 class ModelProgram(CompiledProgram):
     """A model compiled for one set of input shapes."""
 
-    model: Model
-    shapes: Shapes | None
+    def __init__(self, model: Model, shapes: Shapes | None, options: Options) -> None:
+        """One that runs here drops its graph and raw weights, and imports them again on demand."""
+        self.model, self.shapes = model, shapes
+        super().__init__(partial(model.graph, shapes), options)
+
+    def _compile(self, capacities: Values | None) -> tuple[Compiled, Sequence[Array] | None]:
+        if not runs_here(self.target):
+            return super()._compile(capacities)
+        return self.model.packed(self.shapes, capacities)
 
     def source_files(self) -> list[str]:
         return self.model.files()
@@ -61,10 +70,19 @@ class Model:
         return sources.model_files(self._path) if self._path else []
 
     def compile(self, shapes: Shapes | None) -> ModelProgram:
-        shapes = _copied(shapes)
-        key = self._key(shapes)
-        if key and (program := self._from_cache(key, shapes)):
-            return program
+        return ModelProgram(self, _copied(shapes), self._options)
+
+    def graph(self, shapes: Shapes | None) -> Function:
+        with show_progress(self._source.name, "importing"), memory.collecting_rarely():
+            return self._import(shapes, {})
+
+    def packed(
+        self, shapes: Shapes | None, capacities: Values | None
+    ) -> tuple[Compiled, list[Array]]:
+        """The code for a CPU that can run it, and the table of its constants."""
+        key = self._key(shapes, capacities)
+        if key and (found := self._from_cache(key)):
+            return found
         # The runtime's own code is compiled once for each cache, on a core that is idle now.
         wanted = ["entry", *["pool"] * (self._options.threads > 1)] if key else []
         with (
@@ -73,11 +91,8 @@ class Model:
             meanwhile(native.library, wanted),
         ):
             reads: _Reads = {}
-            if not runs_here(self._options.target):
-                graph = self._import(shapes, reads)
-                return self._program(shapes, lambda: graph)
             function = self._import(shapes, reads)
-            compiled = Compiled.of(function, self._options)
+            compiled = Compiled.of(function, self._options, capacities)
             constants, raw = dict(function.constants), len(compiled.facts["constants"])
             del function  # Each raw weight can then be freed as soon as it is packed.
             memory.tidy_beside(constants.values())
@@ -91,7 +106,7 @@ class Model:
                     "reads": list(reads.items()),
                 }
                 cache.store(key, facts, compiled.code + small)
-        return self._program(shapes, packed=(compiled, table))
+        return compiled, table
 
     def contents(self) -> dict[str, Any]:
         """The model and its external data as bytes, for a process that lacks the files."""
@@ -110,19 +125,23 @@ class Model:
         model._read_beside = partial(_pickled_part, beside)
         return model
 
-    def _key(self, shapes: Shapes | None) -> str | None:
-        """The cache key. It is None if the code cannot run here, or `shapes` is malformed."""
+    def _key(self, shapes: Shapes | None, capacities: Values | None) -> str | None:
+        """The cache key. It is None if `shapes` is malformed."""
         is_plain = shapes is None or (
             type(shapes) is dict
             and all(type(name) is str and type(shape) is tuple for name, shape in shapes.items())
-            and all(isinstance(n, int | np.integer) for shape in shapes.values() for n in shape)
+            and all(
+                isinstance(n, int | np.integer | Dim) for shape in shapes.values() for n in shape
+            )
         )
-        if not is_plain or not runs_here(self._options.target):
+        if not is_plain:
             return None
         source = self._source
-        return cache.key("model", source.digest, source.name, repr(shapes), self._options.key)
+        return cache.key(
+            "model", source.digest, source.name, repr((shapes, capacities)), self._options.key
+        )
 
-    def _from_cache(self, key: str, shapes: Shapes | None) -> ModelProgram | None:
+    def _from_cache(self, key: str) -> tuple[Compiled, list[Array]] | None:
         if (found := cache.load(key)) is None:
             return None
         facts, content = found
@@ -133,7 +152,7 @@ class Model:
         if (table := self._weights.restore(blocks, memoryview(content)[split:])) is None:
             return None
         self._reads |= reads
-        return self._program(shapes, packed=(Compiled(facts["program"], content[:split]), table))
+        return Compiled(facts["program"], content[:split]), table
 
     def _current_digest(self, file: str, offset: int, length: int | None) -> str | None:
         if known := self._reads.get((file, offset, length)):
@@ -169,19 +188,9 @@ class Model:
             light = is_large and with_external_tensors(source.read, source.size, source.name)
             data = light or source.read(0, source.size)
             promotes = self._options.precision.mixed_precision_accumulation
-            graph = import_model(data, source.name, shapes, read, promotes)
+            must_fix = self._options.target.is_simulated
+            graph = import_model(data, source.name, shapes, read, promotes, must_fix)
         return simplified(graph)
-
-    def _program(
-        self,
-        shapes: Shapes | None,
-        function: Callable[[], Function] | None = None,
-        packed: tuple[Compiled, list[Array]] | None = None,
-    ) -> ModelProgram:
-        """A `packed` program drops its graph and raw weights, and imports them again on demand."""
-        program = ModelProgram(function or partial(self._import, shapes, {}), self._options, packed)
-        program.model, program.shapes = self, shapes
-        return program
 
 
 def _pickled_part(parts: dict[_Part, bytes], file: str, offset: int, length: int | None) -> bytes:

@@ -18,11 +18,13 @@ from augend.driver.program import CompiledProgram
 from augend.driver.targets import all_targets
 from augend.errors import InputError
 from augend.ir import Block, Location
+from augend.ir.dim import Dim
 from augend.lang.parser import parse
 from augend.numerics.precision import Precision
 from augend.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same, but has no dimensions or symbols."""
 
 State = dict[str, Any]
 
@@ -31,9 +33,12 @@ def to_state(program: CompiledProgram) -> State:
     state = {"format": FORMAT, "version": VERSION, **_options_state(program.options)}
     if isinstance(program, ModelProgram):
         shapes = program.shapes
-        plain = shapes and {str(name): tuple(map(int, shape)) for name, shape in shapes.items()}
+        plain = shapes and {
+            str(name): tuple(n if isinstance(n, Dim) else int(n) for n in shape)
+            for name, shape in shapes.items()
+        }
         return state | {"model": program.model.contents(), "shapes": plain}
-    function = program.function
+    function = program.source
     return state | {
         "ir": str(function),
         "constants": dict(function.constants),

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from augend.driver.compiled import Compiled, cache_key, signature, simplified, slots_of
+from augend.driver.compiled import (
+    Compiled,
+    cache_key,
+    signature,
+    signature_of,
+    simplified,
+    slots_of,
+    up_to,
+)
 from augend.driver.options import Options
 from augend.driver.progress import show_progress
 from augend.driver.targets import plain_host, runs_here
 from augend.errors import UnsupportedError
+from augend.host.float_modes import in_default_modes
 from augend.ir import Function
 from augend.numerics.dtypes import Array
 from augend.numerics.precision import Precision
 from augend.report.facts import Facts
 from augend.runtime import binding, cache
+from augend.runtime.dimensions import Values
+from augend.runtime.dynamic import Build, DynamicExecutable
 from augend.runtime.executable import Executable
 from augend.runtime.plan import Slot
+from augend.targets.record import Target
 
 if TYPE_CHECKING:
     from augend.backends.lowered import Lowered
@@ -30,34 +43,63 @@ class CompiledProgram:
     needs. After a cache hit no pass has run, so methods that need the passes import them on demand.
     """
 
-    def __init__(
-        self,
-        function: Function | Callable[[], Function],
-        options: Options,
-        packed: tuple[Compiled, Sequence[Array]] | None = None,
-    ) -> None:
+    def __init__(self, function: Function | Callable[[], Function], options: Options) -> None:
         """A callable gives a function that is already simplified, when that is first needed."""
         self._function = simplified(function) if isinstance(function, Function) else function
         self.options, self.target = options, options.target
         self._lowered: Lowered | None = None
-        self._executable: Executable | None = None
+        self._executable: Executable | DynamicExecutable | None = None
         if self.target.is_simulated:
-            report, _ = cache.load_or_make(cache_key(self.function, options), self._describe_npu)
-            self.facts: Facts = {**signature(self.function), "report": report}
+            _check_fixed_sizes(self.source, self.target)
+            self.facts: Facts = {**signature(self.source), "capacities": {}}
+            key = cache_key(self.source, options)
+            self.facts["report"], _ = cache.load_or_make(key, self._describe_npu)
             return
-        compiled, constants = packed or (Compiled.of(self.function, options), None)
-        if constants is None and runs_here(self.target):
-            constants = compiled.pack(dict(self.function.constants))
+        compiled, constants = self._compile(None)
         self.facts = compiled.facts
-        if constants is not None:
+        if constants is not None and compiled.facts["dimensions"]:
+            # The executable must not keep the program alive, or a cycle would delay freeing both.
+            grow = weakref.WeakMethod(self._grow)
+            build, sizes = compiled.dynamic_build(constants), signature_of(self.facts)
+            self._executable = DynamicExecutable(sizes, build, lambda larger: grow()(larger))  # type: ignore[misc]
+        elif constants is not None:
             self._executable = compiled.executable(constants)
 
+    def _compile(self, capacities: Values | None) -> tuple[Compiled, Sequence[Array] | None]:
+        """The code, and its packed constants if this machine can run it."""
+        compiled = Compiled.of(self.source, self.options, capacities)
+        return compiled, compiled.pack(dict(self.source.constants)) if runs_here(
+            self.target
+        ) else None
+
+    @in_default_modes
+    def _grow(self, capacities: Values) -> Build:
+        compiled, constants = self._compile(capacities)
+        build = compiled.dynamic_build(constants or ())
+        self.facts, self._lowered = compiled.facts, None
+        return build
+
     @property
-    def function(self) -> Function:
+    def source(self) -> Function:
         """The IR as it was captured or imported, and then simplified."""
         known = self._function
         self._function = function = known if isinstance(known, Function) else known()
         return function
+
+    @property
+    def function(self) -> Function:
+        """The source, for dimensions up to their capacities so far."""
+        return up_to(self.source, self.facts["capacities"])
+
+    def specialized(self, inputs: Sequence[Any]) -> tuple[Function, Sequence[Slot]]:
+        """The source and the slots, for just the sizes of these inputs."""
+        from augend.ir.substitution import specialized
+
+        if not self.facts["dimensions"]:
+            return self.source, self.slots
+        sizes = signature_of(self.facts)
+        values, slots = sizes.solve(sizes.shapes_of(inputs, None))
+        return specialized(self.source, values), slots
 
     @property
     def slots(self) -> tuple[Slot, ...]:
@@ -69,7 +111,7 @@ class CompiledProgram:
         return self._executable.entry if self._executable else lambda *_: None
 
     @property
-    def executable(self) -> Executable:
+    def executable(self) -> Executable | DynamicExecutable:
         if self.target.is_simulated:
             raise UnsupportedError(
                 f"a program for {self.target.name} cannot be called; use program.simulate(...)"
@@ -82,14 +124,14 @@ class CompiledProgram:
 
     def source_files(self) -> list[str]:
         """The files that the program was made from, which Augend must never overwrite."""
-        return [file for op in self.function.body.walk() if (file := op.location.file)]
+        return [file for op in self.source.body.walk() if (file := op.location.file)]
 
     def lower(self) -> Lowered:
         """Runs the pipeline. Of several candidate plans, later calls see only the chosen one."""
         from augend.driver.pipeline import lower
 
         if self._lowered is None:
-            with show_progress(self.function.name, "planning"):
+            with show_progress(self.source.name, "planning"):
                 lowered = lower(self.function, self.options)
             self._lowered = lowered._replace(plans=lowered.plans[:1])
             return lowered
@@ -121,8 +163,9 @@ class CompiledProgram:
         from augend.driver.pipeline import with_precision
         from augend.report.measuring import measure_sums
 
-        arguments = binding.check(self.slots, binding.arrange(self.slots, inputs, None))
-        function = with_precision(self.function, self.options)
+        source, slots = self.specialized(inputs)
+        arguments = binding.check(slots, binding.arrange(slots, inputs, None))
+        function = with_precision(source, self.options)
         options = self.runnable_options()._replace(overflow="check", verify=True)
 
         def run_graph(graph: Function, arrays: Sequence[Array], precision: Precision) -> Array:
@@ -139,3 +182,13 @@ class CompiledProgram:
         findings = lowered.engine.findings
         assert findings is not None
         return describe(lowered, precision, findings.used_bytes, findings.cores_used), b""
+
+
+def _check_fixed_sizes(function: Function, target: Target) -> None:
+    """An NPU's plan is made for its sizes, and its moves have no run-time offsets."""
+    if dimensions := function.dimensions:
+        names = " and ".join(repr(str(dimension.dim)) for dimension in dimensions)
+        raise UnsupportedError(f"{target.name} needs fixed sizes; give a number for {names}")
+    for op in (op for op in function.body.walk() if "binds" in op.attrs):
+        problem = f"{target.name} cannot take a loop limit or a subscript from an array"
+        raise UnsupportedError(op.location.explain(f"{problem}; pass a number, or use the CPU"))

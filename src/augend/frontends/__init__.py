@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from augend.errors import CapacityError, InputError, UnsupportedError
 from augend.frontends.files import ReadBeside, no_folder, read_model, reader_beside
 from augend.frontends.formats import recognise
+from augend.ir.dim import Dim
 from augend.wording import printable
 
 if TYPE_CHECKING:
@@ -19,29 +20,33 @@ __all__ = ["ReadBeside", "import_model", "read_model", "reader_beside"]
 def import_model(
     data: bytes,
     name: str,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | Dim]] | None = None,
     read_beside: ReadBeside = no_folder,
     promotes: bool = True,
+    must_fix: bool = False,
 ) -> Function:
-    """The graph in a model file. `shapes` fixes the dynamic dimensions of its inputs.
+    """The graph in a model file. `shapes` can fix its dynamic dimensions, and with `must_fix`
+    has to.
 
     Unless it `promotes`, ONNX's narrow floats are rounded after every node, as other formats' are.
     """
-    name = printable(name)
+    from augend.frontends.shapes import Given
+
+    name, given = printable(name), Given(shapes, must_fix)
     kind = recognise(data, name)
     try:
         # Imported late, so that a program found in the cache loads no importer.
         if kind == "ONNX":
             from augend.frontends.onnx import import_onnx
 
-            return import_onnx(data, name, shapes, read_beside, promotes)
+            return import_onnx(data, name, given, read_beside, promotes)
         if kind == "TOSA":
             from augend.frontends.tosa import import_tosa
 
-            return import_tosa(data, name, shapes)
+            return import_tosa(data, name, given)
         from augend.frontends.stablehlo import import_stablehlo
 
-        return import_stablehlo(data, name, shapes)
+        return import_stablehlo(data, name, given)
     except (InputError, UnsupportedError) as error:
         error.args = (f"{name}: {error}",)
         raise error from None

@@ -11,20 +11,22 @@ import numpy as np
 
 from augend.frontends import limits
 from augend.ir import ScalarName, Shape
+from augend.ir.sizes import is_dynamic
 from augend.ir.window import Widths
-from augend.lang.arithmetic import symbolic
-from augend.lang.arranging import pad, spaced
+from augend.lang.arranging import arange, pad, spaced
 from augend.lang.convolution import convolve
 from augend.lang.pooling import pooled
 from augend.lang.trace import current
 from augend.lang.values import Symbolic
-from augend.numerics.dtypes import Array
+from augend.numerics.dtypes import Array, i32
 from augend.runtime import memory
 
 _FEW_POSITIONS = 1 << 20
 
 
 def check_positions(count: int, what: str) -> None:
+    if is_dynamic(count):
+        return
     if count > limits.MAX_POSITIONS:
         raise current().builder.error(
             f"its {what} of {count:,} is over the limit of {limits.MAX_POSITIONS:,}; split it"
@@ -44,7 +46,7 @@ def check_padded(shape: Shape) -> None:
 def positions(rank: int, axis: int, count: int) -> Any:
     """0, 1, 2, ... along one axis, shaped to broadcast along the others."""
     check_positions(count, "axis")
-    return symbolic(np.arange(count, dtype=np.int32)).reshape(count, *[1] * (rank - axis - 1))
+    return arange(count, None, 1, i32).reshape(count, *[1] * (rank - axis - 1))
 
 
 def reversed_along(x: Symbolic, axes: Collection[int]) -> Any:

@@ -12,12 +12,16 @@ import numpy as np
 from augend.errors import InputError
 from augend.frontends.names import quoted, shortened
 from augend.frontends.shapes import shown
+from augend.frontends.size_arithmetic import MOST_SIZES, SizeFolder
 from augend.graph.folding import Folder
 from augend.host.forks import cached_property
 from augend.ir import Builder, Function, Location, Shape
+from augend.ir.requirements import agree, at_most
+from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import cast, widened
 from augend.lang.arranging import concatenate
 from augend.lang.capture import finish_graph
+from augend.lang.runtime_integers import has_symbols
 from augend.lang.trace import Trace, current
 from augend.lang.values import Symbolic, Tensor, Tile
 from augend.numerics.dtypes import Array, DType, as_dtype, boolean
@@ -32,6 +36,7 @@ class Import(Trace):
     def __init__(self, name: str, stored_elements: int) -> None:
         super().__init__(Builder(name, "graph"))
         self.folder = Folder(self.builder, stored_elements)
+        self.size_folder = SizeFolder(self.folder)
 
     def at(self, label: str) -> None:
         """What follows, and its errors, belong to this part of the model."""
@@ -71,7 +76,11 @@ class Operand:
     def __init__(self, content: Symbolic | Array, name: str = "constant") -> None:
         self.shape, self.dtype, self.name = content.shape, as_dtype(content.dtype), name
         self.ndim, self.size = len(self.shape), prod(self.shape)
-        self._content = content if self.size else np.zeros(self.shape, self.dtype.numpy)
+        self._content = (
+            content
+            if self.size or is_dynamic(*self.shape)
+            else np.zeros(self.shape, self.dtype.numpy)
+        )
 
     @cached_property
     def values(self) -> Array | None:
@@ -80,11 +89,21 @@ class Operand:
         return folder().values(content.read()) if isinstance(content, Symbolic) else content
 
     @cached_property
+    def sizes(self) -> list[int] | None:
+        """The integers in order, if they follow from constants and run-time sizes alone."""
+        if self.values is not None:
+            return [int(n) for n in self.values.flat]
+        trace = current()
+        assert isinstance(trace, Import)
+        found = trace.size_folder.sizes(self.array.read())
+        return None if found is None else list(found.flat)
+
+    @cached_property
     def array(self) -> Any:
         content = self._content
         if isinstance(content, Symbolic):
             return content
-        if self.size <= 1:
+        if self.size in (0, 1):
             return filled(content.item() if self.size else 0, self.dtype, self.shape)
         return Tensor(current().builder.constant(printable(self.name), content))
 
@@ -100,7 +119,9 @@ class Operand:
 
     def sliced(self, key: Any) -> Operand:
         """A slice of a stored constant is a constant of its own, so the rest is not kept."""
-        part = self._content[key]
+        parts = key if isinstance(key, tuple) else (key,)
+        limits = (n for part in parts if isinstance(part, slice) for n in (part.start, part.stop))
+        part = (self.array if is_dynamic(*parts, *limits) else self._content)[key]
         return Operand(part if isinstance(part, Symbolic) else np.asarray(part), self.name)
 
     def transposed(self, order: Sequence[int]) -> Operand:
@@ -115,6 +136,22 @@ class Operand:
         return Operand(copies.reshape([count * size for count, size in pairs]))
 
 
+def of_sizes(sizes: Sequence[int], shape: Shape, dtype: DType) -> Operand:
+    """A tensor of integers, of which some may be known only at run time."""
+    if not is_dynamic(*sizes):
+        return Operand(np.array(sizes, dtype.numpy).reshape(shape))
+    return Operand(concatenate([cast(size, dtype)[None] for size in sizes]).reshape(shape))
+
+
+def settled(x: Operand) -> Operand:
+    """What is picked from a shape may be a constant, which it must be to fold as it would then."""
+    is_short = not x.dtype.is_float and not is_dynamic(x.size) and x.size <= MOST_SIZES
+    if not (is_short and has_symbols()) or x.values is not None or x.sizes is None:
+        return x
+    fits = all(is_dynamic(n) or x.dtype.holds(n, n) for n in x.sizes)
+    return of_sizes(x.sizes, x.shape, x.dtype) if fits else x
+
+
 class CheckedNode:
     """The checks and rules that the nodes of ONNX and TOSA share."""
 
@@ -127,13 +164,13 @@ class CheckedNode:
             raise self.error(problem)
 
     def need_shape(self, x: Operand, shape: Shape, what: str) -> None:
-        if x.shape != shape:
+        if x.ndim != len(shape) or not all(map(agree, x.shape, shape)):
             raise self.error(f"{what} has shape {shown(x.shape)}, not {shown(shape)}")
 
     def counted(self, name: str, values: Sequence[int], count: int, least: int | None) -> Shape:
         """Checks a list with a number or two for each axis."""
         self.need(len(values) == count, f"{name} has {len(values)} values, not {count}")
-        if least is not None and min(values, default=least) < least:
+        if least is not None and not all(at_most(least, n) for n in values):
             raise self.error(f"{name} is {list(values)}, but each must be at least {least}")
         return tuple(values)
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from augend.ir.sizes import is_dynamic
+
 MAX_FILE_BYTES = 1 << 31
 MAX_LIST_LENGTH = 200_000
 TOO_MANY_NODES = f"it is over the limit of {MAX_LIST_LENGTH:,} nodes or tensors; split the model"
@@ -31,6 +33,8 @@ def shape_problem(shape: Sequence[int], max_rank: int = MAX_RANK, least: int = 1
     """Why no tensor may have this shape, as the end of a sentence about the tensor."""
     if len(shape) > max_rank:
         return f"has {len(shape)} dimensions, over the limit of {max_rank}"
+    # A size that is known only at run time is limited by the memory that a call can get.
+    shape = [size for size in shape if not is_dynamic(size)]
     if min(shape, default=1) < least:
         return f"has a dimension of {min(shape)}, but each must be at least {least}"
     # The other axes of an empty tensor count, as a reduction can leave just those.

@@ -12,10 +12,9 @@ from fractions import Fraction
 from math import factorial, inf, isnan, log, nan
 from typing import Any
 
-import numpy as np
-
 from augend.frontends.functions import floor
 from augend.ir.expressions import constant_of
+from augend.ir.type_rules import broadcast
 from augend.lang.arithmetic import cast, elementwise, exp, symbolic, where
 from augend.lang.double_word import DoubleWord, leading, precision, two_product, two_sum
 from augend.lang.trace import current
@@ -35,7 +34,7 @@ def power(base: Symbolic, exponent: Symbolic) -> Any:
     known = constant_of(exponent.read())
     if known is not None and not isnan(known):
         limited = Fraction(min(max(known, -_HUGE_EXPONENT), _HUGE_EXPONENT))
-        shape = np.broadcast_shapes(base.shape, exponent.shape)
+        shape = broadcast(base.shape, exponent.shape)
         return constant_power(base, limited).broadcast(shape)
     with current().at_full_width():
         dtype = f64 if exponent.dtype is f64 else computed_in(base.dtype)

@@ -7,12 +7,14 @@ import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from itertools import islice
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from augend.errors import InputError
 from augend.frontends.limits import shape_problem
 from augend.frontends.names import listed, quoted, shortened
 from augend.ir import Shape
+from augend.ir.dim import Dim
+from augend.lang.specs import OpenShape
 from augend.runtime.conversions import shape_advice
 from augend.wording import printable
 
@@ -41,11 +43,18 @@ def shown(shape: Declared) -> str:
     return f"[{', '.join('?' if n is None else shortened(str(n)) for n in shape)}]"
 
 
+class Given(NamedTuple):
+    """The user's `shapes`, and whether the target needs a number for every dimension."""
+
+    shapes: Mapping[str, Sequence[int | Dim]] | None = None
+    must_fix: bool = False
+
+
 def input_shapes(
-    declared: Mapping[str, Declared], shapes: Mapping[str, Sequence[int]] | None, least: int = 1
-) -> dict[str, Shape]:
+    declared: Mapping[str, Declared], option: Given, least: int = 1
+) -> dict[str, OpenShape]:
     """The full shape of each input. A dimension's name carries its size to the other inputs."""
-    given = _given(shapes, least)
+    given = _given(option.shapes, least)
     for name, shape in given.items():
         if name not in declared:
             known = listed([quoted(other) for other in declared]) or "none"
@@ -65,14 +74,26 @@ def input_shapes(
         name: given.get(name, shape and tuple(sizes.get(n, n) for n in shape))
         for name, shape in declared.items()
     }
-    if missing := {name: shape for name, shape in filled.items() if not _is_fixed(shape)}:
+    is_enough = _is_fixed if option.must_fix else lambda shape: shape is not None
+    if missing := {name: shape for name, shape in filled.items() if not is_enough(shape)}:
         error = MissingShapes(_ask_for(missing))
         error.inputs = list(declared)
         raise error
-    return {name: _example(shape) for name, shape in filled.items()}
+    return {
+        name: tuple(
+            n if isinstance(n, int | Dim) else Dim(n or f"{name}[{axis}]")
+            for axis, n in enumerate(shape or ())
+        )
+        for name, shape in filled.items()
+    }
 
 
-def _is_fixed(shape: Declared) -> bool:
+def fixed_shapes(declared: Mapping[str, Declared], option: Given) -> dict[str, Shape]:
+    """For a format whose importer needs a number for every dimension."""
+    return cast(dict[str, Shape], input_shapes(declared, option._replace(must_fix=True)))
+
+
+def _is_fixed(shape: Any) -> bool:
     return shape is not None and all(isinstance(n, int) for n in shape)
 
 
@@ -83,10 +104,10 @@ def _named_sizes(declared: Mapping[str, Declared], given: Mapping[str, Shape]) -
         for dimension, size in zip(declared[name] or (), shape, strict=False):
             if isinstance(dimension, str):
                 seen[dimension].add(size)
-    return {dimension: min(sizes) for dimension, sizes in seen.items() if len(sizes) == 1}
+    return {dimension: sizes.pop() for dimension, sizes in seen.items() if len(sizes) == 1}
 
 
-def _given(shapes: Mapping[str, Sequence[int]] | None, least: int) -> dict[str, Shape]:
+def _given(shapes: Mapping[str, Sequence[Any]] | None, least: int) -> dict[str, Any]:
     try:
         pairs = () if shapes is None else shapes.items()
         given = {printable(name): _sizes(shape) for name, shape in pairs}
@@ -95,7 +116,7 @@ def _given(shapes: Mapping[str, Sequence[int]] | None, least: int) -> dict[str, 
             'shapes maps the names of inputs to whole numbers, as in shapes={"x": (1, 128)}'
         ) from None
     for name, shape in given.items():
-        if problem := shape_problem(shape, least=least):
+        if problem := shape_problem([1 if isinstance(n, Dim) else n for n in shape], least=least):
             raise InputError(f"the shape given for {quoted(name)} {problem}")
     return given
 
@@ -106,7 +127,7 @@ def _sizes(shape: Sequence[int]) -> Shape:
     sizes = tuple(shape)
     if any(isinstance(n, bool) for n in sizes):
         raise TypeError
-    return tuple(map(operator.index, sizes))
+    return tuple(n if isinstance(n, Dim) else operator.index(n) for n in sizes)
 
 
 def _example(shape: Declared) -> Shape:

@@ -12,6 +12,7 @@ from augend.analysis.split_ranges import Split
 from augend.analysis.split_sums import Whole
 from augend.backends.lowered import Lowered
 from augend.ir.ops import is_product, terms_of
+from augend.ir.sizes import most
 from augend.numerics.dtypes import DType, as_dtype, i64
 from augend.numerics.precision import Precision
 from augend.passes.promote_buffers import narrow_summands
@@ -99,7 +100,7 @@ def describe_sums(lowered: Lowered, precision: Precision) -> Sums:
             entries[name] = _float(floats[name])
         elif op.name == "reduce":
             terms = prod(op.operands[0].shape[axis] for axis in op.attrs["axes"])
-            terms = max(terms, entries.get(name, {}).get("terms", 0))
+            terms = max(most(terms), entries.get(name, {}).get("terms", 0))
             what, hull = op.attrs.get("what", "sum"), proof.sums.get(name)
             entries[name] = _integer(what, op.result.dtype, terms, hull, True)
         elif total := totals.get(name):

@@ -165,7 +165,9 @@ def headline(reports: Sequence[Facts]) -> tuple[str, str]:
     # A target that uses Winograd's convolution counts fewer operations.
     operations = max(report["operations"] for report in accepted(reports))
     size = counted(len(first["accumulators"]), "sum"), counted(operations, "operation")
-    return first["name"], ", ".join(size)
+    limits = [f"{each['name']} = {each['capacity']:,}" for each in first.get("dimensions", ())]
+    scope = f" at most. This holds for every size up to {', '.join(limits)}" if limits else ""
+    return first["name"], ", ".join(size) + scope
 
 
 def advice(reports: Sequence[Facts]) -> list[str]:

@@ -15,6 +15,7 @@ from augend.ir import Function, Location, Op, Value
 from augend.ir.expressions import sources
 from augend.ir.failures import claim
 from augend.ir.grid import trip_counts
+from augend.ir.inequalities import highest, lowest
 from augend.numerics.precision import Precision
 from augend.passes.memory import buffers_of, queues_using
 from augend.report.accumulators import Sums, describe_sums
@@ -42,12 +43,17 @@ def describe(
         notes.append(
             "this is engine IR, in which whatever is marked wrap is taken as written, unproved"
         )
+    dimensions = [
+        {"name": str(each.dim), "min": lowest(each.low), "capacity": highest(each.high)}
+        for each in lowered.source.dimensions
+    ]
     checks = ((str(op.location), claim(op)) for op in proof.checks if op.name != "drain")
     return {
         "schema": SCHEMA,
         "name": engine.name,
         "target": target.name,
         "cores_used": cores,
+        "dimensions": dimensions,
         "operations": 2 * proof.multiplies,
         "accumulators": sums.entries,
         "checks": [{"where": where, "what": what} for where, what in dict.fromkeys(checks)],
@@ -94,7 +100,8 @@ def _instructions(engine: Function) -> list[str]:
 
 
 def _padded_slots(engine: Function, target: Target) -> list[Facts]:
-    sizes = ((p.name, p.value.type.nbytes, slot_bytes(target, p.value.type)) for p in engine.params)
+    params = engine.params if target.is_simulated else ()
+    sizes = ((p.name, p.value.type.nbytes, slot_bytes(target, p.value.type)) for p in params)
     return [{"name": name, "bytes": n, "slot_bytes": slot} for name, n, slot in sizes if slot > n]
 
 

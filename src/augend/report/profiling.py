@@ -15,6 +15,7 @@ import numpy as np
 
 from augend.analysis.dependences import Timeline
 from augend.backends.cpu.codegen.emitter import statements
+from augend.backends.cpu.codegen.frame import Layout
 from augend.backends.lowered import Lowered
 from augend.backends.npu.estimate.clocks import QueueTimes, Timed, operations_of
 from augend.backends.npu.estimate.queues import Busy
@@ -22,6 +23,7 @@ from augend.backends.npu.estimate.roofline import roofs
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Move, Product, Queue, Vector, Work
 from augend.ir import Function
+from augend.ir.sizes import most
 from augend.passes.memory import last_uses
 from augend.report.facts import Facts
 from augend.targets.layout import size_in
@@ -80,9 +82,16 @@ def _on_processor(function: Function, target: Target) -> Facts:
     timeline, steps = Timeline(function), statements(function.body.ops)
     ends, last = [timeline.end[step] for step in steps], last_uses(timeline)
     regions: dict[str, set[_Region]] = defaultdict(set)
+    # Arenas are drawn at their capacities, after what has an address.
+    layout, starts = Layout.of(function, target), []
+    for arena in layout.arenas:
+        role = "private" if arena.is_private else "shared"
+        starts.append(layout.used_bytes[role])
+        layout.used_bytes[role] += max(map(most, arena.sizes))
     for buffer, until in last.items():
         assert buffer.op is not None
-        memory, address = target.memory(buffer.op.attrs["memory"]), buffer.op.attrs["address"]
+        attrs, memory = buffer.op.attrs, target.memory(buffer.op.attrs["memory"])
+        address = starts[attrs["arena"]] if "arena" in attrs else attrs["address"]
         if steps and memory.holds != "constants":
             first, final = np.searchsorted(ends, [timeline.start[buffer.op], until]).tolist()
             span = _slices(first, final + 1, len(steps))

@@ -11,6 +11,7 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -67,19 +68,37 @@ def set_up(code: bytes, plan: Plan, constants: list[Array], spent: Sequence[Sequ
         _fail(plan.failures, frame[0])
 
 
-class Entry:
-    """Loads `code`, and offers `function(inputs, out)` to run it on constants that are set up.
+class Image:
+    """Loaded code, and the constants that its setup has packed."""
 
-    The code's `augend_run`, like each of its steps, takes a frame of 8-byte words:
-    status, parallel_for, scratch, a table of the constants' addresses, then each slot's data.
+    def __init__(self, code: bytes, constants: Sequence[Array]) -> None:
+        self.library, self.constants = llvm.Library(code), constants
+        self.run = self.library.address("augend_run")
+        self.addresses = np.array([memory.address(array) for array in constants], np.uint64)
+
+
+class Scratch:
+    """A call takes the arena from the `cell`, or makes one if another call has it."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.new = size, partial(memory.arena, size, _SCRATCH)
+        self.cell = np.empty(1, object)  # One reference that native code can take and put back.
+        self.cell[0] = self.new()
+
+
+class Entry:
+    """Offers `function(inputs, out)` to run an image on arrays of the plan's shapes.
+
+    The code's `augend_run`, like each of its steps, takes a frame of 8-byte words: status,
+    parallel_for, scratch, a table, then each slot's data. The table has the constants' addresses,
+    and then the plan's numbers.
     """
 
-    __slots__ = ("_descriptor", "addresses", "constants", "function", "library")
+    __slots__ = ("_descriptor", "addresses", "function", "image")
 
-    def __init__(self, code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
+    def __init__(self, image: Image, plan: Plan, scratch: Scratch) -> None:
         new_array = _array_constructor()
-        library = llvm.Library(code)
-        owned: list[object] = [library]
+        owned: list[object] = [image]
 
         def reference(value: object) -> int:
             owned.append(value)
@@ -92,24 +111,25 @@ class Entry:
         def table(words: Sequence[int]) -> int:
             return data(np.array(words, np.uint64))
 
+        # One array holds all the shapes, since a program with dimensions makes many entries.
+        ranks = accumulate((len(slot.shape) for slot in plan.slots), initial=0)
+        shapes = table([size for slot in plan.slots for size in slot.shape])
+
         def describe(slot: Slot) -> tuple[int, ...]:
-            large = slot.role == "result" and slot.nbytes >= _ALIGNED_RESULT_BYTES
+            size = slot.nbytes
+            large = slot.role == "result" and size >= _ALIGNED_RESULT_BYTES
             return (
                 reference(slot.dtype),
                 len(slot.shape),
-                table(slot.shape),
-                min(slot.nbytes, sys.maxsize),
+                shapes + 8 * next(ranks),
+                min(size, sys.maxsize),
                 _CONTIGUOUS | _ALIGNED | (0 if slot.role == "in" else _WRITEABLE),
                 _ROLES.index(slot.role),
                 reference(partial(memory.empty, slot)) if large else 0,
             )
 
         fail = partial(_fail, plan.failures)
-        new_scratch = partial(memory.arena, plan.scratch_bytes, _SCRATCH)
-        scratch = np.empty(1, object)  # One reference that native code can take and put back.
-        scratch[0] = new_scratch()
-        addresses = table([data(array) for array in constants])
-
+        addresses = data(np.concatenate([image.addresses, np.array(plan.numbers, np.uint64)]))
         roles = [slot.role for slot in plan.slots]
         program = [
             0,
@@ -118,17 +138,17 @@ class Entry:
             roles.count("in"),
             table([word for slot in plan.slots for word in describe(slot)]),
             table([index for index, role in enumerate(roles) if role != "in"]),
-            library.address("augend_run"),
+            image.run,
             plan.release_gil,
             native.parallel_for() if plan.threads > 1 else 0,
             addresses,
-            data(scratch),
-            reference(new_scratch),
+            data(scratch.cell),
+            reference(scratch.new),
             reference(fail),
             id(np.ndarray),
             new_array,
         ]
-        self.library, self.constants, self.addresses = library, constants, addresses
+        self.image, self.addresses = image, addresses
         self._descriptor = np.array(program, np.uint64).view(_Descriptor)
         self._descriptor.owned = owned
         method = native.library("entry").address("method")

@@ -9,7 +9,7 @@ import numpy as np
 from augend.host.float_modes import in_default_modes
 from augend.numerics.dtypes import Array
 from augend.runtime import binding, memory, native
-from augend.runtime.entry import Entry
+from augend.runtime.entry import Entry, Image, Scratch
 from augend.runtime.plan import Plan, Slot
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Stats(NamedTuple):
     workers: int
     retained_scratch_bytes: int
     packed_bytes: int
+    compiles: int = 0
 
 
 class Executable:
@@ -39,13 +40,13 @@ class Executable:
     unless every array can be used where it is; `call` takes whatever the calling rules allow.
     """
 
-    def __init__(self, code: bytes, plan: Plan, constants: Sequence[Array]) -> None:
+    def __init__(self, image: Image, plan: Plan, scratch: Scratch | None = None) -> None:
         self._plan, self._slots = plan, plan.slots
         self._positional = sum(slot.role != "result" for slot in self._slots)
         self._written = [i for i, slot in enumerate(self._slots) if slot.role != "in"]
         self._copied_bindings = 0
         self._bytes_copied = 0
-        self._native = Entry(code, plan, constants)
+        self._native = Entry(image, plan, scratch or Scratch(plan.scratch_bytes))
         self.entry: Callable[..., Any] = self._native.function
 
     def __call__(self, *inputs: object, out: object = None) -> Result:

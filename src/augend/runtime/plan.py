@@ -30,3 +30,4 @@ class Plan(NamedTuple):
     threads: int  # the most that any parallel loop asks for; 1 never touches the pool
     release_gil: bool  # False for programs too short to be worth it
     failures: tuple[Failure, ...]  # status s > 0 raises failures[s - 1]
+    numbers: tuple[int, ...] = ()  # the dimensions, then the offset and the pitch of each arena

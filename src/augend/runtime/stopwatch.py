@@ -27,7 +27,7 @@ def time_steps(
     timed = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(
         native.library("stopwatch").address("timed")
     )
-    steps, stops = entry.library.address("augend_run_steps"), np.array([0, *ends], np.int64)
+    steps, stops = entry.image.library.address("augend_run_steps"), np.array([0, *ends], np.int64)
     clocks = np.zeros((runs + 1, len(stops), 2), np.int64)
     for run in clocks:
         timed(memory.address(frame), steps, memory.address(stops), len(stops), memory.address(run))

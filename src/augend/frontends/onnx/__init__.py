@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from augend.errors import InputError
 from augend.frontends.files import ReadBeside
-from augend.frontends.importing import Import, Operand, as_declared
+from augend.frontends.importing import Import, Operand, as_declared, settled
 from augend.frontends.names import quoted
-from augend.frontends.onnx.graph import Node
+from augend.frontends.onnx.graph import Graph, Node
 from augend.frontends.onnx.operators import OPERATORS
 from augend.frontends.onnx.promotion import NARROW, Tensors, promote
 from augend.frontends.onnx.reader import parsed, read_graph
 from augend.frontends.onnx.support import check_support
 from augend.frontends.onnx.tensors import shape_problem
 from augend.frontends.onnx.types import STORAGE
-from augend.frontends.shapes import input_shapes
-from augend.ir import Function
+from augend.frontends.shapes import Given, input_shapes
+from augend.ir import Function, Shape
 from augend.lang.arithmetic import require
+from augend.lang.specs import with_sizes
 from augend.lang.values import Symbolic, Tensor, Tile
 from augend.numerics.dtypes import f32
 from augend.wording import printable
@@ -28,7 +30,7 @@ from augend.wording import printable
 def import_onnx(
     data: bytes,
     name: str,
-    shapes: Mapping[str, Sequence[int]] | None,
+    shapes: Given,
     read_beside: ReadBeside,
     promotes: bool,
 ) -> Function:
@@ -40,11 +42,15 @@ def import_onnx(
         raise InputError("two inputs have names that print alike; rename one")
     chosen = input_shapes(declared, shapes, least=0)
     for key, shape in chosen.items():
-        if problem := shape_problem(shape):
+        if problem := shape_problem([n for n in shape if isinstance(n, int)]):
             raise InputError(f"input {quoted(key)} {problem}")
     if promotes:
         promote(graph, types)
 
+    return with_sizes(list(chosen.values()), partial(_translated, graph, types, name))
+
+
+def _translated(graph: Graph, types: Any, name: str, shapes: Sequence[Shape]) -> Function:
     tensors = Tensors(types)
     operands = tensors.made
     for key, constant in graph.constants.items():
@@ -52,10 +58,10 @@ def import_onnx(
             operands[key] = Operand(constant.values, key)
     trace = Import(name, sum(operand.size for operand in operands.values()))
     with trace.active():
-        for port in graph.inputs:
+        for port, shape in zip(graph.inputs, shapes, strict=True):
             trace.at(f"input {quoted(port.name)}")
             shown = printable(port.name)
-            buffer = trace.builder.param(shown, "in", STORAGE[port.type].dtype, chosen[shown])
+            buffer = trace.builder.param(shown, "in", STORAGE[port.type].dtype, shape)
             operands[port.name] = _within(Tensor(buffer), port.type)
         for node in graph.nodes:
             trace.at(node.label)
@@ -65,7 +71,7 @@ def import_onnx(
                 results = made if isinstance(made, tuple) else (made,)
                 for key, result, kind in zip(node.outputs, results, node.types, strict=False):
                     if kind:
-                        operands[key] = _finished(node, result, kind)
+                        operands[key] = settled(_finished(node, result, kind))
         return trace.finish((printable(x.name), tensors.as_declared(x.name)) for x in graph.outputs)
 
 

@@ -14,6 +14,7 @@ from augend.frontends.onnx.tensors import Constant, shape_problem
 from augend.frontends.onnx.types import STORAGE, Storage, type_name
 from augend.frontends.shapes import Declared, shown
 from augend.ir import Shape
+from augend.ir.requirements import at_most
 from augend.ir.window import broadcasts_to
 from augend.numerics.dtypes import Array, DType, f32
 from augend.wording import printable
@@ -96,6 +97,7 @@ class Node(CheckedNode):
     def checked_shape(self, shape: Sequence[int], what: str = "its result") -> Shape:
         if problem := shape_problem(shape):
             raise InputError(f"{self.label}: {what} {problem}; check the model and its shapes")
+        self.need(all(at_most(0, n) for n in shape), f"{what} has a negative dimension")
         return tuple(shape)
 
     def axis_of(self, rank: int, axis: int | None = None) -> int:
@@ -119,13 +121,13 @@ class Node(CheckedNode):
         return operand.values
 
     def numbers(self, operand: Operand | None, attribute: str = "") -> list[int] | None:
-        """A constant input's values. Older opsets have an attribute in its place."""
+        """An input's integers, which may be sizes. Older opsets have an attribute in its place."""
         if operand is None:
             given = self.attributes.get(attribute)
             return None if given is None else list(given)
-        is_list = operand.ndim < 2 and operand.size <= MAX_LIST_LENGTH
+        is_list = operand.ndim < 2 and int(operand.size) <= MAX_LIST_LENGTH
         self.need(is_list, f"an input of shape {shown(operand.shape)} is no list of numbers")
-        return [int(n) for n in self.known(operand).flat]
+        return operand.sizes or [int(n) for n in self.known(operand).flat]
 
     def scalar(self, operand: Operand, what: str) -> Operand:
         self.need(operand.size == 1, f"{what} has shape {shown(operand.shape)}, not one value")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from augend.errors import InputError
 from augend.frontends import limits
 from augend.frontends.importing import as_declared
 from augend.frontends.names import quoted, refuse_unsupported
-from augend.frontends.shapes import input_shapes, shown
+from augend.frontends.shapes import Given, fixed_shapes, shown
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Body, Declaration, Module, Node
 from augend.frontends.stablehlo.operations import OPERATIONS, unsupported_form
 from augend.frontends.stablehlo.reader import read_module
@@ -25,13 +25,11 @@ _OTHER_ULPS, _NARROW_ULPS = 3, 1
 _WITHIN_ONE = ("logistic", "tanh")
 
 
-def import_stablehlo(
-    data: bytes, name: str, shapes: Mapping[str, Sequence[int]] | None
-) -> Function:
+def import_stablehlo(data: bytes, name: str, shapes: Given) -> Function:
     module = read_module(data)
     inputs = dict(zip(module.input_names, module.entry.arguments, strict=True))
     declared = {key: x.dimensions for key, x in inputs.items()}
-    chosen = input_shapes(declared, shapes)
+    chosen = fixed_shapes(declared, shapes)
     if chosen != declared and all(x.element in ELEMENT_TYPES for x in inputs.values()):
         fixed = [Declaration(x.element, chosen[key]) for key, x in inputs.items()]
         # Refinement forgets the inputs' names.

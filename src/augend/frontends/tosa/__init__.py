@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from augend.errors import InputError
 from augend.frontends.importing import Import, Operand, as_declared, topological_order
 from augend.frontends.limits import MAX_TOSA_RANK, shape_problem
 from augend.frontends.names import listed, quoted, refuse_unsupported
-from augend.frontends.shapes import agrees, input_shapes, shown
+from augend.frontends.shapes import Given, agrees, fixed_shapes, shown
 from augend.frontends.tosa.graph import STORAGE, Declaration, Graph, Node, invalid
 from augend.frontends.tosa.operators import OPERATORS
 from augend.frontends.tosa.reader import read_graph
@@ -16,7 +16,7 @@ from augend.ir import Function
 from augend.lang.values import Tensor
 
 
-def import_tosa(data: bytes, name: str, shapes: Mapping[str, Sequence[int]] | None) -> Function:
+def import_tosa(data: bytes, name: str, shapes: Given) -> Function:
     graph = read_graph(data)
     # First, so that nobody is asked for shapes of a model that cannot run.
     refuse_unsupported(_unsupported(graph), "the tensors that they give", "docs/models/tosa.md")
@@ -24,7 +24,7 @@ def import_tosa(data: bytes, name: str, shapes: Mapping[str, Sequence[int]] | No
         raise invalid("the graph has no outputs")
     tensors = {node: (_names(node.inputs), _names(node.outputs)) for node in graph.nodes}
     nodes = topological_order(tensors, _names(graph.inputs), _names(graph.outputs))
-    inputs = input_shapes({tensor.name: tensor.shape for tensor in graph.inputs}, shapes)
+    inputs = fixed_shapes({tensor.name: tensor.shape for tensor in graph.inputs}, shapes)
 
     trace, operands = Import(name, 0), dict[Declaration, Operand]()
     with trace.active():

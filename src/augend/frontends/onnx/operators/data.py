@@ -10,12 +10,15 @@ import numpy as np
 
 from augend.errors import InputError, UnsupportedError
 from augend.frontends.data_movement import along
-from augend.frontends.importing import Operand, filled, folder
+from augend.frontends.importing import Operand, filled, folder, of_sizes
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.tensors import Constant
 from augend.frontends.shapes import shown
+from augend.ir.requirements import agree, at_most
+from augend.ir.sizes import is_dynamic, larger, most
 from augend.ir.type_rules import IllTyped, broadcast
-from augend.numerics.dtypes import boolean
+from augend.lang.arranging import arange
+from augend.numerics.dtypes import boolean, i64
 from augend.numerics.integers import ceil_div
 
 _NUMBER_TYPES = {"value_int": "int64", "value_float": "float", "value_string": "string"}
@@ -65,17 +68,22 @@ def dropout(
 
 @Operator("Shape", "selects", reads=0)
 def shape_of(node: Node, x: Operand) -> Any:
-    return np.array(x.shape[node.attributes.get("start") : node.attributes.get("end")], np.int64)
+    sizes = x.shape[node.attributes.get("start") : node.attributes.get("end")]
+    return of_sizes(sizes, (len(sizes),), i64)
 
 
 @Operator("Size", "selects", reads=0)
 def size_of(node: Node, x: Operand) -> Any:
-    return np.array(x.size, np.int64)
+    return of_sizes([x.size], (), i64)
 
 
 @Operator("Range", "converts", static=(0, 1, 2))
 def counted(node: Node, *limits: Operand) -> Any:
-    start, stop, step = (node.known(node.scalar(x, "a limit or step")).item() for x in limits)
+    limits = tuple(node.scalar(x, "a limit or step") for x in limits)
+    if any(x.values is None and x.sizes for x in limits):
+        first, end, stride = (node.numbers(x)[0] for x in limits)  # type: ignore[index]
+        return arange(first, end, int(stride), node.dtype)
+    start, stop, step = (node.known(x).item() for x in limits)
     node.need(step != 0 and all(map(isfinite, (start, stop, step))), "its range has no end")
     if node.dtype.is_float:
         count = ceil(min(max((stop - start) / step, 0), 2.0**63))
@@ -116,7 +124,12 @@ def squeeze(node: Node, x: Operand, given: Operand | None = None) -> Operand:
     chosen = node.numbers(given, "axes")
     ones = [axis for axis, n in enumerate(x.shape) if n == 1]
     axes = node.axes_of(x.ndim, chosen) if chosen else ones
-    node.need(set(axes) <= set(ones), f"it drops a long axis of shape {shown(x.shape)}")
+    # Which axes go must not depend on a size that is known only at run time.
+    is_sound = chosen or all(at_most(2, n) for n in x.shape if is_dynamic(n))
+    node.need(
+        is_sound and all(agree(x.shape[axis], 1) for axis in axes),
+        f"it drops a long axis of shape {shown(x.shape)}",
+    )
     return x.reshaped([n for axis, n in enumerate(x.shape) if axis not in axes])
 
 
@@ -145,7 +158,7 @@ def split(node: Node, x: Operand, given: Operand | None = None) -> tuple[Operand
     node.need(node.attributes.get("num_outputs", count) == count, "num_outputs is wrong")
     sizes = node.numbers(given, "split") or [*[each] * (count - 1), size - each * (count - 1)]
     node.need(
-        len(sizes) == count and min(sizes) >= 0 and sum(sizes) == size,
+        len(sizes) == count and all(at_most(0, n) for n in sizes) and agree(sum(sizes), size),
         f"its {count} parts do not make up an axis of {size}",
     )
     ends = pairwise(accumulate(sizes, initial=0))
@@ -164,7 +177,9 @@ def slice_(node: Node, x: Operand, *given: Operand | None) -> Operand:
     for axis, start, end, step in zip(chosen, starts, ends, steps, strict=True):
         size = x.shape[axis]
         # Python would give nothing for a backward slice that starts before the front.
-        key[axis] = slice(max(start, -size), end, max(-size - 1, min(step, size + 1)))
+        if step < 0 and most(start) < 0:
+            start = larger(start + size, 0)
+        key[axis] = slice(start, end, max(-most(size) - 1, min(step, most(size) + 1)))
     return x.sliced(tuple(key))
 
 

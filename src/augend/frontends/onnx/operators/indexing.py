@@ -11,6 +11,7 @@ from augend.frontends.data_movement import along, check_positions, positions
 from augend.frontends.importing import Operand
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.shapes import shown
+from augend.ir.sizes import is_dynamic
 from augend.ir.window import row_major
 from augend.lang import arranging
 from augend.lang.arithmetic import cast, limited_where_used, maximum, minimum, require, where
@@ -21,7 +22,7 @@ from augend.numerics.dtypes import i32
 def _places(node: Node, indices: Operand, size: int) -> Operand:
     """Indices as non-negative i32. Constants are checked now, and others as the model runs."""
     node.need(size or not indices.size, "it indexes an empty axis")
-    known = indices.values
+    known = None if is_dynamic(size) else indices.values
     if known is not None and ((-size <= known) & (known < size)).all():
         return Operand((known % max(size, 1)).astype(np.int32))
     limits = -size, size - 1, "an index"
@@ -47,13 +48,16 @@ def _taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
         run = slice(first := int(known.flat[0]), first + known.size)
         return x.sliced(along(axis, run)).reshaped(shape)
     outer, inner, rows = prod(before), prod(after), places.array.reshape(1, -1, 1)
-    rows = rows + positions(3, 0, outer) * size if outer > 1 else rows
-    return _picked(x, rows * inner + positions(3, 2, inner) if inner > 1 else rows).reshaped(shape)
+    rows = rows + positions(3, 0, outer) * size if outer != 1 else rows
+    return _picked(x, rows * inner + positions(3, 2, inner) if inner != 1 else rows).reshaped(shape)
 
 
 @Operator("Gather", "selects")
 def gather(node: Node, x: Operand, indices: Operand) -> Operand:
     axis = node.axis_of(x.ndim)
+    if is_dynamic(x.shape[axis]) and indices.size == 1 and indices.sizes:
+        picked = x.sliced(along(axis, indices.sizes[0]))
+        return picked.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
     return _taken(node, x, _places(node, indices, x.shape[axis]), axis)
 
 

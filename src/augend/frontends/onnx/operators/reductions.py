@@ -88,7 +88,7 @@ def mean(node: Node, x: Symbolic, axes: Axes) -> Any:
         return _integer_mean(x, axes)
     total, count = summed(node, x, axes, "mean"), prod(x.shape[axis] for axis in axes)
     with current().at_full_width():
-        return total / float(count)
+        return total / count
 
 
 def largest(x: Symbolic, fn: ScalarName, axes: Axes) -> Any:

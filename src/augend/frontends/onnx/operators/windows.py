@@ -23,7 +23,9 @@ from augend.frontends.powers import constant_power
 from augend.frontends.shapes import shown
 from augend.ir import ScalarName, Shape
 from augend.ir.attributes import SumKind
+from augend.ir.requirements import at_most
 from augend.ir.scalar import identity
+from augend.ir.sizes import larger, most, smaller
 from augend.ir.window import padded_shape, row_major
 from augend.lang.arithmetic import where, widened
 from augend.lang.arranging import pad, windows
@@ -74,13 +76,13 @@ def _window_over(node: Node, x: Operand, sizes: Shape) -> Sliding:
     padding = window.padding
     if _is_same(node):
         padding = tuple(
-            _halved(node, max(0, (ceil_div(n, stride) - 1) * stride + span - n))
+            _halved(node, larger(0, (ceil_div(n, stride) - 1) * stride + span - n))
             for n, stride, span in zip(image, window.strides, window.spans, strict=True)
         )
     padded = padded_shape(image, padding)
     node.checked_shape((*x.shape[:2], *padded), "its padded input")
     # A step that is never taken may be as large as a file likes.
-    strides = tuple(map(min, window.strides, (n + 1 for n in padded)))
+    strides = tuple(map(min, window.strides, (most(n) + 1 for n in padded)))
     dilations = tuple(gap if n > 1 else 1 for gap, n in zip(window.dilations, sizes, strict=True))
     return Sliding(sizes, strides, dilations, padding)
 
@@ -184,10 +186,13 @@ class _Pool:
         self.window = window = _window_over(node, x, sizes)
         axes = list(zip(self.image, window.strides, window.spans, window.padding, strict=True))
         self.places = [self._count(*axis) for axis in axes]
-        node.need(min(self.places) > 0, f"its window does not fit an image of {shown(self.image)}")
+        node.need(
+            all(at_most(1, n) for n in self.places),
+            f"its window does not fit an image of {shown(self.image)}",
+        )
         # With ceil_mode, the last window may reach beyond the padding.
         padding = tuple(
-            (before, max(after, (count - 1) * stride + span - n - before))
+            (before, larger(after, (count - 1) * stride + span - n - before))
             for count, (n, stride, span, (before, after)) in zip(self.places, axes, strict=True)
         )
         node.checked_shape((*x.shape[:2], *padded_shape(self.image, padding)), "its padded input")
@@ -198,7 +203,7 @@ class _Pool:
         if not self.node.attributes.get("ceil_mode"):
             return room // stride + 1
         # No window starts behind the image.
-        return min(ceil_div(room, stride) + 1, ceil_div(size + padding[0], stride))
+        return smaller(ceil_div(room, stride) + 1, ceil_div(size + padding[0], stride))
 
     def reduce(self, x: Symbolic, fn: ScalarName, what: SumKind = "sum") -> Any:
         node, x = self.node, _channels_last(x)
