@@ -11,7 +11,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from benchmarks.work import Array
 
 Weights = Mapping[str, Array]
-_IMAGE = {"image": (TensorProto.FLOAT, ["batch", 3, 224, 224])}
+_SIDES = 224, 224
 _LOGITS = {"logits": (TensorProto.FLOAT, ["batch", 1000])}
 _HEADS = 12
 
@@ -33,6 +33,12 @@ class _Graph:
             return result
 
         return append
+
+    def split(self, x: str, sizes: Sequence[int], axis: int) -> list[str]:
+        parts = [self.Split(x, sizes, axis=axis)]
+        parts += [f"{parts[0]}_{n}" for n in range(1, len(sizes))]
+        self.nodes[-1].output.extend(parts[1:])
+        return parts
 
     def _named(self, given: Any, name: str) -> str:
         if isinstance(given, str):
@@ -67,12 +73,15 @@ def _convolution(graph: _Graph, x: str, conv: str, norm: str, stride: int = 1) -
     )
 
 
-def _classified(graph: _Graph, x: str, w: Array, bias: Array) -> ModelProto:
+def _image(sides: Sequence[int | str] = _SIDES) -> dict[str, Any]:
+    return {"image": (TensorProto.FLOAT, ["batch", 3, *sides])}
+
+
+def _classified(graph: _Graph, x: str, w: Array, bias: Array) -> None:
     graph.Gemm(graph.Flatten(graph.GlobalAveragePool(x)), w, bias, transB=1, result="logits")
-    return graph.model(_IMAGE, _LOGITS)
 
 
-def resnet(weights: Weights) -> ModelProto:
+def resnet(weights: Weights, sides: Sequence[int | str] = _SIDES) -> ModelProto:
     """From timm's weights, which tell the depth and the kind of block."""
     graph = _Graph(weights, 17)
     x = graph.Relu(_convolution(graph, "image", "conv1", "bn1", 2))
@@ -88,7 +97,8 @@ def resnet(weights: Weights) -> ModelProto:
         if f"{block}.downsample.0.weight" in weights:
             x = _convolution(graph, x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
         x = graph.Relu(graph.Add(y, x))
-    return _classified(graph, x, *graph.layer("fc"))
+    _classified(graph, x, *graph.layer("fc"))
+    return graph.model(_image(sides), _LOGITS)
 
 
 _MOBILE_STAGES = (
@@ -118,7 +128,8 @@ def mobilenet_v2() -> ModelProto:
             x, channels = graph.Add(x, y) if block else y, outputs
     graph.scope = "head"
     x = layer(x, (1280, channels, 1, 1))
-    return _classified(graph, x, random.normal(0, 0.03, (1000, 1280)), np.zeros(1000))
+    _classified(graph, x, random.normal(0, 0.03, (1000, 1280)), np.zeros(1000))
+    return graph.model(_image(), _LOGITS)
 
 
 def _linear(graph: _Graph, x: str, scope: str) -> str:
@@ -197,4 +208,74 @@ def vit(weights: Weights) -> ModelProto:
         x = graph.Add(_linear(graph, y, f"{layer}.output.dense"), x)
     first = graph.Gather(_normalised(graph, x, "vit.layernorm"), 0, axis=1)
     graph.Gemm(first, *graph.layer("classifier"), transB=1, result="logits")
-    return graph.model(_IMAGE, _LOGITS)
+    return graph.model(_image(), _LOGITS)
+
+
+def _size(graph: _Graph, x: str, axis: int) -> str:
+    return graph.Unsqueeze(graph.Gather(graph.Shape(x), axis), [0])
+
+
+def _projected(graph: _Graph, x: str, scope: str) -> str:
+    """GPT-2's Conv1D, which is a Gemm between two reshapes."""
+    w, bias = graph.layer(scope)
+    rows = graph.Reshape(x, graph.Concat([-1], _size(graph, x, 2), axis=0))
+    shape = graph.Concat(_size(graph, x, 0), _size(graph, x, 1), [len(bias)], axis=0)
+    return graph.Reshape(graph.Gemm(rows, w, bias), shape)
+
+
+def _cached_attention(graph: _Graph, x: str, layer: int, triangle: str, mask: str) -> str:
+    scope, lowest = f"transformer.h.{layer}.attn", np.finfo(np.float32).min
+    joined = _projected(graph, x, f"{scope}.c_attn")
+    width, lead = len(graph.layer(f"{scope}.c_proj")[1]), [_size(graph, x, axis) for axis in (0, 1)]
+    graph.scope, heads = scope, graph.Concat(*lead, [_HEADS, width // _HEADS], axis=0)
+    query, *new = (
+        graph.Transpose(graph.Reshape(part, heads), perm=[0, 2, 1, 3])
+        for part in graph.split(joined, [width] * 3, axis=2)
+    )
+    key, value = (
+        graph.Concat(f"past_key_values.{layer}.{kind}", y, axis=2, result=f"present.{layer}.{kind}")
+        for kind, y in zip(("key", "value"), new, strict=True)
+    )
+    depth = graph.Cast(graph.Gather(graph.Shape(value), 3), to=TensorProto.FLOAT)
+    scores = graph.MatMul(query, graph.Transpose(key, perm=[0, 1, 3, 2]))
+    scores, keys = graph.Div(scores, graph.Pow(depth, 0.5)), _size(graph, key, 2)
+    rows = graph.Slice(triangle, graph.Sub(keys, _size(graph, query, 2)), keys, [2])
+    scores = graph.Where(graph.Slice(rows, [0], keys, [3]), scores, lowest)
+    y = graph.MatMul(graph.Softmax(graph.Add(scores, mask), axis=-1), value)
+    y = graph.Reshape(graph.Transpose(y, perm=[0, 2, 1, 3]), graph.Concat(*lead, [width], axis=0))
+    return _projected(graph, y, f"{scope}.c_proj")
+
+
+def gpt2(weights: Weights) -> ModelProto:
+    """With past keys and values, under the names that Optimum gives the tensors and dimensions."""
+    graph, layers = _Graph(weights, 17), range(sum("ln_1.bias" in name for name in weights))
+
+    def normalised(x: str, scope: str) -> str:
+        return graph.LayerNormalization(x, *graph.layer(f"transformer.{scope}"), epsilon=1e-5)
+
+    words, places = graph.layer("transformer", "wte.weight", "wpe.weight")
+    x = graph.Add(graph.Gather(words, "input_ids"), graph.Gather(places, "position_ids"))
+    seen = graph.Cast(graph.Unsqueeze("attention_mask", [1, 2]), to=TensorProto.FLOAT)
+    mask = graph.Mul(graph.Sub(1.0, seen), np.finfo(np.float32).min)
+    triangle = graph.Identity(np.tri(len(places), dtype=bool)[None, None])
+    for n in layers:
+        x = graph.Add(_cached_attention(graph, normalised(x, f"h.{n}.ln_1"), n, triangle, mask), x)
+        y = _projected(graph, normalised(x, f"h.{n}.ln_2"), f"transformer.h.{n}.mlp.c_fc")
+        inner = graph.Mul(graph.Add(y, graph.Mul(graph.Pow(y, 3.0), 0.044715)), np.sqrt(2 / np.pi))
+        y = graph.Mul(graph.Mul(y, 0.5), graph.Add(graph.Tanh(inner), 1.0))
+        x = graph.Add(x, _projected(graph, y, f"transformer.h.{n}.mlp.c_proj"))
+    graph.MatMul(normalised(x, "ln_f"), words.T, result="logits")
+
+    def caches(prefix: str, length: str) -> dict[str, Any]:
+        kind = TensorProto.FLOAT, ["batch_size", _HEADS, length, words.shape[1] // _HEADS]
+        return {f"{prefix}.{n}.{part}": kind for n in layers for part in ("key", "value")}
+
+    tokens, total = ["batch_size", "sequence_length"], "past_sequence_length + 1"
+    inputs = {
+        "input_ids": (TensorProto.INT64, tokens),
+        **caches("past_key_values", "past_sequence_length"),
+        "attention_mask": (TensorProto.INT64, ["batch_size", total]),
+        "position_ids": (TensorProto.INT64, tokens),
+    }
+    logits = {"logits": (TensorProto.FLOAT, [*tokens, len(words)])}
+    return graph.model(inputs, logits | caches("present", total))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,13 +29,13 @@ def _downloaded(repository: str, file: str) -> Path:
     return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
 
 
-def _written(architecture: str, repository: str | None, target: Path) -> None:
+def _written(architecture: str, repository: str | None, target: Path, **options: Any) -> None:
     from safetensors.numpy import load_file
 
     from benchmarks import graphs
 
     weights = [load_file(_downloaded(repository, "model.safetensors"))] if repository else []
-    target.write_bytes(getattr(graphs, architecture)(*weights).SerializeToString())
+    target.write_bytes(getattr(graphs, architecture)(*weights, **options).SerializeToString())
 
 
 def _beside(source: str, target: Path) -> Path:
@@ -72,6 +72,9 @@ def _dynamic(source: str, target: Path) -> None:
 _PUBLISHED = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
 _BUILT: dict[str, Callable[[Path], None]] = {
     "resnet18": partial(_written, "resnet", "timm/resnet18.a1_in1k"),
+    "resnet18-any-size": partial(
+        _written, "resnet", "timm/resnet18.a1_in1k", sides=("height", "width")
+    ),
     "resnet18-int8": partial(_static, "resnet18", "QDQ", "QUInt8"),
     "resnet18-int8-signed": partial(_static, "resnet18", "QDQ", "QInt8"),
     "resnet18-int8-qlinear": partial(_static, "resnet18", "QOperator", "QUInt8"),
@@ -82,6 +85,7 @@ _BUILT: dict[str, Callable[[Path], None]] = {
     "bert": partial(_written, "bert", "google-bert/bert-base-uncased"),
     "bert-int8": partial(_dynamic, "bert"),
     "vit": partial(_written, "vit", "google/vit-base-patch16-224"),
+    "distilgpt2": partial(_written, "gpt2", "distilbert/distilgpt2"),
 }
 NETWORKS = (*_BUILT, *_PUBLISHED)
 
@@ -115,3 +119,16 @@ def seeded_inputs(name: str, seed: int = 0, batch: int = 1, length: int = 128) -
         for n in (1, 2, 4, 8, 16, 32)
     ]
     return {"image": np.sum(octaves, axis=0).astype(np.float32)}
+
+
+def decoder_inputs(tokens: Array, past: Sequence[Array] = ()) -> dict[str, Array]:
+    """For distilgpt2. `past` is what the call before gave after its logits, or is empty."""
+    (batch, length), parts = tokens.shape, [f"{n}.{x}" for n in range(6) for x in ("key", "value")]
+    past = past or [np.zeros((batch, 12, 0, 64), np.float32)] * len(parts)
+    start = past[0].shape[2]
+    return {
+        "input_ids": tokens,
+        **{f"past_key_values.{part}": x for part, x in zip(parts, past, strict=True)},
+        "attention_mask": np.ones((batch, start + length), np.int64),
+        "position_ids": np.tile(np.arange(start, start + length), (batch, 1)),
+    }
