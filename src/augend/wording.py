@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 
 def printable(text: str) -> str:
     """`text` with control characters, and whatever else a terminal does not show, escaped."""
@@ -21,6 +23,10 @@ def size_text(count: int) -> str:
         if count >= size:
             return f"{count / size:.4g} {unit}"
     return f"{count} B"
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def counted(count: int, noun: str) -> str:

@@ -18,7 +18,7 @@ from robust import mutations
 from robust.guards import run_guarded
 
 import augend as ag
-from augend.cli.inputs import random_inputs
+from augend.cli.inputs import Example
 from augend.frontends import import_model
 from augend.interp import interpret
 from augend.ir.verifier import verify
@@ -37,7 +37,7 @@ def _is_small(function):
 
 def _run(program, function, at_end, is_defined=True):
     """The interpreter says what integers it must give."""
-    inputs = random_inputs(program)
+    inputs = Example.of(program, {}).random_inputs()
     if program.target.is_simulated:
         program.simulate(*inputs)
         return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -10,11 +10,12 @@ import numpy as np
 
 import augend as ag
 from augend.api.program import unwrap
-from augend.cli.inputs import SEED, random_inputs, written_inputs
-from augend.cli.layer_times import time_layers
+from augend.cli.inputs import SEED, Example, written_inputs
+from augend.cli.layer_times import Layer, time_layers
 from augend.cli.models import Model
 from augend.cli.terminal import say, shape_text, table
 from augend.driver.targets import find_target
+from augend.runtime import memory
 
 WARM_UPS, SAMPLES = 20, 200
 
@@ -40,16 +41,28 @@ Cycles run from the launch to the last byte stored. Computing is how many of the
 spends on products and vector work. Of several strategies, the first is the one chosen."""
 
 
-def bench_model(model: str, options: dict[str, Any]) -> None:
+def bench_model(model: str, sizes: Mapping[str, int], options: dict[str, Any]) -> None:
     program = Model(model).build(options)
-    _print("model", [(model, program)])
-    if not program.target.is_simulated:
-        say()
-        _print_layers(program)
+    example = Example.of(program, sizes)
+    if program.target.is_simulated:
+        _print_estimates("model", [(model, program)])
+        return
+    example.say()
+    compiled = unwrap(program)
+    layers = time_layers(compiled, example.random_inputs(), example.sizes)
+    operations = _operations(program)
+    if compiled.source.is_dynamic:  # The report's count is for the capacities.
+        operations = sum(layer.operations for layer in layers)
+    _print_figures("model", [(model, *_figures(program, example, operations))], [program])
+    say()
+    _print_layers(layers)
 
 
-def _print_layers(program: ag.Program) -> None:
-    layers = time_layers(unwrap(program), random_inputs(program))
+def _operations(program: ag.Program) -> int:
+    return int(program.report.to_dict()["operations"])
+
+
+def _print_layers(layers: Sequence[Layer]) -> None:
     total = sum(layer.seconds for layer in layers)
     rows = [
         (
@@ -75,7 +88,11 @@ def bench_products(options: dict[str, Any]) -> None:
     ]
     say(f"Exact i8 x i8 products with zero points {_ZERO_POINTS}.")
     say(f"The first {len(_PER_CALL_WEIGHTS)} take weights per call; the rest pack them once.")
-    _print("MxKxN", programs)
+    if is_modelled:
+        _print_estimates("MxKxN", programs)
+    else:
+        rows = [(name, *_figures(p, Example.of(p, {}), _operations(p))) for name, p in programs]
+        _print_figures("MxKxN", rows, [program for _, program in programs])
 
 
 def _product(shape: tuple[int, int, int], constant: bool, options: dict[str, Any]) -> ag.Program:
@@ -89,22 +106,20 @@ def _product(shape: tuple[int, int, int], constant: bool, options: dict[str, Any
     )
 
 
-def _print(title: str, programs: Sequence[tuple[str, ag.Program]]) -> None:
-    if programs[0][1].target.is_simulated:
-        _print_estimates(title, programs)
-        return
-    rows = [(name, *_figures(program)) for name, program in programs]
-    workers = max(program.stats.workers for _, program in programs)
-    say(f"Target: {programs[0][1].target.name}. Threads used: up to {workers + 1}.\n")
+def _print_figures(
+    title: str, rows: Sequence[Sequence[str]], programs: Sequence[ag.Program]
+) -> None:
+    workers = max(program.stats.workers for program in programs)
+    say(f"Target: {programs[0].target.name}. Threads used: up to {workers + 1}.\n")
     table((title, *_FIGURES), rows, numbers=len(_FIGURES))
     say(_LEGEND)
 
 
-def _figures(program: ag.Program) -> tuple[str, ...]:
-    inputs = random_inputs(program)
+def _figures(program: ag.Program, example: Example, operations: int) -> tuple[str, ...]:
+    inputs = example.random_inputs()
     out = None
     if not written_inputs(program):
-        out = tuple(np.empty(shape, dtype.numpy) for _, shape, dtype in program.outputs)
+        out = tuple(map(memory.empty, example.outputs))
 
     def submitted() -> tuple[float, ...]:
         start = perf_counter()
@@ -122,7 +137,7 @@ def _figures(program: ag.Program) -> tuple[str, ...]:
     times = [*_percentiles(submitted), *_percentiles(called)]
     after = program.stats
     calls = after.calls - before.calls
-    gops = program.report.to_dict()["operations"] / times[-1][0] / 1e9
+    gops = operations / times[-1][0] / 1e9
     return (
         *("/".join(map(_number_text, (p50 * 1e6, p95 * 1e6))) for p50, p95 in times),
         _number_text(gops),

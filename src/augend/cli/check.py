@@ -6,21 +6,21 @@ import json
 import shutil
 import sys
 import timeit
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import augend as ag
 from augend.api.program import unwrap
-from augend.cli.inputs import random_inputs
+from augend.cli.inputs import Example
 from augend.cli.models import Model
 from augend.cli.terminal import say
 from augend.driver.compiled import cache_key
 from augend.driver.program import CompiledProgram
 from augend.driver.targets import find_target, runs_here
 from augend.errors import AugendError, InputError
+from augend.frontends.shapes import MissingShapes
 from augend.host.files import write_file
 from augend.numerics.dtypes import Array
 from augend.report import Report, sums, text
@@ -38,6 +38,7 @@ def check_model(
     input_files: Sequence[str],
     options: dict[str, Any],
     *,
+    sizes: Mapping[str, int],
     as_json: bool,
     html: Path | None,
 ) -> None:
@@ -50,10 +51,12 @@ def check_model(
         try:
             program, inputs = source.build_with_inputs(setting)
         except AugendError as error:
-            if isinstance(error, InputError) or len(targets) < 2:
+            is_users = isinstance(error, InputError) and not isinstance(error, MissingShapes)
+            if is_users or len(targets) < 2:
                 raise
             refusals.append(error)
-            refused = {"error": type(error).__name__, "message": str(error)}
+            kind = InputError if isinstance(error, MissingShapes) else type(error)
+            refused = {"error": kind.__name__, "message": str(error)}
             reports.append({"schema": SCHEMA, "target": names[index], "refused": refused})
             profiles.append(None)
             continue
@@ -62,7 +65,7 @@ def check_model(
         if inputs is not None:
             facts = _measured(compiled, inputs, measurements)
         if html or not as_json:
-            facts = facts | {PRIVATE: facts[PRIVATE] | _timing(program, inputs)}
+            facts = facts | {PRIVATE: facts[PRIVATE] | _timing(program, inputs, sizes)}
         reports.append(facts)
         profiles.append(compiled.profile() if html else None)
 
@@ -95,20 +98,30 @@ def _measured(program: CompiledProgram, inputs: Sequence[Array], known: dict[str
     return with_measurement(facts, known[key])
 
 
-def _timing(program: ag.Program, inputs: Sequence[Array] | None) -> Facts:
+def _timing(program: ag.Program, inputs: Sequence[Array] | None, sizes: Mapping[str, int]) -> Facts:
     """A CPU has no estimate, so a program that runs here is called a few times."""
     if program.target.is_simulated:
         return {}
     if not runs_here(program.target):
         return {"untimed": "this machine cannot run it"}
-    facts = program.report.to_dict()
-    tensors = (*program.inputs, *program.outputs)
-    size = sum(prod(shape) * dtype.itemsize for _, shape, dtype in tensors)
-    size += sum(memory["used_bytes"] for memory in facts["memories"])
-    if facts["operations"] > _MOST_TIMED_OPERATIONS or size > _MOST_TIMED_BYTES:
+    if inputs is None:
+        example = Example.of(program, sizes)
+    else:
+        example = Example.like(
+            program, {p.name: x for p, x in zip(program.inputs, inputs, strict=True)}
+        )
+    size, facts = (
+        sum(slot.nbytes for slot in (*example.inputs, *example.outputs)),
+        program.report.to_dict(),
+    )
+    operations = 0
+    if not example.sizes:  # Otherwise the report's figures are for the capacities.
+        size += sum(memory["used_bytes"] for memory in facts["memories"])
+        operations = facts["operations"]
+    if operations > _MOST_TIMED_OPERATIONS or size > _MOST_TIMED_BYTES:
         return {}
     # A kernel writes to its arrays, and other targets are still to be measured on them.
-    arrays = random_inputs(program) if inputs is None else [array.copy() for array in inputs]
+    arrays = example.random_inputs() if inputs is None else [array.copy() for array in inputs]
     timer, times = timeit.Timer(lambda: program(*arrays)), list[float]()
     try:
         program(*arrays)
@@ -116,7 +129,7 @@ def _timing(program: ag.Program, inputs: Sequence[Array] | None) -> Facts:
             times.append(timer.timeit(1))
     except AugendError:
         return {"untimed": f"{'random' if inputs is None else 'these'} inputs fail its checks"}
-    return {"seconds": median(times)}
+    return {"seconds": median(times), "sizes": example.sizes}
 
 
 def _print(reports: Sequence[Facts]) -> None:

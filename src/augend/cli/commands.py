@@ -13,10 +13,13 @@ import click
 from augend.cli.terminal import say
 from augend.errors import AugendError, InputError, KernelError, UnsupportedError
 from augend.host.float_modes import in_default_modes
+from augend.ir.dim import Dim
 from augend.numerics.precision import Precision
 
 _FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 _TARGET_HELP = "What to compile for; see `augend targets`. Default: cpu, this machine."
+_NUMBER = "[0-9]{1,18}"
+_SIZE = rf"{_NUMBER}|(?!\d)\w+(:{_NUMBER})?"
 
 
 class _Commands(click.Group):
@@ -31,16 +34,46 @@ class _Commands(click.Group):
 
 def _shapes(
     _context: click.Context, _flag: click.Parameter, texts: tuple[str, ...]
-) -> dict[str, tuple[int, ...]] | None:
+) -> dict[str, tuple[int | Dim, ...]] | None:
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")
-        if not name or not re.fullmatch(r"([0-9]{1,18}(x[0-9]{1,18})*)?", sizes):
-            raise click.BadParameter(f"{text!r} is not like NAME=1x128")
+        is_fixed = re.fullmatch(f"({_NUMBER}(x{_NUMBER})*)?", sizes)
+        parts = list(filter(None, sizes.split("x"))) if is_fixed else sizes.split(",")
+        if not name or not all(re.fullmatch(_SIZE, part) for part in parts):
+            raise click.BadParameter(f"{text!r} is not like NAME=1x128 or NAME=1,tokens:512")
         if name in shapes:
             raise click.BadParameter(f"{name!r} is given two shapes")
-        shapes[name] = tuple(int(size) for size in sizes.split("x") if size)
+        shapes[name] = tuple(map(_size, parts))
     return shapes or None
+
+
+def _size(text: str) -> int | Dim:
+    name, _, most = text.partition(":")
+    return int(name) if re.fullmatch(_NUMBER, name) else Dim(name, int(most) if most else None)
+
+
+def _sizes(
+    _context: click.Context, _flag: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, int]:
+    sizes = {}
+    for text in texts:
+        name, _, size = text.rpartition("=")
+        if not name or not re.fullmatch(_NUMBER, size):
+            raise click.BadParameter(f"{text!r} is not like tokens=128")
+        sizes[name] = int(size)
+    return sizes
+
+
+_size_flag = click.option(
+    "--size", "sizes", multiple=True, callback=_sizes, metavar="NAME=N",
+    help="A dimension's size in the random inputs. May be repeated.",
+)  # fmt: skip
+
+
+def _check_sizes(sizes: dict[str, int], model: str | None, inputs: tuple[str, ...] = ()) -> None:
+    if sizes and (model is None or inputs):
+        raise click.UsageError("--size is for the random inputs of a MODEL")
 
 
 def _precision(context: click.Context, flag: click.Parameter, value: Any) -> None:
@@ -77,7 +110,8 @@ def _compile_flags(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--winograd/--no-winograd", default=None, callback=_precision,
                      expose_value=False, help="Allow Winograd's convolution. Default: no."),
         click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1x128",
-                     help="Fix an input's dynamic dimensions. May be repeated."),
+                     help="Fix an input's sizes, or name and bound them as in NAME=1,tokens:512. "
+                          "May be repeated."),
     ]  # fmt: skip
     for flag in reversed(flags):
         command = flag(command)
@@ -106,14 +140,22 @@ def augend() -> None:
               help="A .npy or .npz file. May be repeated. Default: random inputs.")  # fmt: skip
 @click.option("--output", type=_FILE, metavar="FILE.npz", help="Save the outputs by name.")
 @click.option("--target", metavar="T", help=_TARGET_HELP)
+@_size_flag
 @_compile_flags
-def run(model: str | None, inputs: tuple[str, ...], output: Path | None, **flags: Any) -> None:
+def run(
+    model: str | None,
+    inputs: tuple[str, ...],
+    sizes: dict[str, int],
+    output: Path | None,
+    **flags: Any,
+) -> None:
     """Run MODEL, or the bundled digit classifier."""
     from augend.cli.run import run_example, run_model
 
     options = _given(model, flags)
+    _check_sizes(sizes, model, inputs)
     if model is not None:
-        run_model(model, inputs, output, options)
+        run_model(model, inputs, sizes, output, options)
     elif inputs:
         raise click.UsageError("--input needs a MODEL")
     else:
@@ -128,6 +170,7 @@ def run(model: str | None, inputs: tuple[str, ...], output: Path | None, **flags
               help=f"{_TARGET_HELP} May be repeated.")  # fmt: skip
 @click.option("--input", "inputs", multiple=True, metavar="[NAME=]FILE",
               help="Measure each sum on this .npy or .npz file. May be repeated.")  # fmt: skip
+@_size_flag
 @_compile_flags
 def check(
     model: str,
@@ -135,27 +178,33 @@ def check(
     html: Path | None,
     targets: tuple[str, ...],
     inputs: tuple[str, ...],
+    sizes: dict[str, int],
     **flags: Any,
 ) -> None:
     """Report MODEL's fit, overflow, exactness and time."""
     from augend.cli.check import check_model
 
-    check_model(model, targets, inputs, _given(model, flags), as_json=as_json, html=html)
+    _check_sizes(sizes, model, inputs)
+    check_model(
+        model, targets, inputs, _given(model, flags), sizes=sizes, as_json=as_json, html=html
+    )
 
 
 @augend.command()
 @click.argument("model", required=False)
 @click.option("--target", metavar="T", help=_TARGET_HELP)
+@_size_flag
 @_compile_flags
-def bench(model: str | None, **flags: Any) -> None:
+def bench(model: str | None, sizes: dict[str, int], **flags: Any) -> None:
     """Time MODEL, or a set of int8 products. On an NPU, estimate the time."""
     from augend.cli.bench import bench_model, bench_products
 
     options = _given(model, flags)
+    _check_sizes(sizes, model)
     if model is None:
         bench_products(options)
     else:
-        bench_model(model, options)
+        bench_model(model, sizes, options)
 
 
 @augend.command()

@@ -5,18 +5,23 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 import augend as ag
+from augend.api.program import unwrap
 from augend.cli.arrays import read_arrays
+from augend.cli.terminal import say
 from augend.errors import InputError
-from augend.numerics.dtypes import Array, DType
+from augend.numerics.dtypes import Array, DType, as_dtype
 from augend.numerics.floats import is_narrow
 from augend.numerics.samples import sample
 from augend.runtime import memory
 from augend.runtime.binding import as_array
 from augend.runtime.conversions import exactly
+from augend.runtime.plan import Slot
+from augend.wording import sizes_text
 
 SEED = 0
 
@@ -26,15 +31,48 @@ def written_inputs(program: ag.Program) -> set[str]:
     return {port.name for port in program.inputs} & {port.name for port in program.outputs}
 
 
-def random_inputs(program: ag.Program) -> list[Array]:
-    # Each float is drawn as an f64 first.
-    sizes = (prod(shape) * (t.itemsize + 8 * t.is_float) for _, shape, t in program.inputs)
-    memory.require(sum(sizes), "random inputs")
-    random, written = np.random.default_rng(SEED), written_inputs(program)
-    return [
-        np.zeros(shape, dtype.numpy) if name in written else _random(random, shape, dtype)
-        for name, shape, dtype in program.inputs
-    ]
+class Example(NamedTuple):
+    """The sizes of one call: each dimension's by its name, and each array's shape."""
+
+    sizes: dict[str, int]
+    inputs: list[Slot]
+    outputs: list[Slot]
+
+    @staticmethod
+    def of(program: ag.Program, chosen: Mapping[str, int]) -> Example:
+        signature = unwrap(program).signature
+        names = [dimension.name for dimension in signature.dimensions]
+        for name in (name for name in chosen if name not in names):
+            known = f"its dimensions are {', '.join(map(repr, names))}" if names else "it has none"
+            raise InputError(f"--size names {name!r}, which is no dimension of the model; {known}")
+        values, slots = signature.example(chosen)
+        inputs = [slot for slot in slots if slot.role != "result"]
+        return Example(signature.named(values), inputs, [s for s in slots if s.role != "in"])
+
+    @staticmethod
+    def like(program: ag.Program, given: Mapping[str, Array]) -> Example:
+        """For arrays by name. Those of a wrong rank are left for the call to refuse."""
+        signature, chosen = unwrap(program).signature, {}
+        for dimension in signature.dimensions:
+            slot = signature.slots[dimension.place]
+            if slot.name in given and given[slot.name].ndim == len(slot.shape):
+                chosen[dimension.name] = given[slot.name].shape[dimension.axis]
+        return Example.of(program, chosen)
+
+    def say(self) -> None:
+        if self.sizes:
+            say(f"The sizes are {sizes_text(self.sizes)}. Choose others with --size NAME=N.")
+
+    def random_inputs(self) -> list[Array]:
+        typed = [(slot, as_dtype(slot.dtype)) for slot in self.inputs]
+        # Each float is drawn as an f64 first.
+        sizes = (prod(slot.shape) * (t.itemsize + 8 * t.is_float) for slot, t in typed)
+        memory.require(sum(sizes), "random inputs")
+        random = np.random.default_rng(SEED)
+        return [
+            np.zeros(s.shape, s.dtype) if s.role == "out" else _random(random, s.shape, dtype)
+            for s, dtype in typed
+        ]
 
 
 def _random(random: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Array:
@@ -76,8 +114,8 @@ def read_inputs(
 
 def in_order(program: ag.Program, given: Mapping[str, Array]) -> list[Array]:
     return [
-        _converted(given[name], name, dtype) if name in given else np.zeros(shape, dtype.numpy)
-        for name, shape, dtype in program.inputs
+        _converted(given[name], name, as_dtype(dtype)) if name in given else np.zeros(shape, dtype)
+        for name, dtype, shape, _ in Example.like(program, given).inputs
     ]
 
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import timeit
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from time import perf_counter
 
 import numpy as np
 
-from augend.analysis.points import visits
+from augend.analysis.points import Batch, values_in, visits
 from augend.backends.cpu.codegen.emitter import statements
 from augend.backends.cpu.peak import peak_loop
 from augend.backends.lowered import Lowered
 from augend.driver.program import CompiledProgram
-from augend.ir import Block, Location, Op, Value
+from augend.ir import Block, Index, Location, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.ops import is_product, terms_of
 from augend.ir.rewrite import stored_buffers
@@ -43,9 +43,16 @@ class Layer:
         return 2 * self.multiplies.total()
 
 
-def time_layers(program: CompiledProgram, inputs: Sequence[Array]) -> list[Layer]:
-    """Each time is a median taken within whole runs, so the caches are as they are in a call."""
-    executable, layers = program.executable, _layers_of(program.lower())
+def time_layers(
+    program: CompiledProgram, inputs: Sequence[Array], sizes: Mapping[str, int] | None = None
+) -> list[Layer]:
+    """Each time is a median taken within whole runs, so the caches are as they are in a call.
+
+    `sizes` has each dimension of the inputs, by its name.
+    """
+    executable = program.executable
+    program.run(inputs)  # It may outgrow the capacities, and get other steps.
+    layers = _layers_of(program.lower(), sizes or {})
     # The code may be from the cache, and it does not check the step numbers that it is given.
     assert (layers[-1].end if layers else 0) == program.facts["steps"]
     start = perf_counter()
@@ -69,11 +76,13 @@ def _peak(target: Target, instruction: str) -> float:
     return loop.operations / min(timeit.repeat(loop, number=1, repeat=_PEAK_SAMPLES))
 
 
-def _layers_of(lowered: Lowered) -> list[Layer]:
+def _layers_of(lowered: Lowered, sizes: Mapping[str, int]) -> list[Layer]:
     """A layer is a run of steps from one source location that sum into the same buffers."""
     products: dict[Location, set[str]] = defaultdict(set)
     for op in filter(is_product, lowered.source.body.ops):
         products[op.location].add(_product_text(op))
+    once = {"": np.zeros(1, np.int64)}
+    once |= {each: np.array([sizes[str(each.dim)]]) for each in lowered.engine.function.dimensions}
     layers, summed = list[Layer](), list[Value]()
     for end, step in enumerate(statements(lowered.engine.function.body.ops), start=1):
         inner = {op.result for op in step.walk() if op.name == "alloc"}
@@ -81,7 +90,7 @@ def _layers_of(lowered: Lowered) -> list[Layer]:
         if not layers or step.location != layers[-1].location or (summed and written != summed):
             layers.append(Layer(step.location))
             summed = []
-        layer, multiplies = layers[-1], _multiplies(step)
+        layer, multiplies = layers[-1], _multiplies(step, once)
         layer.end = end
         layer.multiplies += multiplies
         if multiplies and len(products[layer.location]) == 1:
@@ -99,13 +108,18 @@ def _product_text(op: Op) -> str:
     return f"{'conv' if op.name == 'conv' else 'matmul'} {a} by {b}{stride}"
 
 
-def _multiplies(step: Op) -> Counter[str]:
-    """A step's multiply-adds, through its loops, by the instruction that does them."""
+def _multiplies(step: Op, once: Batch) -> Counter[str]:
+    """A step's multiply-adds, through its loops, by the instruction that does them.
+
+    They are not counted if a limit is read from an array.
+    """
     stores = (op for op in step.walk() if op.name == "store")
     products = {op: [part for part in tree(op.operands[1]) if part.name == "mma"] for op in stores}
-    counts, once = Counter[str](), {"": np.zeros(1, np.int64)}
+    counts = Counter[str]()
+    if any("binds" in op.attrs for op in step.walk()):
+        return counts
     for store, batch in visits(Block((), (step,), ()), once, lambda op: bool(products.get(op))):
         for mma in products[store]:
-            each = prod(mma.result.shape) * terms_of(mma)
-            counts[mma.attrs["instruction"]] += each * len(batch[""])
+            each = Index.of(prod(mma.result.shape) * terms_of(mma))
+            counts[mma.attrs["instruction"]] += int(values_in(each, batch).sum())
     return +counts

@@ -57,7 +57,7 @@ class Model:
         return program
 
     def build_with_inputs(self, options: dict[str, Any]) -> tuple[ag.Program, list[Array] | None]:
-        """Builds the program and reads its inputs, whose shapes fix any dynamic dimensions."""
+        """Builds the program and reads its inputs, whose shapes fix the sizes if that is needed."""
         if not self._inputs:
             return self.build(options), None
         try:
@@ -65,7 +65,9 @@ class Model:
         except MissingShapes as missing:
             given = read_inputs(self._inputs, missing.inputs)
             shapes = {name: array.shape for name, array in given.items()}
-            program = self.build(options | {"shapes": shapes | options.get("shapes", {})})
+            stated = options.get("shapes", {}).items()
+            fixed = {name: shape for name, shape in stated if ag.Dim not in map(type, shape)}
+            program = self.build(options | {"shapes": shapes | fixed})
         else:
             names = [port.name for port in program.inputs]
             given = read_inputs(self._inputs, names, written_inputs(program))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -13,7 +13,7 @@ import augend as ag
 from augend.api.program import unwrap
 from augend.cli import digits
 from augend.cli.arrays import write_arrays
-from augend.cli.inputs import SEED, random_inputs
+from augend.cli.inputs import SEED, Example
 from augend.cli.models import Model
 from augend.cli.terminal import say, shape_text, table
 from augend.host.files import refuse_to_overwrite
@@ -24,14 +24,21 @@ _VALUES_SHOWN = 6
 
 
 def run_model(
-    model: str, input_files: Sequence[str], output: Path | None, options: dict[str, Any]
+    model: str,
+    input_files: Sequence[str],
+    sizes: Mapping[str, int],
+    output: Path | None,
+    options: dict[str, Any],
 ) -> None:
     start = perf_counter()
     program, inputs = Model(model, input_files, output).build_with_inputs(options)
     load_seconds = perf_counter() - start
     if inputs is None:
-        inputs = random_inputs(program)
-        say(f"No --input was given, so the inputs are random (seed {SEED}).\n")
+        example = Example.of(program, sizes)
+        inputs = example.random_inputs()
+        say(f"No --input was given, so the inputs are random (seed {SEED}).")
+        example.say()
+        say()
     _run(program, inputs, output, load_seconds)
 
 
@@ -63,7 +70,7 @@ def _run(
     say(f"{program.report}\n")
     table(
         ("output", "type", "shape", "min", "max", "mean", "values"),
-        [(name, str(dtype), shape_text(shape), *_summary(a)) for (name, shape, dtype), a in pairs],
+        [(name, str(dtype), shape_text(a.shape), *_summary(a)) for (name, _, dtype), a in pairs],
     )
     name, compiled = program.target.name, f"{duration(load_seconds)} to compile or load"
     if is_simulated:

@@ -15,6 +15,7 @@ from augend.ir.failures import failure
 from augend.ir.sizes import most
 from augend.passes.memory import buffers_of
 from augend.report.describing import describe
+from augend.report.facts import PRIVATE
 from augend.runtime import llvm, memory
 
 _CYCLES_WORTH_THE_GIL = 20_000
@@ -46,6 +47,8 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
     arenas = [(arena.is_private, max(map(most, arena.sizes))) for arena in layout.arenas]
     for is_private, size in arenas:
         used[target.memory_for("private" if is_private else "shared").name] += size
+    report = describe(lowered, options.precision, used, layout.threads)
+    report[PRIVATE]["arena_bytes"] = sum(size for _, size in arenas)
     return {
         "constants": [param.name for param in engine.params if param.is_constant],
         "packed_bytes": layout.used_bytes["constants"],
@@ -58,7 +61,7 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
         "release_gil": work > _CYCLES_WORTH_THE_GIL or layout.threads > 1,
         "failures": [list(failure(op)) for op in layout.checks],
         "steps": len(module.steps),
-        "report": describe(lowered, options.precision, used, layout.threads),
+        "report": report,
     }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -181,6 +181,15 @@ class Compiled(NamedTuple):
         cache.store(key, facts, code)
         return Compiled(facts, code, is_new=True)
 
+    def limited(self, threads: int) -> Compiled:
+        """The same code, to be run on no more than `threads`."""
+        if threads >= self.facts["threads"]:
+            return self
+        report = self.facts["report"] | {"cores_used": threads}
+        return self._replace(
+            facts=self.facts | {"report": report, "threads": threads, "is_limited": True}
+        )
+
     def _plan(self) -> Plan:
         facts = self.facts
         return Plan(
@@ -190,7 +199,13 @@ class Compiled(NamedTuple):
             facts["threads"],
             facts["release_gil"],
             tuple(Failure(*failure) for failure in facts["failures"]),
+            is_limited="is_limited" in facts,
         )
+
+    def raw(self, constants: Mapping[str, Array]) -> list[Array]:
+        """The bytes of the constants that the code reads."""
+        names = self.facts["constants"]
+        return [_bytes_of(np.require(constants[name], None, ["C", "A"])) for name in names]
 
     def pack(self, constants: dict[str, Array]) -> list[Array]:
         """Runs the code's setup, which packs the constants, and returns the table that calls read.
@@ -201,7 +216,7 @@ class Compiled(NamedTuple):
         """
         facts = self.facts
         arena = memory.arena(facts["packed_bytes"], "the program's packed constants")
-        table = [_bytes_of(np.require(constants[n], None, ["C", "A"])) for n in facts["constants"]]
+        table = self.raw(constants)
         table += [arena[start : start + size] for start, size in facts["packed"]]
         constants.clear()
         set_up(self.code, self._plan(), table, facts["spent"])
@@ -213,4 +228,4 @@ class Compiled(NamedTuple):
     def dynamic_build(self, constants: Sequence[Array]) -> Build:
         facts, image = self.facts, Image(self.code, constants)
         sizes = facts["capacities"], facts["symbols"], facts["arenas"]
-        return Build(image, self._plan(), *sizes, self.is_new)
+        return Build(image, self._plan(), *sizes, facts, self.is_new)

@@ -14,7 +14,7 @@ import numpy as np
 from augend.driver import sources
 from augend.driver.compiled import Compiled, simplified
 from augend.driver.options import Options
-from augend.driver.program import CompiledProgram
+from augend.driver.program import Compile, CompiledProgram
 from augend.driver.progress import show_progress
 from augend.driver.targets import runs_here
 from augend.errors import InputError
@@ -44,10 +44,10 @@ class ModelProgram(CompiledProgram):
         self.model, self.shapes = model, shapes
         super().__init__(partial(model.graph, shapes), options)
 
-    def _compile(self, capacities: Values | None) -> tuple[Compiled, Sequence[Array] | None]:
+    def _compiler(self) -> Compile:
         if not runs_here(self.target):
-            return super()._compile(capacities)
-        return self.model.packed(self.shapes, capacities)
+            return super()._compiler()
+        return partial(self.model.packed, self.shapes)
 
     def source_files(self) -> list[str]:
         return self.model.files()

@@ -24,6 +24,11 @@ class Options(NamedTuple):
     """The names of the options that were left to default to what suits this machine."""
 
     @property
+    def thread_limit(self) -> int:
+        """Shipped code may have been planned for more threads than this machine should run."""
+        return min(self.threads, available_cores()) if "threads" in self.automatic else self.threads
+
+    @property
     def key(self) -> str:
         """The options' part of a cache key."""
         return repr(self._replace(automatic=()))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from augend.driver.compiled import (
@@ -25,7 +25,7 @@ from augend.numerics.dtypes import Array
 from augend.numerics.precision import Precision
 from augend.report.facts import Facts
 from augend.runtime import binding, cache
-from augend.runtime.dimensions import Values
+from augend.runtime.dimensions import Signature, Values
 from augend.runtime.dynamic import Build, DynamicExecutable
 from augend.runtime.executable import Executable
 from augend.runtime.plan import Slot
@@ -34,6 +34,9 @@ from augend.targets.record import Target
 if TYPE_CHECKING:
     from augend.backends.lowered import Lowered
     from augend.report.measuring import Measurement
+
+Compile = Callable[[Values | None], tuple[Compiled, Sequence[Array] | None]]
+"""Gives the code for some capacities, and its packed constants if this machine can run it."""
 
 
 class CompiledProgram:
@@ -47,37 +50,35 @@ class CompiledProgram:
         """A callable gives a function that is already simplified, when that is first needed."""
         self._function = simplified(function) if isinstance(function, Function) else function
         self.options, self.target = options, options.target
-        self._lowered: Lowered | None = None
+        self._lowered: tuple[Values, Lowered] | None = None
         self._executable: Executable | DynamicExecutable | None = None
         if self.target.is_simulated:
             _check_fixed_sizes(self.source, self.target)
-            self.facts: Facts = {**signature(self.source), "capacities": {}}
+            self._facts: Facts = {**signature(self.source), "capacities": {}}
             key = cache_key(self.source, options)
-            self.facts["report"], _ = cache.load_or_make(key, self._describe_npu)
+            self._facts["report"], _ = cache.load_or_make(key, self._describe_npu)
             return
-        compiled, constants = self._compile(None)
-        self.facts = compiled.facts
+        compile = self._compiler()
+        compiled, constants = compile(None)
+        self._facts = compiled.facts
         if constants is not None and compiled.facts["dimensions"]:
-            # The executable must not keep the program alive, or a cycle would delay freeing both.
-            grow = weakref.WeakMethod(self._grow)
-            build, sizes = compiled.dynamic_build(constants), signature_of(self.facts)
-            self._executable = DynamicExecutable(sizes, build, lambda larger: grow()(larger))  # type: ignore[misc]
+            build, grow = compiled.dynamic_build(constants), partial(_grown, compile)
+            self._executable = DynamicExecutable(self.signature, build, grow)
         elif constants is not None:
             self._executable = compiled.executable(constants)
 
-    def _compile(self, capacities: Values | None) -> tuple[Compiled, Sequence[Array] | None]:
-        """The code, and its packed constants if this machine can run it."""
-        compiled = Compiled.of(self.source, self.options, capacities)
-        return compiled, compiled.pack(dict(self.source.constants)) if runs_here(
-            self.target
-        ) else None
+    def _compiler(self) -> Compile:
+        """The executable keeps it. If it held the program, a cycle would delay freeing both."""
+        return partial(_compiled, self.source, self.options)
 
-    @in_default_modes
-    def _grow(self, capacities: Values) -> Build:
-        compiled, constants = self._compile(capacities)
-        build = compiled.dynamic_build(constants or ())
-        self.facts, self._lowered = compiled.facts, None
-        return build
+    @property
+    def facts(self) -> Facts:
+        executable = self._executable
+        return executable.build.facts if isinstance(executable, DynamicExecutable) else self._facts
+
+    @property
+    def signature(self) -> Signature:
+        return signature_of(self._facts)
 
     @property
     def source(self) -> Function:
@@ -97,8 +98,8 @@ class CompiledProgram:
 
         if not self.facts["dimensions"]:
             return self.source, self.slots
-        sizes = signature_of(self.facts)
-        values, slots = sizes.solve(sizes.shapes_of(inputs, None))
+        sizes = self.signature
+        values, slots = sizes.solve(sizes.shapes_of(binding.arrange(sizes.slots, inputs, None)))
         return specialized(self.source, values), slots
 
     @property
@@ -130,12 +131,13 @@ class CompiledProgram:
         """Runs the pipeline. Of several candidate plans, later calls see only the chosen one."""
         from augend.driver.pipeline import lower
 
-        if self._lowered is None:
-            with show_progress(self.source.name, "planning"):
-                lowered = lower(self.function, self.options)
-            self._lowered = lowered._replace(plans=lowered.plans[:1])
-            return lowered
-        return self._lowered
+        capacities, known = self.facts["capacities"], self._lowered
+        if known and known[0] == capacities:
+            return known[1]
+        with show_progress(self.source.name, "planning"):
+            lowered = lower(up_to(self.source, capacities), self.options)
+        self._lowered = capacities, lowered._replace(plans=lowered.plans[:1])
+        return lowered
 
     def run(self, inputs: Sequence[Any]) -> tuple[Array, ...]:
         """Calls a CPU program, or simulates an NPU program on a fresh device."""
@@ -182,6 +184,19 @@ class CompiledProgram:
         findings = lowered.engine.findings
         assert findings is not None
         return describe(lowered, precision, findings.used_bytes, findings.cores_used), b""
+
+
+def _compiled(
+    function: Function, options: Options, capacities: Values | None
+) -> tuple[Compiled, Sequence[Array] | None]:
+    compiled = Compiled.of(function, options, capacities)
+    return compiled, compiled.pack(dict(function.constants)) if runs_here(options.target) else None
+
+
+@in_default_modes
+def _grown(compile: Compile, capacities: Values) -> Build:
+    compiled, constants = compile(capacities)
+    return compiled.dynamic_build(constants or ())
 
 
 def _check_fixed_sizes(function: Function, target: Target) -> None:

@@ -11,7 +11,7 @@ from augend.numerics.dtypes import as_dtype
 from augend.numerics.floats import is_narrow
 from augend.report import sums
 from augend.report.facts import PRIVATE, Facts
-from augend.wording import counted, duration, size_text
+from augend.wording import counted, duration, size_text, sizes_text
 
 Tone = Literal["good", "fair", "bad", "plain"]
 
@@ -55,6 +55,9 @@ def _fit(report: Facts) -> Answer:
     memories = report["memories"]
     if not report[PRIVATE]["is_npu"]:
         total = sum(m["used_bytes"] for m in memories if m["capacity_bytes"] is None)
+        if growing := report[PRIVATE].get("arena_bytes"):
+            more = f"and up to {size_text(growing)} more at the capacities"
+            return Answer("yes", "good", [f"needs {size_text(total - growing)}, {more}"])
         return Answer("yes", "good", [f"needs {size_text(total)}"] * bool(total))
     # The compiler always fills the registers, so their use says nothing about the model.
     memories = [m for m in memories if m["name"] not in report[PRIVATE]["registers"]]
@@ -114,7 +117,8 @@ def _time(report: Facts) -> Answer:
         return Answer("it stalls", "bad")
     if "seconds" in private:
         threads = f"here, on {counted(report['cores_used'], 'thread')}"
-        return Answer(f"{duration(private['seconds'])} measured", "plain", [threads])
+        sizes = [f"for {sizes_text(private['sizes'])}"] if private.get("sizes") else []
+        return Answer(f"{duration(private['seconds'])} measured", "plain", [threads, *sizes])
     return Answer("not timed", "plain", [private.get("untimed", "`augend bench` measures it")])
 
 
@@ -159,14 +163,18 @@ def answers(reports: Sequence[Facts]) -> dict[str, list[Answer | None]]:
 
 def headline(reports: Sequence[Facts]) -> tuple[str, str]:
     """The program's name, and its size."""
-    first = next(iter(accepted(reports)), None)
+    first = max(accepted(reports), key=lambda r: len(r.get("dimensions", ())), default=None)
     if first is None:
         return "Refused", "no target takes this model"
     # A target that uses Winograd's convolution counts fewer operations.
     operations = max(report["operations"] for report in accepted(reports))
     size = counted(len(first["accumulators"]), "sum"), counted(operations, "operation")
-    limits = [f"{each['name']} = {each['capacity']:,}" for each in first.get("dimensions", ())]
-    scope = f" at most. This holds for every size up to {', '.join(limits)}" if limits else ""
+    scope = ""
+    if capacities := {each["name"]: each["capacity"] for each in first.get("dimensions", ())}:
+        scope = (
+            f" at the capacities ({sizes_text(capacities)}). "
+            "Proofs and bounds hold for every size up to those."
+        )
     return first["name"], ", ".join(size) + scope
 
 

@@ -43,9 +43,10 @@ def describe(
         notes.append(
             "this is engine IR, in which whatever is marked wrap is taken as written, unproved"
         )
+    axes = lowered.source.dimension_axes()
     dimensions = [
         {"name": str(each.dim), "min": lowest(each.low), "capacity": highest(each.high)}
-        for each in lowered.source.dimensions
+        for each in sorted(axes, key=axes.__getitem__)
     ]
     checks = ((str(op.location), claim(op)) for op in proof.checks if op.name != "drain")
     return {

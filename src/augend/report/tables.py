@@ -42,6 +42,11 @@ def merge_equal(
     return [(f" on {', '.join(on)}" * (len(groups) > 1), parts) for on, parts in groups.values()]
 
 
+def _dimensions(report: Facts) -> _Rows:
+    for each in report.get("dimensions", ()):
+        yield {"name": each["name"], "from": each["min"], "to its capacity": each["capacity"]}
+
+
 def _integer_sums(report: Facts) -> _Rows:
     for entry in sums.integers(report):
         yield {
@@ -171,6 +176,7 @@ def _section(title: str, *parts: Iterable[dict[str, object]]) -> Iterator[Sectio
 def sections(reports: Sequence[Facts]) -> Iterator[Section]:
     """Every table, in order. `reports` must not include refusals."""
     for title, rows_of in (
+        ("Dimensions{}, for all of whose sizes the proofs and bounds hold", _dimensions),
         ("Integer sums{}", _integer_sums),
         ("Float sums{}, and who decided their formats", _float_sums),
         ("Measured with this input{}", _measured),
@@ -179,7 +185,9 @@ def sections(reports: Sequence[Facts]) -> Iterator[Section]:
         for on, rows in merge_equal(reports, rows_of):
             yield from _section(title.format(on), rows)
     yield from _section("Plan", *map(_plan, reports))
-    yield from _section("Memories", *map(_memories, reports))
+    has_dimensions = any(report.get("dimensions") for report in reports)
+    title = "Memories" + ", at the capacities" * has_dimensions
+    yield from _section(title, *map(_memories, reports))
     for report in reports:
         yield from _stages(report)
     yield from _section("Strategies compared, by estimate", *map(_strategies, reports))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from augend.errors import InputError
 from augend.runtime import binding, conversions
@@ -15,6 +18,11 @@ from augend.wording import printable
 Values = Mapping[str, int]
 """The value of each dimension, by its symbol."""
 Shapes = tuple[tuple[int, ...], ...]
+
+_EXAMPLE_SIZE = 128
+_NAME = r"dim_(?:\w|[^\0-\x7f])*|min|max"
+_ARITHMETIC = frozenset("0123456789+-*/%<>=!(), ")
+_FUNCTIONS = {"__builtins__": {"min": min, "max": max}}
 
 
 class Dimension(NamedTuple):
@@ -30,12 +38,15 @@ class Dimension(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _compiled(text: str) -> CodeType:
+    # A symbol is an identifier with a prefix, whatever the user calls its dimension.
+    if not _ARITHMETIC.issuperset(re.sub(_NAME, "", text)):
+        raise ValueError(f"{text!r} is not a size")
     return compile(text, "<sizes>", "eval")
 
 
 def evaluate(text: str, values: Values) -> Any:
     """`text` is made of indices as the compiler prints them, which is Python's arithmetic."""
-    return eval(_compiled(text), {"__builtins__": {"min": min, "max": max}}, values)
+    return eval(_compiled(text), _FUNCTIONS, values)
 
 
 def listed(texts: Iterable[object]) -> str:
@@ -53,16 +64,35 @@ class Signature:
         self._shapes = listed(listed(slot.shape) for slot in slots)
         self._limits = listed(listed((each.low, each.high)) for each in dimensions)
 
-    def shapes_of(self, inputs: Sequence[object], out: object) -> Shapes:
-        """Those of the arrays that the caller gives, in the order of the slots."""
-        pairs = zip(self.slots, binding.arrange(self.slots, inputs, out), strict=False)
-        return tuple([binding.as_array(given, _what(slot)).shape for slot, given in pairs])
+    def shapes_of(self, objects: Sequence[object]) -> Shapes:
+        """Those of the arguments that `binding.arrange` gives."""
+        pairs = zip(self.slots, objects, strict=False)
+        return tuple([x.shape if type(x) is np.ndarray else _shape(slot, x) for slot, x in pairs])
+
+    def named(self, values: Values) -> dict[str, int]:
+        """By the names that users know, in the order of the arguments."""
+        ordered = sorted(self.dimensions, key=lambda each: (each.place, each.axis))
+        return {each.name: values[each.symbol] for each in ordered}
+
+    def example(self, chosen: Mapping[str, int]) -> tuple[Values, tuple[Slot, ...]]:
+        """Like `solve`, with an ordinary size for each dimension whose name is not `chosen`."""
+        values: dict[str, int] = {}
+        for each in self.dimensions:
+            low, high = evaluate(listed((each.low, each.high)), values)
+            if any(each.symbol in _compiled(other.high).co_names for other in self.dimensions):
+                high //= 2  # They share a limit, as the past and the new tokens do.
+            is_batch = each.axis == 0 and len(self.slots[each.place].shape) > 1
+            usual = max(low, min(1 if is_batch else _EXAMPLE_SIZE, high))
+            values[each.symbol] = chosen.get(each.name, usual)
+        shapes = list(map(list, evaluate(self._shapes, values)))
+        for each in (each for each in self.dimensions if each.name in chosen):
+            shapes[each.place][each.axis] = chosen[each.name]  # Not rounded to one that suits.
+        return self.solve(tuple(map(tuple, shapes)))
 
     def solve(self, shapes: Shapes) -> tuple[Values, tuple[Slot, ...]]:
         """The dimensions, and the slots with their sizes. Raises unless the shapes suit them."""
         for slot, shape in zip(self.slots, shapes, strict=False):
-            pairs = zip(slot.shape, shape, strict=False)
-            if len(shape) != len(slot.shape) or any(type(n) is int and n != m for n, m in pairs):
+            if len(shape) != len(slot.shape):
                 raise self._misshapen(slot, shape)
         values = {each.symbol: shapes[each.place][each.axis] for each in self.dimensions}
         for each, (low, high) in zip(self.dimensions, evaluate(self._limits, values), strict=True):
@@ -93,6 +123,8 @@ class Signature:
     def _disagreement(
         self, slot: Slot, shape: tuple[int, ...], wanted: tuple[int, ...], values: Values
     ) -> InputError:
+        if any(type(n) is int and n != m for n, m in zip(slot.shape, shape, strict=True)):
+            return self._misshapen(slot, shape)
         axis = next(axis for axis, size in enumerate(shape) if size != wanted[axis])
         text, what = str(slot.shape[axis]), _what(slot)
         problem = f"dimension {self._names[text]!r} is {shape[axis]} in {what}, along axis {axis}"
@@ -110,6 +142,10 @@ class Signature:
             if each.symbol in _compiled(text).co_names
         ]
         return f", since {' and '.join(reasons)}" if reasons else ""
+
+
+def _shape(slot: Slot, given: object) -> tuple[int, ...]:
+    return () if isinstance(given, int | float) else binding.as_array(given, _what(slot)).shape
 
 
 def _what(slot: Slot) -> str:

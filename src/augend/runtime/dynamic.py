@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from augend.numerics.dtypes import Array
 from augend.numerics.integers import next_power_of_two, round_up
-from augend.runtime import memory
+from augend.runtime import binding, memory
 from augend.runtime.dimensions import Shapes, Signature, Values, evaluate, listed
-from augend.runtime.entry import Image, Scratch
+from augend.runtime.entry import Counts, Image, Scratch
 from augend.runtime.executable import Executable, Result, Stats
-from augend.runtime.plan import Plan
+from augend.runtime.plan import Plan, Slot
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -36,8 +36,15 @@ class Build(NamedTuple):
     """The dimensions, in the order in which the code reads them."""
     arenas: Sequence[tuple[bool, Sequence[str]]]
     """For each, whether every thread has its own, and the sizes of its buffers."""
+    facts: dict[str, Any]
+    """All that the compiler says of this code."""
     is_new: bool
     """It was compiled, and not found in the cache."""
+
+
+def arena_unit(is_private: bool) -> int:
+    """As in the rest of the scratch space, each thread's part starts a page."""
+    return _PAGE if is_private else memory.CACHE_LINE
 
 
 def arena_numbers(
@@ -46,8 +53,7 @@ def arena_numbers(
     """Lays arenas out from `start`. Returns the offset and the pitch of each, and their end."""
     numbers = []
     for is_private, size in arenas:
-        # As in the rest of the scratch space, each thread's part starts a page.
-        unit = _PAGE if is_private else memory.CACHE_LINE
+        unit = arena_unit(is_private)
         start, pitch = round_up(start, unit), round_up(size, unit)
         numbers += [start, pitch]
         start += pitch * (threads if is_private else 1)
@@ -58,12 +64,13 @@ class DynamicExecutable:
     """Has the methods of an `Executable`. `grow` gives the build for larger capacities."""
 
     def __init__(self, signature: Signature, build: Build, grow: Callable[[Values], Build]) -> None:
-        self.signature, self._build, self._grow = signature, build, grow
-        self._scratch = Scratch(0)
+        self.signature, self._grow = signature, grow
+        self._positional = sum(slot.role != "result" for slot in signature.slots)
+        self._scratch, self._counts = Scratch(0), Counts()
         self._by_shapes: dict[Shapes, Executable] = {}
-        self._retired = Stats(0, 0, 0, 0, 0, 0, 0)
-        """The counts of the executables that have been dropped."""
+        """By the shapes of the arguments that are not results."""
         self._locks: dict[tuple[int, bool], threading.Lock] = {}
+        self._adopt(build)
 
     def entry(self, inputs: tuple[Any, ...], out: object) -> Result | None:
         try:
@@ -77,73 +84,68 @@ class DynamicExecutable:
         return self.call(inputs, out)
 
     def call(self, inputs: tuple[object, ...], out: object) -> Result:
-        return self._executable(inputs, out).call(inputs, out)
+        objects = binding.arrange(self.signature.slots, inputs, out)
+        return self._executable(objects).call_arranged(objects)
 
     def submit(self, inputs: tuple[object, ...], out: object) -> Future[Result]:
-        return self._executable(inputs, out).submit(inputs, out)
+        objects = binding.arrange(self.signature.slots, inputs, out)
+        return self._executable(objects).submit(inputs, out)
 
     def time_steps(self, arrays: Sequence[Array], ends: Sequence[int], runs: int) -> Array:
-        return self._executable(arrays, None).time_steps(arrays, ends, runs)
+        return self._executable(arrays).time_steps(arrays, ends, runs)
 
     def stats(self) -> Stats:
-        with self._lock():
-            every = [self._retired, *(each.stats() for each in self._by_shapes.values())]
-            return _total(every)._replace(
-                retained_scratch_bytes=self._scratch.size,
-                packed_bytes=self._build.plan.packed_bytes,
-            )
+        return Stats.of(self.build.plan._replace(scratch_bytes=self._scratch.size), self._counts)
 
     def _lock(self, for_growth: bool = False) -> threading.Lock:
         """A child process gets new locks, since a fork may have copied one that was held."""
         key = os.getpid(), for_growth
         return self._locks.get(key) or self._locks.setdefault(key, threading.Lock())
 
-    def _executable(self, inputs: Sequence[object], out: object) -> Executable:
-        shapes = self.signature.shapes_of(inputs, out)
+    def _executable(self, objects: Sequence[object]) -> Executable:
+        shapes = self.signature.shapes_of(objects)
         if (found := self._by_shapes.get(shapes)) is not None:
             return found
         values, slots = self.signature.solve(shapes)
-        if _outgrown(self._build.capacities, values):
+        if _outgrown(self.build.capacities, values):
             memory.require(sum(slot.nbytes for slot in slots), "the arrays of this call")
             self._make_room(values)
         with self._lock():
-            if shapes not in self._by_shapes:
-                plan = self._plan(values)._replace(slots=slots)
+            if (found := self._by_shapes.get(key := shapes[: self._positional])) is None:
+                plan = self._plan(values, slots)
                 self._reserve(plan.scratch_bytes)
-                self._retire(keep=_MOST_SHAPES - 1)
-                self._by_shapes[shapes] = Executable(self._build.image, plan, self._scratch)
-            return self._by_shapes[shapes]
+                if len(self._by_shapes) >= _MOST_SHAPES:
+                    del self._by_shapes[next(iter(self._by_shapes))]
+                found = Executable(self.build.image, plan, self._scratch, self._counts)
+                self._by_shapes[key] = found
+            return found
 
     def _make_room(self, values: Values) -> None:
         """Meanwhile other threads go on with the sizes that fit. If it fails, nothing changes."""
         with self._lock(for_growth=True):
-            if larger := _outgrown(self._build.capacities, values):
-                build = self._grow({**self._build.capacities, **larger})
+            if larger := _outgrown(self.build.capacities, values):
+                build = self._grow({**self.build.capacities, **larger})
                 with self._lock():
-                    self._retire()
-                    compiles = self._retired.compiles + build.is_new
-                    self._build, self._retired = build, self._retired._replace(compiles=compiles)
+                    self._adopt(build)
+                    self._counts.compiles += build.is_new
 
-    def _plan(self, values: Values) -> Plan:
-        _, plan, _, symbols, arenas, _ = self._build
-        sizes = evaluate(listed(listed(texts) for _, texts in arenas), values)
-        pairs = [(arena[0], max(own)) for arena, own in zip(arenas, sizes, strict=True)]
-        numbers, end = arena_numbers(plan.scratch_bytes, plan.threads, pairs)
-        return plan._replace(
-            scratch_bytes=end, numbers=(*map(values.__getitem__, symbols), *numbers)
-        )
+    def _adopt(self, build: Build) -> None:
+        sizes = listed(f"max({listed(texts)})" for _, texts in build.arenas)
+        self.build, self._arena_sizes, self._by_shapes = build, sizes, {}
+
+    def _plan(self, values: Values, slots: tuple[Slot, ...]) -> Plan:
+        build, sizes = self.build, evaluate(self._arena_sizes, values)
+        pairs = [(arena[0], size) for arena, size in zip(build.arenas, sizes, strict=True)]
+        numbers, end = arena_numbers(build.plan.scratch_bytes, build.plan.threads, pairs)
+        dimensions = [values[symbol] for symbol in build.symbols]
+        return build.plan._replace(slots=slots, scratch_bytes=end, numbers=(*dimensions, *numbers))
 
     def _reserve(self, size: int) -> None:
         """All shapes share one scratch space, which grows in steps so that it seldom moves."""
         if size > self._scratch.size:
             ample = max(size, self._scratch.size * 3 // 2)
             self._scratch = Scratch(size if memory.is_too_much(2 * ample) else ample)
-            self._retire()
-
-    def _retire(self, keep: int = 0) -> None:
-        while len(self._by_shapes) > keep:
-            oldest = self._by_shapes.pop(next(iter(self._by_shapes)))
-            self._retired = _total([self._retired, oldest.stats()])
+            self._by_shapes = {}
 
 
 def _outgrown(capacities: Values, values: Values) -> Mapping[str, int]:
@@ -151,8 +153,3 @@ def _outgrown(capacities: Values, values: Values) -> Mapping[str, int]:
     return {
         name: next_power_of_two(values[name]) for name, n in capacities.items() if values[name] > n
     }
-
-
-def _total(every: Sequence[Stats]) -> Stats:
-    sums = Stats(*map(sum, zip(*every, strict=True)))
-    return sums._replace(workers=max(stats.workers for stats in every))

@@ -19,7 +19,7 @@
 }
 
 %Program = type {
-  i64,               ; 0 calls so far
+  ptr,               ; 0 the count of calls so far
   i64, i64, i64,     ; 1 slots, 2 slots that are not results, 3 "in" slots
   ptr, ptr,          ; 4 the slots, 5 indices of the written ones
   ptr, i64,          ; 6 augend_run, 7 whether to release the GIL
@@ -239,9 +239,10 @@ accept:
   br i1 %dry_run, label %answer, label %commit
 
 commit:
-  %calls = load i64, ptr %program
+  %calls.at = load ptr, ptr %program
+  %calls = load i64, ptr %calls.at
   %calls.next = add i64 %calls, 1
-  store i64 %calls.next, ptr %program
+  store i64 %calls.next, ptr %calls.at
   %single = icmp eq i64 %written_count, 1
   br i1 %single, label %collect, label %new_tuple
 

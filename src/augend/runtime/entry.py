@@ -9,9 +9,10 @@ import ctypes
 import importlib
 import struct
 import sys
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,15 @@ from augend.errors import UnsupportedError
 from augend.ir.failures import Failure
 from augend.numerics.dtypes import Array
 from augend.runtime import llvm, memory, native
-from augend.runtime.plan import Plan, Slot
+from augend.runtime.plan import Plan
 
 _SCRATCH = "the program's scratch space"
-_ROLES = ("in", "out", "result")
 _CONTIGUOUS, _ALIGNED, _WRITEABLE = 0x1, 0x100, 0x400  # NumPy's array flags
+_FLAGS_AND_ROLE = {
+    "in": (_CONTIGUOUS | _ALIGNED, 0),
+    "out": (_CONTIGUOUS | _ALIGNED | _WRITEABLE, 1),
+    "result": (_CONTIGUOUS | _ALIGNED | _WRITEABLE, 2),
+}
 _NEW_FROM_DESCR = 94  # PyArray_NewFromDescr's place in NumPy's C API table
 # Aligning a result costs a call into Python, which only a large one earns back.
 _ALIGNED_RESULT_BYTES = 128 << 10
@@ -50,7 +55,7 @@ def set_up(code: bytes, plan: Plan, constants: list[Array], spent: Sequence[Sequ
     `spent[n]` lists the constants that are dead after n steps. Each is freed at that point.
     """
     library, scratch = llvm.Library(code), memory.arena(plan.scratch_bytes, _SCRATCH)
-    addresses = np.array([memory.address(array) for array in constants], np.uint64)
+    addresses = np.array([memory.address(each) for each in constants], np.uint64)
     frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch), memory.address(addresses))
     dropped = 0
     for done, places in enumerate(spent):
@@ -74,7 +79,7 @@ class Image:
     def __init__(self, code: bytes, constants: Sequence[Array]) -> None:
         self.library, self.constants = llvm.Library(code), constants
         self.run = self.library.address("augend_run")
-        self.addresses = np.array([memory.address(array) for array in constants], np.uint64)
+        self.addresses = array("Q", map(memory.address, constants))
 
 
 class Scratch:
@@ -83,7 +88,15 @@ class Scratch:
     def __init__(self, size: int) -> None:
         self.size, self.new = size, partial(memory.arena, size, _SCRATCH)
         self.cell = np.empty(1, object)  # One reference that native code can take and put back.
-        self.cell[0] = self.new()
+        self.cell[0], self.address = self.new(), memory.address(self.cell)
+
+
+class Counts:
+    """What calls have cost. Native code adds to `calls`."""
+
+    def __init__(self) -> None:
+        self.calls = ctypes.c_uint64()
+        self.copied_bindings = self.bytes_copied = self.compiles = 0
 
 
 class Entry:
@@ -91,73 +104,59 @@ class Entry:
 
     The code's `augend_run`, like each of its steps, takes a frame of 8-byte words: status,
     parallel_for, scratch, a table, then each slot's data. The table has the constants' addresses,
-    and then the plan's numbers.
+    and then the plan's numbers. The word before it is the most threads to use.
+
+    A program with dimensions makes an entry for each new set of shapes, so this must be quick.
     """
 
-    __slots__ = ("_descriptor", "addresses", "function", "image")
+    __slots__ = ("addresses", "function", "image", "parallel_for")
 
-    def __init__(self, image: Image, plan: Plan, scratch: Scratch) -> None:
-        new_array = _array_constructor()
-        owned: list[object] = [image]
-
-        def reference(value: object) -> int:
-            owned.append(value)
-            return id(value)
-
-        def data(array: Array) -> int:
-            owned.append(array)
-            return memory.address(array)
-
-        def table(words: Sequence[int]) -> int:
-            return data(np.array(words, np.uint64))
-
-        # One array holds all the shapes, since a program with dimensions makes many entries.
-        ranks = accumulate((len(slot.shape) for slot in plan.slots), initial=0)
-        shapes = table([size for slot in plan.slots for size in slot.shape])
-
-        def describe(slot: Slot) -> tuple[int, ...]:
-            size = slot.nbytes
-            large = slot.role == "result" and size >= _ALIGNED_RESULT_BYTES
-            return (
-                reference(slot.dtype),
-                len(slot.shape),
-                shapes + 8 * next(ranks),
-                min(size, sys.maxsize),
-                _CONTIGUOUS | _ALIGNED | (0 if slot.role == "in" else _WRITEABLE),
-                _ROLES.index(slot.role),
-                reference(partial(memory.empty, slot)) if large else 0,
-            )
-
+    def __init__(self, image: Image, plan: Plan, scratch: Scratch, counts: Counts) -> None:
         fail = partial(_fail, plan.failures)
-        addresses = data(np.concatenate([image.addresses, np.array(plan.numbers, np.uint64)]))
+        owned: list[object] = [image, plan, scratch, counts, fail]
+
+        def table(words: array[int]) -> int:
+            owned.append(words)
+            return words.buffer_info()[0]
+
+        shape_at = table(array("Q", [size for slot in plan.slots for size in slot.shape]))
+        slots: list[int] = []
+        for slot in plan.slots:
+            _, dtype, shape, role = slot
+            size, allocator = prod(shape) * dtype.itemsize, 0
+            if role == "result" and size >= _ALIGNED_RESULT_BYTES:
+                owned.append(partial(memory.empty, slot))
+                allocator = id(owned[-1])
+            size = min(size, sys.maxsize)
+            slots += (id(dtype), len(shape), shape_at, size, *_FLAGS_AND_ROLE[role], allocator)
+            shape_at += 8 * len(shape)
+
+        numbers = array("Q", [plan.threads]) + image.addresses
+        numbers.extend(plan.numbers)
+        self.image, self.addresses = image, table(numbers) + 8
+        has_loops = plan.threads > 1 or plan.is_limited
+        self.parallel_for = native.parallel_for(plan.is_limited) if has_loops else 0
         roles = [slot.role for slot in plan.slots]
         program = [
-            0,
+            ctypes.addressof(counts.calls),
             len(roles),
             len(roles) - roles.count("result"),
             roles.count("in"),
-            table([word for slot in plan.slots for word in describe(slot)]),
-            table([index for index, role in enumerate(roles) if role != "in"]),
+            table(array("Q", slots)),
+            table(array("Q", [index for index, role in enumerate(roles) if role != "in"])),
             image.run,
             plan.release_gil,
-            native.parallel_for() if plan.threads > 1 else 0,
-            addresses,
-            data(scratch.cell),
-            reference(scratch.new),
-            reference(fail),
+            self.parallel_for,
+            self.addresses,
+            scratch.address,
+            id(scratch.new),
+            id(fail),
             id(np.ndarray),
-            new_array,
+            _array_constructor(),
         ]
-        self.image, self.addresses = image, addresses
-        self._descriptor = np.array(program, np.uint64).view(_Descriptor)
-        self._descriptor.owned = owned
-        method = native.library("entry").address("method")
-        self.function: Callable[..., Any] = _new_builtin(method, self._descriptor, None)
-
-    @property
-    def calls(self) -> int:
-        """How many calls `function` has accepted."""
-        return int(self._descriptor[0])
+        descriptor = np.array(program, np.uint64).view(_Descriptor)
+        descriptor.owned = owned
+        self.function: Callable[..., Any] = _new_builtin(native.entry_method(), descriptor, None)
 
 
 def _fail(failures: tuple[Failure, ...], status: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from augend.host.float_modes import in_default_modes
 from augend.numerics.dtypes import Array
 from augend.runtime import binding, memory, native
-from augend.runtime.entry import Entry, Image, Scratch
+from augend.runtime.entry import Counts, Entry, Image, Scratch
 from augend.runtime.plan import Plan, Slot
 
 if TYPE_CHECKING:
@@ -32,6 +32,20 @@ class Stats(NamedTuple):
     packed_bytes: int
     compiles: int = 0
 
+    @staticmethod
+    def of(plan: Plan, counts: Counts) -> "Stats":
+        calls, copied = counts.calls.value, counts.copied_bindings
+        return Stats(
+            calls=calls,
+            direct_bindings=calls * len(plan.slots) - copied,
+            copied_bindings=copied,
+            bytes_copied=counts.bytes_copied,
+            workers=min(native.pool_workers(), plan.threads - 1) if plan.threads > 1 else 0,
+            retained_scratch_bytes=plan.scratch_bytes,
+            packed_bytes=plan.packed_bytes,
+            compiles=counts.compiles,
+        )
+
 
 class Executable:
     """Loaded code with its constants packed. Any number of threads may call it at once.
@@ -40,13 +54,12 @@ class Executable:
     unless every array can be used where it is; `call` takes whatever the calling rules allow.
     """
 
-    def __init__(self, image: Image, plan: Plan, scratch: Scratch | None = None) -> None:
-        self._plan, self._slots = plan, plan.slots
-        self._positional = sum(slot.role != "result" for slot in self._slots)
-        self._written = [i for i, slot in enumerate(self._slots) if slot.role != "in"]
-        self._copied_bindings = 0
-        self._bytes_copied = 0
-        self._native = Entry(image, plan, scratch or Scratch(plan.scratch_bytes))
+    def __init__(
+        self, image: Image, plan: Plan, scratch: Scratch | None = None, counts: Counts | None = None
+    ) -> None:
+        self._plan, self._slots, self._counts = plan, plan.slots, counts or Counts()
+        self._positional = len([slot for slot in self._slots if slot.role != "result"])
+        self._native = Entry(image, plan, scratch or Scratch(plan.scratch_bytes), self._counts)
         self.entry: Callable[..., Any] = self._native.function
 
     def __call__(self, *inputs: object, out: object = None) -> Result:
@@ -55,7 +68,9 @@ class Executable:
 
     def call(self, inputs: tuple[object, ...], out: object) -> Result:
         """Checks the arguments, copies those that the code cannot use in place, and runs it."""
-        objects = binding.arrange(self._slots, inputs, out)
+        return self.call_arranged(binding.arrange(self._slots, inputs, out))
+
+    def call_arranged(self, objects: tuple[object, ...]) -> Result:
         result = self._enter(objects)
         if result is not None:
             return result
@@ -76,16 +91,7 @@ class Executable:
         return time_steps(self._native, self._plan, arrays, ends, runs)
 
     def stats(self) -> Stats:
-        plan, copied, calls = self._plan, self._copied_bindings, self._native.calls
-        return Stats(
-            calls=calls,
-            direct_bindings=calls * len(self._slots) - copied,
-            copied_bindings=copied,
-            bytes_copied=self._bytes_copied,
-            workers=min(native.pool_workers(), plan.threads - 1) if plan.threads > 1 else 0,
-            retained_scratch_bytes=plan.scratch_bytes,
-            packed_bytes=plan.packed_bytes,
-        )
+        return Stats.of(self._plan, self._counts)
 
     def _enter(self, objects: tuple[object, ...]) -> Result | None:
         split = self._positional
@@ -98,7 +104,7 @@ class Executable:
         One that is strided, misaligned, of another type or aliased with an output is copied.
         """
         slots = self._slots
-        outputs = [i for i in self._written if i < len(arrays)]
+        outputs = [i for i in range(len(arrays)) if slots[i].role != "in"]
         staged = {i for i, array in enumerate(arrays) if not _is_usable(array, slots[i])}
         in_place = [arrays[i] for i in outputs if i not in staged]
         staged.update(
@@ -129,8 +135,8 @@ class Executable:
         finally:
             # CPython switches threads at calls and loops, so these sums need no lock.
             count = len(staged)
-            self._copied_bindings += count
-            self._bytes_copied += size
+            self._counts.copied_bindings += count
+            self._counts.bytes_copied += size
         return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -55,9 +55,9 @@ def host_features() -> frozenset[str]:
     return frozenset(features)
 
 
-def baseline_machine() -> Machine:
-    """The host's architecture with no optional features."""
-    return Machine(f"{host_architecture()}-unknown-linux-gnu", "", "")
+def baseline_machine(architecture: str = "") -> Machine:
+    """An architecture, by default the host's, with no optional features."""
+    return Machine(f"{architecture or host_architecture()}-unknown-linux-gnu", "", "")
 
 
 def compile_object(text: str, machine: Machine, *, level: int = 2, is_rare: bool = False) -> bytes:

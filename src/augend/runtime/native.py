@@ -32,16 +32,21 @@ def library(name: str) -> llvm.Library:
     """The process's one copy of `name`.ll."""
     if name not in _loaded:
         # Threads that race here all get the first copy, without a lock that a fork could copy.
-        _loaded.setdefault(name, llvm.Library(_object_code(name)))
+        _loaded.setdefault(name, llvm.Library(object_code(name, llvm.host_architecture())))
     return _loaded[name]
 
 
 @functools.cache
-def parallel_for() -> int:
+def entry_method() -> int:
+    return library("entry").address("method")
+
+
+@functools.cache
+def parallel_for(is_limited: bool = False) -> int:
     """The address of `parallel_for(task, context, count, threads)`. Threads start on first use."""
     pool = library("pool")
     os.register_at_fork(after_in_child=ctypes.PYFUNCTYPE(None)(pool.address("forget_threads")))
-    return pool.address("parallel_for")
+    return pool.address("limited_for" if is_limited else "parallel_for")
 
 
 def pool_workers() -> int:
@@ -49,11 +54,13 @@ def pool_workers() -> int:
     return ctypes.c_int64.from_address(library("pool").address("workers")).value
 
 
-def _object_code(name: str) -> bytes:
-    machine = llvm.baseline_machine()
+def key(name: str, architecture: str) -> str:
+    return cache.key("runtime", name, architecture)
 
+
+def object_code(name: str, architecture: str) -> bytes:
     def build() -> tuple[dict[str, object], bytes]:
-        text = source(name, llvm.host_architecture())
+        text, machine = source(name, architecture), llvm.baseline_machine(architecture)
         return {}, llvm.compile_object(text, machine, level=LEVELS[name], is_rare=True)
 
-    return cache.load_or_make(cache.key("runtime", name, *machine), build)[1]
+    return cache.load_or_make(key(name, architecture), build)[1]

@@ -27,7 +27,8 @@ class Plan(NamedTuple):
     slots: tuple[Slot, ...]  # "in" and "out" slots in call order, then "result" slots
     packed_bytes: int  # of the constants that augend_setup fills
     scratch_bytes: int  # per call, every thread's share included
-    threads: int  # the most that any parallel loop asks for; 1 never touches the pool
+    threads: int  # the most that any parallel loop gets
     release_gil: bool  # False for programs too short to be worth it
     failures: tuple[Failure, ...]  # status s > 0 raises failures[s - 1]
     numbers: tuple[int, ...] = ()  # the dimensions, then the offset and the pitch of each arena
+    is_limited: bool = False  # the loops ask for more than `threads`, and must not get them

@@ -146,6 +146,19 @@ done:
   ret void
 }
 
+; For code that was planned for more threads than it may use. A context starts with the frame,
+; whose fourth word is the table, and the word before the table is the limit.
+define void @limited_for(ptr %task, ptr %context, i64 %count, i64 %threads) nounwind {
+  %frame = load ptr, ptr %context
+  %table.at = getelementptr ptr, ptr %frame, i64 3
+  %table = load ptr, ptr %table.at
+  %limit.at = getelementptr i64, ptr %table, i64 -1
+  %limit = load i64, ptr %limit.at
+  %allowed = call i64 @llvm.smin.i64(i64 %threads, i64 %limit)
+  call void @parallel_for(ptr %task, ptr %context, i64 %count, i64 %allowed)
+  ret void
+}
+
 ; Starts any missing threads. Returns the size of the team: %wanted, unless the system refuses.
 ;
 ; Linux likes to wake a thread on the core of its waker, where it would wait for the very call it

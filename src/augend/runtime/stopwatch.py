@@ -21,8 +21,7 @@ def time_steps(
     for array, given in zip(arrays, inputs, strict=False):
         np.copyto(array, given, casting="unsafe")
     scratch = memory.arena(plan.scratch_bytes, "the program's scratch space")
-    parallel_for = native.parallel_for() if plan.threads > 1 else 0
-    words = [0, parallel_for, memory.address(scratch), entry.addresses]
+    words = [0, entry.parallel_for, memory.address(scratch), entry.addresses]
     frame = np.array([*words, *map(memory.address, arrays)], np.uint64)
     timed = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(
         native.library("stopwatch").address("timed")
