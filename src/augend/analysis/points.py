@@ -84,11 +84,13 @@ def visits(block: Block, points: Batch, wanted: Callable[[Op], bool]) -> Iterato
     for op in block.ops:
         if wanted(op):
             yield op, points
+        elif not any(map(wanted, op.walk())):
+            continue
         elif op.name == "if":
             holds = values_in(op.attrs["condition"], points) != 0
             for arm, taken in zip(op.blocks, (holds, ~holds), strict=True):
                 yield from visits(arm, pick(points, taken), wanted)
-        elif any(map(wanted, op.walk())):
+        else:
             for inner in iterations(op.spans, points):
                 yield from visits(op.blocks[0], inner, wanted)
 

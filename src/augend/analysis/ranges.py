@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from operator import or_
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -17,6 +17,7 @@ import numpy as np
 
 from augend.analysis import transfer
 from augend.analysis.paths import Body, Walk
+from augend.errors import CapacityError
 from augend.ir import Block, Function, Index, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.inequalities import highest, lowest
@@ -35,6 +36,9 @@ Key = TypeVar("Key")
 _EXACT_ITERATIONS = 256
 """A loop-carried tile that still grows after this many iterations is widened to its type."""
 
+_MOST_ITERATIONS = 1 << 14
+"""How far a sum that is only sometimes drained is followed, in a loop of unknown length."""
+
 _FEW_ELEMENTS = 1024
 
 _PATIENCE = 2_000
@@ -50,8 +54,11 @@ class Sum(NamedTuple):
 
 
 class Chain:
-    def __init__(self, acc: Op, init: Interval | None) -> None:
+    """Where paths have met, it may have been opened by one of the `others`, and not by `acc`."""
+
+    def __init__(self, acc: Op, init: Interval | None, *others: Op) -> None:
         self.acc, self.init = acc, init
+        self.accs = dict.fromkeys((acc, *others))
 
 
 class Total(NamedTuple):
@@ -126,8 +133,9 @@ class RangeWalk(Walk[State]):
         if not (isinstance(a, Sum) and isinstance(b, Sum)):
             return a | b if isinstance(a, Interval) and isinstance(b, Interval) else None
         chain, first, second = b.chain, a.chain.init, b.chain.init
-        if first and second and not second.contains(first):
-            chain = Chain(chain.acc, first | second)
+        if a.chain is not chain:
+            init = first and second and first | second
+            chain = Chain(chain.acc, init, *chain.accs, *a.chain.accs)
         return Sum(chain, a.products | b.products, max(a.terms, b.terms))
 
     def tile(self, value: Value) -> Interval | None:
@@ -161,9 +169,11 @@ class RangeWalk(Walk[State]):
 
     def _reduce(self, op: Op) -> Interval | None:
         source = self.tile(op.operands[0])
-        if source is None or op.attrs["fn"] != "add":
+        shape, axes, fn = op.operands[0].shape, op.attrs["axes"], op.attrs["fn"]
+        if source and fn != "add" and any(least(shape[axis]) < 1 for axis in axes):
+            source |= Interval.point(identity(fn, op.result.dtype))
+        if source is None or fn != "add":
             return source and Interval(*source.hull())
-        shape, axes = op.operands[0].shape, op.attrs["axes"]
         sums = transfer.summed(source, tuple(map(most, shape)), axes)
         if is_dynamic(*(shape[axis] for axis in axes)):
             sums |= Interval.point(0)
@@ -267,16 +277,17 @@ class RangeWalk(Walk[State]):
         return Sum(total.chain, total.products + added, total.terms + terms)
 
     def drain(self, op: Op, total: Sum) -> Interval | None:
-        acc, init = total.chain.acc, total.chain.init
+        init = total.chain.init
         exact = init + total.products if init else None
-        old = self.facts.totals.get((acc, op), Total(acc, 0, None, None))
-        self.facts.totals[acc, op] = Total(
-            acc,
-            max(old.terms, total.terms),
-            join(old.hull, exact.hull() if exact else None),
-            join(old.products, total.products.hull() if exact else None),
-            max(old.reach, init.magnitude() if init else 0),
-        )
+        for acc in total.chain.accs:
+            old = self.facts.totals.get((acc, op), Total(acc, 0, None, None))
+            self.facts.totals[acc, op] = Total(
+                acc,
+                max(old.terms, total.terms),
+                join(old.hull, exact.hull() if exact else None),
+                join(old.products, total.products.hull() if exact else None),
+                max(old.reach, init.magnitude() if init else 0),
+            )
         return exact and self._limit(op, exact)
 
     def repeat(self, loop: Op, count: int, carried: States, body: Body[State]) -> States:
@@ -285,13 +296,23 @@ class RangeWalk(Walk[State]):
             if all(map(_settled, carried, after)):
                 self.facts.multiplies += (self.facts.multiplies - multiplies) * (count - done)
                 return [_extended(a, b, count - done) for a, b in zip(carried, after, strict=True)]
-            carried = [
-                Interval.of(value.dtype)
-                if done >= _EXACT_ITERATIONS and isinstance(state, Interval)
-                else state
-                for value, state in zip(loop.results, after, strict=True)
-            ]
+            if done >= _MOST_ITERATIONS and loop.is_dynamic:
+                problem = f"this loop may run {count:,} times, too many to follow its accumulators"
+                advice = "drain each one in every iteration or in none, or give a lower limit"
+                raise CapacityError(loop.location.explain(f"{problem}; {advice}"))
+            if done >= _EXACT_ITERATIONS:
+                after = list(map(partial(_widened, loop), loop.results, carried, after))
+            carried = after
         return carried
+
+
+def _widened(loop: Op, value: Value, before: State, after: State) -> State:
+    if isinstance(before, Sum) and isinstance(after, Sum) and loop.is_dynamic:
+        chain = after.chain
+        if chain.init and not _settled(before.chain.init, chain.init):
+            init = chain.init | Interval.of(value.dtype)
+            return after._replace(chain=Chain(chain.acc, init, *chain.accs))
+    return Interval.of(value.dtype) if isinstance(after, Interval) else after
 
 
 def _coarse_if_large(bounds: Interval) -> Interval:
@@ -304,7 +325,7 @@ def _settled(before: State, after: State) -> bool:
     if isinstance(before, Sum) and isinstance(after, Sum):
         if before.chain is after.chain:
             return True
-        same = before.chain.acc is after.chain.acc and before.terms == after.terms
+        same = before.chain.accs == after.chain.accs and before.terms == after.terms
         starts = _settled(before.chain.init, after.chain.init)
         return same and starts and before.products.contains(after.products)
     return not isinstance(before, Interval) or (

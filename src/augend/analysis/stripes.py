@@ -1,18 +1,23 @@
 """A quick test that a loop's iterations touch disjoint parts of a buffer.
 
 It succeeds if, along some axis, iteration i stays within a stripe that starts at i * pitch and is
-at most one pitch wide. A failure proves nothing.
+at most one pitch wide, or between entries i and i + 1 of a table that is checked to rise. A failure
+proves nothing.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from augend.ir import Index, Op, Ranges, Span, Window
-from augend.ir.index import Symbol
-from augend.ir.inequalities import lowest
+from augend.ir import Index, Op, Ranges, Span, Value, Window
+from augend.ir.builder import walk_with_ranges
+from augend.ir.index import Atom, Symbol
+from augend.ir.inequalities import coefficient, lowest
+from augend.ir.requirements import Substitution
+from augend.ir.rewrite import stored_buffers
+from augend.ir.substitution import substituted
 
 _Inner: TypeAlias = tuple[Span, ...]
 """The loops around an access, innermost first, that start where an outer index says."""
@@ -23,11 +28,113 @@ def keeps_to_stripes(
     loop: Op, outer: Ranges, accesses: Sequence[tuple[Op, Ranges]], axes: int | None = None
 ) -> bool:
     """Whether the iterations' accesses are disjoint along one of the buffer's first `axes` axes."""
+    return not _unstriped(loop, outer, accesses, axes)
+
+
+def overlaps(loop: Op, outer: Ranges) -> Iterator[tuple[list[tuple[Op, Ranges]], list[str]]]:
+    """The accesses to each buffer in which iterations may meet, and the indices that let them."""
+    inside = list(walk_with_ranges([loop], outer))
+    own = {op.result for op, _ in inside if op.name == "alloc"}
+    for buffer in stored_buffers(loop) - own:
+        accesses = [(op, where) for op, where in inside if touches(op, buffer)]
+        if all(op.attrs.get("atomic") for op, _ in accesses):
+            continue
+        if names := _unstriped(loop, outer, accesses, None):
+            yield accesses, names
+
+
+def touches(op: Op, buffer: Value) -> bool:
+    return op.name in ("load", "store") and op.operands[0] is buffer and op.window.size != 0
+
+
+def _unstriped(
+    loop: Op, outer: Ranges, accesses: Sequence[tuple[Op, Ranges]], axes: int | None
+) -> list[str]:
     inner = dict(_inner_spans(loop.blocks[0].ops, ()))
     windows = [(op.window, ranges, inner.get(op, ())) for op, ranges in accesses]
     names = (span.name for span in loop.spans)
     several = (n for n in names if not isinstance(n, Symbol) or n.limits[0] < n.limits[1])
-    return all(_is_striped(windows, name, outer, axes) for name in several)
+    left = [name for name in several if not _is_striped(windows, name, outer.__contains__, axes)]
+    if left and any(window.is_dynamic for window, _, _ in windows):
+        # Once an index is known to keep steps apart, the others need only do so for equal values.
+        varying = {span.name for op in loop.walk()[1:] for span in op.spans}
+        varying |= {op.attrs["binds"] for op in loop.walk() if "binds" in op.attrs}
+        for name in left * len(left):
+            if name in left and _is_apart(loop, windows, name, {*varying, *left}):
+                left.remove(name)
+    return left
+
+
+def _is_apart(loop: Op, accesses: _Accesses, name: str, varying: set[str]) -> bool:
+    """The test for accesses that have symbols. Only those in `varying` differ between steps."""
+
+    def is_fixed(atom: Atom) -> bool:
+        return varying.isdisjoint(Index(0, {atom: 1}).variables())
+
+    windows = _resolved(accesses, _unchecked(loop, name, {}))
+    if _is_striped(windows, name, is_fixed, None):
+        return True
+    for axis, start in enumerate(windows[0][0].starts):
+        pitch = coefficient(start, name)
+        first = Index.of(name) * pitch + Index(0, {a: n for a, n in start.terms if is_fixed(a)})
+        if varying.isdisjoint(pitch.variables()) and _lie_in(windows, axis, first, pitch):
+            return True
+    for low, high, length in _rising_entries(loop, name, varying):
+        first, size = Index.of(low), Index.of(length)
+        windows = _resolved(accesses, _unchecked(loop, low, {high: first + size}))
+        if any(_lie_in(windows, axis, first, size) for axis in range(len(windows[0][0].base))):
+            return True
+    return False
+
+
+def _unchecked(loop: Op, name: str, known: dict[Symbol, Index]) -> Substitution:
+    """Puts back each index that depends on `name`, for the symbol that its check gave it."""
+    for op in (op for op in loop.walk() if "binds" in op.attrs):
+        given = op.operands[1].made_by("index")
+        if given and name in (index := Substitution(known).index(given.index)).variables():
+            known = known | {op.attrs["binds"]: index}
+    return Substitution(known)
+
+
+def _resolved(accesses: _Accesses, substitution: Substitution) -> _Accesses:
+    return [
+        (substituted(window, substitution), ranges, substituted(inner, substitution))
+        for window, ranges, inner in accesses
+    ]
+
+
+def _lie_in(accesses: _Accesses, axis: int, first: Index, size: Index) -> bool:
+    """Whether along an axis they all stay within the `size` elements from `first`."""
+    for window, ranges, _ in accesses:
+        if window.base != accesses[0][0].base:
+            return False
+        start, (before, after) = window.starts[axis] - first, window.reach(axis)
+        if min(lowest(start + before, ranges), lowest(size - 1 - start - after, ranges)) < 0:
+            return False
+    return True
+
+
+def _rising_entries(loop: Op, name: str, varying: set[str]) -> Iterator[tuple[Symbol, ...]]:
+    """The symbols for `table[i]`, `table[i + 1]` and their difference, if every step i checks that
+    this is not negative. If one of those checks fails, the call has no result to spoil."""
+    entries: dict[Symbol, tuple[Value, Window]] = {}
+    differences: dict[Index, Symbol] = {}
+    unchecked, others = _unchecked(loop, name, {}), varying - {name}
+    for op in (op for op in loop.blocks[0].ops if "binds" in op.attrs):
+        symbol, value = op.attrs["binds"], op.operands[1]
+        cast = value.made_by("cast")
+        if (given := value.made_by("index")) and symbol.limits[0] >= 0:
+            differences[given.index] = symbol
+        elif load := (cast.operands[0] if cast else value).made_by("load"):
+            table, window = load.operands[0], load.window.map_starts(unchecked.index)
+            is_plain = table.dtype.is_integer and table not in stored_buffers(loop)
+            if is_plain and others.isdisjoint(window.variables()):
+                entries[symbol] = table, window
+    following = {name: Index.of(name) + 1}
+    for (low, (table, window)), (high, entry) in itertools.permutations(entries.items(), 2):
+        is_next = entry == (table, window.map_starts(lambda at: at.substitute(following)))
+        if is_next and (length := differences.get(Index.of(high) - Index.of(low))):
+            yield low, high, length
 
 
 def _inner_spans(ops: Sequence[Op], around: _Inner) -> Iterator[tuple[Op, _Inner]]:
@@ -40,13 +147,15 @@ def _inner_spans(ops: Sequence[Op], around: _Inner) -> Iterator[tuple[Op, _Inner
             yield from _inner_spans(block.ops, within)
 
 
-def _is_striped(accesses: _Accesses, name: str, outer: Ranges, axes: int | None) -> bool:
+def _is_striped(
+    accesses: _Accesses, name: str, is_fixed: Callable[[Atom], bool], axes: int | None
+) -> bool:
     """Whether each value of an index keeps to its own stripe along some axis."""
     bases = {window.base for window, _, _ in accesses}
     for axis in range(len(bases.pop()[:axes]) if len(bases) == 1 else 0):
         # An offset that outer loops add to every access moves all the stripes together.
         terms = set.intersection(*(set(window.starts[axis].terms) for window, _, _ in accesses))
-        moved = Index(0, {atom: n for atom, n in terms if atom in outer})
+        moved = Index(0, {atom: n for atom, n in terms if is_fixed(atom)})
         for pitch in dict.fromkeys(_likely_pitches(accesses, name, axis, moved)):
             origin = Index.of(name) * pitch + moved
             extents = [_extent(*access, axis, origin) for access in accesses]

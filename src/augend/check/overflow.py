@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from augend.analysis.ranges import Chain, Hull, RangeWalk, Sum
+from augend.analysis.ranges import Chain, Hull, RangeWalk, Sum, Total
 from augend.errors import AccumulatorOverflowError, AugendError, Witness
 from augend.host.float_modes import in_default_modes
 from augend.ir import Function, Op, Span, Value
+from augend.ir.ops import terms_of
+from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import Array, DType
 from augend.numerics.intervals import Interval, product_sum
 
@@ -83,25 +85,38 @@ def _safe_biases(culprit: _Culprit, dtype: DType) -> Hull | None:
     return biases if is_unknown and biases[0] <= 0 <= biases[1] else None
 
 
+def _varies(op: Op) -> bool:
+    """Whether a call decides how many terms an op adds to a sum."""
+    if op.name == "mma":
+        return is_dynamic(terms_of(op))
+    return op.is_dynamic and any(value.type.kind == "acc" for value in op.results)
+
+
+def _in_proportion(total: Total) -> int:
+    """The terms that fit beside the initial value, if they all have one range."""
+    assert total.hull is not None
+    assert total.products is not None
+    dtype = total.acc.result.dtype
+    ends = zip(total.hull, total.products, (dtype.min, dtype.max), strict=True)
+    counts = (total.terms * (limit - end + own) // own for end, own, limit in ends if own)
+    return max(0, min(counts, default=0))
+
+
 def refusal(
-    function: Function,
-    acc: Op,
-    hull: Hull,
-    terms: int,
-    interpret: Callable[..., object],
-    can_check: bool,
+    function: Function, total: Total, interpret: Callable[..., object], can_check: bool
 ) -> AccumulatorOverflowError:
+    acc, terms, hull = total[:3]
+    assert hull is not None
     name, dtype = acc.attrs.get("name", "acc"), acc.result.dtype
-    diagnosis = _Diagnosis(function, name)
-    if function.is_dynamic:
-        # Such a sum's terms all have one range, so it grows in proportion to their number.
-        ends = zip(hull, (dtype.min, dtype.max), strict=True)
-        culprit, safe = None, min(terms * limit // end for end, limit in ends if end * limit > 0)
+    if varies := any(op.name != "acc" and _varies(op) for op in function.body.walk()):
+        culprit, safe = None, _in_proportion(total)
     else:
+        diagnosis = _Diagnosis(function, name)
         diagnosis.run()
         culprit = diagnosis.worst
         safe = culprit.safe_terms if culprit else 0
     wider = ", sum into i64 (out_dtype=ag.i64)" if dtype.bits < 64 else ""
+    wider += ", give its length a smaller max" * varies
     instead = 'or compile with overflow="check"' if can_check else "or sum fewer terms"
     message = (
         f"accumulator {name} cannot be proved to fit {dtype}: its {terms} terms can sum to "
@@ -122,7 +137,9 @@ def refusal(
         acc.location.explain(message),
         range=hull,
         largest_safe_k=safe,
-        find_witness=lambda: _witness(function, culprit, interpret) if culprit else None,
+        find_witness=lambda: (
+            _witness(function, culprit, interpret) if culprit and not function.is_dynamic else None
+        ),
     )
 
 

@@ -22,7 +22,8 @@ def has_written_phases(function: Function) -> bool:
 
 
 def check_phases(function: Function) -> None:
-    if function.level == "tile" and has_written_phases(function):
+    # Only an NPU has the flag, and it takes no program whose paths depend on a call.
+    if function.level == "tile" and has_written_phases(function) and not function.is_dynamic:
         chains, _ = chains_of(function)
         for chain in chains:
             _check(chain)

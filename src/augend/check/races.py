@@ -9,12 +9,11 @@ from math import prod
 import numpy as np
 
 from augend.analysis.points import BATCH_SIZE, Batch, iterations, pick, values_in, visits
-from augend.analysis.stripes import keeps_to_stripes
+from augend.analysis.stripes import overlaps, touches
 from augend.check.errors import refuse
 from augend.errors import KernelError
 from augend.ir import Function, Op, Value, Window
 from augend.ir.builder import walk_with_ranges
-from augend.ir.rewrite import stored_buffers
 from augend.numerics.dtypes import Array
 
 _STEP = "step number"
@@ -25,28 +24,17 @@ _SEVERAL = -1
 
 def check_races(function: Function) -> None:
     for loop, ranges in walk_with_ranges(function.body.ops, {}):
-        if not loop.attrs.get("parallel"):
-            continue
-        inside = list(walk_with_ranges([loop], ranges))
-        own = {op.result for op, _ in inside if op.name == "alloc"}
-        for buffer in stored_buffers(loop) - own:
-            accesses = [(op, where) for op, where in inside if _touches(op, buffer)]
-            if all(op.attrs.get("atomic") for op, _ in accesses):
-                continue
-            if keeps_to_stripes(loop, ranges, accesses):
-                continue
-            if any(op.is_dynamic for op in function.body.walk()):
+        for accesses, _ in overlaps(loop, ranges) if loop.attrs.get("parallel") else ():
+            ops = {op for op, _ in accesses}
+            around = (op for op in function.body.walk() if not ops.isdisjoint(op.walk()))
+            if any(index.is_dynamic for op in around for index in op.own_indices()):
                 raise refuse(
                     next(op for op, _ in accesses if op.name == "store"),
-                    "with sizes or subscripts that are known only at run time, each step of "
-                    "ag.parallel must write at its own index, or in its own tile, along some axis; "
-                    "do that, or loop over range or ag.tiles instead",
+                    "steps of ag.parallel may touch the same elements here. With sizes that are "
+                    "known only at run time, each must keep to its own index, or its own tile, "
+                    "along some axis; do that, or loop over range or ag.tiles instead",
                 )
-            _compare_elements(function, loop, buffer)
-
-
-def _touches(op: Op, buffer: Value) -> bool:
-    return op.name in ("load", "store") and op.operands[0] is buffer and op.window.size != 0
+            _compare_elements(function, loop, accesses[0][0].operands[0])
 
 
 def _compare_elements(function: Function, loop: Op, buffer: Value) -> None:
@@ -63,7 +51,7 @@ def _compare_steps(loop: Op, outer: Batch, buffer: Value) -> None:
     for steps in iterations(loop.spans, outer):
         steps[_STEP] = done + 1 + np.arange(len(steps[_STEP]))
         done += len(steps[_STEP])
-        for op, points in visits(loop.blocks[0], steps, lambda op: _touches(op, buffer)):
+        for op, points in visits(loop.blocks[0], steps, lambda op: touches(op, buffer)):
             if op not in visitors:
                 visitors[op] = np.zeros(prod(buffer.shape), np.int64)
             for at, elements in _elements(op.window, points):

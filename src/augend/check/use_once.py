@@ -107,16 +107,18 @@ class _Uses(Walk[_Link | None]):
         return merged  # type: ignore[no-any-return]
 
     def repeat(self, loop: Op, count: int, carried: Links, body: Body[_Link | None]) -> Links:
-        before, previous = self.made, None
-        for _ in range(count):
+        before, seen = self.made, list[object]()
+        while len(seen) < count:
             carried = body(carried)
             state = [
                 link and (link.op, link.user, carried.index(link), min(link.serial, before + 1))
                 for link in carried
             ]
-            if state == previous:
-                break
-            previous = state
+            if state in seen:
+                # The states now go round, as when two accumulators change places.
+                period = 1 + seen[::-1].index(state)
+                count = len(seen) + 1 + (count - len(seen) - 1) % period
+            seen.append(state)
         return carried
 
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from augend.errors import AccumulatorOverflowError, AugendError, InputError
 from augend.ir.core import Op
-from augend.ir.index import is_dimension, variables
-from augend.ir.sizes import size_of
+from augend.ir.index import ONE
 
 _RESULTS = {
     "add": "a sum",
@@ -28,14 +27,13 @@ class Failure(NamedTuple):
 
 
 def _limits(op: Op) -> str:
-    if symbol := op.attrs.get("binds"):
-        is_plain = all(map(is_dimension, variables(symbol.low, symbol.high)))
-        return f"{size_of(symbol.low)} to {size_of(symbol.high)}" if is_plain else "the array"
     return f"{op.attrs['low']} to {op.attrs['high']}" if op.name == "require" else ""
 
 
 def claim(op: Op) -> str:
     """What must hold for the op to succeed."""
+    if "binds" in op.attrs:
+        return op.attrs.get("what", "an index is within its limits")
     if limits := _limits(op):
         return f"{op.attrs.get('what', 'an index')} is within {limits}"
     return f"{_subject(op)} fits {(op.results or op.operands)[0].dtype}"
@@ -53,6 +51,13 @@ def _subject(op: Op) -> str:
 
 
 def failure(op: Op) -> Failure:
+    if symbol := op.attrs.get("binds"):
+        if symbol.low == symbol.high == ONE:
+            return Failure(False, op.location.explain(f"this assertion fails: {claim(op)}"))
+        problem = claim(op).replace(" is within ", " is outside ", 1)
+        return Failure(
+            False, op.location.explain(f"{problem}; check the sizes and the values passed")
+        )
     if limits := _limits(op):
         problem = f"{op.attrs.get('what', 'an index')} is outside {limits}"
         return Failure(False, op.location.explain(f"{problem}; pass values within that range"))

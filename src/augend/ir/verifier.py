@@ -9,7 +9,7 @@ from augend.ir.builder import block_ranges
 from augend.ir.core import Block, Level, Op, Value
 from augend.ir.dim import UNBOUNDED
 from augend.ir.function import Function
-from augend.ir.index import Index, Ranges, is_dimension, variables
+from augend.ir.index import Index, Ranges, Term, is_dimension, variables
 from augend.ir.ops import OPS, infer
 from augend.ir.sizes import symbols_of
 from augend.ir.type_rules import IllTyped, need
@@ -33,8 +33,10 @@ def verify(function: Function, dimensions: Set[str] = frozenset()) -> None:
                 levels = OPS[op.name].levels
                 need(function.level in levels, "{} is not a {}-level op", op.name, function.level)
                 need(visible.issuperset(op.operands), "an operand is not defined here")
-                unknown = variables(*op.own_indices()) - ranges.keys()
-                need(unknown <= dimensions, "an index is not in scope")
+                indices = list(op.own_indices())
+                need(variables(*indices) - ranges.keys() <= dimensions, "an index is not in scope")
+                for index in indices:
+                    need(_is_exact(index, ranges), "a part of an index can be beyond 2^62")
                 if symbol := op.attrs.get("binds"):
                     need(block is not function.body, "a symbol is bound inside op.scope()")
                     need(str(symbol) not in map(str, ranges), "a symbol is bound twice")
@@ -94,6 +96,17 @@ def _check_control(op: Op, ranges: Ranges) -> None:
             )
         else:
             need(len(names) == 1, "only a parallel loop has several indices")
+
+
+def _is_exact(index: Index, ranges: Ranges) -> bool:
+    """Code computes indices in 64 bits. A sum or product may wrap on its way, but not what is
+    divided or compared."""
+    for atom, _ in index.terms:
+        for side in (atom.left, atom.right) if isinstance(atom, Term) else ():
+            fits = atom[0] == "*" or max(map(abs, side.bounds(ranges))) <= 1 << 62
+            if not (fits or _is_unbounded(side)) or not _is_exact(side, ranges):
+                return False
+    return True
 
 
 def _is_unbounded(index: Index) -> bool:

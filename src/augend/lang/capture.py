@@ -17,7 +17,7 @@ from augend.ir.rewrite import without_dead_ops
 from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import symbolic
 from augend.lang.masking import guard_discarded, raise_known_faults
-from augend.lang.runtime_integers import in_one_scope
+from augend.lang.runtime_integers import settled
 from augend.lang.source import Reads
 from augend.lang.specs import OpenShape, Spec, with_sizes
 from augend.lang.sums import with_true_extents
@@ -261,4 +261,4 @@ def _interpreted(
             raise refusal("a kernel returns nothing; write its results to an ag.Out")
 
     captured, reads = evaluate(lambda: Trace(Builder(function.__name__, "tile"), block_shape), body)
-    return guard_discarded(in_one_scope(captured)), reads
+    return guard_discarded(settled(captured)), reads

@@ -12,12 +12,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from augend.errors import AugendError
-from augend.ir import Index, Span
+from augend.ir import ONE, Block, Index, Span
 from augend.ir.index import Symbol, assume
 from augend.ir.printer import identifier
-from augend.ir.sizes import normal_form
+from augend.ir.sizes import normal_form, symbols_of
 from augend.lang.loop_carried import Guesses, Leave, LiveOut, LoopPart, RetryWithGuesses
-from augend.lang.loop_indices import LoopRange, Parallel
+from augend.lang.loop_indices import LoopRange, Parallel, as_index, from_index, is_integer
 from augend.lang.scopes import (
     Leaf,
     Scope,
@@ -101,6 +101,10 @@ class Control:
                 merged[name] = read_variable(raw[0]), both
                 read_variable(raw[1])
                 pairs += [(a, b) for a, b in both if _differ(a, b)]
+            elif condition.is_dynamic and _can_select(left, right, blocks):
+                chosen, otherwise = (as_index(read_variable(each)) for each in raw)
+                fails = condition.equals(0)
+                scope.variables[name] = from_index(chosen * (ONE - fails) + otherwise * fails)
             else:
                 scope.variables[name] = Unavailable(undecided)
         then, other = (
@@ -209,6 +213,13 @@ class Control:
                 for limit in (first, stop):
                     self.trace.decide(limit)
                 end, guesses = Index(split.at), Guesses()
+
+
+def _can_select(left: Any, right: Any, arms: list[Block]) -> bool:
+    """Whether both are integers that still mean something after a branch."""
+    own = {op.attrs.get("binds") for arm in arms for op in arm.ops}
+    both = left, right
+    return all(map(is_integer, both)) and own.isdisjoint(symbols_of(map(as_index, both)))
 
 
 def _differ(a: Leaf, b: Leaf) -> bool:

@@ -10,7 +10,7 @@ import inspect
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -18,10 +18,12 @@ import numpy as np
 
 from augend.errors import AugendError
 from augend.ir import ONE, Builder, Index, Location, OpName
-from augend.ir.index import Term, assume, combine
+from augend.ir.index import Term, assume, combine, is_dimension
+from augend.ir.inequalities import highest, lowest
 from augend.ir.requirements import agree, at_most
 from augend.ir.sizes import size_of
 from augend.lang.arithmetic import symbolic
+from augend.lang.arranging import gather
 from augend.lang.control_flow import MOST_PARTS, Control
 from augend.lang.loop_carried import Leave, LiveOut, Restart, RetryWithGuesses
 from augend.lang.loop_indices import (
@@ -32,11 +34,20 @@ from augend.lang.loop_indices import (
     as_kernel_value,
     as_loop_range,
     from_index,
+    is_integer,
 )
+from augend.lang.runtime_integers import check_assertion
 from augend.lang.scopes import Scope, leaves
-from augend.lang.source import MISSING, KernelDefinition, Reads, is_helper, syntax_of
+from augend.lang.source import (
+    MISSING,
+    KernelDefinition,
+    Reads,
+    is_helper,
+    syntax_of,
+    written_through,
+)
 from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
-from augend.lang.values import Const, Out, Symbolic
+from augend.lang.values import Const, Out, Symbolic, Tile
 
 DEEPEST_CALLS = 32
 _LIST_CHANGES = ("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort")
@@ -73,6 +84,8 @@ class Evaluator:
     def __init__(self, trace: Trace, live_out: LiveOut, reads: Reads) -> None:
         self.trace, self.builder, self.reads = trace, trace.builder, reads
         self.control = Control(trace, live_out)
+        self.running: list[ast.AST] = []
+        """The functions being interpreted, innermost last."""
 
     def locate(self, node: ast.expr | ast.stmt, scope: Scope) -> None:
         self.trace.locate(Location(scope.file, node.lineno, node.col_offset))
@@ -154,19 +167,35 @@ class Evaluator:
         if len(callers) >= DEEPEST_CALLS:
             raise refusal(f"helpers call each other more than {DEEPEST_CALLS} deep; use a loop")
         self.trace.call_sites = (*callers, location)
+        self.running.append(node)
         try:
             if isinstance(node, ast.Lambda):
                 return self.evaluate(node.body, scope)
-            self.run(node.body, scope)
+            self.run(node.body, scope, ast.Return)
         except Leave as leave:
             return leave.value
         finally:
+            self.running.pop()
             self.trace.call_sites, self.builder.location = callers, location
         return None
 
-    def run(self, statements: list[ast.stmt], scope: Scope) -> None:
-        for statement in statements:
-            self.at(statement, scope, lambda s=statement: self.execute(s, scope))  # type: ignore[misc]
+    def run(self, statements: list[ast.stmt], scope: Scope, skip: type | None = None) -> None:
+        """`skip` is the kind of statement that does no more than skip the rest of these."""
+        for place, statement in enumerate(statements):
+            if skip and isinstance(statement, ast.If) and _ends_in(statement.body, skip):
+                guard = partial(self._guard, statement, statements[place + 1 :], scope, skip)
+                if self.at(statement, scope, guard):
+                    return
+            else:
+                self.at(statement, scope, partial(self.execute, statement, scope))
+
+    def _guard(self, node: ast.If, rest: list[ast.stmt], scope: Scope, skip: type) -> bool:
+        """Runs `if ...: continue`. If only a call decides that, the `rest` becomes its `else`."""
+        test = self._test(node.test, scope)
+        if is_open := _is_open(test):
+            node = ast.copy_location(ast.If(node.test, node.body[:-1], node.orelse + rest), node)
+        self._branch(node, test, scope, skip if is_open else None)
+        return is_open
 
     def execute(self, node: ast.stmt, scope: Scope) -> None:
         match node:
@@ -186,7 +215,7 @@ class Evaluator:
                 else:
                     self.assign(node.target, new, scope)
             case ast.If():
-                self._branch(node, scope)
+                self._branch(node, self._test(node.test, scope), scope)
             case ast.For() if not node.orelse:
                 self._loop(node, scope)
             case ast.While() if not node.orelse:
@@ -203,10 +232,7 @@ class Evaluator:
             case ast.Break() | ast.Continue():
                 raise Leave(type(node).__name__.lower())
             case ast.Assert():
-                if not _holds(self.evaluate(node.test, scope), self.builder):
-                    reason = self.evaluate(node.msg, scope) if node.msg else ast.unparse(node.test)
-                    self.locate(node, scope)
-                    raise refusal(f"this assertion fails: {reason}")
+                self._assert(node, scope)
             case ast.Raise(exc=ast.expr() as error):
                 raise self.evaluate(error, scope)
             case ast.Pass():
@@ -227,9 +253,10 @@ class Evaluator:
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         match target:
             case ast.Name():
-                scope.variables[target.id] = value
+                scope.variables[target.id] = self._element_read(target, value)
             case ast.Tuple() | ast.List():
                 items = self.at(target, scope, lambda: _unpack(target.elts, value))
+                items = tuple(map(self._element_read, target.elts, items))
                 for part, item in zip(target.elts, items, strict=True):
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
             case ast.Subscript():
@@ -244,14 +271,50 @@ class Evaluator:
             case _:
                 raise refusal("a kernel assigns only to variables and to views of an ag.Out")
 
-    def _branch(self, node: ast.If, scope: Scope) -> None:
-        test = self.evaluate(node.test, scope)
-        self.locate(node.test, scope)
-        test = from_index(test.index) if isinstance(test, LoopIndex) else test
+    def _element_read(self, target: ast.expr, value: Any) -> Any:
+        """As in NumPy, one element of an output is a value, which later stores leave alone."""
+        if not isinstance(value, Out) or value.shape or not value.buffer.shape or self.trace.pinned:
+            return value
+        is_view = isinstance(target, ast.Name) and target.id in written_through(self.running[-1])
+        return value if is_view else Tile(value.read())
+
+    def _test(self, node: ast.expr, scope: Scope) -> Any:
+        test = self.evaluate(node, scope)
+        self.locate(node, scope)
+        return from_index(test.index) if isinstance(test, LoopIndex) else test
+
+    def _branch(self, node: ast.If, test: Any, scope: Scope, skip: type | None = None) -> None:
         if isinstance(test, LoopIndex):
-            self.control.branch(node, scope, test.index, lambda arm: self.run(arm, scope))
+            self.control.branch(node, scope, test.index, lambda arm: self.run(arm, scope, skip))
         else:
             self.run(node.body if test else node.orelse, scope)
+
+    def _choice(self, node: ast.IfExp, scope: Scope) -> Any:
+        """`a if test else b`, which is a branch if only a call decides the test."""
+        if not _is_open(test := self._test(node.test, scope)):
+            return self.evaluate(node.body if test else node.orelse, scope)
+        name = ast.copy_location(ast.Name("this expression", ast.Store()), node)
+        arms: list[list[ast.stmt]] = [
+            [ast.copy_location(ast.Assign([name], arm), arm)] for arm in (node.body, node.orelse)
+        ]
+        own = scope.child({})
+        self._branch(ast.If(node.test, *arms), test, own)
+        self.locate(node, scope)
+        return own.lookup(name.id)
+
+    def _assert(self, node: ast.Assert, scope: Scope) -> None:
+        """What is not known to hold, and cannot be required of the sizes, is tested as it runs."""
+        test = self._test(node.test, scope)
+        self.locate(node, scope)
+        if _is_required(test.index, self.builder) if _is_open(test) else test:
+            return
+        reason = self.evaluate(node.msg, scope) if node.msg else ast.unparse(node.test)
+        self.locate(node, scope)
+        if not _is_open(test) or highest(test.index, self.builder.ranges) == 0 == lowest(
+            test.index, self.builder.ranges
+        ):
+            raise refusal(f"this assertion fails: {reason}")
+        check_assertion(test.index, str(reason))
 
     def _loop(self, node: ast.For, scope: Scope) -> None:
         iterable = self.evaluate(node.iter, scope)
@@ -260,7 +323,7 @@ class Evaluator:
         def body(element: Any) -> None:
             self.assign(node.target, element, scope)
             with _catching("continue"):
-                self.run(node.body, scope)
+                self.run(node.body, scope, ast.Continue)
             self.locate(node, scope)
 
         with _catching("break"):
@@ -314,7 +377,7 @@ class Evaluator:
             case ast.BoolOp():
                 return here(self._boolean, node, 0, scope)
             case ast.IfExp():
-                return value(node.body if here(bool, value(node.test)) else node.orelse)
+                return here(self._choice, node, scope)
             case ast.Call():
                 return self._call(node, scope)
             case ast.Lambda():
@@ -365,7 +428,7 @@ class Evaluator:
         self.locate(node, scope)
         sides = (tuple(map(as_kernel_value, x)) if type(x) is tuple else x for x in (left, right))
         is_identity = isinstance(node.ops[step], ast.Is | ast.IsNot)
-        holds = _OPERATORS[type(node.ops[step])](*((left, right) if is_identity else sides))
+        holds = _compared(node.ops[step], *((left, right) if is_identity else sides))
         if step + 1 == len(node.ops):
             return holds
         return self._short_circuit(
@@ -411,17 +474,42 @@ class Evaluator:
                 yield from self._generate(item, loops[1:], scope)
 
 
-def _holds(test: Any, builder: Builder) -> bool:
+def _is_open(test: Any) -> bool:
+    """Whether a condition is known only at run time."""
+    return isinstance(test, LoopIndex) and test.index.is_dynamic
+
+
+def _ends_in(statements: list[ast.stmt], kind: type) -> bool:
+    return isinstance(statements[-1], kind) and getattr(statements[-1], "value", None) is None
+
+
+def _is_required(test: Index, builder: Builder) -> bool:
     """Outside loops and branches, an assertion about dimensions is one that each call must meet."""
-    if isinstance(test, LoopIndex) and test.index.is_dynamic and not builder.around:
-        match test.index.constant, test.index.terms:
+    if lowest(test, builder.ranges) > 0:
+        return True
+    if not builder.around and all(map(is_dimension, test.variables())):
+        match test.constant, test.terms:
+            case 0, ((Term("min", left, right), 1),):
+                return _is_required(left, builder) and _is_required(right, builder)
             case 0, ((Term("==", left, right), 1),):
                 return agree(size_of(left), size_of(right))
             case 0, ((Term("<", left, right), 1),):
                 return at_most(size_of(left + 1), size_of(right))
             case 1, ((Term("<", left, right), -1),):
                 return at_most(size_of(right), size_of(left))
-    return bool(test)
+    return False
+
+
+def _compared(kind: ast.cmpop, left: Any, right: Any) -> Any:
+    """Two shapes are equal under a condition, if only a call decides that."""
+    are_alike = type(left) is type(right) is tuple and len(left) == len(right)
+    if are_alike and isinstance(kind, ast.Eq | ast.NotEq):
+        both = (*left, *right)
+        if any(map(_is_open, both)) and all(map(is_integer, both)):
+            tests = (as_index(a).equals(as_index(b)) for a, b in zip(left, right, strict=True))
+            equal = from_index(reduce(partial(combine, "min"), tests))
+            return equal if isinstance(kind, ast.Eq) else _negation(equal)
+    return _OPERATORS[type(kind)](left, right)
 
 
 def _negation(value: Any) -> Any:
@@ -441,6 +529,8 @@ def _subscript(owner: Any, key: Any) -> Any:
     varies |= any(isinstance(part, Symbolic) for part in parts)
     if isinstance(owner, Const) or (varies and isinstance(owner, np.ndarray)):
         owner = symbolic(owner)
+    if isinstance(owner, Symbolic) and isinstance(key, Symbolic) and key.shape:
+        return gather(owner, key)
     return owner[key]
 
 

@@ -7,17 +7,19 @@ which advances by a constant step. Any other change has the first iteration peel
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
+
+import numpy as np
 
 from augend.ir import ZERO, Block, Index, Span, Type, Value
 from augend.ir.builder import loop_ranges
 from augend.ir.index import Symbol, combine
 from augend.ir.sizes import symbols_of
 from augend.ir.window import broadcasts_to
-from augend.lang.arithmetic import common_type, converted
-from augend.lang.loop_indices import as_kernel_value
+from augend.lang.arithmetic import common_type, converted, symbolic
+from augend.lang.loop_indices import LoopIndex, as_kernel_value, is_integer
 from augend.lang.scopes import (
     Leaf,
     LoopCarried,
@@ -33,7 +35,8 @@ from augend.lang.scopes import (
 )
 from augend.lang.source import assigned_names
 from augend.lang.trace import Split, Trace, refusal
-from augend.lang.values import Symbolic, Tile, is_number
+from augend.lang.values import Out, Symbolic, Tile, is_number
+from augend.numerics.dtypes import i64
 
 Finisher = Callable[[Iterator[Value]], Any]
 """Gives a variable's value after its loop, taking what it needs from the loop's results."""
@@ -64,7 +67,7 @@ class Guesses:
     steps: dict[str, list[int]] = field(default_factory=dict)
     """How far each of a variable's integers advances in an iteration."""
     types: dict[str, Type] = field(default_factory=dict)
-    """What a number or a smaller tile becomes, in a loop from which no iteration can be peeled."""
+    """The tile that a variable is carried as, in a loop from which no iteration can be peeled."""
 
 
 class LoopPart:
@@ -82,23 +85,33 @@ class LoopPart:
         self.trace, self.builder, self.live_out = trace, trace.builder, live_out
         self.node, self.scope, self.span = node, scope, span
         self.steps, self.types = guesses.steps, guesses.types
-        for name, (_, dtype, shape, _) in self.types.items():
-            start = converted(as_kernel_value(read_variable(scope.variables[name])), dtype)
-            scope.variables[name] = Tile(self.builder.spread(start, shape))
+        self.make_tiles()
         self.outer_ranges = self.builder.ranges
         self.before = dict(scope.variables)
         self.inits: list[Value] = []
         self.params: list[Value] = []
         self.yields: list[Value] = []
 
+    def make_tiles(self) -> None:
+        """Converts each variable that has a guessed type, if that loses nothing."""
+        for name, wanted in self.types.items():
+            if _fits(peeked(variable := self.scope.variables[name]), wanted):
+                given = as_kernel_value(read_variable(variable))
+                value = converted(given if is_number(given) else symbolic(given), wanted.dtype)
+                self.scope.variables[name] = Tile(self.builder.spread(value, wanted.shape))
+
     def capture(self, body: Callable[[Index], None]) -> None:
+        def iteration() -> None:
+            body(Index.of(self.span.name))
+            self.make_tiles()
+
         names = assigned_names(self.node)
         done = Index.of(self.span.name) - self.span.start
         with self.builder.within(loop_ranges([self.span], self.builder.ranges)):
             entering = {name: self.entering(name, done) for name in names if name in self.before}
             self.scope.variables.update(entering)
             try:
-                self.ops = self.builder.block((), lambda: body(Index.of(self.span.name))).ops
+                self.ops = self.builder.block((), iteration).ops
             except Leave:
                 raise self.peel(self.span.start + 1) from None
             ends, finishers = self.scope.variables, {}
@@ -150,7 +163,7 @@ class LoopPart:
     def carry(self, name: str, entered: Any, left: Any, done: Index) -> Finisher:
         """Makes a variable loop-carried, from its values on entering and leaving the body."""
         if not same_structure(entered, left):
-            raise self.guess_type(name, entered, left)
+            raise self.guess_type(name, left)
         read_variable(self.before[name])
         expected = self.advanced(name, done + 1)
         for due, param, leaf in zip(expected, leaves(entered), leaves(left), strict=True):
@@ -170,20 +183,28 @@ class LoopPart:
 
         return finish
 
-    def guess_type(self, name: str, entered: Any, left: Any) -> Exception:
+    def guess_type(self, name: str, left: Any) -> Exception:
         """A start such as `total = 0` takes the type that the first iteration gives it."""
-        if isinstance(self.span.name, Symbol) and isinstance(left, Tile) and name not in self.types:
-            own = {self.span.name, *(op.attrs.get("binds") for op in self.ops)}
-            is_outside = own.isdisjoint(symbols_of(map(Index.of, left.shape)))
-            is_start = isinstance(entered, Symbolic) or is_number(entered)
-            is_kept = is_start and common_type([entered, left]) is left.dtype
-            if is_outside and is_kept and broadcasts_to(getattr(entered, "shape", ()), left.shape):
-                self.types[name] = left.value.type
+        wanted = None
+        if isinstance(left, Symbolic):
+            wanted = Type("tile", left.dtype, left.shape)
+        elif is_integer(left):
+            wanted = Type("tile", i64, ())
+        if wanted and isinstance(self.span.name, Symbol) and name not in self.types:
+            is_outside = self.is_outside(map(Index.of, wanted.shape), self.span.name)
+            if is_outside and _fits(peeked(self.before[name]), wanted) and _fits(left, wanted):
+                self.types[name] = wanted
+                self.steps.pop(name, None)
                 return RetryWithGuesses()
         return self.peel(self.span.start + 1, name)
 
+    def is_outside(self, indices: Iterable[Index], *hidden: str) -> bool:
+        """Whether they mention none of the integers that the body reads, nor a `hidden` name."""
+        own = {*hidden, *(op.attrs.get("binds") for op in self.ops)}
+        return own.isdisjoint(symbols_of(indices))
+
     def guess_steps(self, name: str, left: Any) -> Exception:
-        """Takes the first iteration's change as the step. If that was tried, it peels instead."""
+        """Takes the first iteration's change as the step. If that was tried, it is no induction."""
         first = {self.span.name: self.span.start}
         steps = [
             new.substitute(first) - old
@@ -192,7 +213,7 @@ class LoopPart:
             for old, new in zip(leaves(peeked(self.before[name])), leaves(left), strict=True)
         ]
         if name in self.steps or not all(step.is_constant for step in steps):
-            return self.peel(self.span.start + 1, name)
+            return self.guess_type(name, left)
         self.steps[name] = [step.constant for step in steps]
         return RetryWithGuesses()
 
@@ -201,7 +222,8 @@ class LoopPart:
         last, parts = self.span.stop - 1, leaves(end)
         indices = [leaf for leaf in parts if isinstance(leaf, Index)]
         runs = (self.span.stop - self.span.start).bounds(self.outer_ranges)[0] > 0
-        if runs and len(indices) == len(parts) and not isinstance(end, Unavailable):
+        is_known = len(indices) == len(parts) and self.is_outside(indices)
+        if runs and is_known and not isinstance(end, Unavailable):
             final = (index.substitute({self.span.name: last}) for index in indices)
             return lambda _: with_leaves(end, final)
         if (self.node, name, self.span.stop) in self.live_out:
@@ -212,3 +234,12 @@ class LoopPart:
             raise Restart
 
         return lambda _: Unavailable(restart)
+
+
+def _fits(value: Any, wanted: Type) -> bool:
+    """Whether a number or an array, which is only read, can be held as a tile of that type."""
+    value = symbolic(value) if isinstance(value, np.generic) else as_kernel_value(value)
+    if isinstance(value, Out) or not (isinstance(value, Symbolic | LoopIndex) or is_number(value)):
+        return False
+    is_kept = common_type([value, Tile(Value(wanted))]) is wanted.dtype
+    return is_kept and broadcasts_to(getattr(value, "shape", ()), wanted.shape)

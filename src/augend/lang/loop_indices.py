@@ -15,7 +15,7 @@ import numpy as np
 from augend.ir import ONE, ZERO, Index
 from augend.ir.index import combine
 from augend.ir.sizes import Size
-from augend.lang.runtime_integers import index_of
+from augend.lang.runtime_integers import depends_on_data, index_of, length_of
 from augend.lang.trace import current, refusal
 
 
@@ -54,6 +54,8 @@ def as_int(value: Any, what: str) -> int:
 def as_extent(value: Any, what: str) -> int:
     """A number of elements: a plain int, unless it is known only at run time."""
     index = as_size(value, what)
+    if index.is_dynamic and depends_on_data(index):
+        return length_of(index)
     return current().size(index) if index.is_dynamic else current().decide(index)
 
 
@@ -266,6 +268,16 @@ def _min_or_max(kind: str, plain: Callable[..., Any]) -> Callable[..., Any]:
     return extreme
 
 
+def _integer(*arguments: Any, **keywords: Any) -> Any:
+    """`int` reads an element of an array at once, and leaves open what only a call decides."""
+    match arguments:
+        case [LoopIndex(index=index) as value] if index.is_dynamic:
+            return value
+        case [value] if _is_scalar_tile(value):
+            return from_index(as_index(value))
+    return int(*arguments, **keywords)
+
+
 def _length(sized: Any) -> Any:
     return sized.shape[0] if getattr(sized, "shape", ()) else len(sized)
 
@@ -273,6 +285,7 @@ def _length(sized: Any) -> Any:
 OVERRIDES: Sequence[tuple[Any, Callable[..., Any]]] = (
     (range, symbolic_range),
     (len, _length),
+    (int, _integer),
     (enumerate, _enumerated),
     (reversed, _reversed),
     (min, _min_or_max("min", min)),

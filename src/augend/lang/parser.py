@@ -41,7 +41,7 @@ from augend.ir.verifier import verify
 from augend.ir.window import REPEAT, Axis
 from augend.lang.capture import checked_array, evaluate
 from augend.lang.evaluator import Evaluator, Region
-from augend.lang.loop_indices import LoopIndex, Parallel, as_extent, as_index, parallel
+from augend.lang.loop_indices import LoopIndex, Parallel, as_index, parallel
 from augend.lang.rescaling import SCALING_LIMITS
 from augend.lang.scopes import Scope
 from augend.lang.source import MISSING
@@ -199,9 +199,8 @@ def _sized(attr: Any) -> Any:
     """With a size for each index in it."""
     if type(attr) is tuple:
         return tuple(map(_sized, attr))
-    return (
-        as_extent(attr, "a size") if isinstance(attr, LoopIndex) and attr.index.is_dynamic else attr
-    )
+    is_size = isinstance(attr, LoopIndex) and attr.index.is_dynamic
+    return current().size(attr.index) if is_size else attr
 
 
 def _are_integers(*tuples: Any) -> bool:

@@ -8,14 +8,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from augend.ir import Block, Builder, Function, Index, Op, Value
+from augend.ir import ONE, Block, Builder, Function, Index, Op, Value, Values
+from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import fingerprint
-from augend.ir.index import Symbol, apply
-from augend.ir.rewrite import stored_buffers
-from augend.ir.sizes import INTEGER, is_dynamic, symbols_of
-from augend.lang.trace import current
+from augend.ir.index import Symbol, apply, is_dimension
+from augend.ir.inequalities import highest, lowest
+from augend.ir.requirements import Substitution
+from augend.ir.rewrite import Rewriter, replace_ops, stored_buffers
+from augend.ir.sizes import INTEGER, is_dynamic, larger, size_of, symbols_of
+from augend.lang.trace import current, refusal
 from augend.numerics.dtypes import i32, i64
 
+_LONGEST = 1 << 24
+"""A length from an array that could pass this has no limit by which to set memory aside."""
 _KINDS = {"mul": "*", "floordiv": "//", "mod": "%", "min": "min", "max": "max"}
 
 
@@ -53,8 +58,9 @@ def index_of(value: Value) -> Index:
             divisor = op.operands[1].made_by("const")
             if fn not in ("floordiv", "mod") or (divisor and divisor.number > 0):
                 return apply(_KINDS[fn], *map(index_of, op.operands))
-    limits = max(value.dtype.min, i32.min), min(value.dtype.max, i32.max)
-    return Index.of(_bound_already(value) or _bind(value, *limits, "a limit or a subscript"))
+    low, high = max(value.dtype.min, i32.min), min(value.dtype.max, i32.max)
+    claim = f"a limit or a subscript is within {low} to {high}"
+    return Index.of(_bound_already(value) or _bind(value, low, high, claim))
 
 
 def _widens(cast: Op) -> bool:
@@ -85,24 +91,99 @@ def _is_unchanged(ops: list[Op], *loads: Op) -> bool:
     return not any(loads[0].operands[0] in stored_buffers(op) for op in ops[first:last])
 
 
-def _bind(value: Value, low: int, high: int, what: str) -> Symbol:
+def _bind(value: Value, low: int, high: int, claim: str) -> Symbol:
     builder = current().builder
     symbol = Symbol(builder.unique(f"{INTEGER}n", "symbol"), Index.of(low), Index.of(high))
     cell = builder.emit("alloc", dtype=i64, shape=())
-    builder.store(cell, builder.cast(value, i64), binds=symbol, what=what)
+    builder.store(cell, builder.cast(value, i64), binds=symbol, what=claim)
     return symbol
 
 
-def checked(index: Index, high: int, what: str) -> Index:
+def _checks_of(index: Index) -> list[Symbol]:
+    """The symbols in scope that were bound to this index, to check that it is from 0 to a limit."""
+    builder = current().builder
+    given = ((op.attrs["binds"], op.operands[1].made_by("index")) for op in _bindings(builder))
+    index = builder.simplify(index)
+    return [s for s, op in given if op and s.low != ONE and builder.simplify(op.index) == index]
+
+
+def _as_tile(index: Index) -> Value:
+    return current().builder.emit("index", value=index, dtype=i64, shape=())
+
+
+def checked(index: Index, high: int, what: str, limits: str = "") -> Index:
     """The same index, known to be from 0 to `high`. If it is not, the call raises."""
-    value = current().builder.emit("index", value=index, dtype=i64, shape=())
-    return Index.of(_bind(value, 0, high, what))
+    known = (symbol for symbol in _checks_of(index) if symbol.high == Index.of(high))
+    is_plain = all(map(is_dimension, Index.of(high).variables()))
+    limits = limits or (f"0 to {high}" if is_plain else "the array")
+    claim = f"{what} is within {limits}"
+    return Index.of(next(known, None) or _bind(_as_tile(index), 0, high, claim))
 
 
-def in_one_scope(kernel: Function) -> Function:
-    """A symbol does not outlast its step, so a kernel that binds one outside any loop is one."""
+def check_assertion(condition: Index, text: str) -> None:
+    """The call raises unless the condition holds."""
+    _bind(_as_tile(ONE - condition.equals(0)), 1, 1, text)
+
+
+def length_of(index: Index, room: int | None = None) -> int:
+    """A number of elements that depends on data, and has to fit in `room`.
+
+    All the tiles of one length get one size, so that they can be combined.
+    """
+    index = Index.of(current().size(index))
+    smallest = Substitution({s: Index(s.limits[0]) for s in symbols_of([index]) if s.dim})
+    if highest(smallest.index(index)) < _LONGEST:
+        length = larger(size_of(index), 0)
+        if lowest(index) < 0:
+            checked(index, length, "a length", "the numbers from 0 up")
+        return length
+    if known := _checks_of(index):
+        return size_of(Index.of(known[0]))
+    if room is None:
+        raise refusal(
+            "this size comes from an array, and has no limit by which to set memory aside; take "
+            "n = min(n, limit) first, or work in ag.tiles"
+        )
+    return size_of(checked(index, room, "the length of the slice"))
+
+
+def settled(kernel: Function) -> Function:
+    """The kernel in the form that the passes need, if it binds any symbol."""
+    if not any("binds" in op.attrs for op in kernel.body.walk()):
+        return kernel
+    kernel = _with_scatters_in_order(kernel)
+    # A symbol does not outlast its step, so a kernel that binds one outside any loop is one.
     first = next((op for op in kernel.body.ops if "binds" in op.attrs), None)
     if first is None:
         return kernel
     scope = Op("scope", (), {}, (), first.location, (kernel.body,))
     return replace(kernel, body=Block((), (scope,), ()))
+
+
+def _with_scatters_in_order(kernel: Function) -> Function:
+    """Where data decides what the steps of a parallel loop write, they may meet, so take turns."""
+    from augend.analysis.stripes import overlaps
+
+    in_order: dict[Op, set[str]] = {}
+    for loop, ranges in walk_with_ranges(kernel.body.ops, {}):
+        for accesses, names in overlaps(loop, ranges) if loop.attrs.get("parallel") else ():
+            starts = (start for op, _ in accesses for start in op.window.starts)
+            if not _read_inside(loop).isdisjoint(symbols_of(starts)):
+                in_order.setdefault(loop, set()).update(names)
+
+    def reordered(old: Rewriter, loop: Op) -> Values:
+        inner = [span for span in loop.spans if span.name in in_order[loop]]
+        outer = [span for span in loop.spans if span not in inner]
+        return old.builder.loop(outer, (), lambda _: old.in_order(loop, inner), parallel=True)
+
+    return replace_ops(kernel, in_order.__contains__, reordered, keep_accumulators=True)
+
+
+def _read_inside(loop: Op) -> set[Symbol]:
+    """The symbols whose values depend on what a loop's steps read from arrays."""
+    found: set[Symbol] = set()
+    for op in (op for op in loop.walk() if "binds" in op.attrs):
+        given = op.operands[1].made_by("index")
+        if given is None or not found.isdisjoint(symbols_of([given.index])):
+            found.add(op.attrs["binds"])
+    return found

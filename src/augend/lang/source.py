@@ -175,3 +175,18 @@ def assigned_names(statement: ast.stmt) -> tuple[str, ...]:
         n for n in ast.walk(statement) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
     ]
     return tuple(dict.fromkeys(n.id for n in sorted(found, key=lambda n: (n.lineno, n.col_offset))))
+
+
+def written_through(function: ast.AST) -> set[str]:
+    """The variables that a function uses as views to store to."""
+    names = set()
+    for node in ast.walk(function):
+        match node:
+            case (
+                ast.AugAssign(target=ast.Name(name))
+                | ast.Subscript(value=ast.Name(name), ctx=ast.Store())
+                | ast.Call(ast.Attribute(attr="store") | ast.Name("store"), [ast.Name(name), *_])
+                | ast.keyword("view", ast.Name(name))
+            ):
+                names.add(name)
+    return names

@@ -8,14 +8,13 @@ from math import prod
 from typing import Any
 
 from augend.ir import ZERO, Index, Shape, Window
-from augend.ir.dim import UNBOUNDED
 from augend.ir.index import combine
 from augend.ir.inequalities import lowest
 from augend.ir.requirements import agree, at_most
 from augend.ir.sizes import is_dynamic, larger, most, normal_form, smaller, typical
 from augend.ir.window import REPEAT, Axis
 from augend.lang.loop_indices import as_extent, as_index, as_int
-from augend.lang.runtime_integers import checked, depends_on_data
+from augend.lang.runtime_integers import checked, depends_on_data, length_of
 from augend.lang.trace import current, refusal
 
 
@@ -75,6 +74,7 @@ def _from_the_front(index: Index, extent: int) -> Index:
 
 def _dynamic_element(index: Index, extent: int, axis: int) -> Index:
     trace = current()
+    # A negative index from an array is a mistake more often than it counts from the end.
     index = index if depends_on_data(index) else _from_the_front(index, extent)
     if _is_ordered(0, index, extent - 1):
         return normal_form(index)
@@ -138,7 +138,7 @@ def _dynamic_slice(
     first, end = start or ZERO, stop or Index.of(extent)
     if step > 0 and _is_ordered(0, first, end, extent):
         return normal_form(first), step, trace.size((end - first + (step - 1)) // step)
-    if depends_on_data(first, end):
+    if depends_on_data(*filter(None, (start, stop))):
         return _checked_slice(first, end, step, extent)
     floor, ceiling = (0, extent) if step > 0 else (-1, extent - 1)
 
@@ -161,13 +161,9 @@ def _checked_slice(first: Index, end: Index, step: int, extent: int) -> tuple[In
     if step < 0:
         raise refusal("a slice with a limit from an array goes forwards; reverse it afterwards")
     first, end = (n + extent if n.is_constant and n.constant < 0 else n for n in (first, end))
-    if not _is_ordered(first, end):
-        checked(end - first, UNBOUNDED, "the length of the slice")
-    length = larger(current().size(end - first), 0)
-    first = checked(first, extent - length, "the slice")
-    # The check has made them equal, but only the second shows how much memory a copy can take.
-    if most(length) >= UNBOUNDED and depends_on_data(Index.of(length)):
-        length = smaller(length, extent)
+    length = length_of(end - first, extent)
+    if not _is_ordered(0, first, extent - length):
+        first = checked(first, extent - length, "the slice", "the array")
     return first, step, (length + step - 1) // step
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from augend.errors import KernelError
 from augend.ir import Attrs, Builder, Index, Location, Op, Type, Value
-from augend.ir.index import Symbol
+from augend.ir.index import Symbol, is_dimension
 from augend.ir.inequalities import highest, lowest
 from augend.ir.sizes import Size, size_of
 from augend.numerics.dtypes import Array
@@ -112,9 +112,12 @@ class Trace:
         if index.is_dynamic:
             if (value := lowest(index, ranges)) == highest(index, ranges):
                 return value
-            problem = f"this needs the value of {Size(index)}, which is known only at run time"
+            is_plain = all(map(is_dimension, index.variables()))
+            what = f"the value of {Size(index)}" if is_plain else "the value of an index"
+            problem = f"this needs {what}, which is known only at run time"
             raise refusal(
-                f"{problem}; use it only in sizes, subscripts, limits and `if` statements"
+                f"{problem}; use it only in sizes, subscripts, limits, conditions and operations "
+                "on tiles, or give a fixed size"
             )
         names = [name for name in ranges if name in index.variables()]
         for name in names:

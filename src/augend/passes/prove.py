@@ -71,7 +71,7 @@ def prove(
                 from augend.check.overflow import refusal
                 from augend.interp import interpret
 
-                raise refusal(function, total.acc, total.hull, total.terms, interpret, can_check)
+                raise refusal(function, total, interpret, can_check)
             if not i64.holds(*total.products):
                 problem = "this sum can need more than 64 bits; narrow its operands with ag.cast"
                 raise UnsupportedError(total.acc.location.explain(problem))

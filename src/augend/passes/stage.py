@@ -141,6 +141,9 @@ class _Stage(Rewriter):
             )
             limits = variables(*(end for span in spans for end in (span.start, span.stop)))
             is_box = limits.isdisjoint(span.name for span in left)
+            # No memory can be set aside for as many tiles as an array may ask for.
+            ends = symbols_of(end for span in spans for end in (span.start, span.stop))
+            is_box &= self.bound.keys().isdisjoint(ends)
             return is_box and typical(prod(map(_count, spans))) * size <= limit
 
         symbols = symbols_of(map(Index.of, needed))
