@@ -63,8 +63,9 @@ def _widened(array):
 
 
 class Graph:
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
+    def __init__(self, seed, is_dynamic=False):
+        """A dynamic one seldom has a constant that would tie an axis to its size."""
+        self.rng, self.is_dynamic = np.random.default_rng(seed), is_dynamic
         self.nodes, self.inputs, self.constants = [], {}, {}
         self.suits_onnx_runtime = True
         self.tensors = []
@@ -105,7 +106,7 @@ class Graph:
 
     def fresh(self, shape, dtype):
         """A new input or constant."""
-        make = self.constant if self.chance(0.6) else self.input
+        make = self.constant if self.chance(0.2 if self.is_dynamic else 0.6) else self.input
         return make(self.values(shape, dtype), dtype)
 
     def pick(self, kinds="fiub", where=lambda _: True):

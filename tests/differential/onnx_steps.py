@@ -19,9 +19,9 @@ def step(weight):
     return register
 
 
-def random_graph(seed):
+def random_graph(seed, is_dynamic=False):
     """Of 3 to 12 nodes."""
-    g = Graph(seed)
+    g = Graph(seed, is_dynamic)
     wanted = g.rng.integers(3, 13)
     while len(g.nodes) < wanted:
         if not g.tensors or g.chance(0.02):
@@ -31,7 +31,7 @@ def random_graph(seed):
 
 
 def any_step(g):
-    g.choose(*STEPS)(g)
+    (by_sizes if g.is_dynamic and g.chance(0.15) else g.choose(*STEPS))(g)
     need(len(g.nodes) <= 12)
 
 
@@ -39,6 +39,34 @@ def new_input(g):
     shape = [g.size() for _ in range(g.choose(0, 1, 2, 2, 2, 3, 3, 4, 4, 4))]
     dtype = g.choose(*TYPES)
     g.tensors.append(g.input(g.values(shape, dtype), dtype))
+
+
+def by_sizes(g):
+    """A model's arithmetic on a shape, and what it then does with the result."""
+    x, other = g.pick("fi", lambda x: x.rank), g.pick(where=lambda x: x.rank)
+    shape = g.add("Shape", other, dtype=np.int64)
+    size = g.add("Gather", shape, g.constant([g.axis(other)]))
+    if g.chance(0.5):
+        size = g.add(
+            g.choose("Add", "Mul", "Div", "Mod", "Min", "Max"), size, g.constant([g.choose(2, 3)])
+        )
+    match g.choose("Slice", "Range", "Expand", "Tile", "Pad", "Mul"):
+        case "Slice":
+            limits = g.choose((g.constant([0]), size), (size, g.constant([I64.max])))
+            g.add("Slice", x, *limits, g.constant([g.axis(x)]))
+        case "Range":
+            stop = g.add("Squeeze", size, g.constant([0]))
+            g.add("Range", g.constant(g.choose(0, 1)), stop, g.constant(g.choose(1, 2)))
+        case "Expand":
+            g.add("Expand", x, g.add("Concat", size, g.constant([1] * x.rank), axis=0))
+        case "Tile":
+            g.add("Tile", x, g.add("Concat", g.constant([1] * (x.rank - 1)), size, axis=0))
+        case "Pad":
+            widths = g.add("Concat", size, g.constant([g.choose(0, 1)]), axis=0)
+            g.add("Pad", x, widths, g.constant(3, x.dtype), g.constant([g.axis(x)]))
+        case _:
+            to = helper.np_dtype_to_tensor_dtype(x.array.dtype)
+            g.add("Mul", x, g.add("Cast", size, to=to, dtype=x.dtype), gain=size.largest)
 
 
 @step(3)
@@ -84,7 +112,7 @@ def arithmetic(g):
 def division_or_power(g):
     x = g.pick("fiu")
     if g.chance(0.3):
-        need(x.dtype not in (np.int8, np.uint8))
+        need(x.dtype not in (np.int8, np.uint8, np.int16))
         power = g.choose(0, 1, 2, 3)
         g.add("Pow", x, g.constant(power, x.dtype), gain=3 * x.largest**2 + 3)
         return
@@ -137,6 +165,9 @@ def transpose(g):
 def reshape(g):
     x = g.pick()
     match g.choose("Reshape", "Reshape", "Flatten", "Unsqueeze", "Squeeze"):
+        case "Reshape" if g.is_dynamic:
+            kept = [0] * g.rng.integers(x.rank + 1)
+            g.add("Reshape", x, g.constant([*kept, *g.choose([-1], [-1], [1, -1], [-1, 2])]))
         case "Reshape":
             sizes, left = [], x.array.size
             for _ in range(g.choose(0, 1, 1, 2, 3)):
@@ -177,7 +208,10 @@ def repeat(g):
 def concat_or_split(g):
     x = g.pick()
     axis = g.axis(x)
-    if g.chance(0.35):
+    if g.is_dynamic and g.chance(0.2):
+        g.add("Split", x, axis=axis, count=2, num_outputs=2)
+        return
+    if g.chance(0.1 if g.is_dynamic else 0.35):
         first = g.rng.integers(x.shape[axis] + 1)
         g.add("Split", x, g.constant([first, x.shape[axis] - first]), axis=axis, count=2)
         return

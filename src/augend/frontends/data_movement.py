@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import reduce
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,14 +12,15 @@ import numpy as np
 
 from augend.frontends import limits
 from augend.ir import ScalarName, Shape
-from augend.ir.sizes import is_dynamic
+from augend.ir.sizes import is_dynamic, larger, least, smaller
 from augend.ir.window import Widths
-from augend.lang.arranging import arange, pad, spaced
+from augend.lang.arithmetic import maximum, minimum
+from augend.lang.arranging import arange, interleaved, pad, spaced
 from augend.lang.convolution import convolve
 from augend.lang.pooling import pooled
 from augend.lang.trace import current
 from augend.lang.values import Symbolic
-from augend.numerics.dtypes import Array, i32
+from augend.numerics.dtypes import i32, i64
 from augend.runtime import memory
 
 _FEW_POSITIONS = 1 << 20
@@ -61,19 +63,22 @@ def spread_shape(shape: Shape, pitches: Sequence[int], padding: Sequence[tuple[i
 
 def real_places(
     shape: Shape, pitches: Sequence[int], padding: Sequence[tuple[int, int]]
-) -> list[range]:
+) -> list[slice]:
     """Along each axis, where `spread` puts the elements that it does not cut."""
-    axes = zip(shape, pitches, padding, spread_shape(shape, pitches, padding), strict=True)
-    return [
-        range(max(low, low % pitch), min(low + (size - 1) * pitch + 1, length), pitch)
-        for size, pitch, (low, _), length in axes
-    ]
+    places, lengths = [], spread_shape(shape, pitches, padding)
+    for size, pitch, (low, _), length in zip(shape, pitches, padding, lengths, strict=True):
+        start = smaller(larger(low, low % pitch), length)
+        stop = smaller(low + (size - 1) * pitch + 1, length)
+        places.append(slice(start, larger(start, stop), pitch))
+    return places
 
 
 def spread(
     x: Symbolic, filler: Symbolic, pitches: Sequence[int], padding: Sequence[tuple[int, int]]
 ) -> Any:
     """Elements `pitches` apart, with `filler` between and around. Negative padding cuts."""
+    if is_dynamic(*x.shape, *chain(*padding)):
+        return _padded_and_cut(x, filler, pitches, padding)
     shape, widths = spread_shape(x.shape, pitches, padding), []
     for axis, (pitch, (low, _), length) in enumerate(zip(pitches, padding, shape, strict=True)):
         first, stop = max(0, -(low // pitch)), min(x.shape[axis], -((low - length) // pitch))
@@ -85,6 +90,18 @@ def spread(
     return x if x.shape == shape else pad(x, tuple(widths), filler)
 
 
+def _padded_and_cut(
+    x: Symbolic, filler: Symbolic, pitches: Sequence[int], padding: Sequence[tuple[int, int]]
+) -> Any:
+    """In this order it is right for any sizes, even if a cut takes more than all the elements."""
+    widths, kept, shape = [], [], spread_shape(x.shape, pitches, padding)
+    for axis, (pitch, (low, high), length) in enumerate(zip(pitches, padding, shape, strict=True)):
+        x = interleaved(x, filler, axis, pitch)
+        widths.append((larger(low, 0), larger(high - (pitch - 1), 0)))
+        kept.append(slice(larger(-low, 0), larger(-low, 0) + length))
+    return pad(x, widths, filler)[tuple(kept)]
+
+
 def along(axis: int, part: Any) -> tuple[Any, ...]:
     """The subscript that takes `part` of one axis."""
     return (*[slice(None)] * axis, part)
@@ -92,15 +109,16 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 
 def spread_inside(
     x: Symbolic, filler: Symbolic, pitches: Shape, padding: Widths
-) -> tuple[Symbolic, Widths, list[range]]:
+) -> tuple[Symbolic, Widths, list[slice]]:
     """Like `spread`, but leaves to a convolution or pool what padding it can.
 
     Gives the array, that padding, and the `real_places` in the array.
     """
     check_padded(spread_shape(x.shape, pitches, padding))
-    now = tuple((min(before, 0), min(after, 0)) for before, after in padding)
-    later = tuple((max(before, 0), max(after, 0)) for before, after in padding)
-    if min(spread_shape(x.shape, pitches, now), default=1) < 1:
+    now = tuple((smaller(before, 0), smaller(after, 0)) for before, after in padding)
+    later = tuple((larger(before, 0), larger(after, 0)) for before, after in padding)
+    cut = spread_shape(x.shape, pitches, now)
+    if any(least(n) < (0 if is_dynamic(n) else 1) for n in cut):
         now, later = padding, ((0, 0),) * x.ndim
     return spread(x, filler, pitches, now), later, real_places(x.shape, pitches, now)
 
@@ -132,19 +150,29 @@ class Sliding(NamedTuple):
         sizes, strides, dilations = ((1, *steps, 1) for steps in self[:3])
         return pooled(x, fn, sizes, strides, (0, *self.padding, 0), dilations, **more)
 
-    def counts(self, image: Shape, places: Sequence[int]) -> Array:
-        """How many pixels the window covers at each place, in the least shape that broadcasts."""
+    def counts(self, image: Shape, places: Sequence[int]) -> Any:
+        """How many pixels the window covers at each place, in the least shape that broadcasts.
+
+        It is a NumPy array, unless it depends on sizes that are known only at run time.
+        """
         # Along an axis on which it never leaves the image, the first place stands for all.
         axes = zip(image, places, self.strides, self.spans, self.padding, strict=True)
         places = [
-            count if before or (count - 1) * stride + span > n else 1
+            count if before or least(n - (count - 1) * stride - span) < 0 else 1
             for n, count, stride, span, (before, _) in axes
         ]
         check_positions(prod(places), "image")
-        lines = []
+        lines: list[Any] = []
         for n, count, taps, stride, gap, (before, _) in zip(image, places, *self, strict=True):
+            if is_dynamic(n) and count == 1 and not before and least(n) > (taps - 1) * gap:
+                n = taps * gap
+            if is_dynamic(n, count, before):
+                starts = arange(count, None, 1, i64) * stride - before
+                first, stop = (minimum(maximum(-((starts - e) // gap), 0), taps) for e in (0, n))
+                lines.append(stop - first)
+                continue
             starts = np.arange(count) * stride - before
             first, stop = (np.clip(-((starts - edge) // gap), 0, taps) for edge in (0, n))
             line = stop - first
             lines.append(line[:1] if line.min() == line.max() else line)
-        return np.asarray(reduce(np.multiply.outer, lines))
+        return reduce(lambda a, b: a[..., None] * b, lines)

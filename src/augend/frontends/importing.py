@@ -12,11 +12,11 @@ import numpy as np
 from augend.errors import InputError
 from augend.frontends.names import quoted, shortened
 from augend.frontends.shapes import shown
-from augend.frontends.size_arithmetic import MOST_SIZES, SizeFolder
+from augend.frontends.size_arithmetic import MOST_SIZES, Ratio, SizeFolder
 from augend.graph.folding import Folder
 from augend.host.forks import cached_property
 from augend.ir import Builder, Function, Location, Shape
-from augend.ir.requirements import agree, at_most
+from augend.ir.requirements import Update, agree, at_most
 from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import cast, widened
 from augend.lang.arranging import concatenate
@@ -49,10 +49,14 @@ class Import(Trace):
         return finish_graph(self, results)
 
 
-def folder() -> Folder:
+def _import() -> Import:
     trace = current()
     assert isinstance(trace, Import)
-    return trace.folder
+    return trace
+
+
+def folder() -> Folder:
+    return _import().folder
 
 
 def filled(value: float, dtype: DType, shape: Shape = ()) -> Tile:
@@ -88,15 +92,25 @@ class Operand:
         content = self._content
         return folder().values(content.read()) if isinstance(content, Symbolic) else content
 
+    @property
+    def is_constant(self) -> bool:
+        content = self._content
+        return not isinstance(content, Symbolic) or folder().is_constant(content.read())
+
     @cached_property
     def sizes(self) -> list[int] | None:
         """The integers in order, if they follow from constants and run-time sizes alone."""
         if self.values is not None:
             return [int(n) for n in self.values.flat]
-        trace = current()
-        assert isinstance(trace, Import)
-        found = trace.size_folder.sizes(self.array.read())
+        found = _import().size_folder.sizes(self.array.read())
         return None if found is None else list(found.flat)
+
+    @property
+    def ratio(self) -> Ratio | None:
+        """Its one number, if that follows exactly from constants and run-time sizes."""
+        found = _import().size_folder.sizes(self.array.read())
+        ratio = None if found is None else Ratio.of(found.item())
+        return ratio if ratio and ratio.is_exact else None
 
     @cached_property
     def array(self) -> Any:
@@ -143,13 +157,31 @@ def of_sizes(sizes: Sequence[int], shape: Shape, dtype: DType) -> Operand:
     return Operand(concatenate([cast(size, dtype)[None] for size in sizes]).reshape(shape))
 
 
+def _may_hold_sizes(x: Operand) -> bool:
+    return not x.dtype.is_float and not is_dynamic(x.size) and x.size <= MOST_SIZES
+
+
+def sizes_in(x: Operand) -> list[int] | None:
+    """Its elements, if they follow from sizes of which some are known only at run time."""
+    return x.sizes if _may_hold_sizes(x) and has_symbols() and x.values is None else None
+
+
 def settled(x: Operand) -> Operand:
     """What is picked from a shape may be a constant, which it must be to fold as it would then."""
-    is_short = not x.dtype.is_float and not is_dynamic(x.size) and x.size <= MOST_SIZES
-    if not (is_short and has_symbols()) or x.values is not None or x.sizes is None:
+    if (sizes := sizes_in(x)) is None:
         return x
-    fits = all(is_dynamic(n) or x.dtype.holds(n, n) for n in x.sizes)
-    return of_sizes(x.sizes, x.shape, x.dtype) if fits else x
+    fits = all(is_dynamic(n) or x.dtype.holds(n, n) for n in sizes)
+    return of_sizes(sizes, x.shape, x.dtype) if fits else x
+
+
+def drafted(x: Operand, update: Update) -> Operand:
+    """A stand-in with updated sizes, from which a draft of the graph can learn more about them."""
+    if not is_dynamic(*x.shape) and x.is_constant:
+        return x
+    if (sizes := sizes_in(x)) is not None:
+        return of_sizes(list(map(update, sizes)), x.shape, x.dtype)
+    shape = tuple(map(update, x.shape))
+    return Operand(Tensor(current().builder.param("draft", "in", x.dtype, shape)))
 
 
 class CheckedNode:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence, Set
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -86,6 +86,20 @@ def input_shapes(
         )
         for name, shape in filled.items()
     }
+
+
+def with_own_names(shapes: Mapping[str, OpenShape], option: Given) -> dict[str, OpenShape]:
+    """Each axis with a dimension of its own, unless the user has given it one."""
+    given = {n for shape in _given(option.shapes, 0).values() for n in shape}
+    uses = Counter[str]()
+
+    def own(n: int | Dim) -> int | Dim:
+        if not isinstance(n, Dim) or n in given:
+            return n
+        uses[n.name] += 1
+        return n if uses[n.name] == 1 else Dim(f"{n.name}#{uses[n.name]}")
+
+    return {name: tuple(map(own, shape)) for name, shape in shapes.items()}
 
 
 def fixed_shapes(declared: Mapping[str, Declared], option: Given) -> dict[str, Shape]:

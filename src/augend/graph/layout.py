@@ -112,6 +112,8 @@ class _Layout:
 
     def _concat(self, op: Op, buffer: Value) -> None:
         axis, start = op.attrs["axis"], 0
+        if (result := self._result(buffer)) is not None:
+            self.placed[buffer] = result
         for value in op.operands:
             part = self._computed(value)[value]
             if buffer not in self.placed:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import frexp, inf, sqrt
+from math import frexp, inf, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +19,15 @@ from augend.graph.patterns import (
     source,
     with_number,
 )
-from augend.ir import Attrs, Function, Op, Value, Window
+from augend.ir import Attrs, Function, Index, Op, ScalarName, Value, Window
 from augend.ir.attributes import only
+from augend.ir.expressions import producer, tree
 from augend.ir.ops import terms_of
-from augend.ir.sizes import most
+from augend.ir.sizes import is_dynamic
+from augend.numerics.dtypes import f64, i64
 from augend.numerics.floats import computed_in
+
+_MOST_MASKING_STEPS = 6
 
 
 def _product(op: Op | None) -> Op | None:
@@ -44,9 +48,9 @@ def _scores(value: Value) -> tuple[Op, float] | None:
     if not quotient:
         return product, 1.0 if factor is None else factor
     # A divisor's reciprocal would be rounded twice, unless it is exact or known more exactly.
-    divisor, usual = number(quotient[1]) or inf, sqrt(most(terms_of(product)))
-    if divisor == np.array(usual, value.dtype.numpy).item():
-        return product, 1 / usual
+    divisor, depth = number(quotient[1]) or inf, terms_of(product)
+    if not is_dynamic(depth) and divisor == np.array(sqrt(depth), value.dtype.numpy).item():
+        return product, 1 / sqrt(depth)
     return (product, 1 / divisor) if frexp(divisor)[0] == 0.5 and divisor >= 1 else None
 
 
@@ -121,5 +125,47 @@ def _attention(matcher: Matcher, root: Op) -> Replacement | None:
     return replacement
 
 
+def _reaches_softmax(matcher: Matcher, value: Value, steps: int = _MOST_MASKING_STEPS) -> bool:
+    for op in matcher.users[value] if steps else ():
+        is_masking = op.name == "view" or op.attrs.get("fn") in ("add", "where")
+        if op.name == "softmax" or (is_masking and _reaches_softmax(matcher, op.result, steps - 1)):
+            return True
+    return False
+
+
+def _scaling(matcher: Matcher, root: Op) -> Replacement | None:
+    """Scores that are left are scaled as the composite's are. Which masks are recognised depends
+    on the sizes, since a mask may fold to a constant, but the bits of the result must not."""
+    if root.name != "map" or root.attrs["fn"] != "div":
+        return None
+    (scores, divisor), dtype = root.operands, root.result.dtype
+    product = _product(source(scores).op)
+    if not product or "result" in product.attrs or not _reaches_softmax(matcher, root.result):
+        return None
+    if not is_dynamic(depth := terms_of(product)):
+        if not depth or number(divisor) != np.array(sqrt(depth), dtype.numpy).item():
+            return None
+    elif prod(producer(divisor).shape) != 1 or any(op.name == "load" for op in tree(divisor)):
+        return None
+
+    def replacement(then: Replacer) -> Value:
+        builder, (x, given) = then.builder, then.mapped(root.operands)
+
+        def step(fn: ScalarName, *values: Value) -> Value:
+            return builder.emit("map", *values, **(root.attrs | {"fn": fn}))
+
+        if not is_dynamic(depth):
+            factor = np.array(1 / sqrt(depth), dtype.numpy).item()
+            return step("mul", x, builder.const(factor, dtype, given.shape))
+        size = builder.cast(builder.emit("index", value=Index.of(depth), dtype=i64, shape=()), f64)
+        usual = builder.emit("map", size, fn="sqrt", wide=True)
+        inverse = builder.emit("map", builder.const(1, f64), usual, fn="div", wide=True)
+        is_usual = builder.emit("map", given, builder.cast(usual, dtype), fn="eq", wide=True)
+        scaled = step("mul", x, builder.cast(inverse, dtype))
+        return step("where", is_usual, scaled, step("div", x, given))
+
+    return replacement
+
+
 def recognize_attention(graph: Function) -> Function:
-    return replace_patterns(graph, _attention)
+    return replace_patterns(replace_patterns(graph, _attention), _scaling)

@@ -187,8 +187,10 @@ class Index:
     def __floordiv__(self, divisor: int) -> Index:
         whole, rest = self._split(divisor)
         match rest.terms if rest.is_dynamic else ():
-            case ((Term("//", inner, first), 1),):
-                return whole + (inner + first * rest.constant) // (first.constant * divisor)
+            case ((_, int(first)), *_) if first < 0:  # So a quotient rounded up has one form.
+                return whole - (rest * -1 + (divisor - 1)) // divisor
+            case ((Term("//", inner, by), 1),):
+                return whole + (inner + by * rest.constant) // (by.constant * divisor)
             case terms if terms and (common := gcd(divisor, *(n for _, n in terms))) > 1:
                 return whole + rest._split(common)[0] // (divisor // common)
         return whole + combine("//", rest, Index(divisor))

@@ -60,6 +60,25 @@ def _is_case_split(atom: Atom, index: Index) -> bool:
 def _lowest(index: Index) -> int:
     if index.is_constant:
         return index.constant
+    bound = _by_elimination(index)
+    for atom in atoms_of(index) if bound < 0 else ():
+        # Multiplying sizes out hides that neither is negative, if they have a part in common.
+        if any(len(factors) > 1 and atom in factors for factors, _ in index.monomials()):
+            quotient, rest = _divided(index, atom, _lowest(Index(0, {atom: 1})))
+            if rest.is_constant and rest.constant > bound and _lowest(quotient) >= 0:
+                return rest.constant
+    return bound
+
+
+def _divided(index: Index, atom: Atom, low: int) -> tuple[Index, Index]:
+    """The quotient and the remainder of a division by `atom - low`."""
+    quotient = ZERO
+    while (step := coefficient(index, atom)) != ZERO:
+        quotient, index = quotient + step, index - step * (Index(0, {atom: 1}) - low)
+    return quotient, index
+
+
+def _by_elimination(index: Index) -> int:
     atoms = atoms_of(index)
     nested = frozenset[Atom]().union(*map(inside, atoms))
     outermost = (atom for atom in atoms if atom not in nested)

@@ -8,27 +8,36 @@ that was learnt, so a call is checked against those alone.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from functools import cache, reduce
 from itertools import product
 from math import gcd
 from typing import TypeVar
 
+from augend.errors import AugendError
 from augend.ir.dim import UNBOUNDED
 from augend.ir.index import Index, Symbol, Term, apply, is_dimension
 from augend.ir.inequalities import atoms_of, coefficient, highest, inside, lowest
-from augend.ir.sizes import is_dynamic, larger, most, size_of, smaller
+from augend.ir.sizes import Size, dimensions_of, is_dynamic, larger, most, size_of, smaller
 
 T = TypeVar("T")
 _MOST_RESTARTS, _MOST_MINIMA, _VALUES_TRIED = 100, 4, 4096
-_is_learning = ContextVar("is_learning", default=False)
+_MOST_RETRIES = 32
+_ROUND = 720720 << 10
+"""A size that every usual stride and block divides."""
+_learnable = ContextVar[tuple[str, ...]]("learnable", default=())
+"""The names of the dimensions that may be narrowed, in the order in which they were declared."""
 
 
 class _Narrowed(BaseException):
     """Not an `Exception`, which the code being captured might catch."""
 
     def __init__(self, dimension: Symbol, value: Index) -> None:
-        self.substitution = Substitution({dimension: value})
+        self.substitutions = [Substitution({dimension: value})]
+
+    def size(self, size: int) -> int:
+        return reduce(lambda n, each: each.size(n), self.substitutions, size)
 
 
 class Substitution:
@@ -53,19 +62,50 @@ class Substitution:
 
 def learning(sizes: Mapping[str, int], capture: Callable[[Mapping[str, int]], T]) -> T:
     """Calls `capture` with the size of each dimension, until it requires no more of them."""
+    names = tuple(str(symbol) for size in sizes.values() for symbol in dimensions_of([size]))
     for restarts in range(_MOST_RESTARTS + 1):
-        token = _is_learning.set(restarts < _MOST_RESTARTS)
+        token = _learnable.set(names if restarts < _MOST_RESTARTS else ())
         try:
             return capture(sizes)
         except _Narrowed as found:
-            sizes = {name: found.substitution.size(size) for name, size in sizes.items()}
+            sizes = {name: found.size(size) for name, size in sizes.items()}
         finally:
-            _is_learning.reset(token)
+            _learnable.reset(token)
     raise AssertionError("the last capture learns nothing")
 
 
+Update = Callable[[int], int]
+"""Gives a size in terms of the narrowed dimensions."""
+
+
+def learn_from_all(steps: Iterable[T], take: Callable[[T, Update | None], None]) -> None:
+    """Takes the steps of a capture, which then starts again once and not for each thing learnt.
+
+    After the first narrowing the capture is only a draft, and `take` is given an update that it
+    must apply to its operands.
+    """
+    found: _Narrowed | None = None
+    update: Update | None = None
+    try:
+        for step in steps:
+            for _ in range(_MOST_RETRIES):
+                try:
+                    take(step, update)
+                    break
+                except _Narrowed as more:
+                    more.substitutions[:0] = found.substitutions if found else ()
+                    found, update = more, cache(more.size)
+            else:
+                break
+    except AugendError:
+        if found is None:
+            raise
+    if found:
+        raise found
+
+
 def _can_learn(gap: Index) -> bool:
-    return _is_learning.get() and all(map(is_dimension, gap.variables()))
+    return bool(_learnable.get()) and all(map(is_dimension, gap.variables()))
 
 
 def _limited(dimension: Symbol, low: int, high: int) -> Index:
@@ -106,6 +146,10 @@ def at_most(size: int, limit: int) -> bool:
             turn = bisect_left(values, True, key=lambda n: (gap.evaluate({only: n}) >= 0) == ends)
             kept = values[turn:] if ends else values[:turn]
             raise _Narrowed(only, _limited(only, kept[0], kept[-1]))
+    match gap.monomials():
+        case [([_, _, *_] as factors, scale), (_, constant)] if 0 < -constant <= scale:
+            # A product is not 0 if no factor is.
+            return all(at_most(1, size_of(Index(0, {factor: 1}))) for factor in factors)
     return False
 
 
@@ -127,15 +171,25 @@ def agree(a: int, b: int) -> bool:
         return False
     gap = _without_common_factors(gap)
     _resolve_minima(gap)
-    # A dimension is best replaced by a sum of others, and not by a difference.
-    for dimension, _, value in sorted(
-        _solvable(gap), key=lambda found: -lowest(Index.of(found[2]))
-    ):
+    for dimension, _, value in sorted(_solvable(gap), key=_preference):
         if at_most(size_of(dimension.low), value) and _within_limit(value, dimension):
             raise _Narrowed(dimension, Index.of(value))
-    for only in _sole_dimension(gap):
-        _keep_progression(gap, only)
+    dimensions = sorted(name for name in gap.variables() if isinstance(name, Symbol))
+    for dimension in dimensions:
+        _keep_progression(gap, dimension)
+    if len(dimensions) > 1:
+        Size(gap).refuse_for(f"{a} to equal {b}, which a call cannot be checked for")
     return False
+
+
+def _preference(solution: tuple[Symbol, int, int]) -> tuple[bool, bool, int]:
+    """A dimension is best replaced by a sum of others, and not by a difference. The names that
+    stay are those with a stated maximum, and then the first."""
+    dimension, _, value = solution
+    is_stated = dimension.dim is not None and dimension.dim.max is not None
+    is_difference = any(n < 0 for _, n in Index.of(value).terms)
+    names = _learnable.get()
+    return is_difference, is_stated, -names.index(str(dimension)) if str(dimension) in names else 0
 
 
 def broadcasts(size: int, whole: int) -> bool:
@@ -178,13 +232,19 @@ def _resolve_minima(gap: Index) -> None:
 
 def _keep_progression(gap: Index, dimension: Symbol) -> None:
     """Narrows a dimension to evenly spaced values for which `gap` is 0, such as multiples of 8."""
-    low, high = dimension.limits
+    (low, high), others = dimension.limits, dict.fromkeys(gap.variables(), _ROUND)
     tried = range(low, min(high + 1, low + _VALUES_TRIED))
-    found = [n for n in tried if gap.evaluate({dimension: n}) == 0]
-    if not found or len(found) == len(tried):
+    found = [n for n in tried if gap.evaluate(others | {dimension: n}) == 0]
+    # Beside other dimensions, a single value is an accident of those that they were given.
+    if len(found) < min(len(others), 2) or len(found) == len(tried):
         return
-    first, last, members = found[0], found[-1], set(found)
-    steps = (n - first for n in found[1:] if members.issuperset(range(first, last + 1, n - first)))
-    step = next(steps, 1)
+    roundest, members = max(found, key=lambda n: n & -n), set(found)
+
+    def spaced(step: int) -> range:
+        return range(found[0] + (roundest - found[0]) % step, found[-1] + 1, step)
+
+    steps = sorted({abs(n - roundest) for n in found} - {0})
+    kept = next(filter(members.issuperset, map(spaced, steps)), range(roundest, roundest + 1))
+    first, last, step = kept[0], kept[-1], kept.step
     limited = _limited(dimension, first, last if last + step < tried.stop else high)
     raise _Narrowed(dimension, (limited - first % step) // step * step + first % step)

@@ -132,11 +132,12 @@ class Size:
         return re.sub(rf"\b{DIMENSION}", "", str(self.expression))
 
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        self.refuse_for(f"the value of {self}, which is known only at run time")
+
+    def refuse_for(self, need: str) -> NoReturn:
         names = " and ".join(repr(str(symbol.dim)) for symbol in dimensions_of([cast(int, self)]))
         advice = f"; give {names} a fixed size" if names else ""
-        raise NeedsFixedSize(
-            f"this needs the value of {self}, which is known only at run time{advice}"
-        )
+        raise NeedsFixedSize(f"this needs {need}{advice}")
 
     def _as_real(self, other: Any) -> Any:
         """An array of the program can take a size as an operand. A Python number cannot."""

@@ -103,15 +103,21 @@ def pad(x: Any, widths: Any, value: Any = 0) -> Any:
     return Tensor(padded.buffer)
 
 
-def spaced(x: Symbolic, filler: Symbolic, axis: int, pitch: int) -> Any:
-    """The elements along one axis set `pitch` apart, with `filler` between them."""
-    size, before = x.shape[axis], [slice(None)] * axis
-    if size == 1 or pitch == 1:
+def interleaved(x: Symbolic, filler: Symbolic, axis: int, pitch: int) -> Any:
+    """The elements along one axis set `pitch` apart, with `filler` after each."""
+    if pitch == 1:
         return x
     gaps = tuple((0, pitch - 1 if place == axis + 1 else 0) for place in range(x.ndim + 1))
-    rows = pad(x[(*before, slice(None), None)], gaps, filler)
-    joined = rows.reshape((*x.shape[:axis], size * pitch, *x.shape[axis + 1 :]))
-    return joined[(*before, slice((size - 1) * pitch + 1))]
+    rows = pad(x[*[slice(None)] * (axis + 1), None], gaps, filler)
+    return rows.reshape((*x.shape[:axis], x.shape[axis] * pitch, *x.shape[axis + 1 :]))
+
+
+def spaced(x: Symbolic, filler: Symbolic, axis: int, pitch: int) -> Any:
+    """The same, with `filler` only between them."""
+    if (size := x.shape[axis]) == 1 or pitch == 1:
+        return x
+    kept = slice(larger((size - 1) * pitch + 1, 0))
+    return interleaved(x, filler, axis, pitch)[*[slice(None)] * axis, kept]
 
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:

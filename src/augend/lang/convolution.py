@@ -8,7 +8,7 @@ from typing import Any
 from augend.ir import Shape, Value
 from augend.ir.expressions import constant_of
 from augend.ir.requirements import agree, at_most
-from augend.ir.window import Widths, padded_shape
+from augend.ir.window import Widths, broadcasts_to, padded_shape
 from augend.lang.arithmetic import limited, symbolic
 from augend.lang.arranging import sizes_of, widths_of
 from augend.lang.products import Product
@@ -16,6 +16,7 @@ from augend.lang.rescaling import pair
 from augend.lang.trace import current, refusal
 from augend.lang.values import Symbolic
 from augend.numerics.dtypes import DTypeLike
+from augend.numerics.integers import ceil_div
 
 _CHANNELS_LAST = {"NCHW": (0, 2, 3, 1), "NHWC": (0, 1, 2, 3)}
 
@@ -63,7 +64,7 @@ def _zero_points(zero_points: Any, x: Symbolic, w: Symbolic) -> list[Value]:
     for given, (which, array, count) in zip(pair(zero_points), sides, strict=True):
         dtype = array.dtype
         zero = limited(given, dtype.min, dtype.max, f"the zero point of the ({dtype}) {which}")
-        if zero.size != 1 and zero.shape != (count,):
+        if zero.size != 1 and not (zero.ndim == 1 and agree(zero.size, count)):
             each = f", or one for each of its {count} output channels" * (array is w)
             raise refusal(f"the {which}'s zero point has shape {zero.shape}; give one value{each}")
         is_uniform = zero.size == 1 or (zero.size and constant_of(zero.value) is not None)
@@ -84,7 +85,7 @@ def convolve(
     algorithm: Any = None,
     out_dtype: DTypeLike | None = None,
     name: str = "conv2d",
-    real: Sequence[range] = (),
+    real: Sequence[slice] = (),
 ) -> Any:
     """Channels last, over any number of axes. `w` has the output channels first.
 
@@ -108,10 +109,12 @@ def convolve(
         "dilations": (gaps := sizes_of(dilations, rank, "dilation")),
     }
     check_fit(image.shape[1:-1], tuple(sizes), gaps, widths)
-    if image.dtype.is_float and real and tuple(map(len, real)) != image.shape[1:-1]:
-        attrs["real"] = tuple((r.start, r.stop, r.step) if r else (0, 0, 1) for r in real)
+    counts = tuple(ceil_div(part.stop - part.start, part.step) for part in real)
+    if image.dtype.is_float and real and counts != image.shape[1:-1]:
+        pairs = zip(real, counts, strict=True)
+        attrs["real"] = tuple((r.start, r.stop, r.step) if n else (0, 0, 1) for r, n in pairs)
     product = Product("a convolution", image, filters, bias, algorithm, out_dtype)
-    if product.bias is not None and product.bias.shape not in ((), (1,), (outputs,)):
+    if product.bias is not None and not broadcasts_to(product.bias.shape, (outputs,)):
         raise refusal(
             f"the bias has shape {product.bias.shape}; give one for each of {outputs} channels"
         )

@@ -7,6 +7,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from augend.ir.attributes import SumKind
+from augend.ir.requirements import agree
+from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import as_real, cast, elementwise, floats, symbolic
 from augend.lang.reductions import axes_of, new_name, reduced, summand
 from augend.lang.trace import current, refusal
@@ -50,7 +52,7 @@ class BatchNorm:
 
     def by_channel(self, given: Any, what: str) -> Any:
         array, channels = symbolic(given), self.x.shape[self.axis]
-        if array.shape not in ((), (channels,)):
+        if array.ndim > 1 or not all(agree(n, channels) for n in array.shape):
             raise refusal(
                 f"{what} has shape {array.shape}; give one value for each of {channels} channels"
             )
@@ -73,6 +75,8 @@ class BatchNorm:
                 x = self._summand(self.x, "mean")
                 first = tuple(slice(1 if a in self.axes else None) for a in range(x.ndim))
                 origin = x[first] if x.size else 0.0
+                if x.size and is_dynamic(self.count):  # There may be no first element.
+                    origin = reduced(x[first], "max", self.axes, "max")
                 offset = self._sum(x - origin, "mean") / self.count
             if var is not None:
                 return Statistics(x, origin, offset, self.by_channel(var, "var"))
@@ -102,7 +106,8 @@ class BatchNorm:
     ) -> tuple[Any, Any, Any]:
         """The gradients for `x`, scale and bias. The flags say which statistics came from `x`."""
         grad = symbolic(grad)
-        if grad.shape != self.x.shape or not grad.dtype.is_float:
+        is_alike = grad.ndim == self.x.ndim and all(map(agree, grad.shape, self.x.shape))
+        if not is_alike or not grad.dtype.is_float:
             raise refusal(
                 f"grad must be floats of shape {self.x.shape}, not {grad.dtype} of {grad.shape}"
             )

@@ -152,11 +152,12 @@ def _extreme(
     *,
     keepdims: bool = False,
     out_dtype: DTypeLike | None = None,
+    may_vary: bool = False,
 ) -> Any:
+    """If it `may_vary`, as a kernel's tile may, an array can turn out to be empty as the program
+    runs. It then gives the end of its type's range."""
     array = symbolic(x)
-    axes = axes_of(axis, array.ndim)
-    # A kernel's tile may turn out to be empty, and then gives the end of its type's range.
-    may_vary = current().builder.level != "graph"
+    axes, may_vary = axes_of(axis, array.ndim), may_vary or current().builder.level != "graph"
     sizes = (most(array.shape[axis]) if may_vary else array.shape[axis] for axis in axes)
     if not all(at_most(1, size) for size in sizes):
         raise refusal(f"an empty array has no {fn}; leave out the empty axes")

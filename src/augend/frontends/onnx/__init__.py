@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from augend.errors import InputError
+from augend.errors import AugendError, InputError
 from augend.frontends.files import ReadBeside
-from augend.frontends.importing import Import, Operand, as_declared, settled
+from augend.frontends.importing import Import, Operand, as_declared, drafted, settled
 from augend.frontends.names import quoted
 from augend.frontends.onnx.graph import Graph, Node
 from augend.frontends.onnx.operators import OPERATORS
@@ -18,8 +18,10 @@ from augend.frontends.onnx.reader import parsed, read_graph
 from augend.frontends.onnx.support import check_support
 from augend.frontends.onnx.tensors import shape_problem
 from augend.frontends.onnx.types import STORAGE
-from augend.frontends.shapes import Given, input_shapes
+from augend.frontends.shapes import Given, input_shapes, with_own_names
 from augend.ir import Function, Shape
+from augend.ir.requirements import Update, learn_from_all
+from augend.ir.sizes import NeedsFixedSize
 from augend.lang.arithmetic import require
 from augend.lang.specs import with_sizes
 from augend.lang.values import Symbolic, Tensor, Tile
@@ -47,7 +49,13 @@ def import_onnx(
     if promotes:
         promote(graph, types)
 
-    return with_sizes(list(chosen.values()), partial(_translated, graph, types, name))
+    translate = partial(_translated, graph, types, name)
+    # Exporters use one name for different sizes, and ONNX Runtime ignores names. So two axes are
+    # equal if the nodes need that. Only if those do not show it is the name taken at its word.
+    if (apart := with_own_names(chosen, shapes)) != chosen:
+        with suppress(AugendError):
+            return with_sizes(list(apart.values()), translate)
+    return with_sizes(list(chosen.values()), translate)
 
 
 def _translated(graph: Graph, types: Any, name: str, shapes: Sequence[Shape]) -> Function:
@@ -63,16 +71,23 @@ def _translated(graph: Graph, types: Any, name: str, shapes: Sequence[Shape]) ->
             shown = printable(port.name)
             buffer = trace.builder.param(shown, "in", STORAGE[port.type].dtype, shape)
             operands[port.name] = _within(Tensor(buffer), port.type)
-        for node in graph.nodes:
-            trace.at(node.label)
-            # Auto-cast is for what the model itself has in f32.
-            with trace.at_full_width() if tensors.is_narrow(node) else nullcontext():
-                made = OPERATORS[node.operator].emit(node, *tensors.inputs_of(node))
-                results = made if isinstance(made, tuple) else (made,)
-                for key, result, kind in zip(node.outputs, results, node.types, strict=False):
-                    if kind:
-                        operands[key] = settled(_finished(node, result, kind))
+        learn_from_all(graph.nodes, partial(_add, trace, tensors))
         return trace.finish((printable(x.name), tensors.as_declared(x.name)) for x in graph.outputs)
+
+
+def _add(trace: Import, tensors: Tensors, node: Node, update: Update | None) -> None:
+    trace.at(node.label)
+    # Auto-cast is for what the model itself has in f32.
+    with trace.at_full_width() if tensors.is_narrow(node) else nullcontext():
+        inputs = [drafted(x, update) if x and update else x for x in tensors.inputs_of(node)]
+        try:
+            made = OPERATORS[node.operator].emit(node, *inputs)
+        except NeedsFixedSize as error:
+            raise NeedsFixedSize(f"{node.label}: {error}") from None
+        results = made if isinstance(made, tuple) else (made,)
+        for key, result, kind in zip(node.outputs, results, node.types, strict=False):
+            if kind:
+                tensors.made[key] = settled(_finished(node, result, kind))
 
 
 def _finished(node: Node, result: Any, kind: str) -> Operand:

@@ -14,7 +14,8 @@ from augend.frontends.onnx.tensors import Constant, shape_problem
 from augend.frontends.onnx.types import STORAGE, Storage, type_name
 from augend.frontends.shapes import Declared, shown
 from augend.ir import Shape
-from augend.ir.requirements import at_most
+from augend.ir.requirements import agree, at_most
+from augend.ir.sizes import NeedsFixedSize
 from augend.ir.window import broadcasts_to
 from augend.numerics.dtypes import Array, DType, f32
 from augend.wording import printable
@@ -94,6 +95,9 @@ class Node(CheckedNode):
         problem = f"{what} has shape {shown(x.shape)}, which does not broadcast to {shown(shape)}"
         self.need(broadcasts_to(x.shape, shape), problem)
 
+    def need_multiple(self, size: int, factor: int, problem: str) -> None:
+        self.need(factor > 0 and agree(size // factor * factor, size), problem)
+
     def checked_shape(self, shape: Sequence[int], what: str = "its result") -> Shape:
         if problem := shape_problem(shape):
             raise InputError(f"{self.label}: {what} {problem}; check the model and its shapes")
@@ -112,6 +116,11 @@ class Node(CheckedNode):
         return axes
 
     def known(self, operand: Operand) -> Array:
+        if not operand.is_constant:
+            raise NeedsFixedSize(
+                "an input that must be known at load is computed from sizes that are known only "
+                "at run time; give the model's inputs fixed shapes"
+            )
         if operand.values is None:
             folder().compute(operand.array.read())  # Raises, if the reason is a check that fails.
             raise UnsupportedError(
@@ -130,7 +139,8 @@ class Node(CheckedNode):
         return operand.sizes or [int(n) for n in self.known(operand).flat]
 
     def scalar(self, operand: Operand, what: str) -> Operand:
-        self.need(operand.size == 1, f"{what} has shape {shown(operand.shape)}, not one value")
+        is_single = all(agree(n, 1) for n in operand.shape)
+        self.need(is_single, f"{what} has shape {shown(operand.shape)}, not one value")
         return operand.reshaped(())
 
     def computed(self, x: Operand) -> Any:

@@ -7,14 +7,16 @@ make with real pixels and add up those terms' signs, which says what they would 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from math import inf, nan
 from typing import Any
 
 from augend.ir import Op, Value
 from augend.ir.attributes import only, without
 from augend.ir.meanings import real_pixels
+from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import cast, where
-from augend.lang.arranging import pad, spaced
+from augend.lang.arranging import arange, pad, spaced
 from augend.lang.trace import current
 from augend.lang.values import Tile
 from augend.numerics.dtypes import boolean, i8, i32
@@ -25,6 +27,12 @@ from augend.numerics.integers import ceil_div
 def real_mask(op: Op) -> Any:
     """Which pixels of a convolution's image count."""
     builder, image, real = current().builder, op.operands[1].shape[1:-1], real_pixels(op)
+    if is_dynamic(*image):
+        lines = []
+        for n, (start, stop, step) in zip(image, real, strict=True):
+            place = arange(n, None, 1, None)
+            lines.append((place >= start) & (place < stop) & ((place - start) % step == 0))
+        return reduce(lambda a, b: a[..., None] & b, lines)
     counts = tuple(ceil_div(stop - start, step) for start, stop, step in real)
     mask, other = Tile(builder.const(1, boolean, counts)), Tile(builder.const(0, boolean))
     if not mask.size:

@@ -14,11 +14,14 @@ from augend.frontends.importing import Operand, filled, folder, of_sizes
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.tensors import Constant
 from augend.frontends.shapes import shown
+from augend.frontends.size_arithmetic import Ratio
 from augend.ir.requirements import agree, at_most
 from augend.ir.sizes import is_dynamic, larger, most
 from augend.ir.type_rules import IllTyped, broadcast
+from augend.lang.arithmetic import cast
 from augend.lang.arranging import arange
-from augend.numerics.dtypes import boolean, i64
+from augend.lang.trace import current
+from augend.numerics.dtypes import boolean, f64, i32, i64
 from augend.numerics.integers import ceil_div
 
 _NUMBER_TYPES = {"value_int": "int64", "value_float": "float", "value_string": "string"}
@@ -80,9 +83,8 @@ def size_of(node: Node, x: Operand) -> Any:
 @Operator("Range", "converts", static=(0, 1, 2))
 def counted(node: Node, *limits: Operand) -> Any:
     limits = tuple(node.scalar(x, "a limit or step") for x in limits)
-    if any(x.values is None and x.sizes for x in limits):
-        first, end, stride = (node.numbers(x)[0] for x in limits)  # type: ignore[index]
-        return arange(first, end, int(stride), node.dtype)
+    if not all(x.is_constant for x in limits):
+        return _counted_at_run_time(node, *limits)
     start, stop, step = (node.known(x).item() for x in limits)
     node.need(step != 0 and all(map(isfinite, (start, stop, step))), "its range has no end")
     if node.dtype.is_float:
@@ -97,6 +99,16 @@ def counted(node: Node, *limits: Operand) -> Any:
     # An integer product may leave 64 bits on its way to a value that is within them.
     wide = np.float64 if node.dtype.is_float else np.int64
     return (np.arange(count, dtype=wide) * wide(step) + wide(start)).astype(node.dtype.numpy)
+
+
+def _counted_at_run_time(node: Node, *limits: Operand) -> Any:
+    start, stop, step = (x.ratio or Ratio.of(node.known(x).item()) for x in limits)
+    node.need(step.top, "its range has no end")
+    if not node.dtype.is_float:
+        return arange(start.top, stop.top, int(step.top), node.dtype)
+    steps = arange(larger(-((start + -stop) / step).floor(), 0), None, 1, f64)
+    with current().at_full_width():
+        return steps * cast(limits[2].array, f64) + cast(limits[0].array, f64)
 
 
 @Operator("Reshape", "selects", static=(1,))
@@ -156,7 +168,10 @@ def split(node: Node, x: Operand, given: Operand | None = None) -> tuple[Operand
     axis, count = node.axis_of(x.ndim), len(node.outputs)
     size, each = x.shape[axis], ceil_div(x.shape[axis], count)
     node.need(node.attributes.get("num_outputs", count) == count, "num_outputs is wrong")
-    sizes = node.numbers(given, "split") or [*[each] * (count - 1), size - each * (count - 1)]
+    sizes = node.numbers(given, "split")
+    if not sizes and is_dynamic(size):  # The slices are cut to the axis.
+        return tuple(x.sliced(along(axis, slice(n * each, (n + 1) * each))) for n in range(count))
+    sizes = sizes or [*[each] * (count - 1), size - each * (count - 1)]
     node.need(
         len(sizes) == count and all(at_most(0, n) for n in sizes) and agree(sum(sizes), size),
         f"its {count} parts do not make up an axis of {size}",
@@ -179,7 +194,10 @@ def slice_(node: Node, x: Operand, *given: Operand | None) -> Operand:
         # Python would give nothing for a backward slice that starts before the front.
         if step < 0 and most(start) < 0:
             start = larger(start + size, 0)
-        key[axis] = slice(start, end, max(-most(size) - 1, min(step, most(size) + 1)))
+        # So a file says "to the end", which a product of unbounded dimensions might seem to pass.
+        is_open = not is_dynamic(end) and (end if step > 0 else -end) >= i32.max
+        step = max(-most(size) - 1, min(int(step), most(size) + 1))
+        key[axis] = slice(start, None if is_open and is_dynamic(size) else end, step)
     return x.sliced(tuple(key))
 
 
@@ -197,7 +215,7 @@ def expand(node: Node, x: Operand, shape: Operand) -> Operand:
 def tile(node: Node, x: Operand, repeats: Operand) -> Operand:
     counts = node.counted("repeats", node.numbers(repeats) or [], x.ndim, 0)
     shape = node.checked_shape([count * size for count, size in zip(counts, x.shape, strict=True)])
-    return x.tiled(counts) if all(shape) else Operand(np.zeros(shape, x.dtype.numpy))
+    return x.tiled(counts) if all(shape) else Operand(filled(0, x.dtype, shape))
 
 
 def _blocks(node: Node, x: Operand) -> tuple[int, bool]:
@@ -211,7 +229,7 @@ def _blocks(node: Node, x: Operand) -> tuple[int, bool]:
 def depth_to_space(node: Node, x: Operand) -> Operand:
     size, is_inner = _blocks(node, x)
     batch, channels, height, width = x.shape
-    node.need(channels % size**2 == 0, f"{channels} channels make no blocks of {size} by {size}")
+    node.need_multiple(channels, size**2, f"{channels} channels make no blocks of {size} by {size}")
     depth = channels // size**2
     parts = (depth, size, size) if is_inner else (size, size, depth)
     order = (0, 1, 4, 2, 5, 3) if is_inner else (0, 3, 4, 1, 5, 2)
@@ -223,7 +241,8 @@ def depth_to_space(node: Node, x: Operand) -> Operand:
 def space_to_depth(node: Node, x: Operand) -> Operand:
     size, is_inner = _blocks(node, x)
     batch, channels, height, width = x.shape
-    node.need(height % size == width % size == 0, f"its image is not made of blocks of {size}")
+    for side in height, width:
+        node.need_multiple(side, size, f"its image is not made of blocks of {size}")
     rows, columns = height // size, width // size
     order = (0, 1, 3, 5, 2, 4) if is_inner else (0, 3, 5, 1, 2, 4)
     blocks = x.reshaped(node.checked_shape((batch, channels, rows, size, columns, size)))

@@ -228,8 +228,11 @@ def _integer_power(base: Any, exponent: Any) -> Any:
 
 @Operator("Mod", unsupported=lambda node: ["floats"] if node.types and node.dtype.is_float else [])
 def modulo(node: Node, a: Operand, b: Operand) -> Any:
+    is_truncated = node.choice("fmod", 0, 1)
+    if not is_truncated and b.values is not None and (b.values > 0).all():
+        return a.array % b.array
     rest = remainder(a.array, b.array)
-    if node.choice("fmod", 0, 1):
+    if is_truncated:
         return rest
     return rest + where(sign(rest) * sign(b.array) < 0, b.array, 0)
 

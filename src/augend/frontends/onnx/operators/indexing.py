@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from augend.frontends.data_movement import along, check_positions, positions
-from augend.frontends.importing import Operand
+from augend.frontends.data_movement import along, check_positions, positions, spread
+from augend.frontends.importing import Operand, filled
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.shapes import shown
-from augend.ir.sizes import is_dynamic
+from augend.ir.requirements import agree, at_most
+from augend.ir.sizes import is_dynamic, larger, smaller
 from augend.ir.window import row_major
 from augend.lang import arranging
 from augend.lang.arithmetic import cast, limited_where_used, maximum, minimum, require, where
@@ -21,7 +22,7 @@ from augend.numerics.dtypes import i32
 
 def _places(node: Node, indices: Operand, size: int) -> Operand:
     """Indices as non-negative i32. Constants are checked now, and others as the model runs."""
-    node.need(size or not indices.size, "it indexes an empty axis")
+    node.need(size or agree(indices.size, 0), "it indexes an empty axis")
     known = None if is_dynamic(size) else indices.values
     if known is not None and ((-size <= known) & (known < size)).all():
         return Operand((known % max(size, 1)).astype(np.int32))
@@ -43,7 +44,7 @@ def _taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape, known = node.checked_shape((*before, *places.shape, *after)), places.values
     if not all(shape):
-        return Operand(np.zeros(shape, x.dtype.numpy))
+        return Operand(filled(0, x.dtype, shape))
     if known is not None and (np.diff(known.reshape(-1)) == 1).all():
         run = slice(first := int(known.flat[0]), first + known.size)
         return x.sliced(along(axis, run)).reshaped(shape)
@@ -66,11 +67,11 @@ def gather_elements(node: Node, x: Operand, indices: Operand) -> Operand:
     axis, pitches = node.axis_of(x.ndim), row_major(x.shape)
     others = [other for other in range(x.ndim) if other != axis]
     node.need(
-        indices.ndim == x.ndim and all(indices.shape[a] <= x.shape[a] for a in others),
+        indices.ndim == x.ndim and all(at_most(indices.shape[a], x.shape[a]) for a in others),
         f"indices of shape {shown(indices.shape)} do not suit shape {shown(x.shape)}",
     )
     if not indices.size:
-        return Operand(np.zeros(indices.shape, x.dtype.numpy))
+        return Operand(filled(0, x.dtype, indices.shape))
     ramps = (positions(x.ndim, a, indices.shape[a]) * pitches[a] for a in others)
     return _picked(x, sum(ramps, _places(node, indices, x.shape[axis]).array * pitches[axis]))
 
@@ -78,18 +79,18 @@ def gather_elements(node: Node, x: Operand, indices: Operand) -> Operand:
 @Operator("GatherND", "selects")
 def gather_nd(node: Node, x: Operand, indices: Operand) -> Operand:
     node.need_rank(indices, 1, "the tensor of indices")
-    batch, depth = node.attributes.get("batch_dims", 0), indices.shape[-1]
+    batch, depth = node.attributes.get("batch_dims", 0), int(indices.shape[-1])
     node.need(
         0 <= batch < indices.ndim
         and 0 < depth <= x.ndim - batch
-        and indices.shape[:batch] == x.shape[:batch],
+        and all(map(agree, indices.shape[:batch], x.shape[:batch])),
         f"indices of shape {shown(indices.shape)} do not suit shape {shown(x.shape)}",
     )
     count, sizes = prod(x.shape[:batch]), x.shape[batch : batch + depth]
     shape = node.checked_shape((*indices.shape[:-1], *x.shape[batch + depth :]))
     if not all(shape):
-        return Operand(np.zeros(shape, x.dtype.numpy))
-    tuples = indices.reshaped((count, indices.size // count // depth, depth))
+        return Operand(filled(0, x.dtype, shape))
+    tuples = indices.reshaped((count, prod(indices.shape[batch:-1]), depth))
     rows = positions(2, 0, count)
     for axis, size in enumerate(sizes):
         rows = rows * size + _places(node, tuples.sliced((..., axis)), size).array
@@ -108,25 +109,35 @@ def pad(
     pairs = dict(zip(padded, zip(given, given[len(padded) :], strict=False), strict=True))
     ends = [pairs.get(axis, (0, 0)) for axis in range(x.ndim)]
     shape = node.checked_shape([n + sum(pair) for n, pair in zip(x.shape, ends, strict=True)])
-    kept = [
-        slice(max(-before, 0), max(n + min(after, 0), 0))
-        for n, (before, after) in zip(x.shape, ends, strict=True)
-    ]
-    x = x.sliced(tuple(kept))
-    widths = [(max(before, 0), max(after, 0)) for before, after in ends]
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     if mode == "constant":
         zero = Operand(np.zeros((), x.dtype.numpy))
         filler = node.scalar(value, "constant_value") if value and value.size else zero
-        fill = filler.array
-        return Operand(arranging.pad(x.array, widths, fill) if x.size else fill.broadcast(shape))
-    for axis, pair in enumerate(widths):
-        if any(pair):
-            node.need(x.shape[axis], "it repeats the elements of an empty axis")
+        return Operand(spread(x.array, filler.array, (1,) * x.ndim, ends))
+    kept = [
+        slice(larger(-before, 0), larger(n + smaller(after, 0), 0))
+        for n, (before, after) in zip(x.shape, ends, strict=True)
+    ]
+    x = x.sliced(tuple(kept))
+    for axis, (before, after) in enumerate(ends):
+        if any(widths := (larger(before, 0), larger(after, 0))):
+            node.need(at_most(1, x.shape[axis]), "it repeats the elements of an empty axis")
             check_positions(shape[axis], "axis")
-            places = np.pad(np.arange(x.shape[axis], dtype=np.int32), pair, mode)
-            x = _taken(node, x, Operand(places), axis)
+            x = _taken(node, x, Operand(_sources(x.shape[axis], widths, mode)), axis)
     return x
+
+
+def _sources(size: int, widths: tuple[int, int], mode: Any) -> Any:
+    """For each place of a padded axis, the one that it repeats."""
+    if not is_dynamic(size, *widths):
+        return np.pad(np.arange(size, dtype=np.int32), widths, mode)
+    places = positions(1, 0, size + sum(widths)) - widths[0]
+    if mode == "edge":
+        return minimum(maximum(places, 0), size - 1)
+    if mode == "wrap":
+        return places % size
+    places %= (period := larger(2 * size - 2, 1))
+    return minimum(places, period - places)
 
 
 @Operator("Trilu")

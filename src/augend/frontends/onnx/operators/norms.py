@@ -70,8 +70,7 @@ def _need_channels(node: Node, count: int, *parameters: Operand) -> None:
 
 def _in_groups(node: Node, x: Operand, groups: int, count: int, *parameters: Operand) -> Any:
     """`count` is how many scales and biases there are."""
-    batch, channels = x.shape[:2]
-    node.need(groups > 0 and channels % groups == 0, f"{channels} channels make no {groups} groups")
+    batch = x.shape[0]
     _need_channels(node, count, *parameters)
     scale, bias = (parameter.reshaped((count, 1)).wide for parameter in parameters)
     if not x.size:
@@ -84,14 +83,15 @@ def _in_groups(node: Node, x: Operand, groups: int, count: int, *parameters: Ope
 @Operator("InstanceNormalization")
 def instance_norm(node: Node, x: Operand, scale: Operand, bias: Operand) -> Any:
     node.need_rank(x, 2)
-    return _in_groups(node, x, max(x.shape[1], 1), x.shape[1], scale, bias)
+    return _in_groups(node, x, x.shape[1], x.shape[1], scale, bias)
 
 
 @Operator("GroupNormalization")
 def group_norm(node: Node, x: Operand, scale: Operand, bias: Operand) -> Any:
     node.need_rank(x, 2)
-    groups = node.attributes["num_groups"]
-    return _in_groups(node, x, groups, x.shape[1] if node.version >= 21 else groups, scale, bias)
+    groups, channels = node.attributes["num_groups"], x.shape[1]
+    node.need_multiple(channels, groups, f"{channels} channels make no {groups} groups")
+    return _in_groups(node, x, groups, channels if node.version >= 21 else groups, scale, bias)
 
 
 @Operator("BatchNormalization")

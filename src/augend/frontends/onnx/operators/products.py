@@ -7,6 +7,7 @@ from typing import Any
 from augend.frontends.importing import Operand
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.operators.quantization import on_axis
+from augend.ir.requirements import agree
 from augend.lang import reductions
 from augend.lang.arithmetic import cast
 from augend.lang.products import matmul
@@ -25,7 +26,8 @@ def unrounded(sums: Any) -> Any:
 def _of_wide_integers(node: Node, a: Any, b: Any, bias: Any) -> Any:
     """No accumulator is proved to hold these, so each product and each total is checked."""
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
-    node.need(left.shape[-1] == right.shape[-2], f"shapes {a.shape} and {b.shape} do not multiply")
+    is_sound = agree(left.shape[-1], right.shape[-2])
+    node.need(is_sound, f"shapes {a.shape} and {b.shape} do not multiply")
     terms = cast(left, i64)[..., None] * right[..., None, :, :]
     node.checked_shape(terms.shape, "the table of its terms")
     sums = reductions.sum(terms, -2)

@@ -12,6 +12,7 @@ from augend.frontends.onnx.graph import Node, Operator, Types, stated_type
 from augend.frontends.onnx.operators.reductions import largest
 from augend.frontends.onnx.types import STORAGE, rounded_to, type_name
 from augend.ir import Shape
+from augend.ir.sizes import most
 from augend.lang import quantization
 from augend.lang.arithmetic import cast, maximum, minimum, where
 from augend.lang.trace import current
@@ -36,7 +37,7 @@ def _spread(node: Node, parameter: Operand, shape: Shape) -> Any:
         return on_axis(node, parameter, shape, axis if len(shape) > 1 else 0).array
     axis = node.axis_of(len(shape), axis)
     before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    count, block = ceil_div(size, block), min(block, size)
+    count, block = ceil_div(size, block), min(block, most(size))
     node.need_shape(parameter, (*before, count, *after), "a scale or zero point of blocks")
     copies = parameter.array[along(axis + 1, None)].broadcast((*before, count, block, *after))
     return copies.reshape((*before, count * block, *after))[along(axis, slice(size))]

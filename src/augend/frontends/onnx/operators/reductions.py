@@ -14,14 +14,16 @@ from typing import Any
 
 from augend.frontends import functions
 from augend.frontends.data_movement import along, positions
-from augend.frontends.importing import Operand, filled
+from augend.frontends.importing import Operand, filled, of_sizes, sizes_in
 from augend.frontends.onnx.graph import Node, Operator, Rule
 from augend.ir import ScalarName
 from augend.ir.attributes import SumKind
+from augend.ir.requirements import at_most
 from augend.ir.scalar import identity
+from augend.ir.sizes import is_dynamic, larger, smaller
 from augend.lang import reductions
 from augend.lang.arithmetic import cast, elementwise, exp, maximum, minimum, symbolic, where
-from augend.lang.arranging import concatenate
+from augend.lang.arranging import concatenate, pad
 from augend.lang.reductions import REDUCTIONS, new_name, reduced, summand
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
@@ -30,6 +32,12 @@ from augend.numerics.floats import computed_in
 
 Axes = tuple[int, ...]
 _PLAIN_SUMS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
+_OF_SIZES: dict[str, Callable[[int, int], int]] = {
+    "ReduceMax": larger,
+    "ReduceMin": smaller,
+    "ReduceProd": operator.mul,
+    "ReduceSum": operator.add,
+}
 _LOW_HALF = (1 << 32) - 1
 _LIMB_BITS = 16
 _LIMB_MASK = (1 << _LIMB_BITS) - 1
@@ -52,6 +60,9 @@ def _reduction(name: str) -> Callable[[Rule], Rule]:
                 axes = tuple(sorted(axes or range(x.ndim)))
             if not axes:
                 return function(node, x.array[..., None], (x.ndim,)).reshape(x.shape)
+            if name in _OF_SIZES and len(axes) == x.ndim and (sizes := sizes_in(x)):
+                whole = of_sizes([reduce(_OF_SIZES[name], sizes)], (1,) * x.ndim, x.dtype)
+                return _kept(node, whole.array, axes)
             return _kept(node, function(node, x.array, axes), axes)
 
         return function
@@ -95,16 +106,21 @@ def largest(x: Symbolic, fn: ScalarName, axes: Axes) -> Any:
     """The largest element along the axes, or the least if `fn` is "min"."""
     if not all(x.shape[axis] for axis in axes):
         return _filled(x, axes, identity(fn, x.dtype))
-    return REDUCTIONS[fn](x, axes, keepdims=True)
+    return REDUCTIONS[fn](x, axes, keepdims=True, may_vary=True)
 
 
 _reduction("ReduceMax")(lambda node, x, axes: largest(x, "max", axes))
 _reduction("ReduceMin")(lambda node, x, axes: largest(x, "min", axes))
 
 
-def _multiplied(x: Any, axes: Axes, multiply: Callable[[Any, Any], Any]) -> Any:
+def _multiplied(x: Any, axes: Axes, multiply: Callable[[Any, Any], Any], one: int = 1) -> Any:
     """Neighbours first, so that factors which make up for each other meet early."""
     for axis in axes:
+        spare = 2  # The first round also makes one factor of none.
+        while is_dynamic(count := x.shape[axis]):
+            x = pad(x, [(0, spare * (other == axis)) for other in range(x.ndim)], one)
+            end, spare = (count + spare) // 2 * 2, 1
+            x = multiply(*(x[along(axis, slice(n, end, 2))] for n in (0, 1)))
         while (count := x.shape[axis]) > 1:
             pairs = multiply(*(x[along(axis, slice(n, count - 1 + n, 2))] for n in (0, 1)))
             x = concatenate([pairs, x[along(axis, slice(-1, None))]][: 1 + count % 2], axis)
@@ -119,10 +135,10 @@ def product(node: Node, x: Any, axes: Axes) -> Any:
         with current().at_full_width():
             return _multiplied(_widened(x), axes, operator.mul)
     # Magnitudes are held as negative numbers, of which there is one more.
-    has_zero = reductions.max(x == 0, axes, keepdims=True)
+    has_zero = largest(x == 0, "max", axes)
     is_negative = (_sum(x < 0, axes) & 1) != 0
     negated = where(has_zero, 0, minimum(x, 0) - maximum(cast(x, i64), 0))
-    total = _multiplied(negated, axes, lambda a, b: minimum(a, b) * -maximum(a, b))
+    total = _multiplied(negated, axes, lambda a, b: minimum(a, b) * -maximum(a, b), -1)
     return total * where(is_negative, 1, -1)
 
 
@@ -177,7 +193,7 @@ def place_of_extreme(x: Any, fn: ScalarName, axis: int, is_last: bool = False) -
 def arg_extreme(node: Node, x: Operand) -> Any:
     fn: ScalarName = "max" if node.operator == "ArgMax" else "min"
     axis = node.axis_of(x.ndim)
-    node.need(x.shape[axis], "its axis is empty")
+    node.need(at_most(1, x.shape[axis]), "its axis is empty")
     is_last = bool(node.attributes.get("select_last_index"))
     return _kept(node, place_of_extreme(x.array, fn, axis, is_last), (axis,))
 
@@ -208,7 +224,7 @@ def _halves(x: Any) -> tuple[Any, Any]:
 
 def _integer_mean(x: Any, axes: Axes) -> Any:
     """The mean of no elements is 0, as in ONNX Runtime."""
-    count = max(prod(x.shape[axis] for axis in axes), 1)
+    count = larger(prod(x.shape[axis] for axis in axes), 1)
     if x.dtype is not i64:
         return functions.divide(_sum(x, axes), symbolic(count))
     # The sum may exceed i64, so it is taken and divided in halves.

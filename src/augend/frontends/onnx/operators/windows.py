@@ -23,16 +23,16 @@ from augend.frontends.powers import constant_power
 from augend.frontends.shapes import shown
 from augend.ir import ScalarName, Shape
 from augend.ir.attributes import SumKind
-from augend.ir.requirements import at_most
+from augend.ir.requirements import agree, at_most
 from augend.ir.scalar import identity
-from augend.ir.sizes import larger, most, smaller
+from augend.ir.sizes import is_dynamic, larger, most, smaller
 from augend.ir.window import padded_shape, row_major
-from augend.lang.arithmetic import where, widened
+from augend.lang.arithmetic import cast, where, widened
 from augend.lang.arranging import pad, windows
 from augend.lang.quantization import emit_dequantize, emit_quantize
 from augend.lang.trace import current
 from augend.lang.values import Symbolic
-from augend.numerics.dtypes import Array, f32
+from augend.numerics.dtypes import f32
 from augend.numerics.integers import ceil_div
 
 
@@ -61,6 +61,7 @@ def _is_same(node: Node) -> bool:
 
 
 def _stated_window(node: Node, sizes: Shape) -> Sliding:
+    sizes = tuple(map(int, sizes))
     rank, stated = len(sizes), node.attributes.get("kernel_shape") or sizes
     node.need(stated == sizes, f"its filter is {shown(sizes)}, which is not its kernel_shape")
     node.need(min(sizes) > 0, "its filter is empty")
@@ -84,7 +85,7 @@ def _window_over(node: Node, x: Operand, sizes: Shape) -> Sliding:
     # A step that is never taken may be as large as a file likes.
     strides = tuple(map(min, window.strides, (most(n) + 1 for n in padded)))
     dilations = tuple(gap if n > 1 else 1 for gap, n in zip(window.dilations, sizes, strict=True))
-    return Sliding(sizes, strides, dilations, padding)
+    return Sliding(window.sizes, strides, dilations, padding)
 
 
 def _filter_window(node: Node, x: Operand, w: Operand, bias: Operand | None) -> Sliding:
@@ -140,14 +141,15 @@ def conv_transpose(node: Node, x: Operand, w: Operand, bias: Operand | None = No
     """A convolution of the input, spread out by the strides, with the filter turned round."""
     node.need_rank(x, 3)
     groups, (channels, each, *sizes) = node.attributes["group"], (*w.shape, 0, 0)[: x.ndim]
-    is_sound = w.ndim == x.ndim and channels == x.shape[1] and groups > 0 and channels % groups == 0
+    is_sound = w.ndim == x.ndim and agree(channels, x.shape[1]) and groups > 0
+    is_sound = is_sound and channels % groups == 0
     node.need(is_sound, f"its filter does not suit its input and {groups} groups")
     if bias:
         node.need_shape(bias, (groups * each,), "the bias")
     window, rank = _stated_window(node, tuple(sizes)), len(sizes)
     pitches, padding = (1, 1, *window.strides), [(0, 0), (0, 0), *_around(node, x, window)]
     whole = node.checked_shape(spread_shape(x.shape, pitches, padding), "its spread input")
-    if x.size:
+    if x.size and not is_dynamic(x.size):
         node.checked_shape(spread_shape(x.shape, pitches, [(0, 0)] * x.ndim), "its spread input")
     grouped = w.array.reshape((groups, channels // groups, each, *sizes))
     swapped = grouped.transpose((0, 2, 1, *range(3, rank + 3)))
@@ -170,7 +172,8 @@ def _around(node: Node, x: Operand, window: Sliding) -> list[tuple[int, int]]:
         node.need(len(wanted) == rank, "its output_shape has too few values")
         axes = zip(image, window.strides, window.spans, extra, wanted, strict=True)
         totals = [(n - 1) * stride + span + more - size for n, stride, span, more, size in axes]
-        cut = tuple(_halved(node, total) if total > 0 else (0, total) for total in totals)
+        halves = (_halved(node, larger(total, 0))[0] for total in totals)
+        cut = tuple((before, total - before) for before, total in zip(halves, totals, strict=True))
     return [
         (span - 1 - before, span - 1 - after + more)
         for span, (before, after), more in zip(window.spans, cut, extra, strict=True)
@@ -216,7 +219,7 @@ class _Pool:
         seen = windows(pad(x, (0, 0, *self.reach.padding), fill), sizes, strides, dilations)
         return seen[:, :, *map(slice, self.places), 0, 0]
 
-    def counts(self, with_padding: bool) -> Array:
+    def counts(self, with_padding: bool) -> Any:
         """How many terms each window has. What ceil_mode adds to the padding is never counted."""
         if not with_padding:
             return self.window.counts(self.image, self.places)
@@ -252,9 +255,11 @@ def _places_of(pool: _Pool, x: Any, best: Any) -> Any:
 def average_pool(node: Node, x: Operand) -> Any:
     pool = _Pool(node, x)
     total = pool.reduce(x.array, "add", "avg_pool")
-    counts = pool.counts(bool(node.attributes["count_include_pad"])).astype(total.dtype.numpy)
+    counts = pool.counts(bool(node.attributes["count_include_pad"]))
     with current().at_full_width():
-        return total / Operand(counts).array
+        if isinstance(counts, Symbolic):
+            return total / cast(counts, total.dtype)
+        return total / Operand(counts.astype(total.dtype.numpy)).array
 
 
 def _norm(node: Node, x: Operand, add_up: Any) -> Any:
