@@ -7,7 +7,7 @@ from augend.frontends.stablehlo import bindings, reader
 def in_process(monkeypatch):
     """Saves starting a child for each sound file."""
 
-    def describe(data, input_types):
-        return b"".join([b"\n", *bindings.describe(data, input_types)])
+    def describe(data):
+        return b"".join([b"\n", *bindings.describe(data)])
 
     monkeypatch.setattr(reader, "describe", describe)

@@ -42,6 +42,19 @@ def artifact(function, *examples):
     return jax.export.export(jax.jit(function))(*examples).mlir_module_serialized
 
 
+def symbolic(function, *specs, constraints=()):
+    """A spec is a shape as JAX writes it, of f32 unless it starts with "i32"."""
+    scope = jax.export.SymbolicScope(constraints)
+    examples = (
+        jax.ShapeDtypeStruct(
+            jax.export.symbolic_shape(spec.removeprefix("i32"), scope=scope),
+            np.int32 if spec.startswith("i32") else np.float32,
+        )
+        for spec in specs
+    )
+    return artifact(function, *examples)
+
+
 FORMS = (text, named_text, generic_text, bytecode, artifact)
 
 

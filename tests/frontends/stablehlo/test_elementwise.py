@@ -1,7 +1,9 @@
 """Elementwise operations and conversions, at their special values too."""
 
 import itertools
+import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -56,6 +58,18 @@ def test_elementary_functions(dtype, run, rtol):
     with np.errstate(all="ignore"):
         expected = [exact(x.astype("f8")).astype(dtype) for exact in functions.values()]
     assert_close(run(data, x), expected, rtol)
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("f4", 9), ("f8", 26)])
+def test_erfc_keeps_its_precision_in_the_tail(dtype, last):
+    x = np.append(np.linspace(-6, last, 2000), [0, 40, np.inf, -np.inf, np.nan]).astype(dtype)
+    with jax.enable_x64():
+        (result,) = interpreted(modules.text(lax.erfc, x), x)
+    exact = np.array([math.erfc(each) for each in x])
+    assert_close([result[-4:]], exact[-4:].astype(dtype))
+    # The rounding of x * x is magnified, as it is in JAX.
+    limit = (4 + x[:-4] ** 2 / 2) * np.finfo(dtype).eps
+    assert (abs(result[:-4] / exact[:-4] - 1) <= limit).all()
 
 
 def test_inner_steps_escape_auto_cast():

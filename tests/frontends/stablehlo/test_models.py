@@ -13,7 +13,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import augend as ag
 from augend.cli import main
-from augend.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -121,18 +120,3 @@ def test_a_function_that_is_called_twice_stores_its_weights_once():
     )
     assert len(modules.import_model(data, "model").constants) == 1
     assert_close(modules.interpreted(data, np.float32([1, 1])), np.float32([3, 5]))
-
-
-def test_dynamic_dimensions():
-    def function(x, y):
-        return (mlp(x) + y).reshape(-1)
-
-    (batch,) = jax.export.symbolic_shape("batch")
-    data = modules.artifact(function, *(jax.ShapeDtypeStruct((batch, n), "f4") for n in (24, 1)))
-    with pytest.raises(InputError, match=r"'x' \[\?, 24\].*--shape x=1x24"):
-        ag.load(data)
-    with pytest.raises(InputError, match=r"shapes given do not suit the model.*dimension 0 \(5\)"):
-        ag.load(data, shapes={"x": (4, 24), "y": (5, 1)})
-    x, y = normal(16, 24), normal(16, 1)
-    program = ag.load(data, shapes={"x": x.shape, "y": y.shape})
-    assert_close([program({"x": x, "y": y})], jax.jit(function)(x, y), atol=1e-5)

@@ -77,10 +77,6 @@ T = "tensor<2xf32>"
             f"stablehlo.dot %x, %x : ({T}, {T}) -> tensor<i32>",
             "dot with float operands and an integer result",
         ),
-        (
-            f"stablehlo.abs %x : ({T}) -> tensor<?xf32>",
-            "abs with a shape that the inputs' shapes do not fix",
-        ),
     ],
 )
 def test_unsupported_forms(line, row):

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any
 
-from augend.errors import InputError
+from augend.errors import InputError, UnsupportedError
 from augend.frontends import limits
-from augend.frontends.importing import as_declared
+from augend.frontends.importing import Import, as_declared
 from augend.frontends.names import quoted, refuse_unsupported
-from augend.frontends.shapes import Given, fixed_shapes, shown
+from augend.frontends.shapes import Given, input_shapes
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Body, Declaration, Module, Node
-from augend.frontends.stablehlo.operations import OPERATIONS, unsupported_form
+from augend.frontends.stablehlo.operations import (
+    ELEMENTWISE,
+    ON_TRACED,
+    OPERATIONS,
+    SUPPORTED,
+    unsupported_form,
+)
 from augend.frontends.stablehlo.reader import read_module
-from augend.ir import Builder, Function, Location
+from augend.frontends.stablehlo.sizes import Traced, named_dimensions, static_form
+from augend.ir import Function, Location, Shape
+from augend.ir.sizes import NeedsFixedSize
 from augend.lang.capture import finish_graph
-from augend.lang.trace import Trace, current
-from augend.lang.values import Symbolic, Tensor
+from augend.lang.specs import with_sizes
+from augend.lang.trace import current
+from augend.lang.values import Tensor
 from augend.numerics.floats import FORMATS, is_narrow
 
 _ULPS = {"sqrt": 0.5, "exponential": 1.5, "log": 1.5, "rsqrt": 1.5}
@@ -27,27 +38,28 @@ _WITHIN_ONE = ("logistic", "tanh")
 
 def import_stablehlo(data: bytes, name: str, shapes: Given) -> Function:
     module = read_module(data)
-    inputs = dict(zip(module.input_names, module.entry.arguments, strict=True))
-    declared = {key: x.dimensions for key, x in inputs.items()}
-    chosen = fixed_shapes(declared, shapes)
-    if chosen != declared and all(x.element in ELEMENT_TYPES for x in inputs.values()):
-        fixed = [Declaration(x.element, chosen[key]) for key, x in inputs.items()]
-        # Refinement forgets the inputs' names.
-        module = read_module(data, fixed)._replace(input_names=module.input_names)
+    # First, so that nobody is asked for shapes of a model that cannot run.
     _check_support(module)
-    with Trace(Builder(name, "graph")).active() as trace:
-        buffers = [
-            trace.builder.param(key, "in", x.dtype, chosen[key]) for key, x in inputs.items()
-        ]
-        results = _inlined(module, list(map(Tensor, buffers)))
-        return finish_graph(trace, dict(zip(module.output_names, results, strict=True)))
+    declared = dict(zip(module.input_names, named_dimensions(module.entry), strict=True))
+    chosen = input_shapes(declared, shapes)
+    return with_sizes(list(chosen.values()), partial(_translated, module, name))
 
 
-def _inlined(module: Module, inputs: Sequence[Symbolic]) -> list[Symbolic]:
+def _translated(module: Module, name: str, shapes: Sequence[Shape]) -> Function:
+    stored = sum(len(node.data) for body in module.functions.values() for node in body.nodes)
+    with Import(name, stored).active() as trace:
+        ports = zip(module.input_names, module.entry.arguments, shapes, strict=True)
+        buffers = [trace.builder.param(key, "in", x.dtype, shape) for key, x, shape in ports]
+        results = _inlined(module, [Traced(Tensor(buffer)) for buffer in buffers])
+        outputs = zip(module.output_names, results, strict=True)
+        return finish_graph(trace, {key: x.array for key, x in outputs})
+
+
+def _inlined(module: Module, inputs: Sequence[Traced]) -> list[Traced]:
     # A function's weights are stored once, however often it is called.
     constant = cache(_results)
 
-    def run(body: Body, arguments: Sequence[Symbolic]) -> list[Symbolic]:
+    def run(body: Body, arguments: Sequence[Traced]) -> list[Traced]:
         values = dict(zip(body.arguments, arguments, strict=True))
         for node in body.nodes:
             operands = [values[operand] for operand in node.operands]
@@ -61,18 +73,32 @@ def _inlined(module: Module, inputs: Sequence[Symbolic]) -> list[Symbolic]:
     return run(module.entry, inputs)
 
 
-def _results(node: Node, *operands: Symbolic) -> list[Symbolic]:
+def _results(node: Node, *operands: Traced) -> list[Traced]:
     """Runs an operation's rule, and holds what it gives to what the file declares."""
     current().pinned = Location(node=node.label)
-    made, results = OPERATIONS[node.operation](node, *operands), []
+    try:
+        made, results = _applied(*static_form(node, operands)), []
+    except NeedsFixedSize as error:
+        raise UnsupportedError(f"{node.label}: {error}") from None
     for x, declared in zip(made if isinstance(made, tuple) else (made,), node.results, strict=True):
-        if x.shape != declared.shape:
-            raise InputError(
-                f"{node.label}: its result has shape {shown(x.shape)}, but is declared as "
-                f"{shown(declared.shape)}; the model is not valid StableHLO, so export it again"
-            )
-        results.append(as_declared(x, declared.dtype))
+        if problem := limits.shape_problem(x.shape, least=0):
+            raise node.error(f"its result {problem}")
+        if declared.dimensions is not None:
+            sizes = (*x.shape, *[1] * len(declared.dimensions))
+            pairs = zip(declared.dimensions, sizes, strict=False)
+            wanted = tuple(n if isinstance(n, int) else own for n, own in pairs)
+            node.need_sizes(x.shape, wanted, "its result")
+        results.append(Traced(as_declared(x, declared.dtype), node, *operands))
     return results
+
+
+def _applied(node: Node, operands: Sequence[Traced]) -> Any:
+    if node.operation in ELEMENTWISE:
+        for shape, other in pairwise(x.shape for x in operands if x.ndim):
+            node.need_sizes(other, shape, "an operand")
+    if node.operation in ON_TRACED:
+        return ON_TRACED[node.operation](node, *operands)
+    return OPERATIONS[node.operation](node, *(x.array for x in operands))
 
 
 def _check_support(module: Module) -> None:
@@ -91,12 +117,12 @@ def _check_support(module: Module) -> None:
 
 
 def _unsupported_forms(node: Node) -> Iterator[str]:
-    rule = OPERATIONS.get(node.operation)
-    if rule is None and node.callee is None:
+    has_rule = node.operation in SUPPORTED
+    if not has_rule and node.callee is None:
         yield node.operation
         return
     forms = _unsupported_kinds(node.operands + node.results, f"{node.label}: a tensor")
-    if rule and not forms and (form := unsupported_form(node) or _unmet_accuracy(node)):
+    if has_rule and not forms and (form := unsupported_form(node) or _unmet_accuracy(node)):
         forms = [form]
     yield from (f"{node.operation} with {form}" for form in forms)
 
@@ -106,8 +132,6 @@ def _unsupported_kinds(values: Iterable[Declaration], owner: str) -> list[str]:
     for value in values:
         if value.element not in ELEMENT_TYPES:
             kinds.add(f"type {value.element}")
-        elif value.shape != value.dimensions:
-            kinds.add("a shape that the inputs' shapes do not fix")
         elif 0 in value.shape:
             kinds.add("an empty tensor")
         elif problem := limits.shape_problem(value.shape):

@@ -6,7 +6,6 @@ of Augend's, which keeps its start short.
 
 from __future__ import annotations
 
-import io
 import json
 import re
 import resource
@@ -15,8 +14,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from jaxlib import _jax  # type: ignore[attr-defined]
-from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir import ir
 from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
 
 _PORTABLE_ARTIFACT = re.compile(rb"ML\xefR.StableHLO_v", re.DOTALL)
@@ -38,7 +36,22 @@ _CONVOLUTION_DIMENSIONS = (
     ),
     ("output_batch_dimension", "output_spatial_dimensions", "output_feature_dimension"),
 )
-_REDUCTIONS = ("stablehlo.reduce", "stablehlo.reduce_window")
+_GATHER_DIMENSIONS = (
+    "offset_dims",
+    "collapsed_slice_dims",
+    "operand_batching_dims",
+    "start_indices_batching_dims",
+    "start_index_map",
+    "index_vector_dim",
+)
+_SCATTER_DIMENSIONS = (
+    "update_window_dims",
+    "inserted_window_dims",
+    "input_batching_dims",
+    "scattered_dims_to_operand_dims",
+    "index_vector_dim",
+)
+_COMBINING = ("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.scatter")
 _WINDOWED = ("stablehlo.convolution", "stablehlo.reduce_window")
 _ALGORITHM_TYPES = ("lhs_precision_type", "rhs_precision_type", "accumulation_type")
 _ALGORITHM_NUMBERS = (
@@ -49,8 +62,7 @@ _ALGORITHM_NUMBERS = (
 )
 
 
-def describe(data: bytes, input_types: str) -> list[bytes | bytearray]:
-    """`input_types`, unless empty, replace those of the entry function's arguments."""
+def describe(data: bytes) -> list[bytes | bytearray]:
     complaints: list[str] = []
 
     def note(diagnostic: Any) -> bool:
@@ -63,7 +75,6 @@ def describe(data: bytes, input_types: str) -> list[bytes | bytearray]:
     with _context() as context, context.attach_diagnostic_handler(note):
         try:
             module = _parsed(context, data)
-            module = _refined(module, input_types) if input_types else module
             answer = {"functions": dict(_functions(module, constants))}
         except (ir.MLIRError, ValueError, RuntimeError) as error:
             complaints += map(_complaint, getattr(error, "error_diagnostics", ()))
@@ -95,18 +106,6 @@ def _parsed(context: Any, data: bytes) -> Any:
     module = _stablehlo.deserialize_portable_artifact(context, data)
     module.operation.verify()
     return module
-
-
-def _refined(module: Any, input_types: str) -> Any:
-    _stablehlo.register_stablehlo_passes()
-    pipeline = f"builtin.module(stablehlo-refine-arguments{{types='{input_types}'}})"
-    passmanager.PassManager.parse(pipeline).run(module.operation)
-    module.operation.write_bytecode(bytecode := io.BytesIO())
-    # Shapes that stay dynamic are listed later, with everything else that is unsupported.
-    refined = _jax.mlir.refine_polymorphic_shapes(
-        bytecode.getvalue(), validate_static_shapes=False, enable_shardy=True
-    )
-    return ir.Module.parse(refined)
 
 
 def _unescaped(text: str) -> str:
@@ -186,6 +185,12 @@ def _plain_stablehlo(attribute: Any) -> Any:
         numbers = dialect.ConvDimensionNumbers(attribute)
         axes = ([getattr(numbers, name) for name in names] for names in _CONVOLUTION_DIMENSIONS)
         return [[first, *spatial, last] for first, spatial, last in axes]
+    for kind, fields in (
+        (dialect.GatherDimensionNumbers, _GATHER_DIMENSIONS),
+        (dialect.ScatterDimensionNumbers, _SCATTER_DIMENSIONS),
+    ):
+        if kind.isinstance(attribute):
+            return {name: getattr(kind(attribute), name) for name in fields}
     if dialect.ResultAccuracyAttr.isinstance(attribute):
         accuracy = dialect.ResultAccuracyAttr(attribute)
         return {name: getattr(accuracy, name) for name in ("mode", "atol", "rtol", "ulps")}
@@ -206,10 +211,12 @@ def _type(given: Any) -> tuple[str, list[int | None] | None]:
     return f"{given} outside a tensor", []
 
 
-def _combiner(reduce: Any) -> str | None:
-    """The operation that a reduce applies, if its body is no more than that."""
-    block = reduce.regions[0].blocks[0]
+def _combiner(owner: Any) -> str | None:
+    """The operation that a body applies to its two arguments, if it is no more than that."""
+    block = owner.regions[0].blocks[0]
     operations = [view.operation for view in block.operations]
+    if len(operations) == 1 and list(operations[0].operands) == list(block.arguments)[1:]:
+        return "replace"
     if len(operations) != 2 or len(block.arguments) != 2:
         return None
     step, end = operations
@@ -221,7 +228,7 @@ def _walk(block: Any) -> Iterator[Any]:
     for view in block.operations:
         operation = view.operation
         yield operation
-        if operation.name not in (*_REDUCTIONS, "stablehlo.composite"):
+        if operation.name not in (*_COMBINING, "stablehlo.composite"):
             for region in operation.regions:
                 for inner in region.blocks:
                     yield from _walk(inner)
@@ -232,7 +239,7 @@ def _attributes(operation: Any, constants: bytearray) -> dict[str, Any]:
     if operation.name == "stablehlo.constant":
         return _constant(given["value"], constants)
     attributes = _plain_entries(given)
-    if operation.name in _REDUCTIONS:
+    if operation.name in _COMBINING:
         attributes["combiner"] = _combiner(operation)
     if operation.name in _WINDOWED and "padding" in attributes:
         attributes["padding"] = list(given["padding"])
@@ -245,7 +252,10 @@ def _functions(module: Any, constants: bytearray) -> Iterator[tuple[str, dict[st
         if function.name == "func.func" and len(function.regions[0].blocks):
             attributes = _attributes(function, constants)
             body = _body(function.regions[0].blocks[0], constants)
-            yield attributes["sym_name"], {"attributes": attributes, **body}
+            yield (
+                attributes["sym_name"],
+                {"attributes": attributes, "combiner": _combiner(function), **body},
+            )
 
 
 def _body(block: Any, constants: bytearray) -> dict[str, Any]:
@@ -291,7 +301,7 @@ def main() -> None:
     _lower_limit(resource.RLIMIT_CORE, 0)
     _lower_limit(resource.RLIMIT_CPU, request["seconds"])
     _lower_limit(resource.RLIMIT_DATA, request["bytes"])
-    output.writelines(describe(sys.stdin.buffer.read(request["size"]), request["input_types"]))
+    output.writelines(describe(sys.stdin.buffer.read(request["size"])))
 
 
 if __name__ == "__main__":

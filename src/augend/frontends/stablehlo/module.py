@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from augend.errors import InputError
+from augend.frontends.importing import CheckedNode
 from augend.frontends.names import layer_name
-from augend.frontends.shapes import Declared
+from augend.frontends.shapes import Declared, shown
 from augend.ir import Shape
+from augend.ir.requirements import agree
 from augend.numerics import dtypes
 from augend.numerics.dtypes import DType
 
@@ -44,11 +47,12 @@ class Declaration:
 
     @property
     def shape(self) -> Shape:
+        """Without the dynamic dimensions."""
         return tuple(n for n in self.dimensions or () if isinstance(n, int))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Node:
+class Node(CheckedNode):
     operation: str
     """Without "stablehlo.", and with its target if it is a custom call."""
     scope: str
@@ -79,6 +83,14 @@ class Node:
         """The function that stands for this node, if one does."""
         key = {"func.call": "callee", "composite": "decomposition"}.get(self.operation)
         return None if key is None else str(self.attributes[key])
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.label}: {problem}; check the inputs' shapes, or export it again")
+
+    def need_sizes(self, shape: Shape, wanted: Shape, what: str) -> None:
+        """MLIR's verifier cannot compare dynamic dimensions."""
+        if len(shape) != len(wanted) or not all(map(agree, shape, wanted)):
+            raise self.error(f"{what} has shape {shown(shape)}, not {shown(wanted)}")
 
 
 class Body(NamedTuple):

@@ -9,20 +9,41 @@ from functools import partial
 from typing import Any
 
 from augend.frontends import functions, powers
-from augend.frontends.data_movement import positions, reversed_along, spread
+from augend.frontends.data_movement import positions, reversed_along, spread, spread_shape
 from augend.frontends.functions import truncated
-from augend.frontends.importing import elements_in, filled
-from augend.frontends.stablehlo import sums
+from augend.frontends.importing import Operand, elements_in, filled
+from augend.frontends.shapes import shown
+from augend.frontends.stablehlo import indexing, sizes, sums
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Node
-from augend.ir import Elementwise
-from augend.lang import arranging, trigonometry
-from augend.lang.arithmetic import cast, elementwise, maximum, minimum, sigmoid, where
+from augend.ir import Elementwise, Shape
+from augend.ir.window import broadcasts_to
+from augend.lang import trigonometry
+from augend.lang.arithmetic import cast, elementwise, exp, maximum, minimum, sigmoid, where, widened
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tensor
-from augend.numerics.dtypes import DType, boolean
+from augend.numerics.dtypes import DType, boolean, f32, f64
+from augend.numerics.elementary import polynomial
 from augend.numerics.floats import FORMATS, Format, computed_in
 
 _ON_TRUTH: dict[Elementwise, Elementwise] = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+# Chebyshev fits of erfc(x) * exp(x * x) * (x + 3) in (x - 3) / (x + 3), to 5e-9 and 2e-17. Each
+# holds from 0 up to an x at which erfc has underflowed.
+_ERFC_IS_ZERO = {f32: 10.5, f64: 27.5}
+_ERFC = {
+    f32: (
+        1.07400691, -0.883394464, 0.590228447, -0.310466518, 0.119527078, -0.0268374257,
+        -0.00121720932, 0.00307963215, -0.000497142238, -0.000333150355,
+    ),
+    f64: (
+        1.0740069070883398, -0.8833944531698837, 0.5902283571041005, -0.31046726190055324,
+        0.11952776128737946, -0.02682723462493867, -0.0012124166295302537, 0.0030340620078960485,
+        -0.0005483096613882773, -0.0002767778985118868, 0.00010756125978404707,
+        3.0398395857214974e-05, -1.7469531163649673e-05, -4.749811089571144e-06,
+        2.7624151327076425e-06, 9.99581291027978e-07, -4.025735997562877e-07,
+        -2.3331470746830066e-07, 4.014040714241591e-08, 4.8920275880392766e-08,
+        2.49104231279171e-09, -6.421561420477452e-09, -1.6264297830467866e-09,
+    ),
+}  # fmt: skip
 
 
 def constant(node: Node) -> Symbolic:
@@ -34,8 +55,13 @@ def constant(node: Node) -> Symbolic:
     return Tensor(current().builder.constant("constant", values))
 
 
+def _result_shape(node: Node) -> Shape:
+    shape = node.attributes.get("shape", node.result.shape)
+    return node.counted("its shape", shape, len(node.result.dimensions or ()), 0)
+
+
 def iota(node: Node) -> Any:
-    shape, axis = node.result.shape, node.attributes["iota_dimension"]
+    shape, axis = _result_shape(node), node.attributes["iota_dimension"]
     return positions(len(shape), axis, shape[axis]).broadcast(shape)
 
 
@@ -44,7 +70,7 @@ def identity(node: Node, *operands: Symbolic) -> tuple[Symbolic, ...]:
 
 
 def reshape(node: Node, x: Symbolic) -> Any:
-    return x.reshape(node.result.shape)
+    return x.reshape(_result_shape(node))
 
 
 def transpose(node: Node, x: Symbolic) -> Any:
@@ -52,15 +78,12 @@ def transpose(node: Node, x: Symbolic) -> Any:
 
 
 def broadcast_in_dim(node: Node, x: Symbolic) -> Any:
-    targets, shape = node.attributes["broadcast_dimensions"], node.result.shape
+    targets, shape = node.attributes["broadcast_dimensions"], _result_shape(node)
     ordered = x.transpose(sorted(range(x.ndim), key=targets.__getitem__))
-    widened = ordered[tuple(slice(None) if axis in targets else None for axis in range(len(shape)))]
-    return widened.broadcast(shape)
-
-
-def strided_slice(node: Node, x: Symbolic) -> Any:
-    bounds = (node.attributes[name] for name in ("start_indices", "limit_indices", "strides"))
-    return x[tuple(map(slice, *bounds))]
+    spaced = ordered[tuple(slice(None) if axis in targets else None for axis in range(len(shape)))]
+    if not broadcasts_to(spaced.shape, shape):
+        raise node.error(f"shape {shown(x.shape)} does not broadcast to {shown(shape)}")
+    return spaced.broadcast(shape)
 
 
 def reverse(node: Node, x: Symbolic) -> Any:
@@ -68,13 +91,22 @@ def reverse(node: Node, x: Symbolic) -> Any:
 
 
 def concatenate(node: Node, *parts: Symbolic) -> Any:
-    return arranging.concatenate(parts, node.attributes["dimension"])
+    return node.concatenated(list(map(Operand, parts)), node.attributes["dimension"]).array
 
 
 def pad(node: Node, x: Symbolic, filler: Symbolic) -> Any:
-    lows, highs = node.attributes["edge_padding_low"], node.attributes["edge_padding_high"]
-    pitches = [gap + 1 for gap in node.attributes["interior_padding"]]
-    return spread(x, filler, pitches, list(zip(lows, highs, strict=True)))
+    lows, highs, gaps = (
+        node.counted(name, node.attributes[name], x.ndim, least)
+        for name, least in (
+            ("edge_padding_low", None),
+            ("edge_padding_high", None),
+            ("interior_padding", 0),
+        )
+    )
+    pitches = sums.pitches_for(x, [int(gap) + 1 for gap in gaps])
+    padding = list(zip(lows, highs, strict=True))
+    node.counted("its shape", spread_shape(x.shape, pitches, padding), x.ndim, 0)
+    return spread(x, filler, pitches, padding)
 
 
 def _scalar(name: Elementwise, node: Node, *operands: Symbolic) -> Symbolic:
@@ -85,6 +117,17 @@ def _scalar(name: Elementwise, node: Node, *operands: Symbolic) -> Symbolic:
 
 def square(x: Symbolic) -> Any:
     return x & x if x.dtype is boolean else x * x
+
+
+def erfc(x: Symbolic) -> Any:
+    """Unlike `1 - erf(x)`, it keeps its relative precision where it is small."""
+    with current().at_full_width():
+        x = widened(x)
+        size = minimum(abs(x), _ERFC_IS_ZERO[x.dtype])
+        scale = 1.0 / (size + 3.0)
+        tail = polynomial((size - 3.0) * scale, _ERFC[x.dtype]) * scale * exp(-(size * size))
+        is_negative, rest = x < 0, 2.0 - tail
+    return where(is_negative, rest, tail)
 
 
 def clamp(low: Symbolic, x: Symbolic, high: Symbolic) -> Any:
@@ -151,6 +194,7 @@ _SCALARS: dict[str, Elementwise] = {
 }
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "ceil": functions.ceil,
+    "chlo.erfc": erfc,
     "chlo.square": square,
     "clamp": clamp,
     "cosine": trigonometry.cos,
@@ -163,7 +207,6 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "remainder": functions.remainder,
     "round_nearest_afz": functions.round_away_from_zero,
     "rsqrt": functions.rsqrt,
-    "select": where,
     "sign": functions.sign,
     "sine": trigonometry.sin,
 }
@@ -199,10 +242,25 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "reduce_window": sums.reduce_window,
     "reshape": reshape,
     "reverse": reverse,
-    "slice": strided_slice,
+    "slice": indexing.strided_slice,
     "transpose": transpose,
 }
 """A rule takes the node and its operands. It gives a result or a tuple, perhaps in a wider type."""
+
+ON_TRACED: dict[str, Callable[..., Any]] = {
+    "dynamic_slice": indexing.dynamic_slice,
+    "dynamic_update_slice": indexing.dynamic_update_slice,
+    "gather": indexing.gather,
+    "get_dimension_size": sizes.dimension_size,
+    "real_dynamic_slice": indexing.real_dynamic_slice,
+    "scatter": indexing.scatter,
+    "select": sizes.select,
+    sizes.ASSERTION: sizes.assertion,
+}
+"""The rules that ask what their operands hold, or how those were made."""
+
+ELEMENTWISE = {*_SCALARS, *_COMPOSED, "compare", "select"}
+SUPPORTED = {*OPERATIONS, *ON_TRACED, *sizes.STATIC_FORMS}
 
 
 def unsupported_form(node: Node) -> str | None:
@@ -224,12 +282,16 @@ def unsupported_form(node: Node) -> str | None:
         case "reduce_precision" if not _reduced_type(node):
             exponent, fraction = attributes["exponent_bits"], attributes["mantissa_bits"]
             return f"{exponent} exponent and {fraction} mantissa bits of {node.result.dtype}"
-        case "convolution" if len(node.result.shape) == 2:
+        case "convolution" | "dynamic_conv" if len(attributes["dimension_numbers"][0]) == 2:
             return "no spatial axis"
-        case "convolution" | "dot" | "dot_general":
+        case "convolution" | "dynamic_conv" | "dot" | "dot_general":
             return sums.unsupported_product(node)
-        case "reduce" | "reduce_window":
+        case sizes.ASSERTION | sizes.DYNAMIC_WINDOW if not sizes.is_as_jax_writes(node):
+            return "other operands or results than Augend expects"
+        case "reduce" | "reduce_window" | sizes.DYNAMIC_WINDOW:
             return sums.unsupported_reduce(node)
+        case "scatter":
+            return indexing.unsupported_scatter(node)
         case name if name in _ANNOTATIONS:
             before, after = (list(map(astuple, side)) for side in (node.operands, node.results))
             return None if before == after else "results unlike its operands"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,17 +21,16 @@ from augend.wording import printable
 _SCRIPT = Path(__file__).with_name("bindings.py")
 _INSTALL = "install Augend's stablehlo extra, or `pip install 'jaxlib>=0.10.2'`"
 _LONGEST_PROBLEM = 600
-_STATUS = re.compile(r"\b(INVALID_ARGUMENT|UNKNOWN|Module shape refinement failed|error): ")
 _WRAPPED_ENTRY = "_wrapped_jax_export_main"
 
 
-def describe(data: bytes, input_types: str) -> bytes:
+def describe(data: bytes) -> bytes:
     """Parses a StableHLO file. Returns a line of JSON with its functions or the parser's error,
     followed by the bytes of its constants. `bindings.py` writes both."""
     if find_spec("jaxlib") is None:
         raise UnsupportedError(f"reading StableHLO takes jaxlib, which is absent; {_INSTALL}")
     seconds, memory = limits.parser_seconds(len(data)), limits.parser_bytes(len(data))
-    request = {"input_types": input_types, "size": len(data), "seconds": seconds, "bytes": memory}
+    request = {"size": len(data), "seconds": seconds, "bytes": memory}
     # The child finds its packages where this process does. NumPy's threads would only cost time.
     path = os.pathsep.join(entry for entry in sys.path if isinstance(entry, str) and entry)
     try:
@@ -63,20 +61,16 @@ def describe(data: bytes, input_types: str) -> bytes:
     return child.stdout
 
 
-def read_module(data: bytes, input_types: Sequence[Declaration] = ()) -> Module:
-    """With `input_types`, dynamic dimensions are worked out from those."""
-    spelled = ",".join(f"tensor<{'x'.join([*map(str, x.shape), x.element])}>" for x in input_types)
-    answer = describe(data, spelled)
+def read_module(data: bytes) -> Module:
+    answer = describe(data)
     end = answer.index(b"\n", 1)
     description, constants = json.loads(answer[:end]), memoryview(answer)[end + 1 :]
     if "problem" in description:
         # Further lines are a call stack or a dump of the module.
         first_line = description["problem"].strip().partition("\n")[0]
-        problem = shortened(_STATUS.sub("", first_line), _LONGEST_PROBLEM)
+        problem = shortened(first_line, _LONGEST_PROBLEM)
         raise InputError(
-            f"the shapes given do not suit the model ({problem}); choose others"
-            if input_types
-            else f"the file is cut off, corrupt or not valid StableHLO ({problem}); export it "
+            f"the file is cut off, corrupt or not valid StableHLO ({problem}); export it "
             "again or, if a newer JAX wrote it, upgrade jaxlib"
         )
     functions = description["functions"]
@@ -85,7 +79,7 @@ def read_module(data: bytes, input_types: Sequence[Declaration] = ()) -> Module:
     inputs = _labels(entry, "arg_attrs", "jax.arg_info", _argument_names(entry, functions))
     outputs = _labels(entry, "res_attrs", "jax.result_info", [""] * len(entry["returned"]))
     return Module(
-        {name: _body(name, function, constants) for name, function in functions.items()},
+        {name: _body(name, functions, constants) for name in functions},
         entry_name,
         _distinct(name or f"arg{n}" for n, name in enumerate(inputs)),
         _distinct(name or "result" for name in outputs),
@@ -138,7 +132,8 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(chosen)
 
 
-def _body(name: str, function: Any, constants: memoryview) -> Body:
+def _body(name: str, functions: Mapping[str, Any], constants: memoryview) -> Body:
+    function = functions[name]
     values = [
         Declaration(shortened(element), None if shape is None else tuple(shape))
         for element, shape in function["types"]
@@ -148,6 +143,8 @@ def _body(name: str, function: Any, constants: memoryview) -> Body:
         operation, attributes = given["name"].removeprefix("stablehlo."), given["attributes"]
         if operation == "custom_call":
             operation += f" @{attributes['call_target_name']}"
+            bodies = [functions.get(key, {}) for key in attributes.get("called_computations", ())]
+            attributes["combiner"] = bodies[0].get("combiner") if bodies else None
         scope, line = given["location"]
         place = " ".join(filter(None, (shortened(line), scope and quoted(scope))))
         start, stop = attributes.get("span", (0, 0)) if operation == "constant" else (0, 0)

@@ -22,6 +22,7 @@ from augend.frontends.stablehlo.module import ELEMENT_TYPES, Node
 from augend.ir import ScalarName, Shape
 from augend.ir.attributes import SumKind
 from augend.ir.expressions import before_widening, constant_of
+from augend.ir.requirements import at_most
 from augend.ir.scalar import identity
 from augend.ir.window import Widths
 from augend.lang.arithmetic import cast, common_float, elementwise
@@ -35,7 +36,7 @@ from augend.numerics.dtypes import boolean, f32, f64, i16, i32, i64, tf32, u8, u
 
 _PRECISION_TYPES = {**ELEMENT_TYPES, "tf32": tf32}
 _LOW_HALF = (1 << 32) - 1
-_COMBINERS: dict[str, ScalarName] = {
+COMBINERS: dict[str, ScalarName] = {
     "stablehlo.add": "add",
     "stablehlo.maximum": "max",
     "stablehlo.minimum": "min",
@@ -43,7 +44,7 @@ _COMBINERS: dict[str, ScalarName] = {
     "stablehlo.and": "and",
     "stablehlo.or": "or",
 }
-_ON_TRUTH_VALUES: dict[str, ScalarName] = {"add": "max", "or": "max", "mul": "min", "and": "min"}
+ON_TRUTH_VALUES: dict[str, ScalarName] = {"add": "max", "or": "max", "mul": "min", "and": "min"}
 
 
 def dot(node: Node, a: Symbolic, b: Symbolic) -> Any:
@@ -55,8 +56,14 @@ def dot_general(node: Node, a: Symbolic, b: Symbolic) -> Any:
     a_batch, b_batch, a_summed, b_summed = node.attributes["dot_dimension_numbers"]
     rows = [axis for axis in range(a.ndim) if axis not in a_batch + a_summed]
     columns = [axis for axis in range(b.ndim) if axis not in b_batch + b_summed]
+    paired_a, paired_b = a_batch + a_summed, b_batch + b_summed
+    node.need_sizes(_sizes(b, paired_b), _sizes(a, paired_a), "what it pairs of the second operand")
     left, right = _matrices(a, a_batch, rows, a_summed), _matrices(b, b_batch, b_summed, columns)
-    return _product(node, left, right).reshape(node.result.shape)
+    return _product(node, left, right).reshape(_sizes(a, a_batch + rows) + _sizes(b, columns))
+
+
+def _sizes(x: Symbolic, axes: Sequence[int]) -> Shape:
+    return tuple(x.shape[axis] for axis in axes)
 
 
 def _unwidened(x: Symbolic) -> Symbolic:
@@ -71,8 +78,8 @@ def _unwidened(x: Symbolic) -> Symbolic:
 def _matrices(
     x: Symbolic, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]
 ) -> Any:
-    sizes = (prod(x.shape[axis] for axis in group) for group in (rows, columns))
-    return x.transpose((*batch, *rows, *columns)).reshape((*(x.shape[n] for n in batch), *sizes))
+    shape = (*_sizes(x, batch), prod(_sizes(x, rows)), prod(_sizes(x, columns)))
+    return x.transpose((*batch, *rows, *columns)).reshape(shape)
 
 
 def _product(node: Node, a: Symbolic, b: Symbolic, multiply: Callable[..., Any] = matmul) -> Any:
@@ -118,9 +125,9 @@ def unsupported_product(node: Node) -> str | None:
 
 
 def _combiner(node: Node) -> ScalarName | None:
-    name = _COMBINERS.get(node.attributes["combiner"])
+    name = COMBINERS.get(node.attributes["combiner"])
     if name and node.result.dtype is boolean:
-        return _ON_TRUTH_VALUES.get(name, name)
+        return ON_TRUTH_VALUES.get(name, name)
     return name if name in REDUCTIONS else None
 
 
@@ -185,11 +192,18 @@ def batch_norm_grad(
 
 
 def _steps(node: Node, name: str, rank: int) -> Shape:
-    return tuple(node.attributes.get(name) or (1,) * rank)
+    return tuple(map(int, node.counted(name, node.attributes.get(name) or (1,) * rank, rank, 1)))
 
 
 def _padding(node: Node, rank: int) -> Widths:
-    return paired(node.attributes.get("padding") or [0] * 2 * rank)
+    widths = node.attributes.get("padding") or [0] * 2 * rank
+    return paired(node.counted("padding", widths, 2 * rank, None))
+
+
+def pitches_for(x: Symbolic, pitches: Sequence[int]) -> Shape:
+    """An empty axis has no gaps, so a dimension that has some must be at least 1."""
+    pairs = zip(pitches, x.shape, strict=True)
+    return tuple(pitch if pitch > 1 and at_most(1, n) else 1 for pitch, n in pairs)
 
 
 def convolution(node: Node, x: Symbolic, w: Symbolic) -> Any:
@@ -203,7 +217,8 @@ def convolution(node: Node, x: Symbolic, w: Symbolic) -> Any:
         parts = x.reshape(batch_groups, -1, *x.shape[1:])
         parts = parts.transpose(*range(1, x.ndim), 0, x.ndim)
         x, groups = parts.reshape(*parts.shape[:-2], -1), batch_groups
-    pitches, whole = (1, *_steps(node, "lhs_dilation", rank), 1), _padding(node, rank)
+    pitches = pitches_for(x, (1, *_steps(node, "lhs_dilation", rank), 1))
+    whole = _padding(node, rank)
     x, padding, real = spread_inside(x, filled(0, x.dtype), pitches, ((0, 0), *whole, (0, 0)))
     strides, dilations = _steps(node, "window_strides", rank), _steps(node, "rhs_dilation", rank)
     window = Sliding(w.shape[1:-1], strides, dilations, padding[1:-1])
@@ -217,7 +232,7 @@ def reduce_window(node: Node, x: Symbolic, start: Symbolic) -> Any:
     x = _terms_of(node, x)
     if not rank:
         return elementwise(fn, x, start)
-    pitches, padding = _steps(node, "base_dilations", rank), _padding(node, rank)
+    pitches, padding = pitches_for(x, _steps(node, "base_dilations", rank)), _padding(node, rank)
     is_plain = constant_of(start.read()) == identity(fn, dtype)
     if is_plain:
         x, padding, _ = spread_inside(x, filled(identity(fn, x.dtype), x.dtype), pitches, padding)
