@@ -42,6 +42,8 @@ class _Uses(Walk[_Link | None]):
     def __init__(self) -> None:
         super().__init__()
         self.open: dict[_Link, None] = {}
+        self.fresh: list[_Link] = []
+        """Has every link that nothing has used yet."""
         self.made = 0
         self._needs_walk = cache(_needs_walk)
 
@@ -59,6 +61,7 @@ class _Uses(Walk[_Link | None]):
             return [None]
         self.made += 1
         made = _Link(op, start, self.made)
+        self.fresh.append(made)
         if op.name != "acc":
             self.open[made] = None
         return [made]
@@ -80,16 +83,17 @@ class _Uses(Walk[_Link | None]):
 
     def either(self, *paths: Callable[[], Links]) -> Links:
         """A link is used if it is on either path, and open if it is on either."""
-        opened, users = self.open, {link: link.user for link in self.states.values() if link}
+        opened, unused = self.open, [link for link in self.fresh if link.user is None]
+        self.fresh = list(unused)
         ends, left_open, used = [], dict[_Link, None](), dict[_Link, Op | None]()
         for path in paths:
             self.open = dict(opened)
-            for link, user in users.items():
-                link.user = user
+            for link in unused:
+                link.user = None
             given = path()
             ends.append([(link, link and link.user, link in self.open) for link in given])
             left_open |= {link: None for link in self.open if link not in given}
-            used |= {link: link.user for link in users if link.user}
+            used |= {link: link.user for link in unused if link.user}
         self.open = left_open
         for link, user in used.items():
             link.user = user
@@ -99,6 +103,7 @@ class _Uses(Walk[_Link | None]):
         links, users, are_open = zip(*ends, strict=True)
         if (merged := links[0]) and links[0] is not links[1]:
             merged = _Link(merged.op, merged.start, merged.serial)
+            self.fresh.append(merged)
             merged.user = next(filter(None, users), None)
             for link in links:
                 link.user = link.user or merged.op
