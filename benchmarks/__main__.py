@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 
 from benchmarks import environment, markdown, startup
-from benchmarks.cases import CASES, Model, Row
+from benchmarks.cases import CASES, Model, Row, Stream
 from benchmarks.inner_loop import inner_loop
 from benchmarks.peers import PEERS
 
@@ -88,7 +88,7 @@ def _race(cases: list[Row], arguments: argparse.Namespace) -> bool:
 def _disassemble(cases: list[Row], arguments: argparse.Namespace) -> None:
     from benchmarks.race import entries
 
-    for case in cases:
+    for case in (case for case in cases if not isinstance(case, Stream)):
         program = entries(case, (), threads=arguments.threads[0], target=arguments.target)[0]
         print(f"{case.name}\n```\n{inner_loop(program._assembly())}\n```\n")
 

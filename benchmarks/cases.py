@@ -79,7 +79,19 @@ class Network(NamedTuple):
         return f"{self.group} {self.stem}"
 
 
-Row = Case | Layer | Model | Network
+class Stream(NamedTuple):
+    """A network's requests of many sizes, against the peers or our own fixed-shape programs."""
+
+    stem: str
+    reach: float
+    is_against_fixed: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"any size {self.stem}{', against fixed' * self.is_against_fixed}"
+
+
+Row = Case | Layer | Model | Network | Stream
 
 
 def _rows(
@@ -118,6 +130,9 @@ CASES: list[Row] = [
     Network("network", "resnet18-int8", 1.15),
     Network("network", "resnet18", 1.05), Network("network with Winograd", "resnet18", 1.4),
     Network("network", "minilm-int8", 1.25), Network("network", "minilm", 1.05),
+    *(Stream(stem, 1.1) for stem in ("minilm", "minilm-int8", "distilgpt2")),
+    *(Stream(stem, 0.93, is_against_fixed=True) for stem in ("minilm", "minilm-int8")),
+    Stream("resnet18-any-size", 1.0),
     # Other shapes of the same classes, to show that nothing is tuned to the ones above.
     *_rows("int8", "unlisted tiny", "5x7x3 24x48x40", per_call=3.0),
     *_rows("int8", "unlisted large", "256x1024x256 384x1536x384 640x640x1280",

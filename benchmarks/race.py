@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import augend as ag
 from augend.backends.cpu.peak import peak_loop
-from benchmarks import markdown, models, networks, ours, peers
-from benchmarks.cases import Layer, Model, Network, Row
+from benchmarks import markdown, models, networks, ours, peers, serving
+from benchmarks.cases import Case, Layer, Model, Network, Row, Stream
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
 from benchmarks.work import Contender, LayerWork, NetworkWork, Work, aligned
 
@@ -44,15 +44,16 @@ class Outcome(NamedTuple):
 
 def _network_work(stem: str) -> NetworkWork:
     """Quantised networks round to other steps here and there, and that grows through the layers."""
-    from benchmarks.peers.with_onnxruntime import reference
+    from benchmarks.peers.with_onnxruntime import reference_server
 
     path = networks.onnx_file(stem)
     inputs = {name: aligned(x) for name, x in networks.seeded_inputs(stem).items()}
-    return NetworkWork(path, inputs, reference(path, inputs), 0.2 if "int8" in stem else 1e-4)
+    expected = reference_server(path).answer(inputs)[0]
+    return NetworkWork(path, inputs, expected, 0.2 if "int8" in stem else 1e-4)
 
 
 def entries(
-    case: Row, peer_names: Sequence[str], **options: Any
+    case: Case | Layer | Model | Network, peer_names: Sequence[str], **options: Any
 ) -> tuple[ag.Program, Contender, list[Contender], Contender | None]:
     """Our program and its call, its rivals, and the eager call if that is timed too."""
     threads = options["threads"]
@@ -75,6 +76,13 @@ def entries(
 
 
 def race(case: Row, threads: int, target: str, peer_names: Sequence[str], rounds: int) -> Outcome:
+    if isinstance(case, Stream):
+        servers, parts = serving.timed(case, peer_names, threads=threads, target=target)
+        ourselves, *others = (
+            Result(entry, sum(t), sum(t) / sum(parts[0]), entry.is_right(entry.call()))
+            for entry, t in zip(servers, parts, strict=True)
+        )
+        return Outcome(case, threads, ourselves, others, None, None)
     program, own, rivals, eager_call = entries(case, peer_names, threads=threads, target=target)
     contenders, report = [own, *rivals, *filter(None, [eager_call])], program.report.to_dict()
     peak = peak_loop(program.target, report["instructions"][0])

@@ -56,6 +56,8 @@ LOAD = _loading(
     "model(inputs)",
 )
 
+LOAD_ANY_SIZE = _loading("import augend as ag", "model = ag.load(path)", "model(inputs)")
+
 ONNX_RUNTIME = _loading(
     "import onnxruntime",
     "options = onnxruntime.SessionOptions()\n"

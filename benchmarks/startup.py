@@ -55,6 +55,14 @@ def _cold_load(network: str, limit: float) -> Start:
     return Start(f"start-up loading {network}, cold", "seconds", own, "OpenVINO", [peer], limit)
 
 
+def _any_size(network: str) -> Start:
+    own, fixed = (
+        Process(script, network, False, _SLOW_ROUNDS)
+        for script in (scripts.LOAD_ANY_SIZE, scripts.LOAD)
+    )
+    return Start(f"start-up any size {network}, cold", "seconds", own, "fixed", [fixed], 1.5)
+
+
 def _model(network: str, is_timed: bool) -> Iterator[Start]:
     cached = Process(scripts.LOAD, network, most_rounds=sys.maxsize if is_timed else 1)
     cold = Process(scripts.LOAD, network, False, _SLOW_ROUNDS if is_timed else 1)
@@ -93,6 +101,7 @@ STARTS = [
     _cold_load("resnet50", 4),
     _cold_load("resnet50-int8", 5),
     _cold_load("minilm-int8", 1.5),
+    *map(_any_size, ("minilm", "minilm-int8", "distilgpt2", "resnet18-any-size")),
     Start(
         "memory allocated or copied by a call with out=, 1024 cubed",
         "allocated",

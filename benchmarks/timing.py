@@ -30,7 +30,7 @@ def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
 
 def seconds_per_call(call: Callable[[], object]) -> float:
     """The mean over a short burst, once `call` has the cores and the caches to itself."""
-    _let_workers_sleep()
+    let_workers_sleep()
     call()
     calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < _WARM_SECONDS:
@@ -40,7 +40,7 @@ def seconds_per_call(call: Callable[[], object]) -> float:
     return timeit.timeit(call, number=count) / count
 
 
-def _let_workers_sleep() -> None:
+def let_workers_sleep() -> None:
     """Thread pools spin after a call, for as long as 0.1 s, on the core that the next one needs."""
     deadline = time.perf_counter() + _LONGEST_WAIT_SECONDS
     while _another_thread_runs() and time.perf_counter() < deadline:

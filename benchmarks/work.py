@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from benchmarks.cases import Case, Layer
 
 Array = npt.NDArray[Any]
+Request = dict[str, Array]
 
 ZERO_POINTS = (-2, 3)
 UNSIGNED_ZERO_POINT = ZERO_POINTS[0] + 128
@@ -29,6 +30,13 @@ class Contender(NamedTuple):
     call: Callable[[], Any]
     is_right: Callable[[Any], bool]
     shortcut: str = ""
+
+
+class Server(NamedTuple):
+    """A loaded model, which answers a request of any size with all its outputs."""
+
+    name: str
+    answer: Callable[[Request], Sequence[Array]]
 
 
 def aligned(values: Array) -> Array:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from benchmarks.work import Contender, LayerWork, NetworkWork, Work
@@ -25,9 +26,9 @@ def contenders(names: Sequence[str], work: Work, threads: int) -> list[Contender
 
 
 def able_to(
-    task: str, names: Sequence[str], work: LayerWork | NetworkWork, threads: int
-) -> list[Contender]:
-    """`task` is "convolutions" or "networks", which not every peer runs."""
+    task: str, names: Sequence[str], work: LayerWork | NetworkWork | Path, threads: int
+) -> list[Any]:
+    """`task` is "convolutions", "networks" or "servers", which not every peer has."""
     modules = [import_module(f"{__name__}.with_{name}") for name in names]
     able = (getattr(module, task) for module in modules if hasattr(module, task))
     return [contender for found in able for contender in found(work, threads)]

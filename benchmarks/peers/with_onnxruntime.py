@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from benchmarks.work import (
     Contender,
     LayerWork,
     NetworkWork,
+    Server,
     Work,
     aligned,
 )
@@ -60,10 +62,16 @@ def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
         yield Contender("ONNX Runtime, u8 x u8", call, lambda _: work.matches(z))
 
 
-def reference(path: Path, inputs: dict[str, Array]) -> Array:
-    """A model's first output, from integer products that do not saturate."""
+def servers(path: Path, threads: int) -> Iterator[Server]:
+    """`run` copies neither the inputs nor the outputs."""
+    session = onnxruntime.InferenceSession(path, _options(threads, is_exact=False))
+    yield Server("ONNX Runtime", partial(session.run, None))
+
+
+def reference_server(path: Path) -> Server:
+    """Its integer products do not saturate."""
     session = onnxruntime.InferenceSession(path, _options(1, is_exact=True))
-    return np.asarray(session.run(None, inputs)[0])
+    return Server("reference", partial(session.run, None))
 
 
 def _options(threads: int, is_exact: bool) -> onnxruntime.SessionOptions:

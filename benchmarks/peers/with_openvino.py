@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import cycle
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from benchmarks.work import (
     Contender,
     LayerWork,
     NetworkWork,
+    Server,
     Work,
 )
 
@@ -79,19 +82,32 @@ def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
     )
 
 
+def servers(path: Path, threads: int) -> Iterator[Server]:
+    """Two requests take turns, so that one's outputs can be the other's inputs without a copy."""
+    model = _compiled(path, "f32", threads)
+    turns = cycle([model.create_infer_request() for _ in range(2)])
+    yield Server(
+        "OpenVINO", lambda x: next(turns).infer(x, share_inputs=True, share_outputs=True).to_tuple()
+    )
+
+
 def _request(
     result: Any, parameters: list[Any], tensors: list[Any], c: Array, hint: str, threads: int
 ) -> Callable[[], Any]:
     return _bound(openvino.Model([result], parameters), tensors, c, hint, threads)
 
 
-def _bound(model: Any, tensors: list[Any], c: Array, hint: str, threads: int) -> Callable[[], Any]:
+def _compiled(model: Any, hint: str, threads: int) -> Any:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": hint,
         "INFERENCE_NUM_THREADS": threads,
     }
-    request = _core().compile_model(model, "CPU", settings).create_infer_request()
+    return _core().compile_model(model, "CPU", settings)
+
+
+def _bound(model: Any, tensors: list[Any], c: Array, hint: str, threads: int) -> Callable[[], Any]:
+    request = _compiled(model, hint, threads).create_infer_request()
     for position, tensor in enumerate(tensors):
         request.set_input_tensor(position, tensor)
     request.set_output_tensor(openvino.Tensor(c, shared_memory=True))
