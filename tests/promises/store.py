@@ -74,6 +74,10 @@ def running_totals(x: ag.Tensor, y: ag.Out):
         ag.store(y[i], total[...], atomic=True)
 
 
+def any_rows(x):
+    return ag.concatenate([layer(x), layer(x[1:])])
+
+
 def own_target(name):
     built_in = ag.compile(lambda x: x + x, X, target=name).target
     return replace(built_in, name=f"own {name}", description="a record that a user has changed")
@@ -93,6 +97,10 @@ def programs():
     yield "kernel on an NPU", ag.compile(dense, X, ag.const(W), y, -2, target="ascend-a2"), [X, y]
     totals = np.ones(X.shape, np.int32)
     yield "kernel with atomics", ag.compile(running_totals, X, totals), [X, totals]
+    rows = ag.Dim("rows", max=40)
+    yield "model of any size", ag.load(model), [x]
+    yield "model of bounded size", ag.load(model, shapes={"x": (rows, 2)}), [x]
+    yield "function of any size", ag.compile(any_rows, ag.Spec((ag.Dim("n"), 37), ag.i8)), [X]
     for name in ("cpu:generic", "ascend-a2", "xdna2", "trn2", "etsoc1"):
         yield f"own {name}", ag.compile(layer, X, target=own_target(name)), [X]
 
@@ -124,6 +132,7 @@ def pickles():
         "inputs": on_npu.inputs,
         "options": (ag.Precision("all"), ag.DotAlgorithm.F16_F16_F32, ag.AccPhase.FINAL, ag.bf16),
         "error": refusal(),
+        "spec": ag.Spec((ag.Dim("rows", max=40), 37), ag.i8),
     }
     return {
         "programs": {
@@ -145,6 +154,11 @@ def documents():
         with tempfile.TemporaryDirectory() as folder:
             ag.compile(layer, X, target=target).export(folder)
             found[f"manifest for {target}"] = json.loads(Path(folder, "manifest.json").read_text())
+    bounded = ag.compile(layer, ag.Spec((ag.Dim("rows", max=40), 37), ag.i8), target="cpu:generic")
+    found["report with dimensions"] = bounded.report.to_dict()
+    with tempfile.TemporaryDirectory() as folder:
+        bounded.export(folder)
+        found["manifest with dimensions"] = json.loads(Path(folder, "manifest.json").read_text())
     return json.loads(json.dumps(found))
 
 

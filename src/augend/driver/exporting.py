@@ -19,6 +19,7 @@ from augend.export import exporter_for
 from augend.export.folder import Run, folder_contents
 from augend.export.source import Source
 from augend.host.files import check_folder, refuse_to_overwrite, write_folder
+from augend.ir.inequalities import highest
 from augend.numerics.arguments import as_flag
 
 
@@ -38,11 +39,13 @@ def export(
         raise UnsupportedError("only a verified program is exported; compile without verify=False")
     exporter = exporter_for(options.target)
     check_folder(Path(folder), overwrite)
+    _check_bounded(program)
 
     lowered = program.lower() if phases else lower(program.function, options, phases=False)
     runnable = program.runnable_options()
     is_exact = runnable == options or not _adds_in_pairs(lowered.engine)
-    source = Source.of(lowered.engine, phases, is_exact)._replace(graph=lowered.source)
+    sizes, _ = program.signature.example({})
+    source = Source.of(lowered.engine, phases, is_exact, sizes)._replace(graph=lowered.source)
     printed = exporter(source)
     if options.target.is_simulated:
         run: Run = partial(simulate, lowered.engine, program.slots)
@@ -54,6 +57,17 @@ def export(
         for name in files:
             refuse_to_overwrite(Path(folder, name), protected)
     write_folder(Path(folder), files, overwrite)
+
+
+def _check_bounded(program: CompiledProgram) -> None:
+    """An exported object cannot grow, so its capacities must cover all that the program takes."""
+    pairs = zip(sorted(program.source.dimensions), sorted(program.function.dimensions), strict=True)
+    names = [str(own.dim) for own, capped in pairs if highest(own.high) > highest(capped.high)]
+    if names:
+        raise UnsupportedError(
+            f"an export needs a maximum for {' and '.join(map(repr, names))}; give one in the "
+            f"input's shape, as ag.Dim({names[0]!r}, max=512) or as in --shape x=1,tokens:512"
+        )
 
 
 def _manifest_options(options: Options) -> dict[str, object]:

@@ -11,6 +11,7 @@ from augend.export import manifest
 from augend.export.source import Printed, Source, Tensor
 from augend.ir import Function
 from augend.ir.expressions import sources, tree
+from augend.ir.sizes import least, most
 from augend.numerics.dtypes import Array, i64
 from augend.numerics.samples import sample
 
@@ -49,8 +50,8 @@ def _test_vectors(
     for first, last in _INPUT_RANGES:
         random = np.random.default_rng(_SEED)
         ranges = ((min(max(first, low), high), max(min(last, high), low)) for low, high in limits)
-        pairs = zip((tensor.value for tensor in tensors), ranges, strict=True)
-        inputs = [sample(random, x.shape, x.dtype, bounds) for x, bounds in pairs]
+        pairs = zip(tensors, ranges, strict=True)
+        inputs = [sample(random, x.shape, x.value.dtype, bounds) for x, bounds in pairs]
         try:
             return inputs, run([array.copy() for array in inputs])  # A kernel writes to some.
         except (InputError, AccumulatorOverflowError) as error:
@@ -68,5 +69,5 @@ def _allowed_range(function: Function, name: str) -> tuple[int, int]:
     for op in (op for op in function.body.walk() if op.name == "require"):
         is_plain = all(part.name in ("load", "view", "cast") for part in tree(op.operands[0]))
         if is_plain and sources(op.operands[0]) == own:
-            low, high = max(low, op.attrs["low"]), min(high, op.attrs["high"])
+            low, high = max(low, least(op.attrs["low"])), min(high, most(op.attrs["high"]))
     return low, high

@@ -24,14 +24,16 @@ def evidence(target: Target) -> str:
     return f"{toolchain.evidence.capitalize()}: {toolchain.detail.rstrip('.')}.{caveat}"
 
 
-def _buffer(tensor: Tensor, target: Target) -> dict[str, Any]:
+def _buffer(tensor: Tensor, source: Source) -> dict[str, Any]:
+    target, formulas = source.program.target, list(map(source.formula, tensor.value.shape))
     alignment = max(memory.alignment for memory in target.memories if memory.is_global)
     return {
         "name": tensor.name,
         "label": tensor.label,
         "role": tensor.role,
         "dtype": tensor.value.dtype.name,
-        "shape": tensor.value.shape,
+        "shape": tensor.shape,
+        **({"sizes": formulas} if source.dimensions else {}),
         "bytes": tensor.nbytes,
         "alignment": alignment if target.is_simulated else tensor.value.dtype.itemsize,
         "file": tensor.file,
@@ -48,7 +50,7 @@ def manifest(source: Source, printed: Printed, options: Mapping[str, Any]) -> st
         "target": target.name,
         "toolchain": source.toolchain._asdict(),
         "options": {**options, "phases": source.phases},
-        "buffers": [_buffer(tensor, target) for tensor in source.tensors],
+        "buffers": [_buffer(tensor, source) for tensor in source.tensors],
         "launches": printed.launches,
         "checks": [{"status": n, "what": claim(op)} for n, op in enumerate(source.checks, 1)],
         **printed.facts,
@@ -59,7 +61,7 @@ def manifest(source: Source, printed: Printed, options: Mapping[str, Any]) -> st
 
 def readme(source: Source, printed: Printed) -> str:
     target = source.program.target
-    rows = [f"| `{x.name}` | {x.role} | {x.value.type} |" for x in source.variables]
+    rows = [f"| `{x.name}` | {x.role} | {source.type_text(x)} |" for x in source.variables]
     maker = "Augend's simulator" if target.is_simulated else "Augend"
     parts = [
         f"# {source.name} for {target.name}",

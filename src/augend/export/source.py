@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 from augend.check.engine import Verified
 from augend.check.npu.program import Program, decode
 from augend.errors import UnsupportedError
-from augend.ir import Function, Op, Param, Value
+from augend.ir import Function, Index, Op, Param, Shape, Value
+from augend.ir.index import Symbol
+from augend.ir.sizes import evaluated
 from augend.numerics.floats import FORMATS
 from augend.numerics.integers import round_up
 from augend.targets.descriptors import slot_bytes
@@ -27,7 +29,8 @@ class Tensor(NamedTuple):
     """A parameter of the program. Its `role` is "in", "inout", "out" or "const".
 
     `name` is safe in code and in paths. `label`, the user's own name, is for the manifest alone.
-    `nbytes` is what its buffer must have, which may be more than its files do.
+    `nbytes` is what its buffer must have, which may be more than its files do. Where sizes vary,
+    it and `shape` are those of the test vectors.
     """
 
     name: str
@@ -35,6 +38,7 @@ class Tensor(NamedTuple):
     role: str
     value: Value
     nbytes: int
+    shape: Shape
 
     @property
     def is_written(self) -> bool:
@@ -62,6 +66,14 @@ class Tensor(NamedTuple):
         return f"    {{{', '.join(map(str, fields))}}},\n"
 
 
+class Dimension(NamedTuple):
+    """`name` is safe in code, and `example` is its size in the test vectors."""
+
+    name: str
+    symbol: Symbol
+    example: int
+
+
 class Source(NamedTuple):
     """`tensors` are the function's parameters, in order. Status k says that `checks[k - 1]` failed.
 
@@ -76,22 +88,45 @@ class Source(NamedTuple):
     is_exact: bool = True
     graph: Function | None = None
     """The user's program before lowering, with its precision policy applied."""
+    dimensions: tuple[Dimension, ...] = ()
+    """In the order of the arguments."""
 
     @staticmethod
-    def of(program: Verified, phases: bool = True, is_exact: bool = True) -> Source:
+    def of(
+        program: Verified,
+        phases: bool = True,
+        is_exact: bool = True,
+        sizes: Mapping[str, int] | None = None,
+    ) -> Source:
+        """`sizes` has those of the test vectors, by each dimension's symbol."""
         function, target = program.function, program.target
         names = _unique([_word(_ROLES[param.role], param.name) for param in function.params])
 
+        axes = function.dimension_axes()
+        symbols = sorted(axes, key=axes.__getitem__)
+        values: dict[str, int] = {symbol: (sizes or {})[str(symbol)] for symbol in symbols}
+        words = _unique([_word("dim", str(symbol.dim)) for symbol in symbols])
+        dimensions = tuple(map(Dimension, words, symbols, values.values()))
+
         def tensor(name: str, param: Param) -> Tensor:
-            type = param.value.type
+            type = evaluated(param.value.type, values)
             nbytes = slot_bytes(target, type)
-            return Tensor(name, param.name, _ROLES[param.role], param.value, nbytes)
+            return Tensor(name, param.name, _ROLES[param.role], param.value, nbytes, type.shape)
 
         tensors = tuple(map(tensor, names, function.params))
         # Cores that fail keep the largest status. Numbering backwards makes that the earliest
         # check's.
         checks = tuple(op for op in function.body.walk() if op.attrs.get("check"))[::-1]
-        return Source(program, _word("ag", function.name), tensors, checks, phases, is_exact)
+        name = _word("ag", function.name)
+        return Source(program, name, tensors, checks, phases, is_exact, dimensions=dimensions)
+
+    def formula(self, size: int | Index) -> str:
+        """A size in terms of the dimensions' names. `//` rounds down."""
+        names: dict[str, Index] = {each.symbol: Index.of(each.name) for each in self.dimensions}
+        return str(Index.of(size).substitute(names))
+
+    def type_text(self, tensor: Tensor) -> str:
+        return f"{tensor.value.dtype}[{', '.join(map(self.formula, tensor.value.shape))}]"
 
     @property
     def toolchain(self) -> Toolchain:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from augend.export.cpu.features import checked, unchecked
 from augend.export.cpu.object import UNSUPPORTED_PROCESSOR, Linked, linked
+from augend.export.cpu.sizes import WRONG_SIZES, axis_size
 from augend.export.scalar_c import stored_type
-from augend.export.source import Printed, Source, Tensor, bundled_text
+from augend.export.source import Dimension, Printed, Source, Tensor, bundled_text
+from augend.ir.inequalities import highest, lowest
 
 _USAGE = """
 ```sh
@@ -16,7 +18,7 @@ That needs a C compiler for {triple}, and a processor with these features:
 {features}.{warning}
 
 `run.c` launches the test vectors and compares the results. Your own program needs only the header,
-which explains the two calls, and the object, which has its own copy of the constants.
+which explains the calls, and the object, which has its own copy of the constants.
 """
 
 _HEADER = """\
@@ -51,7 +53,7 @@ typedef void augend_parallel_for(augend_task *task, void *context, int64_t count
    On a processor that lacks the code's instructions it returns this, and run must not be called. */
 {warning}#define {NAME}_UNSUPPORTED_PROCESSOR ({unsupported})
 int {name}_setup(void *packed, void *scratch);
-
+{sizes}
 /* Calls that run at once need a scratch each. A null parallel_for keeps to the calling thread.
    Arrays are row-major, and one that is written may overlap no other. */
 int {name}_run(
@@ -64,13 +66,25 @@ int {name}_run(
 #endif
 """
 
+_SIZES = """
+/* Each call chooses these sizes, where // rounds down:
+{limits}
+   For any others, both calls below return this, and touch no memory. */
+#define {NAME}_WRONG_SIZES ({status})
+{maxima}
+
+/* The scratch that these sizes need, which is enough for the setup too.
+   {NAME}_SCRATCH_BYTES is enough for all sizes. */
+int64_t {name}_scratch_bytes({parameters});
+"""
+
 _TABLE = """\
 /* What run.c needs to know of this program. */
 #include "{name}.h"
 
 #define ALIGNMENT {NAME}_ALIGNMENT
 #define PACKED_BYTES {NAME}_PACKED_BYTES
-#define SCRATCH_BYTES {NAME}_SCRATCH_BYTES
+#define SCRATCH_BYTES {scratch_bytes}
 #define THREADS {NAME}_THREADS
 #define UNSUPPORTED_PROCESSOR {NAME}_UNSUPPORTED_PROCESSOR
 #define FEATURES "{features}"
@@ -92,12 +106,12 @@ def write(source: Source) -> Printed:
         "vectors.h": bundled_text("vectors.h"),
         "run_buffers.h": _test_table(source),
     }
-    arguments = [tensor.name for tensor in source.variables]
+    arguments = [each.name for each in source.dimensions] + [x.name for x in source.variables]
     launches: list[dict[str, object]] = [
         {"entry": f"{name}_setup", "arguments": ["packed", "scratch"], "once": True},
         {"entry": f"{name}_run", "arguments": ["packed", "scratch", "parallel_for", *arguments]},
     ]
-    facts = {
+    facts: dict[str, object] = {
         "triple": processor.triple,
         "features": processor.features,
         "unsupported_processor": {
@@ -110,15 +124,46 @@ def write(source: Source) -> Printed:
             {"name": "scratch", "bytes": made.scratch_bytes, "alignment": made.alignment},
         ],
     }
+    if source.dimensions:
+        facts["dimensions"] = list(map(_dimension, source.dimensions))
+        facts["wrong_sizes"] = {"status": WRONG_SIZES}
     features = ", ".join(processor.features) or "only the baseline"
     warning = f" {_untested_warning(source)}".rstrip()
     usage = _USAGE.format(name=name, triple=processor.triple, features=features, warning=warning)
     return Printed(files, launches, usage, facts)
 
 
-def _declaration(tensor: Tensor) -> str:
+def _dimension(dimension: Dimension) -> dict[str, object]:
+    symbol = dimension.symbol
+    return {
+        "name": dimension.name,
+        "label": str(symbol.dim),
+        "min": lowest(symbol.low),
+        "max": highest(symbol.high),
+        "in_vectors": dimension.example,
+    }
+
+
+def _sizes(source: Source) -> str:
+    """The part of the header that only a program with dimensions has."""
+    limits, maxima, prefix = [], [], source.name.upper()
+    for name, symbol, _ in source.dimensions:
+        low, high, own = map(source.formula, (symbol.low, symbol.high, axis_size(source, symbol)))
+        limits.append(f"     {name}, from {low} to {high}" + f", equal to {own}" * (own != name))
+        maxima.append(f"#define {prefix}_MAX_{name.upper()} {highest(symbol.high)}")
+    return _SIZES.format(
+        name=source.name,
+        NAME=prefix,
+        limits="\n".join(limits),
+        maxima="\n".join(maxima),
+        status=WRONG_SIZES,
+        parameters=", ".join(f"int64_t {each.name}" for each in source.dimensions),
+    )
+
+
+def _declaration(source: Source, tensor: Tensor) -> str:
     element = "const " * (not tensor.is_written) + stored_type(tensor.value.dtype)
-    return f"{element} *{tensor.name} /* {tensor.value.type} */"
+    return f"{element} *{tensor.name} /* {source.type_text(tensor)} */"
 
 
 def _untested_warning(source: Source) -> str:
@@ -129,13 +174,15 @@ def _untested_warning(source: Source) -> str:
 
 def _header(source: Source, made: Linked) -> str:
     parameters = ["const void *packed, void *scratch, augend_parallel_for *parallel_for"]
-    parameters += map(_declaration, source.variables)
+    parameters += (f"int64_t {each.name}" for each in source.dimensions)
+    parameters += (_declaration(source, tensor) for tensor in source.variables)
     warning = _untested_warning(source)
     return _HEADER.format(
         name=source.name,
         NAME=source.name.upper(),
         target=source.program.target.processor.triple,
         made=made,
+        sizes=_sizes(source) if source.dimensions else "",
         warning=warning and f"/* {warning} */\n",
         unsupported=UNSUPPORTED_PROCESSOR,
         parameters=",\n".join(f"    {parameter}" for parameter in parameters),
@@ -145,11 +192,14 @@ def _header(source: Source, made: Linked) -> str:
 def _test_table(source: Source) -> str:
     """Allows bf16's last bit to differ, if the test vectors were summed in another order."""
     tensors, tolerance = source.variables, 0 if source.is_exact else 2.0**-7
-    arguments = ["packed", "scratch", "loop", *(f"data[{n}]" for n in range(len(tensors)))]
+    sizes = [str(each.example) for each in source.dimensions]
+    arguments = ["packed", "scratch", "loop", *sizes, *(f"data[{n}]" for n in range(len(tensors)))]
+    for_sizes = f"((size_t){source.name}_scratch_bytes({', '.join(sizes)}))"
     return _TABLE.format(
         name=source.name,
         NAME=source.name.upper(),
         arguments=", ".join(arguments),
+        scratch_bytes=for_sizes if sizes else f"{source.name.upper()}_SCRATCH_BYTES",
         features=", ".join(source.program.target.processor.features),
         rows="".join(tensor.row(tolerance) for tensor in tensors),
     )

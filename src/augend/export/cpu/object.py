@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from augend.backends.cpu.codegen.emitter import emit, machine_for
 from augend.backends.cpu.codegen.frame import CONSTANTS, FIRST_SLOT, PARALLEL_FOR, SCRATCH, STATUS
-from augend.export.cpu import features
+from augend.export.cpu import features, sizes
 from augend.export.source import Source
 from augend.numerics.integers import round_up
 from augend.runtime import elf, llvm, modes
@@ -111,6 +111,7 @@ def linked(source: Source) -> Linked:
         "store i64 %modes, ptr %modes.at",
     ]
     slots = [f"%slot{n}" for n in range(len(layout.slots))]
+    arguments = ["ptr %parallel_for", *(f"ptr {slot}" for slot in slots)]
     architecture = target.processor.triple.partition("-")[0]
     baseline = features.BASELINE[architecture]
     parts = [
@@ -123,16 +124,21 @@ def linked(source: Source) -> Linked:
         features.has_features(architecture, target.processor.features),
         _SETUP.format(name=source.name, baseline=baseline, status=UNSUPPORTED_PROCESSOR),
         _entry("internal i32 @set_up", "setup", [], setup, "@one_by_one", []),
-        _entry(f"i32 @{source.name}_run", "run", ["%parallel_for", *slots], run, "%loop", slots),
     ]
+    name = f"i32 @{source.name}_run"
+    if source.dimensions:
+        parts.append(sizes.functions(source, layout, alignment, baseline, arguments))
+        name = "internal i32 @run_with_table"
+    parts.append(_entry(name, "run", arguments, run, "%loop", slots))
     code = bytearray(llvm.compile_object("\n".join(parts), machine_for(target)))
     # Weights are written straight into the section, since as IR text they are three times as large.
     section = elf.section_start(code, _SECTION)
     for array, start in zip(raw, starts, strict=False):
         code[section + start : section + start + array.nbytes] = array.tobytes()
     packed_bytes = head + layout.used_bytes["constants"]
-    sizes = (round_up(max(size, 1), alignment) for size in (packed_bytes, layout.scratch_bytes))
-    return Linked(bytes(code), next(sizes), next(sizes), alignment, layout.threads)
+    memories = packed_bytes, sizes.most_scratch_bytes(layout)
+    packed_bytes, scratch_bytes = (round_up(max(size, 1), alignment) for size in memories)
+    return Linked(bytes(code), packed_bytes, scratch_bytes, alignment, layout.threads)
 
 
 def _entry(
@@ -157,5 +163,5 @@ def _entry(
         "%short = trunc i64 %status to i32",
         "ret i32 %short",
     ]
-    parameters = ", ".join(f"ptr {parameter}" for parameter in ("%packed", "%scratch", *more))
+    parameters = ", ".join(("ptr %packed", "ptr %scratch", *more))
     return f"define {head}({parameters}) #0 {{\n  " + "\n  ".join(lines) + "\n}"
