@@ -248,20 +248,21 @@ def test_memory_stays_flat_over_a_thousand_shapes(attention):
     def held_after(shapes):
         for shape in shapes:
             attention(np.ones((*shape, 4), np.float32))
-        assert gc.collect() == 0  # It also empties Python's lists of free tuples.
-        return tracemalloc.get_traced_memory()[0]
+        garbage = gc.collect()  # It also empties Python's lists of free tuples.
+        return tracemalloc.get_traced_memory()[0], garbage
 
     shapes = [(a + 1, b + 1, c + 1) for a, b, c in np.ndindex(10, 10, 12)][::-1]
     gc.collect()
     gc.disable()  # Nothing may wait for the collector.
     tracemalloc.start()
     try:
-        warm, scratch = held_after(shapes[:200]), attention.stats.retained_scratch_bytes
-        assert held_after(shapes[200:]) - warm < 32 << 10
+        (warm, _), scratch = held_after(shapes[:200]), attention.stats.retained_scratch_bytes
+        held, garbage = held_after(shapes[200:])
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert attention.stats.retained_scratch_bytes == scratch
+    assert held - warm < 32 << 10
+    assert (garbage, attention.stats.retained_scratch_bytes) == (0, scratch)
 
 
 def test_a_dimensions_name_is_never_evaluated(monkeypatch):

@@ -90,8 +90,21 @@ def test_what_others_can_write_is_not_loaded(entry_file, bit):
 
 
 def test_what_another_user_owns_is_not_loaded(entry_file, monkeypatch):
-    monkeypatch.setattr(os, "geteuid", lambda: entry_file.stat().st_uid + 1)
-    assert cache.load(KEY) is None
+    if os.geteuid() != 0:
+        monkeypatch.setattr(os, "geteuid", lambda: entry_file.stat().st_uid + 1)
+        assert cache.load(KEY) is None
+        return
+    for path in entry_file, entry_file.parent:
+        os.chown(path, 12345, -1)
+        assert cache.load(KEY) is None
+        os.chown(path, 0, -1)
+
+
+def test_a_read_only_folder_serves_and_stays_as_it_is(entry_file, cache_dir, caplog):
+    cache_dir.chmod(0o500)
+    cache.store("b" * 64, *ENTRY)
+    assert (cache.load(KEY), cache.load("b" * 64)) == (ENTRY, None)
+    assert "it is read-only" in caplog.text
 
 
 def test_unusable_folder_is_harmless(cache_dir):

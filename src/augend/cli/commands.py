@@ -90,9 +90,16 @@ def _precision(context: click.Context, flag: click.Parameter, value: Any) -> Non
 
 def _compile_flags(command: Callable[..., None]) -> Callable[..., None]:
     """All options but the target. One that is not given is None, and keeps its default."""
+    threads = click.option(
+        "--threads", type=click.IntRange(min=1), metavar="N",
+        help="Default: the cores that this process may use, within its CPU quota.",
+    )  # fmt: skip
+    return threads(_program_flags(command))
+
+
+def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that do not describe the machine."""
     flags = [
-        click.option("--threads", type=click.IntRange(min=1), metavar="N",
-                     help="Default: the cores that this process may use, within its CPU quota."),
         click.option("--overflow", type=click.Choice(["check", "prove"]),
                      help="Check a sum that cannot be proved as it runs (default), or refuse it."),
         click.option("--verify/--no-verify", default=None,
@@ -228,6 +235,23 @@ def export(model: str, folder: str, no_phases: bool, overwrite: bool, **flags: A
     exporting.export(unwrap(program), folder, not no_phases, overwrite, source.files)
     say(f"Exported for {program.target.name}. To build and run it, see {Path(folder, 'README.md')}")
     say(evidence(program.target))
+
+
+@augend.command("compile")
+@click.argument("model")
+@click.option("--target", "targets", multiple=True, metavar="T",
+              help=f"{_TARGET_HELP} May be repeated.")  # fmt: skip
+@click.option("--threads", multiple=True, type=click.IntRange(min=1), metavar="N",
+              help="May be repeated. Default: plans that suit any number of cores.")  # fmt: skip
+@_program_flags
+def compile_(model: str, targets: tuple[str, ...], threads: tuple[int, ...], **flags: Any) -> None:
+    """Compile MODEL into the cache, and print its folder.
+
+    A read-only copy of the folder serves ag.load on other machines, with no compile.
+    """
+    from augend.cli.compile import compile_model
+
+    compile_model(model, targets, threads, _given(model, flags))
 
 
 @augend.command()

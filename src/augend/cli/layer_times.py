@@ -60,7 +60,7 @@ def time_layers(
     runs = min(max(_FEWEST_RUNS, int(_SECONDS / (perf_counter() - start))), _MOST_RUNS)
     times = executable.time_steps(inputs, [layer.end for layer in layers], runs)
     used = {name for layer in layers for name in layer.multiplies}
-    peaks = {name: _peak(program.target, name) * program.options.threads for name in used}
+    peaks = {name: _peak(program.target, name) * program.options.thread_limit for name in used}
     for layer, seconds in zip(layers, np.median(times, axis=0).tolist(), strict=True):
         layer.seconds, counts = seconds, layer.multiplies
         if counts and all(peaks[name] for name in counts):

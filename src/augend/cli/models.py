@@ -35,7 +35,7 @@ class Model:
     def __init__(self, name: str, inputs: Sequence[str] = (), output: Path | None = None) -> None:
         file = name.rpartition(":")[0]
         script = file if file.lower().endswith(".py") and not os.path.exists(name) else None
-        self._inputs, self._is_watching = inputs, False
+        self._inputs, self._is_watching, self.is_script = inputs, False, script is not None
         self._replaced = output if output and os.path.exists(os.path.realpath(output)) else None
         self.files = [script or name]
         self.files += (file for given in inputs for file in _possible_files(given))

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from augend.driver import sources
-from augend.driver.compiled import Compiled, simplified
+from augend.driver import shipped, sources
+from augend.driver.compiled import Compiled, cache_key, simplified
 from augend.driver.options import Options
 from augend.driver.program import Compile, CompiledProgram
 from augend.driver.progress import show_progress
@@ -20,7 +20,7 @@ from augend.driver.targets import runs_here
 from augend.errors import InputError
 from augend.frontends import import_model, reader_beside
 from augend.frontends.names import quoted
-from augend.host.threads import meanwhile
+from augend.host.threads import in_parallel, meanwhile
 from augend.ir import Function
 from augend.ir.dim import Dim
 from augend.numerics.dtypes import Array
@@ -47,7 +47,7 @@ class ModelProgram(CompiledProgram):
     def _compiler(self) -> Compile:
         if not runs_here(self.target):
             return super()._compiler()
-        return partial(self.model.packed, self.shapes)
+        return partial(self.model.packed, self.shapes, self.options)
 
     def source_files(self) -> list[str]:
         return self.model.files()
@@ -70,43 +70,71 @@ class Model:
         return sources.model_files(self._path) if self._path else []
 
     def compile(self, shapes: Shapes | None) -> ModelProgram:
-        return ModelProgram(self, _copied(shapes), self._options)
+        """A cache that cannot keep a new compile serves with the nearest that was shipped in it."""
+        shapes, options = _copied(shapes), self._options
+        if cache.is_read_only() and (model := self._identity(shapes)):
+            is_exact = cache.holds(self._key(model, options))
+            if not is_exact and (found := shipped.nearest(model, options)):
+                options, self._source.name = found
+        return ModelProgram(self, shapes, options)
+
+    def ship(self, shapes: Shapes | None, packs: bool) -> list[str]:
+        """Caches all that a load will need, and returns the keys of that.
+
+        Unless it `packs`, or if this machine cannot, the cache gets the raw weights.
+        """
+        options, model = self._options, self._identity(shapes)
+        assert model is not None
+        if options.target.is_simulated:
+            keys = [cache_key(ModelProgram(self, shapes, options).source, options)]
+        elif packs and runs_here(options.target):
+            self.packed(shapes, options, None)
+            keys = _keys_in(self._key(model, options))
+        else:
+            key = self._key(model, options, is_packed=False)
+            compiled, constants, reads = self._unpacked(shapes, options, None, key)
+            raw = compiled.raw(constants)
+            _store(key, compiled, in_parallel(Block.of, raw), raw, reads)
+            keys = _keys_in(key)
+        return [*keys, shipped.add(model, options, self._source.name)]
 
     def graph(self, shapes: Shapes | None) -> Function:
         with show_progress(self._source.name, "importing"), memory.collecting_rarely():
             return self._import(shapes, {})
 
     def packed(
-        self, shapes: Shapes | None, capacities: Values | None
+        self, shapes: Shapes | None, options: Options, capacities: Values | None
     ) -> tuple[Compiled, list[Array]]:
         """The code for a CPU that can run it, and the table of its constants."""
-        key = self._key(shapes, capacities)
-        if key and (found := self._from_cache(key)):
-            return found
+        model = self._identity(shapes, capacities)
+        key = model and self._key(model, options)
+        if key and (found := self._from_cache(key, self._weights)):
+            return found[0].limited(options.thread_limit), found[1]
         # The runtime's own code is compiled once for each cache, on a core that is idle now.
-        wanted = ["entry", *["pool"] * (self._options.threads > 1)] if key else []
+        wanted = ["entry", *["pool"] * (options.threads > 1)] if key else []
         with (
             show_progress(self._source.name, "importing"),
             memory.collecting_rarely(),
             meanwhile(native.library, wanted),
         ):
-            reads: _Reads = {}
-            function = self._import(shapes, reads)
-            compiled = Compiled.of(function, self._options, capacities)
-            constants, raw = dict(function.constants), len(compiled.facts["constants"])
-            del function  # Each raw weight can then be freed as soon as it is packed.
+            raw_key = model and self._key(model, options, is_packed=False)
+            compiled, constants, reads = self._unpacked(shapes, options, capacities, raw_key)
             memory.tidy_beside(constants.values())
-            table = compiled.pack(constants)
+            table, raw = compiled.pack(constants), len(compiled.facts["constants"])
             blocks, table = self._weights.adopt(table[:raw], table[raw:])
-            if key and (small := weights.store(blocks, table)) is not None:
-                facts = {
-                    "program": compiled.facts,
-                    "code_bytes": len(compiled.code),
-                    "blocks": blocks,
-                    "reads": list(reads.items()),
-                }
-                cache.store(key, facts, compiled.code + small)
-        return compiled, table
+            if key and not cache.is_read_only():
+                _store(key, compiled, blocks, table, reads)
+        return compiled.limited(options.thread_limit), table
+
+    def _unpacked(
+        self, shapes: Shapes | None, options: Options, capacities: Values | None, key: str | None
+    ) -> tuple[Compiled, dict[str, Array], _Reads]:
+        """Nothing else holds the raw weights, so each can be freed as soon as it is packed."""
+        if key and (found := self._from_cache(key, Weights())):
+            compiled, raw, reads = found
+            return compiled, dict(zip(compiled.facts["constants"], raw, strict=True)), reads
+        function = self._import(shapes, reads := {})
+        return Compiled.of(function, options, capacities), dict(function.constants), reads
 
     def contents(self) -> dict[str, Any]:
         """The model and its external data as bytes, for a process that lacks the files."""
@@ -125,8 +153,8 @@ class Model:
         model._read_beside = partial(_pickled_part, beside)
         return model
 
-    def _key(self, shapes: Shapes | None, capacities: Values | None) -> str | None:
-        """The cache key. It is None if `shapes` is malformed."""
+    def _identity(self, shapes: Shapes | None, capacities: Values | None = None) -> str | None:
+        """The contents and the sizes, for a cache key. It is None if `shapes` is malformed."""
         is_plain = shapes is None or (
             type(shapes) is dict
             and all(type(name) is str and type(shape) is tuple for name, shape in shapes.items())
@@ -136,12 +164,14 @@ class Model:
         )
         if not is_plain:
             return None
-        source = self._source
+        return repr((self._source.digest, sorted((shapes or {}).items()), capacities))
+
+    def _key(self, model: str, options: Options, is_packed: bool = True) -> str:
         return cache.key(
-            "model", source.digest, source.name, repr((shapes, capacities)), self._options.key
+            "model" if is_packed else "raw model", model, self._source.name, options.key
         )
 
-    def _from_cache(self, key: str) -> tuple[Compiled, list[Array]] | None:
+    def _from_cache(self, key: str, held: Weights) -> tuple[Compiled, list[Array], _Reads] | None:
         if (found := cache.load(key)) is None:
             return None
         facts, content = found
@@ -149,10 +179,10 @@ class Model:
         if not all(self._current_digest(*part) == digest for part, digest in reads.items()):
             return None
         blocks, split = [Block(*block) for block in facts["blocks"]], facts["code_bytes"]
-        if (table := self._weights.restore(blocks, memoryview(content)[split:])) is None:
+        if (table := held.restore(blocks, memoryview(content)[split:])) is None:
             return None
         self._reads |= reads
-        return Compiled(facts["program"], content[:split]), table
+        return Compiled(facts["program"], content[:split]), table, reads
 
     def _current_digest(self, file: str, offset: int, length: int | None) -> str | None:
         if known := self._reads.get((file, offset, length)):
@@ -191,6 +221,25 @@ class Model:
             must_fix = self._options.target.is_simulated
             graph = import_model(data, source.name, shapes, read, promotes, must_fix)
         return simplified(graph)
+
+
+def _store(
+    key: str, compiled: Compiled, blocks: Sequence[Block], table: Sequence[Array], reads: _Reads
+) -> None:
+    if (small := weights.store(blocks, table)) is not None:
+        facts = {
+            "program": compiled.facts,
+            "code_bytes": len(compiled.code),
+            "blocks": blocks,
+            "reads": list(reads.items()),
+        }
+        cache.store(key, facts, compiled.code + small)
+
+
+def _keys_in(key: str) -> list[str]:
+    """An entry's key, and those of the weights that it needs."""
+    blocks = [Block(*block) for block in found[0]["blocks"]] if (found := cache.load(key)) else []
+    return [key, *(block.digest for block in blocks if block.has_own_file)]
 
 
 def _pickled_part(parts: dict[_Part, bytes], file: str, offset: int, length: int | None) -> bytes:

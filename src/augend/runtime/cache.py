@@ -86,14 +86,50 @@ def load_bulk(digest: str, into: memoryview) -> bool:
 def store_bulk(key: str, content: bytes | memoryview) -> None:
     if not has_room_for(len(content)):
         return
-    path = _folder_path()
     try:
-        os.makedirs(path, mode=0o700, exist_ok=True)
-        with _private_folder(path) as folder:
+        with _writing() as folder:
             _make_room(folder, _blocks(len(content)))
             _write(folder, f"{key}.augend", content)
     except OSError as error:
-        _warn_once(path, error)
+        _warn_once(folder_path(), error)
+
+
+def holds(key: str) -> bool:
+    with suppress(OSError), _reading(key):
+        return True
+    return False
+
+
+def write_problem() -> str | None:
+    """Why nothing can be stored, if that is so."""
+    try:
+        with _writing():
+            return None
+    except OSError as error:
+        return error.strerror or str(error)
+
+
+def is_read_only() -> bool:
+    """Whether the cache serves, but cannot keep anything new."""
+    with suppress(OSError), _trusted_folder(folder_path()) as folder:
+        return not _may_write(folder)
+    return False
+
+
+def _may_write(folder: int) -> bool:
+    """Root could write despite the folder's mode, but respects it too."""
+    status = os.fstat(folder)
+    is_ours = status.st_uid == os.geteuid() and bool(status.st_mode & stat.S_IWUSR)
+    return is_ours and os.access(".", os.W_OK, dir_fd=folder)
+
+
+@contextmanager
+def _writing() -> Iterator[int]:
+    os.makedirs(path := folder_path(), mode=0o700, exist_ok=True)
+    with _trusted_folder(path) as folder:
+        if not _may_write(folder):
+            raise PermissionError("it is read-only")
+        yield folder
 
 
 def _warn_once(path: str, error: OSError) -> None:
@@ -117,8 +153,8 @@ def has_room_for(size: int) -> bool:
 @contextmanager
 def _reading(key: str) -> Iterator[BufferedIOBase]:
     with (
-        _private_folder(_folder_path()) as folder,
-        _private_file(folder, f"{key}.augend", "rb") as file,
+        _trusted_folder(folder_path()) as folder,
+        _trusted_file(folder, f"{key}.augend", "rb") as file,
     ):
         with suppress(OSError):  # A read-only cache still serves.
             os.utime(file.fileno())
@@ -151,7 +187,7 @@ def _sources(folder: str) -> Iterator[str | bytes]:
             yield from _sources(entry.path)
 
 
-def _folder_path() -> str:
+def folder_path() -> str:
     if path := os.environ.get("AUGEND_CACHE_DIR"):
         return os.path.expanduser(path)
     # What platformdirs answers on Linux. Importing it would add 2 ms to every start.
@@ -159,27 +195,27 @@ def _folder_path() -> str:
     return os.path.join(home if os.path.isabs(home) else os.path.expanduser("~/.cache"), "augend")
 
 
-def _require_private(status: os.stat_result) -> None:
-    # Entries are executed, so whoever can write one can run code as this user.
-    if status.st_uid != os.geteuid():
+def _require_trusted(status: os.stat_result) -> None:
+    # Entries are executed, so whoever can write one can run code as this user. Root can anyway.
+    if status.st_uid not in (os.geteuid(), 0):
         raise PermissionError("another user owns it")
     if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
         raise PermissionError("other users can write to it, which `chmod go-w` stops")
 
 
 @contextmanager
-def _private_folder(path: str) -> Iterator[int]:
+def _trusted_folder(path: str) -> Iterator[int]:
     """Yields a file descriptor, so that the folder that was checked is the one that is used."""
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        _require_private(os.fstat(folder))
+        _require_trusted(os.fstat(folder))
         yield folder
     finally:
         os.close(folder)
 
 
 @contextmanager
-def _private_file(folder: int, name: str, mode: str) -> Iterator[BufferedIOBase]:
+def _trusted_file(folder: int, name: str, mode: str) -> Iterator[BufferedIOBase]:
     def opener(name: str, flags: int) -> int:
         # Without O_NONBLOCK, a FIFO of this name would hang the open.
         return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
@@ -187,7 +223,7 @@ def _private_file(folder: int, name: str, mode: str) -> Iterator[BufferedIOBase]
     file: Any
     with open(name, mode, opener=opener) as file:
         status = os.fstat(file.fileno())
-        _require_private(status)
+        _require_trusted(status)
         if not stat.S_ISREG(status.st_mode) or status.st_size > LIMIT_BYTES:
             raise OSError("not a file of the cache")
         yield file
@@ -197,7 +233,7 @@ def _write(folder: int, name: str, content: bytes | memoryview) -> None:
     # No fsync: the checksum catches a file that a power cut left incomplete.
     temporary = f"{name}.{os.urandom(8).hex()}"
     try:
-        with _private_file(folder, temporary, "xb") as file:
+        with _trusted_file(folder, temporary, "xb") as file:
             file.write(content)
         os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
@@ -213,7 +249,7 @@ def _blocks(size: int) -> int:
 def _make_room(folder: int, blocks: int) -> None:
     limit = LIMIT_BYTES // _BLOCK_BYTES
     try:
-        with _private_file(folder, _LEDGER, "ab") as ledger:
+        with _trusted_file(folder, _LEDGER, "ab") as ledger:
             used = ledger.tell()
             ledger.write(bytes(blocks))
     except OSError:

@@ -28,6 +28,10 @@ class Block(NamedTuple):
     digest: str
     size: int
 
+    @property
+    def has_own_file(self) -> bool:
+        return self.size >= _OWN_FILE_BYTES
+
     @staticmethod
     def of(content: Array) -> Block:
         return Block(blake3(content.data).hexdigest(), content.size)
@@ -64,7 +68,7 @@ class Weights:
         found = self._found(blocks)
         fresh, start = _allocated(block for block in blocks if block not in found), 0
         for block in dict.fromkeys(blocks):
-            if block.size < _OWN_FILE_BYTES:
+            if not block.has_own_file:
                 content = small[start : (start := start + block.size)]
                 if block in fresh:
                     fresh[block].data[:] = content
@@ -85,9 +89,9 @@ def store(blocks: Sequence[Block], contents: Sequence[Array]) -> bytes | None:
     distinct = dict(zip(blocks, contents, strict=True))
     if not cache.has_room_for(sum(block.size for block in distinct)):
         return None
-    large = (block for block in distinct if block.size >= _OWN_FILE_BYTES)
+    large = (block for block in distinct if block.has_own_file)
     in_parallel(lambda block: cache.store_bulk(block.digest, distinct[block].data), large)
-    return b"".join(c.data for block, c in distinct.items() if block.size < _OWN_FILE_BYTES)
+    return b"".join(c.data for block, c in distinct.items() if not block.has_own_file)
 
 
 def _is_worth_keeping(raw: Array) -> bool:
