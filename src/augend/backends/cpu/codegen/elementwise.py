@@ -59,7 +59,8 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     for axis in (
         axis for axis, n in enumerate(outer) if min(most(n), most(extent)) >= _FEWEST_TRANSPOSED
     ):
-        if turned := [op for op in strided if tiles.strides(op)[1][axis] == _item_bytes(op)]:
+        turned = [op for op in strided if tiles.strides(op)[1][axis] == _item_bytes(op)]
+        if turned and store not in turned:
             _transposing(tiles, store, shape, axis, turned, lanes)
             return
     shared = [op for op in parts if tiles.axes_of(op.result) == {len(outer)}]

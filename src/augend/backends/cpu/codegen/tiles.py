@@ -191,17 +191,37 @@ class Tiles:
         places = self.evaluate(indices, patch)
         places = vectors.intrinsic(code, "smax", places, splat(0, places.type))
         last = _spread(code, smaller(larger(size - 1, 0), i32.max), places)
-        places = vectors.resize_items(code, vectors.intrinsic(code, "smin", places, last), 64)
-        offset, (stride,) = byte_strides(table.op, 1)
+        places = vectors.intrinsic(code, "smin", places, last)
+        item, (offset, (stride,)) = stored_item(table.dtype), byte_strides(table.op, 1)
         first = code.offset(self.frame.pointer(table.op.operands[0]), offset)
         if least(size) < 1:  # An empty table has nothing to read, so the frame stands in for it.
             is_empty = code.let("i1", f"icmp eq {code.index(Index.of(size))}, 0")
             first = code.select(is_empty, Reg("ptr", "%frame"), first)
-        steps = code.binary("mul", places, _spread(code, stride, places))
-        used = range((most(patch.count) - 1) * patch.group + most(patch.rows))
-        moves = (code.let("i64", f"extractelement {steps}, i32 {lane}") for lane in used)
-        pointers = (code.let("ptr", f"getelementptr i8, {first}, {move}") for move in moves)
-        return vectors.gather(code, stored_item(table.dtype), pointers, lanes)
+
+        def pointer(lane: int) -> Reg:
+            place = code.let("i32", f"extractelement {places}, i32 {lane}")
+            move = code.binary("mul", code.convert("zext", place, "i64"), code.index(pitch))
+            return code.let("ptr", f"getelementptr i8, {first}, {move}")
+
+        def scattered() -> list[Reg]:
+            used = range((most(patch.count) - 1) * patch.group + most(patch.rows))
+            return [vectors.gather(code, item, map(pointer, used), lanes)]
+
+        def dense() -> list[Reg]:
+            return [vectors.load(code, pointer(0), item, lanes, lanes, masked=False)]
+
+        pitch, is_packed = Index.of(stride), patch.group > 1
+        if is_packed or stride != table.dtype.itemsize or not self._may_be_a_run(indices, patch):
+            return scattered()[0]
+        return code.choose(vectors.counts_up(code, places), dense, scattered)[0]
+
+    def _may_be_a_run(self, indices: Value, patch: Patch) -> bool:
+        """Whether the indices are a start plus offsets along the patch, as a row's are."""
+        while (op := indices.made_by("cast", "require")) is not None:
+            indices = op.operands[0]
+        terms = op.operands if (op := indices.made_by("map")) and op.attrs["fn"] == "add" else ()
+        is_long = most(patch.count) == patch.lanes > 1
+        return is_long and sum(patch.axis in self.axes_of(term) for term in terms) == 1
 
     def load(self, op: Op, patch: Patch) -> Reg:
         """The elements as they are in memory."""

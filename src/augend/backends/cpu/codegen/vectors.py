@@ -55,17 +55,29 @@ def mask(active: Iterable[bool]) -> Reg:
     return Reg(vector("i1", len(bits)), f"<{', '.join(bits)}>")
 
 
+def _constants(numbers: Sequence[int]) -> Reg:
+    return Reg(vector("i32", len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
+
+
 def below(code: Code, numbers: Sequence[int], limit: int) -> Reg:
     """A mask of the lanes whose number is less than `limit`, which may be a size."""
     if not is_dynamic(limit):
         return mask(number < limit for number in numbers)
 
     def compared() -> Reg:
-        own = Reg(vector("i32", len(numbers)), f"<{', '.join(f'i32 {n}' for n in numbers)}>")
-        return compare(code, "icmp slt", own, spread_size(code, limit, "i32", len(numbers)))
+        limits = spread_size(code, limit, "i32", len(numbers))
+        return compare(code, "icmp slt", _constants(numbers), limits)
 
     active: Reg = code.once((tuple(numbers), Index.of(limit)), compared)
     return active
+
+
+def counts_up(code: Code, numbers: Reg) -> Reg:
+    """Whether each lane of i32 is one more than the last."""
+    lanes = parts(numbers)[0]
+    ramp = code.binary("add", shuffle(code, numbers, None, [0] * lanes), _constants(range(lanes)))
+    equal = code.convert("bitcast", compare(code, "icmp eq", numbers, ramp), f"i{lanes}")
+    return code.let("i1", f"icmp eq {equal}, -1")
 
 
 def first_lanes(code: Code, count: int, lanes: int) -> Reg:
