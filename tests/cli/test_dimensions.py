@@ -69,6 +69,11 @@ def test_the_report_says_which_sizes_its_figures_are_for(cli):
         assert "Measured with this input" in text
 
 
+def test_the_report_covers_the_sizes_that_were_asked_for(cli):
+    report = json.loads(cli("check m.onnx --size tokens=1500 --json").stdout)
+    assert [each["capacity"] for each in report["dimensions"]] == [1024, 2048]
+
+
 def test_an_npu_among_the_targets_says_which_sizes_to_give(cli):
     cpu, npu = json.loads(cli("check m.onnx --target cpu --target trn2 --json").stdout)
     assert len(cpu["dimensions"]) == 2

@@ -50,6 +50,8 @@ def check_model(
     for index, setting in enumerate([options | {"target": t} for t in targets] or [options]):
         try:
             program, inputs = source.build_with_inputs(setting)
+            example = _example(program, inputs, sizes)
+            unwrap(program).make_room(example.sizes)  # So that the proofs cover these sizes.
         except AugendError as error:
             is_users = isinstance(error, InputError) and not isinstance(error, MissingShapes)
             if is_users or len(targets) < 2:
@@ -65,7 +67,7 @@ def check_model(
         if inputs is not None:
             facts = _measured(compiled, inputs, measurements)
         if html or not as_json:
-            facts = facts | {PRIVATE: facts[PRIVATE] | _timing(program, inputs, sizes)}
+            facts = facts | {PRIVATE: facts[PRIVATE] | _timing(program, inputs, example)}
         reports.append(facts)
         profiles.append(compiled.profile() if html else None)
 
@@ -98,22 +100,22 @@ def _measured(program: CompiledProgram, inputs: Sequence[Array], known: dict[str
     return with_measurement(facts, known[key])
 
 
-def _timing(program: ag.Program, inputs: Sequence[Array] | None, sizes: Mapping[str, int]) -> Facts:
+def _example(
+    program: ag.Program, inputs: Sequence[Array] | None, sizes: Mapping[str, int]
+) -> Example:
+    if inputs is None:
+        return Example.of(program, sizes)
+    return Example.like(program, {p.name: x for p, x in zip(program.inputs, inputs, strict=True)})
+
+
+def _timing(program: ag.Program, inputs: Sequence[Array] | None, example: Example) -> Facts:
     """A CPU has no estimate, so a program that runs here is called a few times."""
     if program.target.is_simulated:
         return {}
     if not runs_here(program.target):
         return {"untimed": "this machine cannot run it"}
-    if inputs is None:
-        example = Example.of(program, sizes)
-    else:
-        example = Example.like(
-            program, {p.name: x for p, x in zip(program.inputs, inputs, strict=True)}
-        )
-    size, facts = (
-        sum(slot.nbytes for slot in (*example.inputs, *example.outputs)),
-        program.report.to_dict(),
-    )
+    size = sum(slot.nbytes for slot in (*example.inputs, *example.outputs))
+    facts = program.report.to_dict()
     operations = 0
     if not example.sizes:  # Otherwise the report's figures are for the capacities.
         size += sum(memory["used_bytes"] for memory in facts["memories"])

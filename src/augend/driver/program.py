@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +91,11 @@ class CompiledProgram:
     def function(self) -> Function:
         """The source, for dimensions up to their capacities so far."""
         return up_to(self.source, self.facts["capacities"])
+
+    def make_room(self, sizes: Mapping[str, int]) -> None:
+        """Grows the capacities as a call would. `sizes` has every dimension, by its name."""
+        if isinstance(self._executable, DynamicExecutable):
+            self._executable.make_room({d.symbol: sizes[d.name] for d in self.signature.dimensions})
 
     def specialized(self, inputs: Sequence[Any]) -> tuple[Function, Sequence[Slot]]:
         """The source and the slots, for just the sizes of these inputs."""

@@ -109,7 +109,7 @@ class DynamicExecutable:
         values, slots = self.signature.solve(shapes)
         if _outgrown(self.build.capacities, values):
             memory.require(sum(slot.nbytes for slot in slots), "the arrays of this call")
-            self._make_room(values)
+            self.make_room(values)
         with self._lock():
             if (found := self._by_shapes.get(key := shapes[: self._positional])) is None:
                 plan = self._plan(values, slots)
@@ -120,7 +120,7 @@ class DynamicExecutable:
                 self._by_shapes[key] = found
             return found
 
-    def _make_room(self, values: Values) -> None:
+    def make_room(self, values: Values) -> None:
         """Meanwhile other threads go on with the sizes that fit. If it fails, nothing changes."""
         with self._lock(for_growth=True):
             if larger := _outgrown(self.build.capacities, values):
