@@ -254,3 +254,27 @@ def test_an_operator_has_the_bits_of_its_fixed_shapes(name):
             assert_same_bits(program(inputs), expected, sizes)
             compared += 1
     assert compared >= 2
+
+
+@pytest.mark.parametrize("depth", ["24", "c"])
+def test_scores_are_scaled_alike_whether_or_not_their_mask_folds(depth):
+    """For one token the mask is a constant, and only then is the attention recognised."""
+    nodes = """
+        t = Transpose<perm = [1, 0]>(k) s = MatMul(x, t) r = Sqrt(real) scaled = Div(s, r)
+        rows = Shape<end = 1>(x) column = Concat<axis = 0>(rows, one)
+        all = ConstantOfShape<value = bool[1] {1}>(column) masked = Where(all, scaled, half)
+        p = Softmax(masked) y0 = MatMul(p, k)
+    """
+    model = parsed(f"float[a, {depth}] x, float[b, {depth}] k", nodes)
+    program, rng = ag.load(model.SerializeToString()), np.random.default_rng(0)
+    inputs = {key: example(rng, spec, {"a": 1, "b": 9, "c": 24}) for key, spec in specs_of(model)}
+    fixed = program.with_shapes({key: x.shape for key, x in inputs.items()})
+    assert_same_bits(program(inputs), fixed(inputs))
+
+
+def test_a_past_is_copied_only_into_the_present():
+    nodes = "y0 = Concat<axis = 0>(x, new) y1 = Neg(y0)"
+    program = ag.load(parsed("float[a, 8] x, float[b, 8] new", nodes).SerializeToString())
+    assert "op.alloc" not in str(program.ir("tile"))
+    past, new = np.ones((3, 8), np.float32), np.zeros((2, 8), np.float32)
+    assert_same_bits(program(past, new), (both := np.concatenate([past, new]), -both))

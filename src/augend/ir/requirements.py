@@ -19,7 +19,7 @@ from augend.errors import AugendError
 from augend.ir.dim import UNBOUNDED
 from augend.ir.index import Index, Symbol, Term, apply, is_dimension
 from augend.ir.inequalities import atoms_of, coefficient, highest, inside, lowest
-from augend.ir.sizes import Size, dimensions_of, is_dynamic, larger, most, size_of, smaller
+from augend.ir.sizes import Size, dimensions_of, is_dynamic, larger, most, size_of, smaller, typical
 
 T = TypeVar("T")
 _MOST_RESTARTS, _MOST_MINIMA, _VALUES_TRIED = 100, 4, 4096
@@ -150,6 +150,13 @@ def at_most(size: int, limit: int) -> bool:
         case [([_, _, *_] as factors, scale), (_, constant)] if 0 < -constant <= scale:
             # A product is not 0 if no factor is.
             return all(at_most(1, size_of(Index(0, {factor: 1}))) for factor in factors)
+    for term in _minima(gap):
+        sides = sorted((size_of(term.left), size_of(term.right)), key=typical)
+        if (scale := dict(gap.terms).get(term, 0)) > 0 and not coefficient(gap, term).terms:
+            rest = size_of(gap - Index(0, {term: scale}))
+            return all(at_most(0, rest + side * scale) for side in sides)
+        if size == 0 and coefficient(gap, term).terms:
+            at_most(*sides)  # A product of cut slices is simpler if they are cut as usual.
     return False
 
 
@@ -207,11 +214,16 @@ def _without_common_factors(gap: Index) -> Index:
     return gap // gcd(*(number for _, number in gap.monomials()))
 
 
+def _minima(index: Index) -> list[Term]:
+    """The innermost first."""
+    atoms = {each for atom in atoms_of(index) for each in (atom, *inside(atom))}
+    minima = (atom for atom in atoms if isinstance(atom, Term) and atom.kind == "min")
+    return sorted(minima, key=lambda term: (len(inside(term)), str(term)))
+
+
 def _resolve_minima(gap: Index) -> None:
     """A slice of a table that must be as long as it was asked to be limits the dimensions."""
-    atoms = {each for atom in atoms_of(gap) for each in (atom, *inside(atom))}
-    minima = sorted((a for a in atoms if isinstance(a, Term) and a.kind == "min"), key=str)
-    minima = sorted(minima, key=lambda term: len(inside(term)))[:_MOST_MINIMA]
+    minima = _minima(gap)[:_MOST_MINIMA]
 
     def chosen(index: Index, sides: Mapping[Term, int]) -> Index:
         total = Index(index.constant)

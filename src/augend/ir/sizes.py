@@ -114,6 +114,8 @@ class Size:
             return not (least(gap) > 0 or most(gap) < 0) and bool(0 <= gap <= 0)
         if not isinstance(other, Size) or hash(self) != hash(other):
             return False
+        if self.expression.variables() != other.expression.variables():
+            return False  # Or a cache would hand out a size with the symbols of another program.
         return lowest(gap := self.expression - other.expression) == 0 == highest(gap)
 
     def __eq__(self, other: object) -> bool:
@@ -165,7 +167,7 @@ def normal_form(index: Index) -> Index:
 
 
 def _folded(index: Index) -> Index:
-    low, high = index.bounds({})
+    low, high = lowest(index), highest(index)
     return Index(low) if low == high else index
 
 

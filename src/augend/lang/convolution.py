@@ -97,8 +97,9 @@ def convolve(
     rank, (groups,) = image.ndim - 2, sizes_of(groups, 1, "groups")
     if rank < 1 or filters.ndim != image.ndim or 0 in filters.shape[1:-1]:
         raise refusal(f"shape {filters.shape} is no filter for shape {image.shape}")
-    channels, (outputs, *sizes, depth) = image.shape[-1], map(int, filters.shape)
-    if not agree(channels, groups * depth) or outputs % groups:
+    suits = agree(channels := image.shape[-1], groups * filters.shape[-1])
+    outputs, *sizes, depth = map(int, filters.shape)
+    if not suits or outputs % groups:
         raise refusal(
             f"the input has {channels} channels, and the filter makes {outputs} from {depth}, "
             f"which does not suit groups={groups}; check the layout"

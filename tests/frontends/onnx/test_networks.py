@@ -10,7 +10,8 @@ from support import PATHS, verdicts
 
 import augend as ag
 from augend.cli.commands import augend
-from benchmarks.networks import onnx_file, seeded_inputs
+from benchmarks.networks import decoder_inputs, onnx_file, seeded_inputs
+from tests.dynamic.comparing import assert_same_bits
 
 pytestmark = pytest.mark.networks
 
@@ -55,6 +56,39 @@ def test_another_batch_and_length():
     inputs = seeded_inputs("minilm", batch=3, length=37)
     program = loaded("minilm", seeded_inputs("minilm")).with_shapes({"input_ids": (3, 37)})
     assert distance(program(inputs), onnx_runtime(onnx_file("minilm"), inputs)[0]) < 2e-5
+
+
+def assert_like_fixed(program, inputs):
+    fixed = program.with_shapes({name: x.shape for name, x in inputs.items()})
+    assert_same_bits(results := program(inputs), fixed(inputs))
+    assert program.stats.compiles == 0
+    return results
+
+
+@pytest.mark.parametrize("name", ["minilm", "minilm-int8"])
+def test_one_load_serves_any_batch_and_length(name):
+    program = ag.load(onnx_file(name))
+    for batch, length in (1, 1), (3, 37):
+        assert_like_fixed(program, seeded_inputs(name, batch=batch, length=length))
+    assert program(seeded_inputs(name, batch=0, length=5)).shape == (0, 5, 384)
+
+
+def test_one_load_serves_any_image():
+    program, image = ag.load(path := onnx_file("resnet18-any-size")), seeded_inputs("resnet18")
+    for height, width in (1, 1), (97, 130):
+        inputs = {"image": image["image"][..., :height, :width].copy()}
+        assert distance(assert_like_fixed(program, inputs), onnx_runtime(path, inputs)[0]) < 2e-5
+
+
+def test_one_load_serves_a_prompt_and_then_each_token():
+    program = ag.load(path := onnx_file("distilgpt2"))
+    tokens, past = np.array([[464, 3139, 286, 4881, 318], [40, 588, 284, 4483, 257]]), ()
+    for step in range(4):
+        inputs = decoder_inputs(tokens, past)
+        logits, *past = assert_like_fixed(program, inputs) if step < 2 else program(inputs)
+        for ours, theirs in zip((logits, *past), onnx_runtime(path, inputs), strict=True):
+            assert distance(ours, theirs) < 2e-5
+        tokens = logits[:, -1:].argmax(-1)
 
 
 @pytest.mark.parametrize("target", PATHS)

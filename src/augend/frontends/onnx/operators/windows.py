@@ -61,9 +61,9 @@ def _is_same(node: Node) -> bool:
 
 
 def _stated_window(node: Node, sizes: Shape) -> Sliding:
-    sizes = tuple(map(int, sizes))
-    rank, stated = len(sizes), node.attributes.get("kernel_shape") or sizes
-    node.need(stated == sizes, f"its filter is {shown(sizes)}, which is not its kernel_shape")
+    rank, stated = len(sizes), node.attributes.get("kernel_shape") or tuple(map(int, sizes))
+    is_as_stated = len(stated) == rank and all(map(agree, stated, sizes))
+    node.need(is_as_stated, f"its filter is {shown(sizes)}, which is not its kernel_shape")
     node.need(min(sizes) > 0, "its filter is empty")
     mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     pads = _per_axis(node, "pads", 2 * rank, 0) if mode == "NOTSET" else (0,) * 2 * rank
@@ -85,7 +85,7 @@ def _window_over(node: Node, x: Operand, sizes: Shape) -> Sliding:
     # A step that is never taken may be as large as a file likes.
     strides = tuple(map(min, window.strides, (most(n) + 1 for n in padded)))
     dilations = tuple(gap if n > 1 else 1 for gap, n in zip(window.dilations, sizes, strict=True))
-    return Sliding(window.sizes, strides, dilations, padding)
+    return Sliding(sizes, strides, dilations, padding)
 
 
 def _filter_window(node: Node, x: Operand, w: Operand, bias: Operand | None) -> Sliding:
@@ -142,7 +142,7 @@ def conv_transpose(node: Node, x: Operand, w: Operand, bias: Operand | None = No
     node.need_rank(x, 3)
     groups, (channels, each, *sizes) = node.attributes["group"], (*w.shape, 0, 0)[: x.ndim]
     is_sound = w.ndim == x.ndim and agree(channels, x.shape[1]) and groups > 0
-    is_sound = is_sound and channels % groups == 0
+    is_sound = is_sound and int(channels) % groups == 0
     node.need(is_sound, f"its filter does not suit its input and {groups} groups")
     if bias:
         node.need_shape(bias, (groups * each,), "the bias")
