@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, wraps
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -31,8 +31,17 @@ class Axis(NamedTuple):
 REPEAT = Axis(-1, 0)
 """An axis with no stride: a broadcast, or any axis of fewer than two elements."""
 
-_memoized = lru_cache(maxsize=512)
-"""The ops of one expression, and the passes over it, ask for the same windows again and again."""
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _memoized(function: Callable[P, T]) -> Callable[P, T]:
+    """The ops of one expression, and the passes over it, ask for the same windows again and again.
+
+    The cache compares sizes from this module, where `==` asks whether they are always equal.
+    """
+    cached: Any = lru_cache(maxsize=512)(function)
+    return wraps(function)(lambda *given, **named: cached(*given, **named))
 
 
 def is_long(extent: int) -> bool:

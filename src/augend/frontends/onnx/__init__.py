@@ -52,10 +52,14 @@ def import_onnx(
     translate = partial(_translated, graph, types, name)
     # Exporters use one name for different sizes, and ONNX Runtime ignores names. So two axes are
     # equal if the nodes need that. Only if those do not show it is the name taken at its word.
-    if (apart := with_own_names(chosen, shapes)) != chosen:
-        with suppress(AugendError):
-            return with_sizes(list(apart.values()), translate)
-    return with_sizes(list(chosen.values()), translate)
+    apart = with_own_names(chosen, shapes)
+    try:
+        return with_sizes(list(apart.values()), translate)
+    except AugendError:
+        if apart != chosen:
+            with suppress(InputError):  # The names may be wrong, so the first error stands.
+                return with_sizes(list(chosen.values()), translate)
+        raise
 
 
 def _translated(graph: Graph, types: Any, name: str, shapes: Sequence[Shape]) -> Function:
