@@ -20,7 +20,7 @@ from benchmarks.timing import interleaved, let_workers_sleep
 from benchmarks.work import Array, Contender, Request, Server
 
 _ROUNDS = 20
-_SENTENCES, _TOKENS, _PROMPT, _IMAGE_SIZES, _IMAGE_VISITS = 200, 64, 8, 20, 4
+_SENTENCES, _TOKENS, _PROMPT, _IMAGE_SIZES, _VISITS = 200, 64, 8, 20, 3
 _FIXED_ONE_IN = 10
 """Each fixed-shape program takes a compile, so a sample of the requests stands for all."""
 
@@ -28,16 +28,14 @@ _FIXED_ONE_IN = 10
 def _sentences(stream: Stream) -> list[Request]:
     shapes = np.random.default_rng(0).integers((1, 3), (8, 256), (_SENTENCES, 2), endpoint=True)
     if stream.is_against_fixed:
-        shapes = np.tile(shapes[::_FIXED_ONE_IN], (_FIXED_ONE_IN, 1))
+        shapes = np.tile(shapes[::_FIXED_ONE_IN], (_VISITS, 1))
     return [networks.seeded_inputs(stream.stem, seed, *shape) for seed, shape in enumerate(shapes)]
 
 
 def _images() -> list[Request]:
     random = np.random.default_rng(0)
     sides = random.integers(96, 512, (_IMAGE_SIZES, 2), endpoint=True)
-    return [
-        {"image": random.standard_normal((1, 3, *s), np.float32)} for s in sides
-    ] * _IMAGE_VISITS
+    return [{"image": random.standard_normal((1, 3, *s), np.float32)} for s in sides] * _VISITS
 
 
 def _decoded(server: Server) -> Iterator[Array]:
@@ -90,20 +88,19 @@ def timed(
     program, is_decoder = ag.load(path, **options), "gpt" in stream.stem
     requests = [] if is_decoder else _images() if "resnet" in stream.stem else _sentences(stream)
 
-    def answers(server: Server) -> Iterator[Array]:
-        plain = (server.answer(request)[0] for request in requests)
-        return _decoded(server) if is_decoder else plain
+    def answers(server: Server, requests: Sequence[Request] = requests) -> Iterator[Array]:
+        return _decoded(server) if is_decoder else (server.answer(x)[0] for x in requests)
 
     servers = [_ours("Augend", lambda _: program)]
     if stream.is_against_fixed:
         servers.append(_fixed(program, requests))
     else:
         servers += peers.able_to("servers", peer_names, path, options["threads"])
-    count = (len(requests) or _TOKENS) // _ROUNDS
+    count = 4 if is_decoder else len(requests) // _ROUNDS
     rounds = (len(requests) or _TOKENS) // count
-    reference, expected = answers(reference_server(path)), list[Array]()
+    reference, expected = answers(reference_server(path), requests[count - 1 :: count]), []
     for _ in range(rounds):
-        _samples(reference, count, expected)
+        _samples(reference, count if is_decoder else 1, expected)
     for server in servers:  # A first call starts threads and touches the weights.
         next(answers(server))
 
