@@ -19,10 +19,16 @@ from augend.targets.record import Target
 
 _STRIPES_PER_THREAD = 4
 _BYTES_PER_CYCLE = 16
+_UNKNOWN_ITERATIONS = 64
 _TASK_CYCLES, _TASK_ELEMENTS = CYCLES_WORTH_THREADS, 256
 
 
-def _iterations(op: Op, ranges: Ranges, number: Callable[[int], int] = typical) -> int:
+def _usual(count: int) -> int:
+    """Two limits from an array have the same typical value, but are seldom equal."""
+    return typical(count) or min(most(count), _UNKNOWN_ITERATIONS)
+
+
+def _iterations(op: Op, ranges: Ranges, number: Callable[[int], int] = _usual) -> int:
     counts = (span.stop - span.start for span in op.spans)
     return prod(max(0, number(size_of(n)) if n.is_dynamic else n.bounds(ranges)[1]) for n in counts)
 

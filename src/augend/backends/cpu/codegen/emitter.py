@@ -27,11 +27,13 @@ from augend.ir.expressions import tree
 from augend.ir.index import combine
 from augend.ir.outlining import Call
 from augend.ir.sizes import least
+from augend.lang.runtime_integers import depends_on_data
 from augend.runtime.llvm import Machine
 from augend.targets.record import Target
 
 _MODULE_CHARACTERS = 1 << 16
 """Where a program is split, a module is closed once its functions' text is this long."""
+_TASKS_IN_A_BATCH = 1024
 
 
 class Module(NamedTuple):
@@ -192,7 +194,7 @@ class _Emitter:
                 then, other = (partial(self.block, frame, b.ops, indices) for b in op.blocks)
                 code.when(op.attrs["condition"], then, other)
             elif "cores" in op.attrs:
-                self.on_threads(frame, op, indices)
+                self.in_batches(frame, op, op.spans, indices)
             elif op.name in ("for", "scope"):
                 self.loops(frame, op, op.spans, indices)
 
@@ -218,9 +220,32 @@ class _Emitter:
             start, stop, lambda *_: self.loops(frame, op, spans[1:], (*indices, name)), name=name
         )
 
-    def on_threads(self, frame: Frame, op: Op, indices: tuple[str, ...]) -> None:
+    def in_batches(
+        self, frame: Frame, op: Op, spans: Sequence[Span], indices: tuple[str, ...], done: int = 0
+    ) -> None:
+        """A limit from an array may be huge, and wrong. Its tasks stop once a check has failed."""
+        if done == len(spans):
+            self.on_threads(frame, op, spans, indices)
+            return
+        (name, start, stop), batch = spans[done], frame.code.fresh("#")
+        if not depends_on_data(start, stop):
+            self.in_batches(frame, op, spans, indices, done + 1)
+            return
+
+        def run(index: Index, _: Sequence[Reg]) -> None:
+            first = start + index * _TASKS_IN_A_BATCH
+            part = Span(name, first, combine("min", stop, first + _TASKS_IN_A_BATCH))
+            cut = [*spans[:done], part, *spans[done + 1 :]]
+            self.in_batches(frame, op, cut, (*indices, batch), done + 1)
+            frame.return_if_failed()
+
+        frame.code.loop(0, (stop - start - 1) // _TASKS_IN_A_BATCH + 1, run, name=batch)
+
+    def on_threads(
+        self, frame: Frame, op: Op, spans: Sequence[Span], indices: tuple[str, ...]
+    ) -> None:
         """Makes the body a task. Its context is the frame, the places and the outer indices."""
-        counts = [combine("max", span.stop - span.start, ZERO) for span in op.spans]
+        counts = [combine("max", span.stop - span.start, ZERO) for span in spans]
         task, number = Code(self.declarations), Reg("i64", "%number")
         task.prologue += [
             "  %frame = load ptr, ptr %context",
@@ -232,11 +257,11 @@ class _Emitter:
             task.known[name] = task.let(
                 "i64", f"load i64, {task.offset(Reg('ptr', '%context'), Index(8 * place))}"
             )
-        for span, count in zip(reversed(op.spans), reversed(counts), strict=True):
+        for span, count in zip(reversed(spans), reversed(counts), strict=True):
             step = task.binary("urem", number, task.index(count))
             number = task.binary("udiv", number, task.index(count))
             task.known[span.name] = task.binary("add", step, task.index(span.start))
-        inner = (*indices, *(span.name for span in op.spans))
+        inner = (*indices, *(span.name for span in spans))
         self.block(own, op.blocks[0].ops, inner)
         name = self.define(task, "ptr %context, i64 %number, i64 %worker")
 

@@ -188,7 +188,14 @@ class Frame:
             status = code.let("i64", f"load i64, {address}")
             code.let("i64", f"atomicrmw umax ptr %frame, {status} monotonic")
             if "binds" in op.attrs:  # What follows would use the index.
-                code.do("ret void")
-                code.start(code.fresh("never"))
+                self._leave()
 
         code.branch(condition, record, rare=True)
+
+    def return_if_failed(self) -> None:
+        status = self.code.let("i64", "load atomic i64, ptr %frame monotonic, align 8")
+        self.code.branch(self.code.let("i1", f"icmp ne {status}, 0"), self._leave, rare=True)
+
+    def _leave(self) -> None:
+        self.code.do("ret void")
+        self.code.start(self.code.fresh("never"))
