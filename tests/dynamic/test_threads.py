@@ -21,5 +21,5 @@ def test_a_long_loop_runs_whole_and_a_wrong_one_stops():
     assert y[3:2090].all()
     assert y.sum() == 2087 * 1024
     assert program.stats.workers == 1
-    with pytest.raises(ag.InputError, match="subscript"):
+    with pytest.raises(ag.InputError, match="outside 0 to rows - 1"):
         program(x, np.int32([0, 2**31 - 1]), y)
