@@ -9,7 +9,7 @@ import augend
 
 Tensor = Out = None
 i8, i32, i64 = np.int8, np.int32, np.int64
-maximum, minimum, where = np.maximum, np.minimum, np.where
+maximum, minimum, where, arange = np.maximum, np.minimum, np.where, np.arange
 
 
 def tiles(extent, size):
@@ -31,6 +31,10 @@ def acc(shape, dtype, init=0):
 def mma(total, a, b, zero_points=(0, 0)):
     za, zb = map(np.asarray, zero_points)
     return total + (a - (za[:, None] if za.ndim == 1 else za)) @ (b - zb)
+
+
+def scratch(shape, dtype):
+    return np.zeros(shape, np.int64)
 
 
 def drain(total):

@@ -23,6 +23,9 @@ class Writer:
         self.shape = self.random.choice([1, 2, 7, 13]), self.random.choice([1, 3, 16, 19])
         self.indices = []
 
+    def limits(self):
+        return self.random.choice(["0", "1", "2", "4", "6", "1, 5", *self.indices])
+
     def start(self, room):
         index = self.random.choice([*self.indices, "0"])
         forms = [f"{self.random.randint(0, room)}", index, f"2 * {index} + 1", f"{index} % 3"]
@@ -75,8 +78,7 @@ class Writer:
 
     def nested(self, depth, body):
         index = f"i{len(self.indices)}"
-        limits = self.random.choice(["0", "1", "2", "4", "6", "1, 5", *self.indices])
-        head = f"for {index} in range({limits}):"
+        head = f"for {index} in range({self.limits()}):"
         self.indices.append(index)
         lines = body(depth - 1)
         self.indices.pop()

@@ -65,7 +65,7 @@ def kernel_ranges(function: Function, weighs: bool) -> tuple[Facts, dict[str, Sp
     walk = SplitWalk(flow, None, hull_of, lambda op: products.get(op, (0, 0)))
     limits = {value: within(hull, _full(value)) for value, hull in walk.hulls.items()}
     facts = find_ranges(function, weighs, limits)
-    for op in [op for op in facts.unproved if op.name == "store"]:
+    for op in [op for op in facts.unproved if op.attrs.get("atomic")]:
         stored = walk.totals.get(op)
         if stored is None or op.operands[0].dtype.holds(stored.low, stored.high):
             del facts.unproved[op]

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from math import gcd
 from typing import TypeAlias
 
-from augend.ir import Index, Op, Ranges, Span, Value, Window
+from augend.ir import ONE, Index, Op, Ranges, Span, Value, Window
 from augend.ir.builder import walk_with_ranges
-from augend.ir.index import Atom, Symbol
+from augend.ir.index import Atom, Symbol, Term
 from augend.ir.inequalities import coefficient, lowest
 from augend.ir.requirements import Substitution
 from augend.ir.rewrite import stored_buffers
@@ -79,6 +80,8 @@ def _is_apart(loop: Op, accesses: _Accesses, name: str, varying: set[str]) -> bo
         first = Index.of(name) * pitch + Index(0, {a: n for a, n in start.terms if is_fixed(a)})
         if varying.isdisjoint(pitch.variables()) and _lie_in(windows, axis, first, pitch):
             return True
+        if start == first and pitch == ONE and _interleave(windows, axis, name):
+            return True
     for low, high, length in _rising_entries(loop, name, varying):
         first, size = Index.of(low), Index.of(length)
         windows = _resolved(accesses, _unchecked(loop, low, {high: first + size}))
@@ -98,9 +101,28 @@ def _unchecked(loop: Op, name: str, known: dict[Symbol, Index]) -> Substitution:
 
 def _resolved(accesses: _Accesses, substitution: Substitution) -> _Accesses:
     return [
-        (substituted(window, substitution), ranges, substituted(inner, substitution))
+        (
+            _uncut(substituted(window, substitution), ranges),
+            ranges,
+            substituted(inner, substitution),
+        )
         for window, ranges, inner in accesses
     ]
+
+
+def _uncut(window: Window, ranges: Ranges) -> Window:
+    """A slice whose start was cut to the end of the array is empty, so that case is left out."""
+
+    def uncut(start: Index, extent: int) -> Index:
+        for atom, factor in start.terms:
+            if isinstance(atom, Term) and atom.kind == "min":
+                rest = start - Index(0, {atom: factor})
+                for cut, other in itertools.permutations((atom.left, atom.right)):
+                    if lowest(rest + cut * factor - extent, ranges) >= 0:
+                        return rest + other * factor
+        return start
+
+    return window._replace(starts=tuple(map(uncut, window.starts, window.base)))
 
 
 def _lie_in(accesses: _Accesses, axis: int, first: Index, size: Index) -> bool:
@@ -112,6 +134,15 @@ def _lie_in(accesses: _Accesses, axis: int, first: Index, size: Index) -> bool:
         if min(lowest(start + before, ranges), lowest(size - 1 - start - after, ranges)) < 0:
             return False
     return True
+
+
+def _interleave(accesses: _Accesses, axis: int, name: str) -> bool:
+    """Whether they are all like `i::n` along an axis, for fewer than n values of i."""
+    windows = [window for window, _, _ in accesses]
+    steps = (each.step for window in windows for each in window.axes if each.source == axis)
+    values = [end for _, ranges, _ in accesses for end in ranges[name]]
+    are_alike = len({(window.base, window.starts[axis : axis + 1]) for window in windows}) == 1
+    return are_alike and max(values) - min(values) < gcd(*steps)
 
 
 def _rising_entries(loop: Op, name: str, varying: set[str]) -> Iterator[tuple[Symbol, ...]]:

@@ -24,6 +24,8 @@ def unplanned(op: Op, problem: str) -> KernelError:
 def check_op(op: Op, target: Target) -> None:
     if op.name in ("barrier", "job") or {"lane", "slot", "phase"} & op.attrs.keys():
         raise unplanned(op, f"this is for an NPU, and {target.name} is a CPU")
+    if op.attrs.get("cores") == 1:
+        raise refuse(op, "a loop on threads has at least 2 cores; leave cores out")
     if op.name == "fold" and not op.operands[0].made_by("acc"):
         raise unplanned(op, "an accumulator in registers takes one fold between acc and drain")
     if op.name == "fold" and "instruction" in op.attrs and {"columns", "fn"} & op.attrs.keys():
@@ -80,7 +82,9 @@ def check_placement(function: Function, target: Target) -> None:
     live: dict[str, list[tuple[int, int, Op]]] = defaultdict(list)
     arenas: dict[str, Memory] = {}
     ending: list[tuple[int, str, int]] = []
-    for op in (op for op in function.body.walk() if op.name == "alloc"):
+    allocs = [op for op in function.body.walk() if op.name == "alloc"]
+    most_arenas = len(allocs) if function.dimensions else 0
+    for op in allocs:
         memory, address = memories.get(op.attrs.get("memory", "")), op.attrs.get("address", -1)
         address = 0 if "arena" in op.attrs else address
         threaded = any("cores" in outer.attrs for outer in timeline.around[op])
@@ -94,6 +98,8 @@ def check_placement(function: Function, target: Target) -> None:
         space, size = memory.name, most(op.result.type.nbytes)
         if "arena" in op.attrs:
             space, size = f"arena {op.attrs['arena']}", 1
+            if not 0 <= op.attrs["arena"] < most_arenas:
+                raise unplanned(op, "arenas are for programs with dimensions, and count from 0")
             if memory.holds == "constants" or arenas.setdefault(space, memory) is not memory:
                 raise unplanned(op, f"this arena cannot be in {memory.name}")
         while ending and ending[0][0] < timeline.start[op]:

@@ -14,6 +14,7 @@ from augend.ir.core import Block, Fixed, Level, Location, Op, Param, Role, Type,
 from augend.ir.function import Function
 from augend.ir.index import Index, Ranges, Symbol, assume
 from augend.ir.ops import infer
+from augend.ir.sizes import dimensions_of
 from augend.ir.type_rules import IllTyped, need
 from augend.ir.window import Shape, Window
 from augend.numerics.dtypes import Array, DType, as_dtype
@@ -95,10 +96,16 @@ class Builder:
         try:
             result = infer(name, given, *[operand.type for operand in operands])
         except IllTyped as problem:
-            raise self.error(str(problem)) from None
+            raise self.error(f"{problem}{self._advice(operands, given.get('window'))}") from None
         results = () if result is None else (Value(result),)
         self.ops.append(Op(name, operands, cast(Attrs, given), results, self.location))
         return self.ops[-1]
+
+    def _advice(self, operands: Values, window: Window | None) -> str:
+        shapes = [value.shape for value in operands] + ([window.shape] if window else [])
+        if self.level == "graph" or len(dimensions_of(n for shape in shapes for n in shape)) < 2:
+            return ""
+        return "; axes that must agree need the same ag.Dim, or an assert that they do"
 
     def repeat(self, op: Op, operands: Values) -> Op:
         """`op` again, on other operands. Its type is inferred only if it could have changed."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from augend.ir.attributes import Panel, Span
 from augend.ir.core import Block, Fixed, Level, Op, Param, Value
+from augend.ir.dim import UNBOUNDED
 from augend.ir.index import ZERO, Index, Symbol
 from augend.ir.ops import OPS
 from augend.ir.phases import AccPhase, StorePhase
@@ -46,11 +47,7 @@ class Printer:
         for each in fixed:
             line = f"{self.claim(each.name)}: op.fixed({each.name!r}, {each.text!r})"
             declared.insert(each.position, line)
-        declared[:0] = (
-            f"{n}: op.dim({n.dim.name!r}, {n.dim.max}, {n.low}, {n.high})"
-            for n in dimensions
-            if n.dim
-        )
+        declared[:0] = map(_dimension, dimensions)
         self.lines += [f"@op.{level}({name!r})"]
         self.lines += [f"def {identifier(name)}(", *(f"    {d}," for d in declared), "):"]
         self.block(self.body, 1, [])
@@ -122,6 +119,16 @@ class Printer:
         if "binds" in attrs:
             return f"{attrs['binds']} = {call}"
         return f"{self.fresh(op.result)} = {call}  # {op.result.type}" if op.results else call
+
+
+def _dimension(symbol: Symbol) -> str:
+    """Its limits are left out where they are those that its user stated."""
+    assert symbol.dim is not None
+    most = symbol.dim.max
+    parts = [repr(symbol.dim.name)] + [f"max={most}"] * (most is not None)
+    parts += [f"low={symbol.low}"] * (symbol.low != ZERO)
+    parts += [f"high={symbol.high}"] * (symbol.high != Index(UNBOUNDED if most is None else most))
+    return f"{symbol}: op.dim({', '.join(parts)})"
 
 
 def _space(op: Op) -> str:

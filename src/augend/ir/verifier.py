@@ -10,6 +10,7 @@ from augend.ir.core import Block, Level, Op, Value
 from augend.ir.dim import UNBOUNDED
 from augend.ir.function import Function
 from augend.ir.index import Index, Ranges, Term, is_dimension, variables
+from augend.ir.inequalities import highest, lowest
 from augend.ir.ops import OPS, infer
 from augend.ir.sizes import symbols_of
 from augend.ir.type_rules import IllTyped, need
@@ -40,8 +41,11 @@ def verify(function: Function, dimensions: Set[str] = frozenset()) -> None:
                 if symbol := op.attrs.get("binds"):
                     need(block is not function.body, "a symbol is bound inside op.scope()")
                     need(str(symbol) not in map(str, ranges), "a symbol is bound twice")
+                    cell = op.operands[0]
+                    need(cell.made_by("alloc") and not cell.shape, "a symbol needs its own alloc")
                     ranges[symbol] = symbol.limits
                 need(op.name != "setup" or block is function.body, "setup cannot be nested")
+                need(op.name != "setup" or not _needs_a_call(op), "setup runs before any call")
                 if op.blocks:
                     _check_control(op, ranges)
                     for inner, inner_ranges in zip(
@@ -67,7 +71,10 @@ def _check_plain(op: Op, ranges: Ranges, read_only: set[Value], level: Level) ->
     if op.name == "reduce" and level == "tile":
         need(op.attrs.get("at_once"), "a tile is reduced with at_once=True")
     if op.name == "index":
-        fits = op.result.dtype.holds(*op.index.bounds(ranges))
+        fits = op.result.dtype.holds(*op.index.bounds(ranges)) or (
+            op.index.is_dynamic
+            and op.result.dtype.holds(lowest(op.index, ranges), highest(op.index, ranges))
+        )
         need(fits or _is_unbounded(op.index), "the index is too large")
     if op.name == "store":
         need(op.operands[0] not in read_only, "an input is written; annotate it as ag.Out")
@@ -96,6 +103,14 @@ def _check_control(op: Op, ranges: Ranges) -> None:
             )
         else:
             need(len(names) == 1, "only a parallel loop has several indices")
+
+
+def _needs_a_call(op: Op) -> bool:
+    """Whether it has a dimension, a buffer of such a size, or an integer from an array."""
+    ops = op.walk()
+    sizes = (Index.of(n) for part in ops for value in part.operands for n in value.shape)
+    symbols = symbols_of([*sizes, *(index for part in ops for index in part.own_indices())])
+    return any(map(is_dimension, symbols)) or any("binds" in part.attrs for part in ops)
 
 
 def _is_exact(index: Index, ranges: Ranges) -> bool:

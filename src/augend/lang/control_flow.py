@@ -16,7 +16,15 @@ from augend.ir import ONE, Block, Index, Span
 from augend.ir.index import Symbol, assume
 from augend.ir.printer import identifier
 from augend.ir.sizes import normal_form, symbols_of
-from augend.lang.loop_carried import Guesses, Leave, LiveOut, LoopPart, RetryWithGuesses
+from augend.lang.loop_carried import (
+    Guesses,
+    Leave,
+    LiveOut,
+    LoopPart,
+    RetryWithGuesses,
+    as_tile,
+    tile_type,
+)
 from augend.lang.loop_indices import LoopRange, Parallel, as_index, from_index, is_integer
 from augend.lang.scopes import (
     Leaf,
@@ -32,6 +40,7 @@ from augend.lang.scopes import (
 )
 from augend.lang.source import MISSING, assigned_names
 from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
+from augend.lang.values import Tile
 
 MOST_PARTS = 512
 """How many separately captured parts the loops of one kernel may have."""
@@ -42,6 +51,8 @@ class Control:
         self.trace, self.builder = trace, trace.builder
         self.live_out = live_out
         self.parts = 0
+        self.conditions: list[Index] = []
+        """Those of the branches around what is being captured."""
 
     def checkpoint(self, scope: Scope) -> Callable[[], None]:
         """Returns a function that undoes whatever is captured after this point."""
@@ -67,6 +78,7 @@ class Control:
     ) -> None:
         """Captures both arms. A tile that they assign differently becomes a result of the `if`."""
         before, blocks, ends = scope.variables, [], []
+        self.conditions.append(condition)
         try:
             for holds, arm in ((True, node.body), (False, node.orelse)):
                 scope.variables = dict(before)
@@ -83,10 +95,15 @@ class Control:
                     f"{problem}; put the rest under an `if`, or shorten the loop"
                 ) from None
             raise
+        finally:
+            self.conditions.pop()
 
         def undecided(name: str) -> NoReturn:
             if not condition.is_dynamic:
                 self.trace.decide(condition.equals(0))
+            for end in ends:
+                if isinstance(value := peeked(end.get(name)), Unavailable):
+                    value.explain(name)
             raise refusal(f"{name} depends on a branch; assign it the same type in both arms")
 
         scope.variables, merged, pairs = dict(before), {}, []
@@ -95,6 +112,8 @@ class Control:
             if raw[0] is raw[1]:
                 scope.variables |= {} if raw[0] is MISSING else {name: raw[0]}
                 continue
+            if condition.is_dynamic:
+                raw = self.alike(raw, blocks)
             left, right = map(peeked, raw)
             both = list(zip(leaves(left), leaves(right), strict=False))
             if same_structure(left, right) and all(a == b for a, b in both if isinstance(a, Index)):
@@ -117,6 +136,23 @@ class Control:
                 join_chains(a, b)
             new = (with_value(a, next(results)) if _differ(a, b) else a for a, b in both)  # type: ignore[arg-type]
             scope.variables[name] = with_leaves(left, new)
+
+    def alike(self, variables: list[Any], arms: list[Block]) -> list[Any]:
+        """A variable's values from two arms, as tiles of one type if they can be made so."""
+        left, right = map(peeked, variables)
+        wanted = tile_type(left, right) or tile_type(right, left)
+        are_tiles = isinstance(left, Tile) and isinstance(right, Tile)
+        if (
+            not wanted
+            or _can_select(left, right, arms)
+            or (are_tiles and same_structure(left, right))
+        ):
+            return variables
+        tiles: list[Tile] = []
+        for side, value in enumerate(map(read_variable, variables)):
+            more = self.builder.block((), lambda v=value: tiles.append(as_tile(v, wanted)))  # type: ignore[misc]
+            arms[side] = arms[side]._replace(ops=arms[side].ops + more.ops)
+        return tiles
 
     def index_names(self, target: ast.expr, count: int) -> list[str]:
         targets = target.elts if isinstance(target, ast.Tuple) and count > 1 else [target]

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from augend.errors import AugendError
-from augend.ir import ONE, Builder, Index, Location, OpName
+from augend.ir import ONE, ZERO, Builder, Index, Location, OpName
 from augend.ir.index import Term, assume, combine, is_dimension
 from augend.ir.inequalities import highest, lowest
 from augend.ir.requirements import agree, at_most
@@ -36,7 +36,7 @@ from augend.lang.loop_indices import (
     from_index,
     is_integer,
 )
-from augend.lang.runtime_integers import check_assertion
+from augend.lang.runtime_integers import check_assertion, index_of
 from augend.lang.scopes import Scope, leaves
 from augend.lang.source import (
     MISSING,
@@ -48,6 +48,7 @@ from augend.lang.source import (
 )
 from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
 from augend.lang.values import Const, Out, Symbolic, Tile
+from augend.numerics.dtypes import boolean
 
 DEEPEST_CALLS = 32
 _LIST_CHANGES = ("append", "clear", "extend", "insert", "pop", "remove", "reverse", "sort")
@@ -234,7 +235,11 @@ class Evaluator:
             case ast.Assert():
                 self._assert(node, scope)
             case ast.Raise(exc=ast.expr() as error):
-                raise self.evaluate(error, scope)
+                exception = self.evaluate(error, scope)
+                if not self._is_in_open_branch():
+                    raise exception
+                self.locate(node, scope)
+                check_assertion(ZERO, str(exception))
             case ast.Pass():
                 pass
             case _:
@@ -302,19 +307,24 @@ class Evaluator:
         self.locate(node, scope)
         return own.lookup(name.id)
 
+    def _is_in_open_branch(self) -> bool:
+        return any(condition.is_dynamic for condition in self.control.conditions)
+
     def _assert(self, node: ast.Assert, scope: Scope) -> None:
         """What is not known to hold, and cannot be required of the sizes, is tested as it runs."""
         test = self._test(node.test, scope)
         self.locate(node, scope)
-        if _is_required(test.index, self.builder) if _is_open(test) else test:
+        if isinstance(test, Symbolic) and not test.shape and test.dtype is boolean:
+            test = from_index(index_of(test.read()))
+        condition = test.index if _is_open(test) else Index(int(bool(test)))
+        if _is_required(condition, self.builder):
             return
         reason = self.evaluate(node.msg, scope) if node.msg else ast.unparse(node.test)
         self.locate(node, scope)
-        if not _is_open(test) or highest(test.index, self.builder.ranges) == 0 == lowest(
-            test.index, self.builder.ranges
-        ):
+        ends = (bound(condition, self.builder.ranges) for bound in (lowest, highest))
+        if not any(ends) and not self._is_in_open_branch():
             raise refusal(f"this assertion fails: {reason}")
-        check_assertion(test.index, str(reason))
+        check_assertion(condition, str(reason))
 
     def _loop(self, node: ast.For, scope: Scope) -> None:
         iterable = self.evaluate(node.iter, scope)

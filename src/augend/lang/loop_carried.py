@@ -19,7 +19,7 @@ from augend.ir.index import Symbol, combine
 from augend.ir.sizes import symbols_of
 from augend.ir.window import broadcasts_to
 from augend.lang.arithmetic import common_type, converted, symbolic
-from augend.lang.loop_indices import LoopIndex, as_kernel_value, is_integer
+from augend.lang.loop_indices import LoopIndex, as_kernel_value
 from augend.lang.scopes import (
     Leaf,
     LoopCarried,
@@ -34,7 +34,7 @@ from augend.lang.scopes import (
     with_value,
 )
 from augend.lang.source import assigned_names
-from augend.lang.trace import Split, Trace, refusal
+from augend.lang.trace import Split, Trace, current, refusal
 from augend.lang.values import Out, Symbolic, Tile, is_number
 from augend.numerics.dtypes import i64
 
@@ -96,9 +96,7 @@ class LoopPart:
         """Converts each variable that has a guessed type, if that loses nothing."""
         for name, wanted in self.types.items():
             if _fits(peeked(variable := self.scope.variables[name]), wanted):
-                given = as_kernel_value(read_variable(variable))
-                value = converted(given if is_number(given) else symbolic(given), wanted.dtype)
-                self.scope.variables[name] = Tile(self.builder.spread(value, wanted.shape))
+                self.scope.variables[name] = as_tile(read_variable(variable), wanted)
 
     def capture(self, body: Callable[[Index], None]) -> None:
         def iteration() -> None:
@@ -154,10 +152,14 @@ class LoopPart:
         )
         return LoopCarried(with_leaves(peeked(self.before[name]), new))
 
+    def key(self, name: str) -> tuple[ast.For, str, Index]:
+        """Symbols get new names in each attempt, and a loop that has one has only one part."""
+        return self.node, name, ZERO if isinstance(self.span.name, Symbol) else self.span.stop
+
     def is_live_out(self, name: str, old: LoopCarried, end: Any) -> bool:
         """Whether a variable that the body only writes is carried for the code after the loop."""
         tiles_only = not any(isinstance(leaf, Index) for leaf in leaves(old.value))
-        wanted = (self.node, name, self.span.stop) in self.live_out
+        wanted = self.key(name) in self.live_out
         return wanted and tiles_only and same_structure(old.value, peeked(end))
 
     def carry(self, name: str, entered: Any, left: Any, done: Index) -> Finisher:
@@ -185,14 +187,13 @@ class LoopPart:
 
     def guess_type(self, name: str, left: Any) -> Exception:
         """A start such as `total = 0` takes the type that the first iteration gives it."""
-        wanted = None
-        if isinstance(left, Symbolic):
-            wanted = Type("tile", left.dtype, left.shape)
-        elif is_integer(left):
-            wanted = Type("tile", i64, ())
-        if wanted and isinstance(self.span.name, Symbol) and name not in self.types:
-            is_outside = self.is_outside(map(Index.of, wanted.shape), self.span.name)
-            if is_outside and _fits(peeked(self.before[name]), wanted) and _fits(left, wanted):
+        if isinstance(self.span.name, Symbol):
+            for value in (before := peeked(self.before.get(name)), left):
+                if isinstance(value, Unavailable):
+                    value.explain(name)
+            wanted = tile_type(before, left)
+            is_new = wanted is not None and wanted != self.types.get(name)
+            if wanted and is_new and self.is_outside(map(Index.of, wanted.shape), self.span.name):
                 self.types[name] = wanted
                 self.steps.pop(name, None)
                 return RetryWithGuesses()
@@ -226,14 +227,32 @@ class LoopPart:
         if runs and is_known and not isinstance(end, Unavailable):
             final = (index.substitute({self.span.name: last}) for index in indices)
             return lambda _: with_leaves(end, final)
-        if (self.node, name, self.span.stop) in self.live_out:
-            raise self.peel(last, name)
+        if self.key(name) in self.live_out:
+            is_open = isinstance(self.span.name, Symbol)
+            raise self.guess_type(name, peeked(end)) if is_open else self.peel(last, name)
 
         def restart(name: str) -> NoReturn:
-            self.live_out.add((self.node, name, self.span.stop))
+            self.live_out.add(self.key(name))
             raise Restart
 
         return lambda _: Unavailable(restart)
+
+
+def tile_type(start: Any, later: Any) -> Type | None:
+    """The type in which a variable can hold both values, where only a call decides which it has."""
+    if isinstance(later, Symbolic):
+        # Integers are exact, so a wider type changes no result.
+        are_integers = all(isinstance(x, Symbolic) and x.dtype.is_integer for x in (start, later))
+        dtype = common_type([start, later]) if are_integers else later.dtype
+        wanted = Type("tile", dtype, later.shape)
+    else:
+        wanted = Type("tile", i64, ())
+    return wanted if _fits(start, wanted) and _fits(later, wanted) else None
+
+
+def as_tile(value: Any, wanted: Type) -> Tile:
+    given = value if is_number(value) else symbolic(value)
+    return Tile(current().builder.spread(converted(given, wanted.dtype), wanted.shape))
 
 
 def _fits(value: Any, wanted: Type) -> bool:

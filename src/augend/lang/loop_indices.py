@@ -14,7 +14,7 @@ import numpy as np
 
 from augend.ir import ONE, ZERO, Index
 from augend.ir.index import combine
-from augend.ir.sizes import Size
+from augend.ir.sizes import Size, most, smaller
 from augend.lang.runtime_integers import depends_on_data, index_of, length_of
 from augend.lang.trace import current, refusal
 
@@ -215,7 +215,12 @@ def symbolic_range(*arguments: Any) -> LoopRange:
 
 def tiles(extent: int, size: int) -> Any:
     """Slices that cover `range(extent)` in steps of `size`. The last may be short."""
-    end, step = as_size(extent, "the extent of ag.tiles"), as_int(size, "the size of a tile")
+    end, given = as_size(extent, "the extent of ag.tiles"), as_size(size, "the size of a tile")
+    if given.is_dynamic:
+        # Tiles of `min(extent, 8)` are tiles of 8.
+        longest = most(wanted := current().size(given))
+        given = Index(longest) if wanted == smaller(current().size(end), longest) else given
+    step = current().decide(given)
     if step < 1 and not end.is_dynamic and current().decide(end.less(1)):
         step = 1
     if step < 1:
@@ -238,6 +243,8 @@ def parallel(*spaces: Any) -> Any:
 def as_loop_range(iterable: Any) -> LoopRange | None:
     if isinstance(iterable, range):
         return symbolic_range(iterable.start, iterable.stop, iterable.step)
+    if isinstance(rows := (*getattr(iterable, "shape", ()), 0)[0], Size):
+        return LoopRange(ZERO, rows.expression, lambda i: iterable[from_index(i)])
     return iterable if isinstance(iterable, LoopRange) else None
 
 

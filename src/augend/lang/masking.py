@@ -15,7 +15,7 @@ from augend.ir.ops import is_elementwise, may_fail
 from augend.ir.rewrite import Rewriter
 from augend.ir.sizes import most, size_of
 from augend.ir.window import REPEAT, is_long
-from augend.lang.arithmetic import cast, maximum, minimum
+from augend.lang.arithmetic import cast, converted, maximum, minimum
 from augend.lang.arranging import pad, spaced
 from augend.lang.reductions import reduced
 from augend.lang.trace import Trace, current
@@ -122,7 +122,7 @@ class _Guard(Rewriter):
 
     def _harmless(self, op: Op, operand: Value, mask: Any) -> Value:
         """Replaces the operand, outside `mask`, with 0 or with the least value that is allowed."""
-        instead = self.builder.const(op.attrs.get("low", 0), operand.dtype)
+        instead = converted(op.attrs.get("low", 0), operand.dtype)
         return self.builder.emit("map", mask.read(), operand, instead, fn="where", wide=True)
 
     def _masks(self, root: Op, parts: list[Op]) -> dict[Value, Any]:

@@ -35,7 +35,7 @@ from augend.ir.index import Symbol
 from augend.ir.inequalities import highest, lowest
 from augend.ir.ops import OPS, REGIONS
 from augend.ir.phases import AccPhase, StorePhase
-from augend.ir.sizes import DIMENSION, INTEGER, Size, is_dynamic
+from augend.ir.sizes import DIMENSION, INTEGER, Size, is_dynamic, symbols_of
 from augend.ir.type_rules import are_sizes
 from augend.ir.verifier import verify
 from augend.ir.window import REPEAT, Axis
@@ -47,7 +47,7 @@ from augend.lang.scopes import Scope
 from augend.lang.source import MISSING
 from augend.lang.trace import Trace, current, refusal
 from augend.lang.values import Accumulator, Extent, Tensor, Tile
-from augend.numerics.dtypes import BY_NAME, Array, DType
+from augend.numerics.dtypes import BY_NAME, Array, DType, i64
 
 FILE = "<ir>"
 LONGEST_TEXT = 1 << 26
@@ -153,7 +153,7 @@ def parse(text: str, constants: Mapping[str, Any] | None = None) -> Function:
             declare = argument.annotation and evaluator.evaluate(argument.annotation, scope)
             if isinstance(declare, _Dimension):
                 scope.variables[argument.arg] = evaluator.at(
-                    node, scope, partial(declare.named, argument.arg)
+                    node, scope, partial(declare.named, argument.arg, scope.variables)
                 )
                 continue
             if not isinstance(declare, _Declaration):
@@ -175,23 +175,36 @@ class _Declaration:
 
 
 class _Dimension:
-    """`op.dim`: a dimension's name and stated maximum, and the limits that it really has."""
+    """`op.dim`: an `ag.Dim`, and any further limits that the program needs it to keep to."""
 
-    def __init__(self, label: str, stated: int | None, low: Any, high: Any) -> None:
-        self.dim, self.limits = Dim(label, stated), (as_index(low), as_index(high))
+    def __init__(self, name: str, max: int | None = None, low: Any = 0, high: Any = None) -> None:
+        self.dim = Dim(name, max)
+        self.most = UNBOUNDED if max is None else max
+        self.limits = _limits(low, self.most if high is None else high)
 
-    def named(self, name: str) -> LoopIndex:
-        symbol = Symbol(name, *self.limits, self.dim)
-        is_sound = 0 <= lowest(symbol.low) <= highest(symbol.high) <= UNBOUNDED
-        if not (is_sound and name.startswith(DIMENSION)):
-            raise refusal(f"{name} needs the prefix {DIMENSION}, and limits that sizes can have")
-        return LoopIndex(Index.of(symbol))
+    def named(self, name: str, earlier: Mapping[str, LoopIndex]) -> LoopIndex:
+        low, high = self.limits
+        is_sound = 0 <= lowest(low) <= highest(high) <= self.most
+        if not (is_sound and re.fullmatch(rf"{DIMENSION}\w+", name, re.ASCII)):
+            raise refusal(f"{name} needs the prefix {DIMENSION}, and limits from 0 to its max")
+        labels = (
+            each.dim.name for each in symbols_of(x.index for x in earlier.values()) if each.dim
+        )
+        if name in earlier or self.dim.name in labels:
+            raise refusal(f"the dimension {name} is declared twice")
+        return LoopIndex(Index.of(Symbol(name, low, high, self.dim)))
+
+
+def _limits(*ends: Any) -> list[Index]:
+    return [Index.of(current().size(as_index(end))) for end in ends]
 
 
 def _symbol(name: str, low: Any, high: Any) -> Symbol:
     if not (isinstance(name, str) and re.fullmatch(rf"{INTEGER}\w+", name, re.ASCII)):
         raise TypeError(f"a symbol's name starts with {INTEGER}")
-    first, last = (Index.of(current().size(as_index(end))) for end in (low, high))
+    first, last = _limits(low, high)
+    if not i64.holds(lowest(first), highest(last)) or not i64.holds(lowest(last), highest(first)):
+        raise TypeError("a symbol's limits are values of i64")
     return Symbol(name, first, last)
 
 

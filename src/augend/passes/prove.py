@@ -172,7 +172,8 @@ class _Apply(Rewriter):
         if op in self.facts.sums and i32.holds(*self.facts.sums[op]):
             narrow = builder.emit("reduce", self._in_i32(op.operands[0]), **op.attrs)
             return [builder.cast(narrow, op.result.dtype)]
-        if op in self.facts.unproved:
+        # Accesses rest on a symbol's limits, so its check does not depend on any analysis.
+        if op in self.facts.unproved or ("binds" in op.attrs and may_fail(op)):
             return self.copy(op, check=True)
         if self._needs_only_i32(op):
             operands = [self._in_i32(v) if v.dtype is i64 else self.new[v] for v in op.operands]
