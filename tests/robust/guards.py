@@ -6,8 +6,9 @@ from unittest import mock
 
 import numpy as np
 
-from augend.driver.compiled import Compiled
+from augend.driver.compiled import Compiled, signature_of
 from augend.runtime import memory
+from augend.runtime.dynamic import DynamicExecutable
 
 _protect = ctypes.CDLL(None).mprotect
 
@@ -34,10 +35,16 @@ def run_guarded(program, inputs, at_end):
     function = program._compiled.function
     compiled = Compiled.of(function, program._compiled.options)
     constants = {name: guarded(x, at_end) for name, x in function.constants.items()}
+    inputs = tuple(guarded(np.asarray(x), at_end) for x in inputs)
+    signature = signature_of(compiled.facts)
+    _, slots = signature.solve(tuple(x.shape for x in inputs))
+    out = tuple(guarded(np.zeros(x.shape, x.dtype), at_end) for x in slots if x.role == "result")
     with mock.patch.object(memory, "arena", arena):
-        executable = compiled.executable(compiled.pack(constants))
-    results = [param.value for param in function.params if param.role == "result"]
-    out = tuple(guarded(np.zeros(x.shape, x.dtype.numpy), at_end) for x in results)
-    returned = executable.call(tuple(guarded(np.asarray(x), at_end) for x in inputs), out or None)
+        packed = compiled.pack(constants)
+        if function.dimensions:
+            executable = DynamicExecutable(signature, compiled.dynamic_build(packed), None)
+        else:
+            executable = compiled.executable(packed)
+        returned = executable.call(inputs, out or None)
     assert executable.stats().copied_bindings == 0
     return returned if isinstance(returned, tuple) else (returned,)

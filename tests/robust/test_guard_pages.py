@@ -1,7 +1,13 @@
 """Generated code on ragged shapes, with a forbidden page beside every buffer that it has."""
 
+import contextlib
+import itertools
+import os
+
 import numpy as np
 import pytest
+from dynamic import test_kernels, test_runtime_integers
+from dynamic.comparing import assert_same_bits, example
 from robust.guards import run_guarded
 from support import PATHS, edgy
 
@@ -89,3 +95,95 @@ def test_nothing_is_touched_outside_a_buffer(family, dtype, path):
     for at_end in (False, True):
         for actual, wanted in zip(run_guarded(program, inputs, at_end), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
+M, K, N = (ag.Dim(name) for name in "mkn")
+RAGGED = [
+    (0, 0, 0),
+    (1, 1, 1),
+    (2, 0, 3),
+    (0, 3, 2),
+    (3, 2, 0),
+    (7, 35, 21),
+    (13, 3, 67),
+    (6, 64, 16),
+]
+
+
+def any_products(dtype):
+    w = values((35, 67), dtype)
+    return lambda a, b, x: (a @ b, x @ w, b.T @ a.T), (M, K), (K, N), (M, 35)
+
+
+def any_convolutions(dtype):
+    w, each = values((19, 5, 3, 3), dtype), values((5, 3, 3, 1), dtype)
+    zeros = (3, -2) if dtype == np.int8 else None
+
+    def layers(x, last):
+        return (
+            ag.conv2d(x, w, padding=1, stride=(1, 2), zero_points=zeros),
+            ag.conv2d(last, each, padding=1, groups=5, layout="NHWC"),
+        )
+
+    return layers, (1, 5, M, K), (2, M, N, 5)
+
+
+def any_reductions(dtype):
+    return lambda x: (ag.sum(x, 0), ag.sum(x, 2), ag.sum(x), ag.max(ag.pad(x, 1), 1)), (M, K, N)
+
+
+def any_elementwise(dtype):
+    def mapped(x, y):
+        return x[::-1] * y[:, ::-1], x.T + 1, ag.cast(x[:, 1::3], ag.f64), ag.concatenate([x, y], 1)
+
+    return mapped, (M, N), (M, N)
+
+
+def assert_guarded(program, inputs):
+    expected = interpret(program._compiled.function, *inputs)
+    for at_end in (False, True):
+        assert_same_bits(run_guarded(program, inputs, at_end), expected, [x.shape for x in inputs])
+
+
+def run_ragged(function, specs, least=0, **options):
+    program = ag.compile(function, *specs, **options)
+    for sizes in (dict(zip("mkn", each, strict=True)) for each in RAGGED if min(each) >= least):
+        arrays = [example(RNG, spec, sizes) for spec in specs if isinstance(spec, ag.Spec)]
+        assert_guarded(program, [values(x.shape, x.dtype) for x in arrays])
+
+
+def settings(number):
+    """A path and a thread count for a case, in turn. `AUGEND_EVERY_PATH=1` gives them all."""
+    every = [{"target": path, "threads": threads} for path in PATHS for threads in (1, 2)]
+    return every if os.environ.get("AUGEND_EVERY_PATH") else [every[number % len(every)]]
+
+
+FAMILIES = any_products, any_convolutions, any_reductions, any_elementwise
+GRAPHS = list(itertools.product(FAMILIES, (np.int8, np.float32, ag.bf16.numpy.type)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "dtype"), GRAPHS)
+def test_graphs_of_any_size(family, dtype):
+    (function, *shapes), least = family(dtype), int(family is any_convolutions)
+    for options in settings(GRAPHS.index((family, dtype))):
+        run_ragged(function, [ag.Spec(shape, dtype) for shape in shapes], least, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("function", "specs", "least"), test_kernels.CASES)
+def test_kernels_of_any_size(function, specs, least):
+    for options in settings(function.__code__.co_firstlineno):
+        run_ragged(ag.kernel(function), specs, least, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("made", "at"), test_runtime_integers.CASES)
+def test_any_integers_from_an_array(made, at):
+    x, limits = test_runtime_integers.X, np.iinfo(at.dtype)
+    for options in settings(len(at)):
+        program, y = test_runtime_integers.compiled(made, at, **options), x.astype(np.int32)
+        assert_guarded(program, [x, at, y])
+        for bad, at_end in itertools.product((limits.min, limits.max, 12, 13), (False, True)):
+            with contextlib.suppress(ag.InputError, ag.AccumulatorOverflowError):
+                run_guarded(program, [x, np.append(at[:-1], at.dtype.type(bad)), y], at_end)
