@@ -1,7 +1,6 @@
-"""Prefetches the next panel of packed weights while the current one is being multiplied.
+"""Prefetches the packed weights that come next, while the current ones are being multiplied.
 
-A model's weights come from L3 or memory, and the first block of rows would wait for all of a panel.
-Panels lie in the order of their use, so a cursor runs through the bytes after the current one.
+A model's weights come from L3 or memory, and lie in the order of their use.
 """
 
 from __future__ import annotations
@@ -12,16 +11,44 @@ from augend.runtime.memory import CACHE_LINE
 
 _BLOCKS_TO_A_PANEL = 4
 """Fetched any faster, the lines would queue up and hold back the current panel's."""
+_STREAM_BITS, _RUN_BITS, _BURST_BITS = 3, 14, 8
+"""Eight streams of 16 KiB take turns, 256 bytes at a time."""
 
 
-def prefetch(code: Code, pointer: Reg, is_write: bool = False) -> None:
-    """Prefetches into L2. The address need not be valid."""
-    flags = (Reg("i32", str(flag)) for flag in (int(is_write), 2, 1))
+def prefetch(code: Code, pointer: Reg, is_write: bool = False, level: int = 2) -> None:
+    """Prefetches into that level of cache. The address need not be valid."""
+    flags = (Reg("i32", str(flag)) for flag in (int(is_write), 4 - level, 1))
     code.call("void", "llvm.prefetch.p0", pointer, *flags)
 
 
+def in_streams(code: Code, start: Reg, size: int) -> None:
+    """For `size` bytes that are read once, prefetches as many of the next 128 KiB.
+
+    One core reads memory faster in several streams than in one, by a quarter on Ice Lake. The bits
+    of the address are therefore rotated, so that one pass over a block walks the next in eight.
+    """
+    burst, block = 1 << _BURST_BITS, 1 << _RUN_BITS + _STREAM_BITS
+    stream_mask = (burst << _STREAM_BITS) - burst
+    for done in range(0, size, burst):
+        address = code.convert("ptrtoint", code.offset(start, Index(done)), "i64")
+        kept, stream, place = (
+            code.binary("and", address, word(mask))
+            for mask in (burst - 1 - block, stream_mask, block - burst - stream_mask)
+        )
+        stream = code.binary("shl", stream, word(_RUN_BITS - _BURST_BITS))
+        place = code.binary("lshr", place, word(_STREAM_BITS))
+        turned = code.binary("or", kept, code.binary("or", stream, place))
+        for line in range(0, min(burst, size - done), CACHE_LINE):
+            ahead = code.offset(code.convert("inttoptr", turned, "ptr"), Index(block + line))
+            # Only a prefetch into L1 sets the hardware's own prefetcher going.
+            prefetch(code, ahead, level=1)
+
+
 class Lookahead:
-    """The prefetches of one block of rows, whose loop reads `size` bytes at `panel` in `steps`."""
+    """The prefetches of one block of rows, whose loop reads `size` bytes at `panel` in `steps`.
+
+    The first block of rows would wait for all of a panel, so a cursor runs through the next.
+    """
 
     def __init__(self, code: Code, panel: Reg, size: int, steps: int) -> None:
         self.code, outermost = code, code.known.maps[-1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from operator import mul
 from typing import Any
@@ -14,7 +14,7 @@ from augend.backends.cpu.codegen.dots import multiply_add
 from augend.backends.cpu.codegen.floats import to_memory, to_register
 from augend.backends.cpu.codegen.microkernels.interface import Grid, Microkernel
 from augend.backends.cpu.codegen.nests import SHORT_LOOP, panel_start
-from augend.backends.cpu.codegen.prefetch import Lookahead
+from augend.backends.cpu.codegen.prefetch import Lookahead, in_streams
 from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
@@ -28,6 +28,9 @@ from augend.targets.record import Instruction
 
 _BUSY_ACCUMULATORS = 8
 """Two units with a latency of four cycles need this many independent sums."""
+
+_CACHES_WORTH_STREAMS = 16
+"""Weights of so many times L2 are likely to come from memory. From L3, one stream is quicker."""
 
 _MOST_UNROLLED_INSTRUCTIONS = 160
 """In a stacked product, a matrix that takes at most this many instructions is fully unrolled."""
@@ -57,13 +60,12 @@ class Broadcast(Microkernel):
         # Integers may be added in any order, so a small block keeps several sums per element.
         is_integer = self.instruction.acc.is_integer
         chains = max(1, min(_BUSY_ACCUMULATORS // size, usual // 4)) if is_integer else 1
-        is_busy = usual and size > _BUSY_ACCUMULATORS and not is_dynamic(steps, *self.stack)
-        lookahead = self._lookahead(steps) if is_busy else None
+        fetch = self._prefetcher(steps, chains, size) if usual else None
 
         def body(index: Index, now: Sequence[Reg]) -> list[Reg]:
-            if lookahead:
+            if fetch:
                 layer = sum(map(mul, self.place, row_major(tuple(self.stack))), ZERO)
-                lookahead.fetch(layer * steps + index)
+                fetch(layer * steps + index * chains)
             parts = (now[chain * size : (chain + 1) * size] for chain in range(chains))
             added = (
                 self._step(part, width, (index * chains + n) * group, group)
@@ -119,16 +121,23 @@ class Broadcast(Microkernel):
             sums = code.loop(0, times, step(Index.of(self.depth - short), terms), sums)
         return sums
 
-    def _lookahead(self, steps: int) -> Lookahead | None:
-        frame, load = self.tiles.frame, self.mma.operands[2].made_by("load")
+    def _prefetcher(self, steps: int, chains: int, sums: int) -> Callable[[Index], None] | None:
+        """What to call with the number of a step, if the weights are too large to stay in L2."""
+        code, frame, load = self.code, self.tiles.frame, self.mma.operands[2].made_by("load")
         buffer = load.operands[0] if load else None
         if load is None or buffer not in frame.layout.lasting or buffer.type.layout is None:
             return None
-        if frame.layout.used_bytes["constants"] <= frame.target.processor.l2_bytes:
+        caches = frame.layout.used_bytes["constants"] / frame.target.processor.l2_bytes
+        is_busy = sums > _BUSY_ACCUMULATORS
+        if caches <= (1 if is_busy else _CACHES_WORTH_STREAMS) or is_dynamic(steps, *self.stack):
             return None
         size = buffer.type._replace(shape=load.window.shape).nbytes
-        first = self.code.offset(frame.pointer(buffer), panel_start(load, [ZERO] * len(self.stack)))
-        return Lookahead(self.code, first, size, steps * prod(self.stack))
+        first = code.offset(frame.pointer(buffer), panel_start(load, [ZERO] * len(self.stack)))
+        if is_busy:
+            return Lookahead(code, first, size, steps * prod(self.stack)).fetch
+        pitch = self.instruction.depth * self.instructions_per_step * buffer.dtype.itemsize
+        pitch *= round_up(buffer.shape[-1], self.lanes)
+        return lambda step: in_streams(code, code.offset(first, step * pitch), chains * pitch)
 
     def _step(self, totals: Sequence[Reg], width: int, first: Index, terms: int) -> list[Reg]:
         """Adds `terms` products, from term `first`, to every element."""
