@@ -8,6 +8,7 @@ always holds, but may not be the tightest.
 from __future__ import annotations
 
 from functools import lru_cache
+from math import gcd
 
 from augend.ir.index import ZERO, Atom, Index, Ranges, Symbol, Term, monomial
 from augend.numerics.integers import ceil_div
@@ -17,13 +18,20 @@ _NO_LOOPS: Ranges = {}
 
 def lowest(index: Index, ranges: Ranges = _NO_LOOPS) -> int:
     """`ranges` has the limits of any loop indices that are not symbols."""
+    if not ranges:
+        return _lowest(index)
     plain = ((n, *ranges[n]) for n in index.variables() if not isinstance(n, Symbol))
     symbols = {name: Index.of(Symbol(name, Index(low), Index(high))) for name, low, high in plain}
     return _lowest(index.substitute(symbols) if symbols else index)
 
 
 def highest(index: Index, ranges: Ranges = _NO_LOOPS) -> int:
-    return -lowest(index * -1, ranges)
+    return -lowest(index * -1, ranges) if ranges else _highest(index)
+
+
+@lru_cache(maxsize=4096)
+def _highest(index: Index) -> int:
+    return -_lowest(index * -1)
 
 
 def atoms_of(index: Index) -> list[Atom]:
@@ -60,6 +68,8 @@ def _is_case_split(atom: Atom, index: Index) -> bool:
 def _lowest(index: Index) -> int:
     if index.is_constant:
         return index.constant
+    if (common := gcd(*(number for _, number in index.terms))) > 1:  # The rest is an integer too.
+        return index.constant + common * _lowest(Index(0, {a: n // common for a, n in index.terms}))
     bound = _by_elimination(index)
     for atom in atoms_of(index) if bound < 0 else ():
         # Multiplying sizes out hides that neither is negative, if they have a part in common.

@@ -79,6 +79,20 @@ def _instruction(value: Value, target: Target) -> Instruction:
     return target.instruction(product.attrs["instruction"])
 
 
+def _whole_then_narrow(
+    builder: Builder,
+    columns: int,
+    width: int,
+    instruction: Instruction,
+    panel: Callable[[Index, int], None],
+) -> None:
+    """A masked panel costs more than a whole one, so the last columns go in narrow ones."""
+    span, done = Span.of(builder.index_name("panel"), 0, columns // width), columns // width * width
+    builder.loop([span], (), lambda _: panel(Index.of(span.name) * width, width))
+    narrow = max(width // 4, instruction.rows * instruction.columns)
+    in_blocks(builder, "rest", columns - done, narrow, lambda at, n: panel(at + done, n))
+
+
 def split_columns(function: Function, target: Target) -> Function:
     def split(old: Rewriter, op: Op) -> Values:
         if op.name == "mma":
@@ -97,7 +111,10 @@ def split_columns(function: Function, target: Target) -> Function:
             and 0 < most(rows) * width < _BUSY_REGISTERS * instruction.columns
         ):
             width *= 2
-        in_blocks(old.builder, "panel", columns, width, panel)
+        if is_dynamic(columns) and most(columns) >= width:
+            _whole_then_narrow(old.builder, columns, width, instruction, panel)
+        else:
+            in_blocks(old.builder, "panel", columns, width, panel)
         return ()
 
     function = _hold_scattered(function)

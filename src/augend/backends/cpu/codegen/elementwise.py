@@ -54,6 +54,7 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     if strided and _can_interleave(tiles, store, loads, shape):
         _interleaving(tiles, store, shape, lanes)
         return
+    narrow = lanes
     lanes *= SIDE_BY_SIDE if not strided and any(map(is_routine, parts)) else 1
     lanes = min(lanes, next_power_of_two(most(extent)))
     for axis in (
@@ -71,13 +72,21 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     step = lanes * (_UNROLL if is_short and not is_dynamic(extent) else 1)
 
     def line(at: tuple[Index, ...]) -> None:
-        def run(start: Index, count: int) -> None:
-            for first in range(0, most(count), lanes):
-                patch = Patch((*at, start + first), len(at), smaller(lanes, count - first), lanes)
-                tiles.store(store, patch)
+        def walk(start: int, length: int, step: int, lanes: int) -> None:
+            def run(done: Index, count: int) -> None:
+                for first in range(0, most(count), lanes):
+                    place = (*at, done + start + first)
+                    tiles.store(store, Patch(place, len(at), smaller(lanes, count - first), lanes))
 
-        tiles.prepare(store.operands[1], Patch((*at, ZERO), len(at), lanes, lanes), len(at))
-        in_steps(tiles, extent, step, run)
+            tiles.prepare(store.operands[1], Patch((*at, ZERO), len(at), lanes, lanes), len(at))
+            in_steps(tiles, length, step, run)
+
+        if is_dynamic(extent) and lanes > narrow:
+            # A masked remainder costs a whole step, so it is taken one vector at a time.
+            walk(0, whole := extent // step * step, step, lanes)
+            walk(whole, extent - whole, narrow, narrow)
+        else:
+            walk(0, extent, step, lanes)
 
     nested(tiles, outer, line)
 
