@@ -107,6 +107,8 @@ def onnx_file(name: str) -> Path:
 def seeded_inputs(name: str, seed: int = 0, batch: int = 1, length: int = 128) -> dict[str, Array]:
     """Images with detail at every scale, or tokens whose last eighth is masked."""
     random = np.random.default_rng(seed)
+    if name == "distilgpt2":
+        return decoder_inputs(random.integers(0, 50_000, (batch, length)))
     if name.startswith(_TEXT_NETWORKS):
         places = np.tile(np.arange(length), (batch, 1))
         return {

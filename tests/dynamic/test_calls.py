@@ -121,7 +121,7 @@ def test_growth_compiles_once_for_each_doubling(tmp_path, monkeypatch):
     monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(compiled, "_FIRST_CAPACITY", 4)
     program, counts = ag.compile(lambda x: x + x, ag.Spec((N,), ag.f32)), []
-    assert "0, 4)" in program.ir("engine")
+    assert "high=4)" in program.ir("engine")
     for n in range(17):
         assert_doubles(program, n)
         counts.append(program.stats.compiles)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from math import prod
 from typing import Any, TypeVar
@@ -21,7 +21,6 @@ from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import cast, widened
 from augend.lang.arranging import concatenate
 from augend.lang.capture import finish_graph
-from augend.lang.runtime_integers import has_symbols
 from augend.lang.trace import Trace, current
 from augend.lang.values import Symbolic, Tensor, Tile
 from augend.numerics.dtypes import Array, DType, as_dtype, boolean
@@ -37,6 +36,11 @@ class Import(Trace):
         super().__init__(Builder(name, "graph"))
         self.folder = Folder(self.builder, stored_elements)
         self.size_folder = SizeFolder(self.folder)
+
+    @cached_property
+    def has_sizes(self) -> bool:
+        """Ask only once the inputs are declared."""
+        return is_dynamic(*(n for param in self.builder.params for n in param.value.shape))
 
     def at(self, label: str) -> None:
         """What follows, and its errors, belong to this part of the model."""
@@ -133,9 +137,7 @@ class Operand:
 
     def sliced(self, key: Any) -> Operand:
         """A slice of a stored constant is a constant of its own, so the rest is not kept."""
-        parts = key if isinstance(key, tuple) else (key,)
-        limits = (n for part in parts if isinstance(part, slice) for n in (part.start, part.stop))
-        part = (self.array if is_dynamic(*parts, *limits) else self._content)[key]
+        part = (self.array if _has_sizes(key) else self._content)[key]
         return Operand(part if isinstance(part, Symbolic) else np.asarray(part), self.name)
 
     def transposed(self, order: Sequence[int]) -> Operand:
@@ -150,11 +152,44 @@ class Operand:
         return Operand(copies.reshape([count * size for count, size in pairs]))
 
 
+class _Sizes(Operand):
+    """Most such tensors only ever give a shape, so their ops are emitted on first use."""
+
+    values, is_constant = None, False
+
+    def __init__(self, sizes: list[int], shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype, self.name = shape, dtype, "sizes"
+        self.ndim, self.size, self.sizes = len(shape), len(sizes), sizes
+
+    @cached_property
+    def _content(self) -> Any:
+        return concatenate([cast(n, self.dtype)[None] for n in self.sizes or ()]).reshape(
+            self.shape
+        )
+
+    def _arranged(self, arrange: Callable[[Array], Any]) -> Operand:
+        sizes = np.asarray(arrange(np.array(self.sizes, object).reshape(self.shape)), object)
+        return of_sizes(list(sizes.flat), sizes.shape, self.dtype)
+
+    def sliced(self, key: Any) -> Operand:
+        return super().sliced(key) if _has_sizes(key) else self._arranged(lambda x: x[key])
+
+    def reshaped(self, shape: Sequence[int]) -> Operand:
+        is_plain = not is_dynamic(*shape) and prod(shape) == self.size
+        return self._arranged(lambda x: x.reshape(shape)) if is_plain else super().reshaped(shape)
+
+
+def _has_sizes(key: Any) -> bool:
+    parts = key if isinstance(key, tuple) else (key,)
+    limits = (n for part in parts if isinstance(part, slice) for n in (part.start, part.stop))
+    return is_dynamic(*parts, *limits)
+
+
 def of_sizes(sizes: Sequence[int], shape: Shape, dtype: DType) -> Operand:
     """A tensor of integers, of which some may be known only at run time."""
     if not is_dynamic(*sizes):
         return Operand(np.array(sizes, dtype.numpy).reshape(shape))
-    return Operand(concatenate([cast(size, dtype)[None] for size in sizes]).reshape(shape))
+    return _Sizes(list(sizes), tuple(shape), dtype)
 
 
 def _may_hold_sizes(x: Operand) -> bool:
@@ -163,7 +198,7 @@ def _may_hold_sizes(x: Operand) -> bool:
 
 def sizes_in(x: Operand) -> list[int] | None:
     """Its elements, if they follow from sizes of which some are known only at run time."""
-    return x.sizes if _may_hold_sizes(x) and has_symbols() and x.values is None else None
+    return x.sizes if _may_hold_sizes(x) and _import().has_sizes and x.values is None else None
 
 
 def settled(x: Operand) -> Operand:
@@ -218,6 +253,11 @@ class CheckedNode:
             self.need(part.ndim == first.ndim, "its inputs differ in rank")
             shape = (*first.shape[:axis], part.shape[axis], *first.shape[axis + 1 :])
             self.need_shape(part, shape, "an input")
+        if first.ndim == 1 and any(isinstance(part, _Sizes) for part in parts):
+            lists = [part.sizes if _may_hold_sizes(part) else None for part in parts]
+            if None not in lists:
+                sizes = [n for own in lists for n in own or ()]
+                return of_sizes(sizes, (len(sizes),), first.dtype)
         kept = [part for part in parts if part.shape[axis]] or [first]
         return Operand(concatenate([part.array for part in kept], axis))
 

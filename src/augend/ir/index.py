@@ -39,15 +39,17 @@ class Symbol(str):
     high: Index
     dim: Dim | None
     limits: tuple[int, int]
+    fields: tuple[object, ...]
 
     def __new__(cls, name: str, low: Index, high: Index, dim: Dim | None = None) -> Symbol:
         symbol = super().__new__(cls, name)
         symbol.low, symbol.high, symbol.dim = low, high, dim
         symbol.limits = low.bounds({})[0], high.bounds({})[1]
+        symbol.fields = hash((low, high)), str(name), low, high, dim
         return symbol
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and str(self) == str(other) and vars(self) == vars(other)
+        return type(other) is Symbol and self.fields == other.fields
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -86,7 +88,9 @@ Terms: TypeAlias = tuple[tuple[Atom, int], ...]
 class Index:
     """A constant plus multiples of loop indices and terms, in one normal form."""
 
-    __slots__ = ("_hash", "constant", "terms")
+    __slots__ = ("_hash", "_text", "_variables", "constant", "terms")
+    _text: str
+    _variables: frozenset[str]
 
     def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.constant = constant
@@ -134,11 +138,11 @@ class Index:
                 return name
         return None
 
-    def variables(self) -> set[str]:
-        names: set[str] = set()
-        for atom, _ in self.terms:
-            names |= {atom} if isinstance(atom, str) else variables(atom.left, atom.right)
-        return names
+    def variables(self) -> frozenset[str]:
+        if not hasattr(self, "_variables"):
+            parts = ({a} if isinstance(a, str) else variables(*a[1:]) for a, _ in self.terms)
+            self._variables = frozenset[str]().union(*parts)
+        return self._variables
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Index):
@@ -147,7 +151,9 @@ class Index:
 
     def __hash__(self) -> int:
         if self._hash is None:
-            self._hash = hash((self.constant, self.terms))
+            # A symbol hashes as its name, which it keeps while its limits are narrowed.
+            limits = [atom.fields[0] for atom, _ in self.terms if type(atom) is Symbol]
+            self._hash = hash((self.constant, self.terms, *limits))
         return self._hash
 
     def _moved(self, step: int) -> Index:
@@ -176,9 +182,7 @@ class Index:
             return self._scaled(other.constant) if self.terms else other._scaled(self.constant)
         if not (self.is_dynamic or other.is_dynamic):
             return combine("*", self, other)
-        # Sizes are multiplied out, so that equal products have equal forms.
-        pairs = ((a + b, m * n) for a, m in self.monomials() for b, n in other.monomials())
-        return sum((monomial(factors) * n for factors, n in pairs), ZERO)
+        return _multiplied_out(self, other)
 
     def monomials(self) -> list[tuple[tuple[Atom, ...], int]]:
         """The factors and the coefficient of each term, the constant included."""
@@ -278,6 +282,11 @@ class Index:
         return str(self) if self.is_constant or self.name or not sums_too else f"({self})"
 
     def __repr__(self) -> str:
+        if not hasattr(self, "_text"):
+            self._text = self._spelt()
+        return self._text
+
+    def _spelt(self) -> str:
         match self.constant, self.terms:
             case 0, ((Term() as term, 1),):
                 return term.text()
@@ -303,6 +312,13 @@ def _sum(left: Terms, right: Terms) -> Terms:
     for atom, factor in right:
         terms[atom] = terms.get(atom, 0) + factor
     return Index(0, terms).terms
+
+
+@lru_cache(maxsize=4096)
+def _multiplied_out(left: Index, right: Index) -> Index:
+    """So that equal products of sizes have equal forms."""
+    pairs = ((a + b, m * n) for a, m in left.monomials() for b, n in right.monomials() if m and n)
+    return sum((monomial(factors) * n for factors, n in pairs), ZERO)
 
 
 def _factors(atom: Atom) -> tuple[Atom, ...]:

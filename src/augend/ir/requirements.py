@@ -23,7 +23,7 @@ from augend.ir.sizes import Size, dimensions_of, is_dynamic, larger, most, size_
 
 T = TypeVar("T")
 _MOST_RESTARTS, _MOST_MINIMA, _VALUES_TRIED = 100, 4, 4096
-_MOST_RETRIES = 32
+_MOST_RETRIES, _PATIENCE = 32, 100
 _ROUND = 720720 << 10
 """A size that every usual stride and block divides."""
 _learnable = ContextVar[tuple[str, ...]]("learnable", default=())
@@ -86,15 +86,18 @@ def learn_from_all(steps: Iterable[T], take: Callable[[T, Update | None], None])
     """
     found: _Narrowed | None = None
     update: Update | None = None
+    last = 0
     try:
-        for step in steps:
+        for number, step in enumerate(steps):
+            if found and number > last + max(last, _PATIENCE):  # Most is learnt near the inputs.
+                break
             for _ in range(_MOST_RETRIES):
                 try:
                     take(step, update)
                     break
                 except _Narrowed as more:
                     more.substitutions[:0] = found.substitutions if found else ()
-                    found, update = more, cache(more.size)
+                    found, update, last = more, cache(more.size), number
             else:
                 break
     except AugendError:

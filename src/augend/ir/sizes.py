@@ -35,14 +35,18 @@ class NeedsFixedSize(UnsupportedError):
 
 
 def _operator(function: Callable[[Index, Index], Any], flip: bool = False) -> Any:
-    def method(self: Size, other: Any) -> Any:
-        if isinstance(other, float | np.floating):
-            self.refuse()
-        if not isinstance(other, Size | int | np.integer):
-            return NotImplemented
-        sides = self.expression, Index.of(cast(int, other))
+    @lru_cache(maxsize=1024)
+    def applied(own: Index, other: Index | int) -> Any:
+        sides = own, Index.of(other)
         result = function(*(sides[::-1] if flip else sides))
         return _wrapped(result) if isinstance(result, Index) else result
+
+    def method(self: Size, other: Any) -> Any:
+        if type(other) is Size:
+            return applied(self.expression, other.expression)
+        if isinstance(other, int | np.integer):
+            return applied(self.expression, int(other))
+        return self.refuse() if isinstance(other, float | np.floating) else NotImplemented
 
     return method
 
@@ -82,11 +86,11 @@ def _remainder(left: Index, right: Index) -> Index:
 
 
 class Size:
-    __slots__ = ("expression",)
+    __slots__ = ("_hash", "expression")
     __array_ufunc__ = None
 
     def __init__(self, expression: Index) -> None:
-        self.expression = expression
+        self.expression, self._hash = expression, 0
 
     __add__ = __radd__ = _operator(operator.add)
     __mul__ = __rmul__ = _operator(operator.mul)
@@ -104,6 +108,8 @@ class Size:
         return larger(cast(int, self), -self)
 
     def _equals(self, other: Any) -> bool:
+        if other is self:
+            return True
         if not isinstance(other, Size | int | float | np.number):
             return False
         if isinstance(other, Size) and self.expression == other.expression:
@@ -128,7 +134,8 @@ class Size:
         return not self._equals(0)
 
     def __hash__(self) -> int:
-        return _typical(self.expression)
+        self._hash = self._hash or hash((_typical(self.expression), self.expression.variables()))
+        return self._hash
 
     def __repr__(self) -> str:
         return re.sub(rf"\b{DIMENSION}", "", str(self.expression))
