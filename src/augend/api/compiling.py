@@ -53,13 +53,17 @@ def load(
     path_or_bytes: str | os.PathLike[str] | bytes,
     *,
     shapes: Mapping[str, Sequence[int | Dim]] | None = None,
+    outputs: Sequence[str] | None = None,
     **options: Any,
 ) -> Program:
-    """Compiles a model. Its dynamic dimensions stay so, unless `shapes` has numbers for them."""
+    """Compiles a model. Its dynamic dimensions stay so, unless `shapes` has numbers for them.
+
+    `outputs` names the tensors to return in place of the model's own.
+    """
     from augend.driver.models import Model
 
     settings = resolve(**options)
-    return Program(Model(path_or_bytes, settings).compile(shapes))
+    return Program(Model(path_or_bytes, settings, outputs).compile(shapes))
 
 
 @in_default_modes

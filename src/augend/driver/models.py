@@ -56,7 +56,8 @@ class ModelProgram(CompiledProgram):
 class Model:
     """A model file and its options. Its programs for different input shapes share their weights."""
 
-    def __init__(self, path_or_bytes: object, options: Options) -> None:
+    def __init__(self, path_or_bytes: object, options: Options, outputs: object = None) -> None:
+        self._outputs = _checked_names(outputs)
         self._source, self._options = sources.Source(path_or_bytes), options
         self._read_beside = reader_beside(path_or_bytes)
         self._reads: _Reads = {}
@@ -142,13 +143,23 @@ class Model:
         with source.unchanged():
             data = source.read(0, source.size)
         beside = {part: self._read_part(*part) for part in list(self._reads)}
-        return {"data": data, "name": source.name, "beside": beside}
+        return {
+            "data": data,
+            "name": source.name,
+            "beside": beside,
+            "outputs": self._outputs or None,
+        }
 
     @classmethod
     def from_contents(
-        cls, options: Options, data: bytes, name: str, beside: dict[_Part, bytes]
+        cls,
+        options: Options,
+        data: bytes,
+        name: str,
+        beside: dict[_Part, bytes],
+        outputs: object = None,
     ) -> Model:
-        model = cls(data, options)
+        model = cls(data, options, outputs)
         model._source.name = name
         model._read_beside = partial(_pickled_part, beside)
         return model
@@ -164,7 +175,9 @@ class Model:
         )
         if not is_plain:
             return None
-        return repr((self._source.digest, sorted((shapes or {}).items()), capacities))
+        return repr(
+            (self._source.digest, sorted((shapes or {}).items()), capacities, self._outputs)
+        )
 
     def _key(self, model: str, options: Options, is_packed: bool = True) -> str:
         return cache.key(
@@ -219,7 +232,7 @@ class Model:
             data = light or source.read(0, source.size)
             promotes = self._options.precision.mixed_precision_accumulation
             must_fix = self._options.target.is_simulated
-            graph = import_model(data, source.name, shapes, read, promotes, must_fix)
+            graph = import_model(data, source.name, shapes, read, promotes, must_fix, self._outputs)
         return simplified(graph)
 
 
@@ -246,6 +259,14 @@ def _pickled_part(parts: dict[_Part, bytes], file: str, offset: int, length: int
     if (file, offset, length) not in parts:
         raise InputError(f"the pickle lacks a part of {quoted(file)}; load the model from its file")
     return parts[file, offset, length]
+
+
+def _checked_names(outputs: object) -> tuple[str, ...]:
+    """Empty for the model's own outputs."""
+    names = tuple(outputs) if isinstance(outputs, list | tuple) else ()
+    if outputs is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise InputError(f'outputs lists names of tensors, as in outputs=["y"], not {outputs!r}')
+    return tuple(map(str, names))
 
 
 def _copied(shapes: Shapes | None) -> Shapes | None:

@@ -24,15 +24,16 @@ def import_model(
     read_beside: ReadBeside = no_folder,
     promotes: bool = True,
     must_fix: bool = False,
+    outputs: Sequence[str] = (),
 ) -> Function:
     """The graph in a model file. `shapes` can fix its dynamic dimensions, and with `must_fix`
-    has to.
+    has to. `outputs` names the tensors to give in place of its own.
 
     Unless it `promotes`, ONNX's narrow floats are rounded after every node, as other formats' are.
     """
     from augend.frontends.shapes import Given
 
-    name, given = printable(name), Given(shapes, must_fix)
+    name, given = printable(name), Given(shapes, must_fix, outputs)
     kind = recognise(data, name)
     try:
         # Imported late, so that a program found in the cache loads no importer.

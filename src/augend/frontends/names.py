@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
-from augend.errors import UnsupportedError
+from augend.errors import InputError, UnsupportedError
 from augend.wording import printable
 
+T = TypeVar("T")
 _LONGEST_IN_MESSAGE = 100
 _LONGEST_IN_TABLE = 28
 _MOST_LISTED = 16
@@ -54,3 +56,15 @@ def layer_name(tensor: str) -> str:
         return path
     tail = path[-_LONGEST_IN_TABLE - 1 :]
     return tail.partition("/")[2] or tail[1:]
+
+
+def chosen(wanted: Sequence[str], tensors: Mapping[str, T]) -> tuple[T, ...]:
+    """The tensors that `outputs` names, as the file spells them or as Augend shows them."""
+    known = {printable(name): tensor for name, tensor in tensors.items()} | dict(tensors)
+    for name in (name for name in wanted if name not in known):
+        from difflib import get_close_matches
+
+        near = get_close_matches(name, known, n=3, cutoff=0.4) or list(known)[-3:]
+        others = listed(list(map(quoted, near)))
+        raise InputError(f"it has no tensor called {quoted(name)}; the nearest are {others}")
+    return tuple(known[name] for name in wanted)

@@ -44,10 +44,11 @@ def shown(shape: Declared) -> str:
 
 
 class Given(NamedTuple):
-    """The user's `shapes`, and whether the target needs a number for every dimension."""
+    """The user's `shapes` and `outputs`, and whether the target needs fixed sizes."""
 
     shapes: Mapping[str, Sequence[int | Dim]] | None = None
     must_fix: bool = False
+    outputs: Sequence[str] = ()
 
 
 def input_shapes(

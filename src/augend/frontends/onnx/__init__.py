@@ -36,7 +36,7 @@ def import_onnx(
     read_beside: ReadBeside,
     promotes: bool,
 ) -> Function:
-    graph = read_graph(parsed(data), read_beside)
+    graph = read_graph(parsed(data), read_beside, shapes.outputs)
     # First, so that nobody is asked for shapes of a model that cannot run.
     types = check_support(graph)
     declared = {printable(port.name): port.shape for port in graph.inputs}

@@ -10,7 +10,7 @@ from augend.errors import InputError
 from augend.frontends import limits
 from augend.frontends.files import ReadBeside
 from augend.frontends.importing import topological_order
-from augend.frontends.names import quoted
+from augend.frontends.names import chosen, quoted
 from augend.frontends.onnx.contrib_ops import EXPANSION_OPSET, expanded
 from augend.frontends.onnx.graph import Graph, Node, Port
 from augend.frontends.onnx.package import protos
@@ -37,7 +37,9 @@ def parsed(data: bytes) -> protos.ModelProto:
     return model
 
 
-def read_graph(model: protos.ModelProto, read_beside: ReadBeside) -> Graph:
+def read_graph(
+    model: protos.ModelProto, read_beside: ReadBeside, wanted: Sequence[str] = ()
+) -> Graph:
     graph = model.graph
     lists: Sequence[Sized] = graph.input, graph.output, graph.node, graph.initializer
     if max(map(len, (*lists, graph.sparse_initializer))) > limits.MAX_LIST_LENGTH:
@@ -56,6 +58,9 @@ def read_graph(model: protos.ModelProto, read_beside: ReadBeside) -> Graph:
     _check_memory(graph)
     given = [*(port.name for port in inputs), *dense, *sparse]
     nodes = [_node(part, read_beside) for node in graph.node for part in expanded(node)]
+    if wanted:
+        names = [*given, *(name for node in graph.node for name in map(text, node.output) if name)]
+        outputs = [*chosen(wanted, {name: Port(name, "undefined", None) for name in names})]
     nodes = _needed_in_order(nodes, given, [port.name for port in outputs])
 
     constants: dict[str, Constant] = {}

@@ -10,7 +10,7 @@ from typing import Any
 from augend.errors import InputError, UnsupportedError
 from augend.frontends import limits
 from augend.frontends.importing import Import, as_declared
-from augend.frontends.names import quoted, refuse_unsupported
+from augend.frontends.names import chosen, quoted, refuse_unsupported
 from augend.frontends.shapes import Given, input_shapes
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Body, Declaration, Module, Node
 from augend.frontends.stablehlo.operations import (
@@ -41,18 +41,21 @@ def import_stablehlo(data: bytes, name: str, shapes: Given) -> Function:
     # First, so that nobody is asked for shapes of a model that cannot run.
     _check_support(module)
     declared = dict(zip(module.input_names, named_dimensions(module.entry), strict=True))
-    chosen = input_shapes(declared, shapes)
-    return with_sizes(list(chosen.values()), partial(_translated, module, name))
+    stated = input_shapes(declared, shapes)
+    return with_sizes(list(stated.values()), partial(_translated, module, name, shapes.outputs))
 
 
-def _translated(module: Module, name: str, shapes: Sequence[Shape]) -> Function:
+def _translated(
+    module: Module, name: str, wanted: Sequence[str], shapes: Sequence[Shape]
+) -> Function:
     stored = sum(len(node.data) for body in module.functions.values() for node in body.nodes)
     with Import(name, stored).active() as trace:
         ports = zip(module.input_names, module.entry.arguments, shapes, strict=True)
         buffers = [trace.builder.param(key, "in", x.dtype, shape) for key, x, shape in ports]
         results = _inlined(module, [Traced(Tensor(buffer)) for buffer in buffers])
-        outputs = zip(module.output_names, results, strict=True)
-        return finish_graph(trace, {key: x.array for key, x in outputs})
+        # Its inner values have no names.
+        outputs = {key: (key, x.array) for key, x in zip(module.output_names, results, strict=True)}
+        return finish_graph(trace, dict(chosen(wanted or list(outputs), outputs)))
 
 
 def _inlined(module: Module, inputs: Sequence[Traced]) -> list[Traced]:

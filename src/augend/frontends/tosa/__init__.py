@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from augend.errors import InputError
 from augend.frontends.importing import Import, Operand, as_declared, topological_order
 from augend.frontends.limits import MAX_TOSA_RANK, shape_problem
-from augend.frontends.names import listed, quoted, refuse_unsupported
+from augend.frontends.names import chosen, listed, quoted, refuse_unsupported
 from augend.frontends.shapes import Given, agrees, fixed_shapes, shown
 from augend.frontends.tosa.graph import STORAGE, Declaration, Graph, Node, invalid
 from augend.frontends.tosa.operators import OPERATORS
@@ -18,6 +18,9 @@ from augend.lang.values import Tensor
 
 def import_tosa(data: bytes, name: str, shapes: Given) -> Function:
     graph = read_graph(data)
+    if shapes.outputs:
+        made = [*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)]
+        graph = graph._replace(outputs=chosen(shapes.outputs, {x.name: x for x in made}))
     # First, so that nobody is asked for shapes of a model that cannot run.
     refuse_unsupported(_unsupported(graph), "the tensors that they give", "docs/models/tosa.md")
     if not graph.outputs:
