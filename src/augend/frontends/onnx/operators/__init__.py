@@ -1,4 +1,4 @@
-"""The ONNX operators. To add one, write its rule under `@Operator("Name")` in one of these files.
+"""The ONNX operators. To add one, write its rule under `@Operator("Name")` in a file here.
 
 A rule takes the node and an `Operand` for each input (None for one that is left out), and returns
 its result, or a tuple of them, built with `augend.lang`. The node has been checked against ONNX's
@@ -6,16 +6,12 @@ schema, and results are cast to their declared types afterwards. A rule only tra
 folding and QDQ are passes in `augend.graph`.
 """
 
+import importlib
+import pkgutil
+
 from augend.frontends.onnx.graph import OPERATORS
-from augend.frontends.onnx.operators import (  # noqa: F401
-    data,
-    elementwise,
-    indexing,
-    norms,
-    products,
-    quantization,
-    reductions,
-    windows,
-)
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["OPERATORS"]
