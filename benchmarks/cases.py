@@ -91,6 +91,13 @@ class Stream(NamedTuple):
         return f"any size {self.stem}{', against fixed' * self.is_against_fixed}"
 
 
+EXPORTS = tuple(
+    f"{model}-{exporter}"
+    for model in ("mpnet", "t5", "dinov2", "detr", "unet", "lstm")
+    for exporter in ("torchscript", "dynamo")
+)
+SHIPPED = "rapidocr-det", "rapidocr-cls", "rapidocr-rec", "silero-vad", "magika", "piper", *EXPORTS
+
 Row = Case | Layer | Model | Network | Stream
 
 

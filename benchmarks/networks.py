@@ -22,7 +22,7 @@ _CALIBRATION_SEEDS = range(100, 108)
 _TEXT_NETWORKS = ("minilm", "bert")
 
 
-def _downloaded(repository: str, file: str) -> Path:
+def downloaded(repository: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(repository, file)
@@ -34,7 +34,7 @@ def _written(architecture: str, repository: str | None, target: Path, **options:
 
     from benchmarks import graphs
 
-    weights = [load_file(_downloaded(repository, "model.safetensors"))] if repository else []
+    weights = [load_file(downloaded(repository, "model.safetensors"))] if repository else []
     target.write_bytes(getattr(graphs, architecture)(*weights, **options).SerializeToString())
 
 
@@ -93,13 +93,18 @@ NETWORKS = (*_BUILT, *_PUBLISHED)
 def onnx_file(name: str) -> Path:
     """The file of one of `NETWORKS`. Its batch and length are dynamic."""
     if name in _PUBLISHED:
-        return _downloaded("Xenova/all-MiniLM-L6-v2", _PUBLISHED[name])
+        return downloaded("Xenova/all-MiniLM-L6-v2", _PUBLISHED[name])
+    return built(name, _BUILT[name])
+
+
+def built(name: str, write: Callable[[Path], None]) -> Path:
+    """The file that `write` makes, which is kept for later runs."""
     path = _CACHE / f"{name}.onnx"
     if not path.exists():
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         _CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=_CACHE) as folder:
-            _BUILT[name](unfinished := Path(folder) / path.name)
+            write(unfinished := Path(folder) / path.name)
             unfinished.replace(path)
     return path
 
@@ -116,11 +121,17 @@ def seeded_inputs(name: str, seed: int = 0, batch: int = 1, length: int = 128) -
             "attention_mask": (places < length - length // 8).astype(np.int64),
             "token_type_ids": (places >= length // 2).astype(np.int64),
         }
+    return {"image": images(random, (batch, 3, 224, 224))}
+
+
+def images(random: np.random.Generator, shape: tuple[int, int, int, int]) -> Array:
+    """The sides must be multiples of 32."""
+    *lead, height, width = shape
     octaves = [
-        np.kron(random.normal(0, 0.4, (batch, 3, 224 // n, 224 // n)), np.ones((n, n)))
+        np.kron(random.normal(0, 0.4, (*lead, height // n, width // n)), np.ones((n, n)))
         for n in (1, 2, 4, 8, 16, 32)
     ]
-    return {"image": np.sum(octaves, axis=0).astype(np.float32)}
+    return np.sum(octaves, axis=0).astype(np.float32)
 
 
 def decoder_inputs(tokens: Array, past: Sequence[Array] = ()) -> dict[str, Array]:
