@@ -31,6 +31,8 @@ _MOST_TAPS = 9
 _MUCH_PADDING = 1 / 8
 """With so much padding for each pixel, half as many channels will do."""
 _PIXELS_WORTH_A_BAND = 192
+_FULL_BLOCK = 6
+"""So many pixels fill a register block."""
 
 
 @basic.helper
@@ -128,7 +130,10 @@ class Direct(Kernel):
             for pair, n in zip(self.op.attrs["padding"], image, strict=True)
         )
         enough = _FEWEST_CHANNELS // (2 if padding >= _MUCH_PADDING else 1)
-        return PREFERRED if max(sizes) > 1 and depth >= enough else LAST_RESORT
+        # Its products run along the width, where implicit GEMM takes the longer axis.
+        height, width = map(typical, self.op.result.shape[1:3])
+        is_thin = width < _FULL_BLOCK and height >= 2 * _FULL_BLOCK
+        return PREFERRED if max(sizes) > 1 and depth >= enough and not is_thin else LAST_RESORT
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
         """The image's channels must lie together, in the instruction's type."""
