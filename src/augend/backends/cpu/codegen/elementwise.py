@@ -21,6 +21,9 @@ from augend.numerics.integers import next_power_of_two
 SIDE_BY_SIDE = 4
 """Routines such as `exp` are long dependency chains. This many vectors at once hide that."""
 
+_LONG_SUM = 16
+"""So many float additions in a row are such a chain too, as in a 5 x 5 depthwise filter."""
+
 _UNROLL = 4
 _SHORT_EXPRESSION = 8
 _FEWEST_SHARED_OPS = 8
@@ -54,8 +57,8 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     if strided and _can_interleave(tiles, store, loads, shape):
         _interleaving(tiles, store, shape, lanes)
         return
-    narrow = lanes
-    lanes *= SIDE_BY_SIDE if not strided and any(map(is_routine, parts)) else 1
+    narrow, is_long_sum = lanes, sum(map(_is_float_sum, parts)) >= _LONG_SUM
+    lanes *= SIDE_BY_SIDE if not strided and (is_long_sum or any(map(is_routine, parts))) else 1
     lanes = min(lanes, next_power_of_two(most(extent)))
     for axis in (
         axis for axis, n in enumerate(outer) if min(most(n), most(extent)) >= _FEWEST_TRANSPOSED
@@ -65,7 +68,7 @@ def elementwise(tiles: Tiles, store: Op) -> None:
             _transposing(tiles, store, shape, axis, turned, lanes)
             return
     shared = [op for op in parts if tiles.axes_of(op.result) == {len(outer)}]
-    if outer and len(shared) >= _FEWEST_SHARED_OPS:
+    if outer and len(shared) >= _FEWEST_SHARED_OPS and not is_long_sum:
         _in_strips(tiles, store, shape, lanes)
         return
     is_short = not strided and len(parts) <= _SHORT_EXPRESSION
@@ -114,6 +117,10 @@ def _in_strips(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> Non
 def is_routine(op: Op) -> bool:
     """Whether an op is a routine to interleave. Those of f64 would be too slow to compile."""
     return op.attrs.get("fn") in ROUTINES and op.result.dtype.bits < 64
+
+
+def _is_float_sum(op: Op) -> bool:
+    return op.attrs.get("fn") == "add" and op.result.dtype.is_float
 
 
 def _item_bytes(access: Op) -> int:

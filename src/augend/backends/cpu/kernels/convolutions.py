@@ -32,6 +32,8 @@ from augend.targets.record import Target
 
 _MOST_CHANNELS_PER_SET = 4
 """If more channels of an NCHW image map to each L1 set, they evict each other (conflict misses)."""
+_TAPS_IN_REGISTERS = 15
+"""A larger depthwise filter is read again for each pixel, so its channels must be dense."""
 _MOST_PIXELS = 1024
 """The most pixels of one output row that a task takes."""
 _LEAST_SKIPPED = 0.02
@@ -62,14 +64,27 @@ def with_dense_filters(op: Op, operands: Operands) -> Operands:
     w: Any = operands.b
     if not is_scattered(w.read()) or is_constant(w) or is_pointwise(op):
         return operands
+    return operands._replace(b=_with_outputs_last(w))
+
+
+def _with_outputs_last(w: Any) -> Any:
     ends_swapped = (w.ndim - 1, *range(1, w.ndim - 1), 0)
     # Padding by 0 adds nothing, but forces a contiguous copy.
-    return operands._replace(b=ag.pad(w.transpose(ends_swapped), 0).transpose(ends_swapped))
+    return ag.pad(w.transpose(ends_swapped), 0).transpose(ends_swapped)
 
 
 class CpuDepthwise(Depthwise):
+    def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
+        """Every tap reads the image, so its channels are first put together if they are apart."""
+        init, x, w, *zeros = operands
+        if not is_scattered(x):
+            return super().prepare(builder, operands)
+        return (init, pad_image(builder, self.op, x, zeros, True), w, *zeros), once_padded(self.op)
+
     def emit(self, call: Call, operands: Operands, result: Result) -> None:
-        super().emit(call, with_dense_filters(self.op, operands), result)
+        if prod(operands.b.shape[1:]) > _TAPS_IN_REGISTERS:
+            operands = operands._replace(b=_with_outputs_last(operands.b))
+        super().emit(call, operands, result)
 
 
 class CpuImplicitGemm(ImplicitGemm):
