@@ -14,12 +14,12 @@ from augend.frontends import limits
 from augend.ir import ScalarName, Shape
 from augend.ir.sizes import is_dynamic, larger, least, smaller
 from augend.ir.window import Widths
-from augend.lang.arithmetic import maximum, minimum
+from augend.lang.arithmetic import cast, maximum, minimum
 from augend.lang.arranging import arange, interleaved, pad, spaced
 from augend.lang.convolution import convolve
 from augend.lang.pooling import pooled
 from augend.lang.trace import current
-from augend.lang.values import Symbolic
+from augend.lang.values import Symbolic, Tile
 from augend.numerics.dtypes import i32, i64
 from augend.runtime import memory
 
@@ -49,6 +49,45 @@ def positions(rank: int, axis: int, count: int) -> Any:
     """0, 1, 2, ... along one axis, shaped to broadcast along the others."""
     check_positions(count, "axis")
     return arange(count, None, 1, i32).reshape(count, *[1] * (rank - axis - 1))
+
+
+def looked_up(x: Symbolic, places: Sequence[Any]) -> Any:
+    """The elements at `places`: i32 arrays, one for each axis of `x`, that broadcast together.
+
+    The caller keeps them within the axes. If the last counts up, whole runs are loaded at once.
+    """
+    flat = places[0]
+    for place, size in zip(places[1:], x.shape[1:], strict=True):
+        flat = flat if size == 1 and place.size == 1 else flat * size + place
+    if not x.size:
+        return Tile(current().builder.const(0, x.dtype, flat.shape))
+    return Tile(current().builder.emit("gather", x.reshape(x.size).read(), cast(flat, i32).read()))
+
+
+def taken(x: Symbolic, places: Symbolic) -> Any:
+    """Gives (..., outer, count, inner), from (outer, size, inner) and places of (..., count)."""
+    outer, _, inner = x.shape
+    return looked_up(
+        x, [positions(3, 0, outer), places[..., None, :, None], positions(1, 0, inner)]
+    )
+
+
+def around(x: Symbolic, axis: int) -> Any:
+    """With one axis before this one, and one after."""
+    return x.reshape(prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :]))
+
+
+def clamped(places: Any, size: int) -> Any:
+    """Whole numbers as i32, and the nearest end of an axis for those outside it."""
+    return maximum(minimum(cast(places, i32, saturate=True), cast(size - 1, i32)), 0)
+
+
+def channels_last(x: Any) -> Any:
+    return x.transpose((0, *range(2, x.ndim), 1))
+
+
+def channels_first(x: Any) -> Any:
+    return x.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
 
 
 def reversed_along(x: Symbolic, axes: Collection[int]) -> Any:

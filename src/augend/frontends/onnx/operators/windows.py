@@ -8,10 +8,10 @@ from typing import Any
 
 from augend.frontends.data_movement import (
     Sliding,
+    channels_first,
+    channels_last,
     positions,
-    real_places,
     reversed_along,
-    spread,
     spread_shape,
 )
 from augend.frontends.importing import Operand, filled
@@ -21,6 +21,7 @@ from augend.frontends.onnx.operators.quantization import on_axis
 from augend.frontends.onnx.operators.reductions import largest, mean, summed
 from augend.frontends.powers import constant_power
 from augend.frontends.shapes import shown
+from augend.frontends.transposed_convolution import Spread
 from augend.ir import ScalarName, Shape
 from augend.ir.attributes import SumKind
 from augend.ir.requirements import agree, at_most
@@ -36,15 +37,7 @@ from augend.numerics.dtypes import f32
 from augend.numerics.integers import ceil_div
 
 
-def _channels_last(x: Any) -> Any:
-    return x.transpose((0, *range(2, x.ndim), 1))
-
-
-def _channels_first(x: Any) -> Any:
-    return x.transpose((0, x.ndim - 1, *range(1, x.ndim - 1)))
-
-
-def _per_axis(node: Node, name: str, count: int, least: int) -> Shape:
+def per_axis(node: Node, name: str, count: int, least: int) -> Shape:
     """An attribute's numbers, whose default is `least`."""
     return node.counted(name, node.attributes.get(name) or (least,) * count, count, least)
 
@@ -66,8 +59,8 @@ def _stated_window(node: Node, sizes: Shape) -> Sliding:
     node.need(is_as_stated, f"its filter is {shown(sizes)}, which is not its kernel_shape")
     node.need(min(sizes) > 0, "its filter is empty")
     mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    pads = _per_axis(node, "pads", 2 * rank, 0) if mode == "NOTSET" else (0,) * 2 * rank
-    steps = _per_axis(node, "strides", rank, 1), _per_axis(node, "dilations", rank, 1)
+    pads = per_axis(node, "pads", 2 * rank, 0) if mode == "NOTSET" else (0,) * 2 * rank
+    steps = per_axis(node, "strides", rank, 1), per_axis(node, "dilations", rank, 1)
     return Sliding(sizes, *steps, tuple(zip(pads[:rank], pads[rank:], strict=True)))
 
 
@@ -88,7 +81,7 @@ def _window_over(node: Node, x: Operand, sizes: Shape) -> Sliding:
     return Sliding(sizes, strides, dilations, padding)
 
 
-def _filter_window(node: Node, x: Operand, w: Operand, bias: Operand | None) -> Sliding:
+def filter_window(node: Node, x: Operand, w: Operand, bias: Operand | None) -> Sliding:
     node.need_rank(x, 3)
     node.need(w.ndim == x.ndim, "its filter and its input differ in rank")
     if bias:
@@ -96,15 +89,18 @@ def _filter_window(node: Node, x: Operand, w: Operand, bias: Operand | None) -> 
     return _window_over(node, x, w.shape[2:])
 
 
+def _sums(node: Node, window: Sliding, *arrays: Any, **more: Any) -> Any:
+    sums = window.convolve(*arrays, groups=node.attributes["group"], name=node.layer, **more)
+    return unrounded(sums) if node.is_promoted else sums
+
+
 def _convolved(node: Node, window: Sliding, x: Any, w: Any, bias: Any, **more: Any) -> Any:
-    x, w, groups = _channels_last(x), _channels_last(w), node.attributes["group"]
-    sums = window.convolve(x, w, bias, groups=groups, name=node.layer, **more)
-    return _channels_first(unrounded(sums) if node.is_promoted else sums)
+    return channels_first(_sums(node, window, channels_last(x), channels_last(w), bias, **more))
 
 
 @Operator("Conv", "multiplies")
 def conv(node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Any:
-    window, arrays = _filter_window(node, x, w, bias), (x.array, w.array, bias and bias.array)
+    window, arrays = filter_window(node, x, w, bias), (x.array, w.array, bias and bias.array)
     return _convolved(node, window, *arrays, out_dtype=node.rounded_to)
 
 
@@ -112,7 +108,7 @@ def conv(node: Node, x: Operand, w: Operand, bias: Operand | None = None) -> Any
 def conv_integer(
     node: Node, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None
 ) -> Any:
-    window = _filter_window(node, x, w, None)
+    window = filter_window(node, x, w, None)
     zeros = [zero.parameter if zero else 0 for zero in (x_zero, w_zero)]
     return _convolved(node, window, x.array, w.array, None, zero_points=zeros)
 
@@ -122,7 +118,7 @@ def linear_conv(node: Node, *given: Any) -> Any:
     """The bias is in the units of the sums, so they are taken with scales of 1, and then scaled."""
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = given[:8]
     bias = given[8] if given[8:] else None
-    window = _filter_window(node, x, w, bias)
+    window = filter_window(node, x, w, bias)
     x_scale, x_zero, y_scale, y_zero = (
         node.scalar(part, "a scale or zero point").array
         for part in (x_scale, x_zero, y_scale, y_zero)
@@ -147,25 +143,28 @@ def conv_transpose(node: Node, x: Operand, w: Operand, bias: Operand | None = No
     if bias:
         node.need_shape(bias, (groups * each,), "the bias")
     window, rank = _stated_window(node, tuple(sizes)), len(sizes)
-    pitches, padding = (1, 1, *window.strides), [(0, 0), (0, 0), *_around(node, x, window)]
-    whole = node.checked_shape(spread_shape(x.shape, pitches, padding), "its spread input")
+    dense = window._replace(strides=(1,) * rank, padding=tuple(_around(node, x, window)))
+    whole = spread_shape(x.shape[2:], window.strides, dense.padding)
+    node.checked_shape((*x.shape[:2], *whole), "its spread input")
     if x.size and not is_dynamic(x.size):
-        node.checked_shape(spread_shape(x.shape, pitches, [(0, 0)] * x.ndim), "its spread input")
+        uncut = spread_shape(x.shape[2:], window.strides, [(0, 0)] * rank)
+        node.checked_shape((*x.shape[:2], *uncut), "its spread input")
     grouped = w.array.reshape((groups, channels // groups, each, *sizes))
     swapped = grouped.transpose((0, 2, 1, *range(3, rank + 3)))
     filters = swapped.reshape((groups * each, channels // groups, *sizes))
-    zero = filled(0, x.dtype)
-    image = spread(x.array, zero, pitches, padding) if x.size else zero.broadcast(whole)
-    dense = window._replace(strides=(1,) * rank, padding=((0, 0),) * rank)
-    arrays = image, reversed_along(filters, range(2, x.ndim)), bias and bias.array
-    real = real_places(x.shape, pitches, padding)[2:]
-    return _convolved(node, dense, *arrays, real=real, out_dtype=node.rounded_to)
+    filters = channels_last(reversed_along(filters, range(2, x.ndim)))
+
+    def convolve(part: Sliding, *arrays: Any, **more: Any) -> Any:
+        return _sums(node, part, *arrays, out_dtype=node.rounded_to, **more)
+
+    image = Spread(channels_last(x.array), filled(0, x.dtype), window.strides)
+    return channels_first(image.convolved(convolve, dense, filters, bias and bias.array))
 
 
 def _around(node: Node, x: Operand, window: Sliding) -> list[tuple[int, int]]:
     """The padding of a transposed convolution's spread input, which may be negative."""
     image, rank = x.shape[2:], x.ndim - 2
-    extra, cut = _per_axis(node, "output_padding", rank, 0), window.padding
+    extra, cut = per_axis(node, "output_padding", rank, 0), window.padding
     wanted = node.attributes.get("output_shape", ())[-rank:]
     if wanted or _is_same(node):
         wanted = wanted or [n * stride for n, stride in zip(image, window.strides, strict=True)]
@@ -185,7 +184,7 @@ class _Pool:
         node.need_rank(x, 3)
         self.node, self.image = node, x.shape[2:]
         node.need(node.attributes["kernel_shape"], "its kernel_shape is empty")
-        sizes = _per_axis(node, "kernel_shape", len(self.image), 1)
+        sizes = per_axis(node, "kernel_shape", len(self.image), 1)
         self.window = window = _window_over(node, x, sizes)
         axes = list(zip(self.image, window.strides, window.spans, window.padding, strict=True))
         self.places = [self._count(*axis) for axis in axes]
@@ -209,9 +208,9 @@ class _Pool:
         return smaller(ceil_div(room, stride) + 1, ceil_div(size + padding[0], stride))
 
     def reduce(self, x: Symbolic, fn: ScalarName, what: SumKind = "sum") -> Any:
-        node, x = self.node, _channels_last(x)
+        node, x = self.node, channels_last(x)
         result = self.reach.pool(x, fn, name=node.layer, what=what, rounded_to=node.rounded_to)
-        return _channels_first(result[:, *map(slice, self.places)])
+        return channels_first(result[:, *map(slice, self.places)])
 
     def taps(self, x: Symbolic, fill: float) -> Any:
         """The axes of the result, and then those of a window."""
@@ -277,7 +276,7 @@ def lp_pool(node: Node, x: Operand) -> Any:
 
 def _globally(node: Node, x: Operand, array: Symbolic, reduction: Any) -> Any:
     node.need_rank(x, 3)
-    return _channels_first(reduction(node, _channels_last(array), tuple(range(1, x.ndim - 1))))
+    return channels_first(reduction(node, channels_last(array), tuple(range(1, x.ndim - 1))))
 
 
 @Operator("GlobalAveragePool")

@@ -13,12 +13,12 @@ from augend.frontends.data_movement import (
     Sliding,
     positions,
     reversed_along,
-    spread_inside,
     spread_shape,
 )
 from augend.frontends.importing import Operand
 from augend.frontends.tosa.graph import Node
 from augend.frontends.tosa.operators.elementwise import without_zero_points, zero_points
+from augend.frontends.transposed_convolution import Spread
 from augend.ir import ScalarName
 from augend.ir.scalar import identity
 from augend.lang import products
@@ -98,10 +98,15 @@ def transposed(node: Node, x: Operand, weight: Operand, bias: Operand, *zeros: O
         min(map(min, padding)) >= 0 and shape[1] >= kernel[0] and shape[2] >= kernel[1],
         f"out_pad {list(widths)} cuts off too much for a {kernel[0]}x{kernel[1]} kernel",
     )
-    filler = node.scalar(zeros[0], "a zero point").array
-    pixels, _, real = spread_inside(x.array, filler, pitches, ((0, 0), *padding, (0, 0)))
-    convolve = partial(Sliding(kernel, (1, 1), (1, 1), padding).convolve, real=real[1:-1])
-    return _convolved(node, convolve, pixels, reversed_along(weight.array, (1, 2)), bias, *zeros)
+    if bias.shape != (1,):
+        node.need_shape(bias, weight.shape[:1], "the bias")
+
+    def convolve(window: Sliding, *arrays: Any, **more: Any) -> Any:
+        return _summed(node, partial(window.convolve, *arrays, **more), zeros)
+
+    image = Spread(x.array, node.scalar(zeros[0], "a zero point").array, pitches[1:-1])
+    filters, offsets = reversed_along(weight.array, (1, 2)), bias.array.broadcast(weight.shape[:1])
+    return image.convolved(convolve, Sliding(kernel, (1, 1), (1, 1), padding), filters, offsets)
 
 
 def total(node: Node, x: Operand) -> Any:
