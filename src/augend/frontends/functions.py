@@ -11,7 +11,9 @@ from typing import Any
 from augend.lang.arithmetic import cast, elementwise, exp, maximum, where, widened
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
-from augend.numerics.dtypes import DType, i32, i64
+from augend.numerics.dtypes import DType, f32, f64, i32, i64
+
+_F32_BINADES, _DIGIT_BITS = 278, 26
 
 
 def floor(x: Symbolic) -> Any:
@@ -97,6 +99,23 @@ def remainder(a: Symbolic, b: Symbolic) -> Any:
     rest = a % size
     rest = where((a < 0) & (rest != 0), rest - size, rest)
     return where(b == i64.min, where(a == b, 0, a), rest) if b.dtype is i64 else rest
+
+
+def float_remainder(a: Symbolic, b: Symbolic, is_floored: bool) -> Any:
+    """Of f32, with the sign of `a`, or of `b` if the quotient `is_floored`.
+
+    It is a long division in f64, which holds the product of a divisor and a digit exactly.
+    """
+    with current().at_full_width():
+        rest, size = cast(abs(a), f64), cast(abs(b), f64)
+        for place in reversed(range(0, _F32_BINADES, _DIGIT_BITS)):
+            step = size * 2.0**place
+            rest = where(rest < step, rest, rest - floor(rest / step) * step)
+        rest = cast(rest, f32)
+        if not is_floored:
+            return where(rest == 0, a * 0.0, where(a < 0, -rest, rest))
+        rest = where(((a < 0) != (b < 0)) & (rest != 0), abs(b) - rest, rest)
+        return where(b < 0, -rest, rest)
 
 
 def low_bits(array: Symbolic, dtype: DType) -> Symbolic:

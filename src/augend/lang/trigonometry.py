@@ -1,6 +1,6 @@
-"""sin and cos of any finite float, from ops that every target has and rounds alike.
+"""The circular functions and their inverses, from ops that every target has and rounds alike.
 
-The argument is reduced as Payne and Hanek do. With `x = m * 2**e` for a whole `m`, the number of
+An angle is reduced as Payne and Hanek do. With `x = m * 2**e` for a whole `m`, the number of
 quarter turns in `x` is, modulo 4, `m` times what is left of `2**e * 2 / pi` modulo 4.
 """
 
@@ -8,12 +8,21 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import cache
-from math import factorial, log
+from math import factorial, log, pi, sqrt
 from typing import Any
 
 import numpy as np
 
-from augend.lang.arithmetic import cast, elementwise, real, symbolic, where, widened
+from augend.lang.arithmetic import (
+    cast,
+    elementwise,
+    maximum,
+    minimum,
+    real,
+    symbolic,
+    where,
+    widened,
+)
 from augend.lang.double_word import DoubleWord, precision, two_product, two_sum
 from augend.lang.trace import current
 from augend.lang.values import Tile
@@ -99,3 +108,52 @@ def cos(x: Any) -> Any:
     with current().at_full_width():
         turns, angle = _reduced(widened(array))
         return cast(_sine(turns + 1.0, angle), array.dtype)
+
+
+def tan(x: Any) -> Any:
+    """Like the functions below, it takes and gives f32 or f64."""
+    turns, angle = _reduced(x)
+    return where(abs(x) < 2.0 ** -precision(x), x, _sine(turns, angle) / _sine(turns + 1.0, angle))
+
+
+def sin_of_quarter_turns(x: Any) -> Any:
+    """Much quicker than `sin`, as there is no pi to take away."""
+    turns = elementwise("rint", x)
+    return _sine(turns, DoubleWord((x - turns) * (pi / 2), 0.0))
+
+
+def _angle(rise: Any, run: Any) -> Any:
+    """Of a point in the first quadrant. Taylor's series gives its distance from a multiple of 45
+    degrees."""
+    short, long = minimum(rise, run), maximum(rise, run)
+    is_diagonal = short > long * (sqrt(2) - 1)
+    slope = where(is_diagonal, short - long, short) / where(is_diagonal, short + long, long)
+    square, orders = slope * slope, range(1, precision(slope) * 2 // 5)
+    small = slope + slope * square * polynomial(square, [(-1) ** n / (2 * n + 1) for n in orders])
+    high, low = map(symbolic, _words(_quarter_turn() / 2, slope.dtype, 2))
+    is_steep, eighths = rise > run, cast(is_diagonal, slope.dtype)
+    eighths, small = where(is_steep, 2.0 - eighths, eighths), where(is_steep, -small, small)
+    return eighths * high + (small + eighths * low)
+
+
+def with_sign_of(x: Any, size: Any) -> Any:
+    """Makes an odd function of what it gives for `abs(x)`."""
+    return where(x > 0, size, where(x < 0, -size, x))
+
+
+def _other_side(x: Any) -> Any:
+    """Of a right triangle whose hypotenuse is 1."""
+    return elementwise("sqrt", (1.0 - x) * (1.0 + x))
+
+
+def atan(x: Any) -> Any:
+    return with_sign_of(x, _angle(abs(x), 1.0))
+
+
+def asin(x: Any) -> Any:
+    return with_sign_of(x, _angle(abs(x), _other_side(x)))
+
+
+def acos(x: Any) -> Any:
+    angle = _angle(_other_side(x), abs(x))
+    return where(x < 0, pi - angle, angle)

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from math import inf, isqrt
 from typing import Any
 
-from augend.frontends import functions, powers
+from augend.frontends import functions, hyperbolic, powers
 from augend.frontends.functions import divide, low_bits, remainder, sign, truncated
 from augend.frontends.importing import Operand, filled
 from augend.frontends.onnx.graph import Node, Operator, Rule, stated_type
@@ -27,7 +27,7 @@ from augend.lang.arithmetic import (
 from augend.lang.decompositions import composite
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
-from augend.numerics.dtypes import f64, i64
+from augend.numerics.dtypes import f64, i32, i64
 
 _EXPONENT_BITS = 7
 """Enough for 64, and from there on only the powers of -1, 0 and 1 fit."""
@@ -100,16 +100,25 @@ def _softplus(x: Any) -> Any:
 
 
 _ACTIVATIONS: dict[str, Rule] = {
+    "Acos": trigonometry.acos,
+    "Acosh": hyperbolic.acosh,
+    "Asin": trigonometry.asin,
+    "Asinh": hyperbolic.asinh,
+    "Atan": trigonometry.atan,
+    "Atanh": hyperbolic.atanh,
     "Celu": _celu,
+    "Cosh": hyperbolic.cosh,
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "LeakyRelu": _leaky_relu,
     "Mish": lambda x: x * elementwise("tanh", _softplus(x)),
     "Selu": lambda x, alpha, gamma: _elu(x, alpha) * gamma,
+    "Sinh": hyperbolic.sinh,
     "Softplus": _softplus,
     "Softsign": lambda x: x / (abs(x) + 1.0),
     "Swish": lambda x, alpha: x * sigmoid(x * alpha),
+    "Tan": trigonometry.tan,
     "ThresholdedRelu": lambda x, alpha: where(x > alpha, x, 0),
 }
 """Functions of a float in at least f32, which take the operator's attributes by name."""
@@ -226,15 +235,30 @@ def _integer_power(base: Any, exponent: Any) -> Any:
     return result
 
 
-@Operator("Mod", unsupported=lambda node: ["floats"] if node.types and node.dtype.is_float else [])
+@Operator("Mod", unsupported=lambda node: ["doubles"] if node.types == ["double"] else [])
 def modulo(node: Node, a: Operand, b: Operand) -> Any:
     is_truncated = node.choice("fmod", 0, 1)
+    if node.dtype.is_float:
+        return functions.float_remainder(a.wide, b.wide, is_floored=not is_truncated)
     if not is_truncated and b.values is not None and (b.values > 0).all():
         return a.array % b.array
     rest = remainder(a.array, b.array)
     if is_truncated:
         return rest
     return rest + where(sign(rest) * sign(b.array) < 0, b.array, 0)
+
+
+@Operator("BitShift")
+def shift(node: Node, x: Operand, by: Operand) -> Any:
+    """Bits that leave the type are dropped, and a negative count shifts them all out."""
+    bits = 64 if node.types[0] == "uint64" else (node.storage.high - node.storage.low).bit_length()
+    is_within = (by.array >= 0) & (by.array < bits)
+    count = where(is_within, by.array, bits - 1)
+    if node.choice("direction", "LEFT", "RIGHT") == "RIGHT":
+        return where(is_within | (x.array < 0), x.array >> count, 0)
+    operands = (cast(part, i64 if x.dtype is i64 else i32).read() for part in (x.array, count))
+    moved = Tile(current().builder.emit("map", *operands, fn="shl", wrap=True))
+    return _low_bits(node, where(is_within, moved, 0))
 
 
 @Operator("Cast", "converts", result_type=stated_type("to"))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from augend.frontends.data_movement import positions
+from augend.frontends.data_movement import channels_first, channels_last, positions
 from augend.frontends.functions import log_plus_one
-from augend.frontends.importing import Operand
+from augend.frontends.importing import Operand, filled
 from augend.frontends.onnx.graph import Node, Operator, stated_type
 from augend.frontends.onnx.operators.reductions import (
     Axes,
@@ -17,10 +17,13 @@ from augend.frontends.onnx.operators.reductions import (
     summed,
 )
 from augend.frontends.onnx.types import type_name
+from augend.frontends.powers import power
 from augend.ir import Attrs
+from augend.ir.sizes import most
 from augend.lang.arithmetic import cast, exp, where
 from augend.lang.decompositions import composite, standardized
 from augend.lang.norms import BatchNorm
+from augend.lang.pooling import pooled
 from augend.lang.reductions import new_names
 from augend.lang.trace import current
 from augend.numerics.dtypes import f64
@@ -118,6 +121,22 @@ def unit_length(node: Node, x: Operand) -> Any:
     with current().at_full_width():
         size = measure(node, x.array, (node.axis_of(x.ndim),))
         return where(size == 0, 0.0, x.wide / size)
+
+
+@Operator("LRN")
+def local_response_norm(node: Node, x: Operand) -> Any:
+    node.need_rank(x, 2)
+    size, alpha, beta, bias = (node.attributes[name] for name in ("size", "alpha", "beta", "bias"))
+    node.need(size > 0, f"its size is {size}, but must be positive")
+    real, others = channels_last(x.wide), x.ndim - 1
+    if not x.size:
+        return x
+    reach = tuple(min(n, most(x.shape[1])) for n in ((size - 1) // 2, size // 2))
+    sizes, padding = (*[1] * others, sum(reach) + 1), (*[0] * others, reach)
+    with current().at_full_width():
+        total = pooled(real * real, "add", sizes, 1, padding, 1, name=node.layer)
+        factor = power(total * (alpha / size) + bias, filled(-beta, real.dtype))
+        return channels_first(real * factor)
 
 
 def _softmax_axes(node: Node, x: Operand) -> tuple[int, ...]:
