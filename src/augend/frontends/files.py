@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from augend.errors import InputError
 from augend.frontends import limits
@@ -21,18 +21,33 @@ ReadBeside: TypeAlias = Callable[[str, int, int | None], bytes]
 
 
 def read_model(source: object) -> tuple[bytes, str]:
-    """The bytes of a path or of a bytes-like object, and a name for the model."""
+    """The bytes of a path, a bytes-like object or an `onnx.ModelProto`, and the model's name."""
     if isinstance(source, str | os.PathLike):
         path = Path(os.fsdecode(source))
         return _read_file(path), printable(path.stem) or "model"
+    if type(source).__name__ == "ModelProto":
+        source = _serialized(source)
     try:
         view = memoryview(source)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         raise InputError(
-            f"a model is given as a path or as bytes, not as {type(source).__name__}"
+            f"a model is given as a path or as bytes, not as {type(source).__name__}; an "
+            "onnx.ModelProto or the result of torch.export.export will do too"
         ) from None
     _check_size(view.nbytes, "the model")
     return source if isinstance(source, bytes) else view.tobytes(), "model"
+
+
+def _serialized(model: Any) -> bytes:
+    from google.protobuf.message import EncodeError
+
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        raise InputError(
+            "the model is over protobuf's limit of 2 GiB; save it with external data, and give "
+            "its path"
+        ) from None
 
 
 def _read_file(path: Path) -> bytes:
