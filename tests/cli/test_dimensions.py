@@ -109,3 +109,12 @@ def test_a_kernels_output_follows_its_input_file(cli):
 )
 def test_wrong_sizes(cli, flags, message):
     assert message in cli(f"run m.onnx {flags}", status=2).stderr
+
+
+def test_tensor_chooses_the_outputs(cli):
+    cli("run m.onnx --input x.npy --tensor w --tensor y --output o.npz")
+    with np.load("o.npz") as saved:
+        assert list(saved) == ["w", "y"]
+        np.testing.assert_array_equal(saved["y"], np.load("x.npy") @ saved["w"])
+    assert "no tensor called 'z'" in cli("compile m.onnx --tensor z", status=2).output
+    assert "--tensor needs a MODEL" in cli("run --tensor y", status=2).output

@@ -119,6 +119,9 @@ def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1x128",
                      help="Fix an input's sizes, or name and bound them as in NAME=1,tokens:512. "
                           "May be repeated."),
+        click.option("--tensor", "outputs", multiple=True, metavar="NAME",
+                     callback=lambda _context, _flag, names: list(names) or None,
+                     help="Give this tensor in place of the model's outputs. May be repeated."),
     ]  # fmt: skip
     for flag in reversed(flags):
         command = flag(command)
@@ -126,8 +129,9 @@ def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _given(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
-    if model is None and flags["shapes"]:
-        raise click.UsageError("--shape needs a MODEL")
+    for flag, name in (("--shape", "shapes"), ("--tensor", "outputs")):
+        if model is None and flags[name]:
+            raise click.UsageError(f"{flag} needs a MODEL")
     return {name: value for name, value in flags.items() if value is not None}
 
 

@@ -20,8 +20,8 @@ _SPARE_THREADS = (1, 8, 64)
 def compile_model(
     model: str, targets: Sequence[str], threads: Sequence[int], flags: dict[str, Any]
 ) -> None:
-    source, shapes = Model(model), flags.get("shapes")
-    chosen = {name: value for name, value in flags.items() if name != "shapes"}
+    source, shapes, outputs = Model(model), flags.get("shapes"), flags.get("outputs")
+    chosen = {name: value for name, value in flags.items() if name not in ("shapes", "outputs")}
     asked = list(dict.fromkeys(threads or [available_cores()]))
     settings = [
         resolve(target, count, **chosen) for target in targets or ["cpu"] for count in asked
@@ -37,11 +37,11 @@ def compile_model(
         if source.is_script:
             source.build(flags | {"target": target.name, "threads": options.threads})
         else:
-            keys += models.Model(model, options).ship(shapes, packs=True)
+            keys += models.Model(model, options, outputs).ship(shapes, packs=True)
         if not (threads or source.is_script or target.is_simulated):
             for count in sorted(set(_SPARE_THREADS) - set(counts)):
                 # They share one copy of the raw weights, since each plan may pack its own way.
-                spare = models.Model(model, options._replace(threads=count))
+                spare = models.Model(model, options._replace(threads=count), outputs)
                 keys += spare.ship(shapes, packs=False)
                 counts.append(count)
         if not target.is_simulated:

@@ -153,7 +153,8 @@ def _as_compiled(model: str, program: ag.Program, options: dict[str, Any]) -> ag
 
 def _call_builder(model: str, function: Callable[..., Any], options: dict[str, Any]) -> ag.Program:
     usual = resolve()
-    defaults = {name: getattr(usual, name) for name in NAMES} | {"target": "cpu", "shapes": None}
+    defaults = {name: getattr(usual, name) for name in NAMES} | {"target": "cpu"}
+    defaults |= {"shapes": None, "outputs": None}
     try:
         signature = inspect.signature(function)
         required = [name for name, p in signature.parameters.items() if p.default is p.empty]
