@@ -4,10 +4,10 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
 BIN = .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
-QUICK = -m "not reference and not slow and not networks"
+QUICK = -m "not reference and not slow and not networks and not clients"
 TOSA_TOOLS = tosa-tools==2026.11.0
 
-.PHONY: run test test-lowest test-slow test-networks test-torch lint test-reference test-install test-calibration bench calibrate replay
+.PHONY: run test test-lowest test-slow test-networks test-torch test-clients lint test-reference test-install test-calibration bench calibrate replay
 # Two installs into one environment would trample each other.
 .NOTPARALLEL:
 
@@ -26,9 +26,12 @@ test-slow: .venv/.installed-dev
 test-networks: .venv/.installed-dev .venv/.installed-networks
 	$(BIN)/python -m pytest -n 2 -m networks tests/frontends/onnx $(ARGS)
 
-test-torch: .venv/.installed-dev .venv/.installed-torch
+test-torch: .venv/.installed-dev .venv/.installed-clients
 	$(BIN)/python -c "import torch"
 	$(BIN)/python -m pytest tests/runtime/test_frameworks.py tests/runtime/test_calls.py $(ARGS)
+
+test-clients: .venv/.installed-dev .venv/.installed-clients
+	$(BIN)/python -m pytest -n 2 -m clients tests/clients $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from augend.api.program import Program
 from augend.driver.backends import block_shape
@@ -19,6 +20,10 @@ from augend.lang.capture import bind, capture_graph, capture_kernel, with_exampl
 from augend.lang.source import KernelDefinition
 from augend.lang.values import Const
 from augend.runtime.binding import as_array
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from torch.export import ExportedProgram
 
 
 def const(array: Any) -> Const:
@@ -50,7 +55,7 @@ def _capture(source: Any, examples: Sequence[Any], options: Options) -> Function
 
 @in_default_modes
 def load(
-    path_or_bytes: str | os.PathLike[str] | bytes,
+    path_or_bytes: str | os.PathLike[str] | bytes | ModelProto | ExportedProgram,
     *,
     shapes: Mapping[str, Sequence[int | Dim]] | None = None,
     outputs: Sequence[str] | None = None,
@@ -63,6 +68,11 @@ def load(
     from augend.driver.models import Model
 
     settings = resolve(**options)
+    if isinstance(path_or_bytes, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
+        from augend.frontends.pytorch import bounded_shapes, to_onnx
+
+        exported, path_or_bytes = path_or_bytes, to_onnx(path_or_bytes)
+        shapes = bounded_shapes(exported, path_or_bytes) if shapes is None else shapes
     return Program(Model(path_or_bytes, settings, outputs).compile(shapes))
 
 
