@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 
 from benchmarks import environment, markdown, startup
-from benchmarks.cases import CASES, Model, Row, Stream
+from benchmarks.cases import CASES, Model, Row, Shipped, Stream
 from benchmarks.inner_loop import inner_loop
 from benchmarks.peers import PEERS
 
@@ -78,17 +78,22 @@ def _race(cases: list[Row], arguments: argparse.Namespace) -> bool:
     table = markdown.Table(race.HEADER, (widest, 0, 8, 16, 8, 8, 0, 0, 32, 0))
     all_right = True
     for threads in arguments.threads:
+        ratios = {}
         for case in cases:
             outcome = race.race(case, threads, arguments.target, arguments.peers, arguments.rounds)
             table.add(race.row(outcome, every_peer=arguments.all_peers))
             all_right &= all(result.is_right for result in (outcome.own, outcome.eager) if result)
+            if isinstance(case, Shipped):
+                ratios[case] = outcome.rivals[0].ratio
+        for row in race.shipped_rows(ratios, threads):
+            table.add(row)
     return all_right
 
 
 def _disassemble(cases: list[Row], arguments: argparse.Namespace) -> None:
     from benchmarks.race import entries
 
-    for case in (case for case in cases if not isinstance(case, Stream)):
+    for case in (case for case in cases if not isinstance(case, Stream | Shipped)):
         program = entries(case, (), threads=arguments.threads[0], target=arguments.target)[0]
         print(f"{case.name}\n```\n{inner_loop(program._assembly())}\n```\n")
 

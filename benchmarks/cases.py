@@ -91,6 +91,18 @@ class Stream(NamedTuple):
         return f"any size {self.stem}{', against fixed' * self.is_against_fixed}"
 
 
+class Shipped(NamedTuple):
+    """A model of `shipped.py`, in our session against ONNX Runtime's."""
+
+    stem: str
+    reach: float = 0.95
+
+    @property
+    def name(self) -> str:
+        return f"shipped {self.stem}"
+
+
+SHIPPED_MEAN_REACH = 1.15
 EXPORTS = tuple(
     f"{model}-{exporter}"
     for model in ("mpnet", "t5", "dinov2", "detr", "unet", "lstm")
@@ -98,7 +110,7 @@ EXPORTS = tuple(
 )
 SHIPPED = "rapidocr-det", "rapidocr-cls", "rapidocr-rec", "silero-vad", "magika", "piper", *EXPORTS
 
-Row = Case | Layer | Model | Network | Stream
+Row = Case | Layer | Model | Network | Stream | Shipped
 
 
 def _rows(
@@ -140,6 +152,7 @@ CASES: list[Row] = [
     *(Stream(stem, 1.1) for stem in ("minilm", "minilm-int8", "distilgpt2")),
     *(Stream(stem, 0.93, is_against_fixed=True) for stem in ("minilm", "minilm-int8")),
     Stream("resnet18-any-size", 1.0),
+    *map(Shipped, SHIPPED),
     # Other shapes of the same classes, to show that nothing is tuned to the ones above.
     *_rows("int8", "unlisted tiny", "5x7x3 24x48x40", per_call=3.0),
     *_rows("int8", "unlisted large", "256x1024x256 384x1536x384 640x640x1280",

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import augend as ag
 from augend.backends.cpu.peak import peak_loop
-from benchmarks import markdown, models, networks, ours, peers, serving
-from benchmarks.cases import Case, Layer, Model, Network, Row, Stream
+from benchmarks import markdown, models, networks, ours, peers, serving, shipped
+from benchmarks.cases import SHIPPED_MEAN_REACH, Case, Layer, Model, Network, Row, Shipped, Stream
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
 from benchmarks.work import Contender, LayerWork, NetworkWork, Work, aligned
 
@@ -83,9 +83,12 @@ def race(case: Row, threads: int, target: str, peer_names: Sequence[str], rounds
             for entry, t in zip(servers, parts, strict=True)
         )
         return Outcome(case, threads, ourselves, others, None, None)
-    program, own, rivals, eager_call = entries(case, peer_names, threads=threads, target=target)
-    contenders, report = [own, *rivals, *filter(None, [eager_call])], program.report.to_dict()
-    peak = peak_loop(program.target, report["instructions"][0])
+    if isinstance(case, Shipped):
+        contenders, eager_call, peak = shipped.contenders(case.stem, threads, target), None, None
+    else:
+        program, own, rivals, eager_call = entries(case, peer_names, threads=threads, target=target)
+        contenders, report = [own, *rivals, *filter(None, [eager_call])], program.report.to_dict()
+        peak = peak_loop(program.target, report["instructions"][0])
 
     calls = [contender.call for contender in contenders] + ([peak] if peak else [])
     times = interleaved([partial(seconds_per_call, call) for call in calls], rounds)
@@ -131,6 +134,19 @@ def row(outcome: Outcome, *, every_peer: bool) -> list[str]:
         f"{lighter[0].contender.name} {lighter[0].ratio:.2f}" if lighter else "-",
         "; ".join(notes),
     ]
+
+
+def shipped_rows(ratios: dict[Shipped, float], threads: int) -> Iterator[list[str]]:
+    """The geometric mean and the worst of the shipped models, if several have run."""
+    if len(ratios) < 2:
+        return
+    mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+    for title, value, reach, note in (
+        ("mean", mean, SHIPPED_MEAN_REACH, f"geometric, of {len(ratios)}"),
+        ("worst", ratios[worst], worst.reach, worst.stem),
+    ):
+        versus = "ONNX Runtime", "-", markdown.ratio(value, reached=value >= reach)
+        yield [f"shipped, {title}", str(threads), "-", *versus, f"{reach:.2f}", "-", "-", note]
 
 
 def _aside(result: Result) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from benchmarks.cases import EXPORTS
 from benchmarks.networks import built, downloaded, images
-from benchmarks.work import Array
+from benchmarks.work import Array, Contender
 
 _PACKAGED = {
     "rapidocr-det": ("rapidocr", "rapidocr/models/PP-OCRv6_det_small.onnx"),
@@ -29,6 +30,7 @@ _IMAGES = {
     "unet": ("image", 1, 256, 256),
 }
 """The input's name, and its usual batch, height and width."""
+_TOLERANCE = 2e-4
 LINES = (
     "The quick brown fox jumps over the lazy dog.",
     "Invoice 2041 is due on 17 March.",
@@ -100,3 +102,30 @@ def page(height: int, width: int, first: int = 0) -> Array:
 def _printed(batch: int, _: int, height: int, width: int) -> Array:
     pages = np.stack([page(height, width, first) for first in range(batch)])
     return np.ascontiguousarray(pages.transpose(0, 3, 1, 2) / 127.5 - 1, np.float32)
+
+
+def agree(results: Sequence[Array], expected: Sequence[Array]) -> bool:
+    """Whether each output has the expected shape and type, and is off only by rounding."""
+    return all(
+        (x.shape, x.dtype) == (y.shape, y.dtype)
+        and np.linalg.norm(x - y) <= _TOLERANCE * np.linalg.norm(y)
+        for x, y in zip(results, expected, strict=True)
+    )
+
+
+def contenders(name: str, threads: int, target: str) -> list[Contender]:
+    """Our session and ONNX Runtime's, made and run as a client would."""
+    import onnxruntime
+
+    import augend.onnxruntime
+
+    path, inputs, calls = onnx_file(name), seeded_inputs(name), {}
+    for title, module, keywords in (
+        ("Augend", augend.onnxruntime, {"target": target}),
+        ("ONNX Runtime", onnxruntime, {}),
+    ):
+        options = module.SessionOptions()
+        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+        calls[title] = partial(module.InferenceSession(path, options, **keywords).run, None, inputs)
+    is_right = partial(agree, expected=calls["ONNX Runtime"]())
+    return [Contender(title, call, is_right) for title, call in calls.items()]
