@@ -43,6 +43,8 @@ class Node(CheckedNode):
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
     attribute_kinds: dict[str, int]
+    opset: int | None = None
+    """Its own, if it was spelled out or inlined."""
     version: int = 0
     """The opset that last changed the operator, as the model has it."""
     types: list[str | None] = field(default_factory=list)

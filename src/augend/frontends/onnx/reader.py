@@ -11,9 +11,10 @@ from augend.frontends import limits
 from augend.frontends.files import ReadBeside
 from augend.frontends.importing import topological_order
 from augend.frontends.names import chosen, quoted
-from augend.frontends.onnx.contrib_ops import EXPANSION_OPSET, expanded
+from augend.frontends.onnx.expansion import with_rules
 from augend.frontends.onnx.graph import Graph, Node, Port
 from augend.frontends.onnx.package import protos
+from augend.frontends.onnx.spelling import own_opset
 from augend.frontends.onnx.tensors import (
     Constant,
     attribute_value,
@@ -40,6 +41,7 @@ def parsed(data: bytes) -> protos.ModelProto:
 def read_graph(
     model: protos.ModelProto, read_beside: ReadBeside, wanted: Sequence[str] = ()
 ) -> Graph:
+    model = with_rules(model)
     graph = model.graph
     lists: Sequence[Sized] = graph.input, graph.output, graph.node, graph.initializer
     if max(map(len, (*lists, graph.sparse_initializer))) > limits.MAX_LIST_LENGTH:
@@ -57,7 +59,7 @@ def read_graph(
         raise InputError("the model has no outputs; export it again with at least one")
     _check_memory(graph)
     given = [*(port.name for port in inputs), *dense, *sparse]
-    nodes = [_node(part, read_beside) for node in graph.node for part in expanded(node)]
+    nodes = [_node(node, read_beside) for node in graph.node]
     if wanted:
         names = [*given, *(name for node in graph.node for name in map(text, node.output) if name)]
         outputs = [*chosen(wanted, {name: Port(name, "undefined", None) for name in names})]
@@ -70,9 +72,7 @@ def read_graph(
             constants[name] = decode(dense[name], f"tensor {quoted(name)}", read_beside)
         elif name in sparse:
             constants[name] = decode_sparse(sparse[name], f"tensor {quoted(name)}", read_beside)
-    has_standard = any(node.domain in _STANDARD_DOMAINS for node in graph.node)
-    opset = max(opsets, default=None if has_standard else EXPANSION_OPSET)
-    return Graph(opset, inputs, outputs, constants, nodes)
+    return Graph(max(opsets, default=None), inputs, outputs, constants, nodes)
 
 
 def _needed_in_order(nodes: list[Node], given: list[str], outputs: list[str]) -> list[Node]:
@@ -130,7 +130,7 @@ def _node(proto: protos.NodeProto, read_beside: ReadBeside) -> Node:
     if proto.domain not in _STANDARD_DOMAINS:
         operator = f"{_name(proto.domain)}.{operator}"
     name = _name(proto.name) or next(filter(None, outputs), "")
-    node = Node(operator, name, tuple(map(_name, proto.input)), outputs, {}, {})
+    node = Node(operator, name, tuple(map(_name, proto.input)), outputs, {}, {}, own_opset(proto))
     for attribute in proto.attribute:
         key = _name(attribute.name)
         node.attribute_kinds[key] = attribute.type

@@ -21,6 +21,7 @@ from augend.frontends.onnx.types import STORAGE
 OLDEST_OPSET = 11
 NEWEST_OPSET = 29
 """The last one whose changes the rules know."""
+_OLDEST_SPELLED = 7
 _CONVERT = f"Convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter."
 
 
@@ -115,13 +116,13 @@ class _TypeInference:
         if operator is None:
             yield shortened(node.operator)
             return
-        if self.opset is None:
+        if (opset := node.opset or self.opset) is None:
             return
         if self.varying.intersection(node.inputs[: operator.reads]):
             self.varying.update(filter(None, node.outputs))
-        schema = _schema(node, self.opset)
+        schema = _schema(node, opset)
         if schema is None:
-            yield f"{node.operator} of opset {self.opset}"
+            yield f"{node.operator} of opset {opset}"
             return
         schema.conform(node)
         for form in (*self._typed(node, operator, schema), *operator.unsupported(node)):
@@ -149,8 +150,6 @@ class _TypeInference:
 def _schema(node: Node, opset: int) -> Schema | None:
     """An older opset will do for the operators that have not changed since."""
     schema = _schema_of(node.operator, opset)
-    if schema is None and node.operator == "CastLike":
-        return _schema_of(node.operator, NEWEST_OPSET)  # Expansions use it in any opset.
     oldest = _schema_of(node.operator, max(opset, OLDEST_OPSET))
     return (
         schema if schema and oldest and schema.version == oldest.version <= NEWEST_OPSET else None
@@ -173,10 +172,10 @@ def check_support(graph: Graph, known: Collection[str] = ()) -> dict[str, str]:
         kind = inference.types.get(port.name)
         if kind and kind not in STORAGE:
             found.append((f"an input or output with type {kind}", quoted(port.name)))
-    is_old = graph.opset is not None and graph.opset < OLDEST_OPSET
+    is_old = graph.opset is not None and graph.opset < _OLDEST_SPELLED
     advice = _CONVERT if is_old else EXPORT_WITHOUT
     refuse_unsupported(found, "their nodes", "docs/models/onnx.md", advice)
-    if graph.opset is None:
+    if graph.opset is None and not all(node.opset for node in graph.nodes):
         raise InputError(
             "it has ONNX's own operators, whose meanings depend on the opset, but names no opset "
             "for them; add one for the domain '' to its opset_import"
