@@ -132,7 +132,7 @@ class _Programs:
 
         def compile() -> CompiledProgram | AugendError:
             try:
-                return self._model.compile(opened or None)
+                return self._model.compile(opened)
             except AugendError as error:
                 return type(error)(str(error))  # Its frames would keep the raw weights alive.
 
