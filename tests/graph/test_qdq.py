@@ -241,7 +241,7 @@ def test_a_transposed_convolution_is_an_integer_sum():
         node("ConvTranspose", "xf wf", strides=[2, 1], pads=[1, 0, 0, 1]),
     ]
     program = load(proto := model(nodes, inputs, stored))
-    assert sum_types(program) == ["i32"]
+    assert sum_types(program) == ["i32", "i32"]
     np.testing.assert_allclose(program(inputs), onnx_runtime(proto, inputs)[0], 1e-5, 1e-4)
 
 

@@ -16,7 +16,8 @@ from augend.analysis.split_sums import Growth, SplitWalk, Whole
 from augend.ir import Function, Op, Value
 from augend.ir.attributes import MEANS, sum_kind
 from augend.ir.expressions import before_widening, joined_parts, producer, users_of
-from augend.ir.ops import is_product, terms_of
+from augend.ir.meanings import scan_run
+from augend.ir.ops import is_product, is_routine, terms_of
 from augend.ir.partial_sums import Flow, destination
 from augend.ir.sizes import most
 from augend.numerics import orders
@@ -125,7 +126,7 @@ def product_name(op: Op) -> str:
     """The product's name in the report."""
     if op.name == "conv":
         return f"conv{len(op.attrs['strides'])}d"
-    return "matmul" if op.name == "contract" else "mma"
+    return "matmul" if op.name in ("contract", "recurrence") else "mma"
 
 
 class _Summand(NamedTuple):
@@ -163,12 +164,24 @@ def _stored_as(value: Value, users: Mapping[Value, Sequence[Op]]) -> DType | Non
     return user.result.dtype if user.name == "cast" else None
 
 
-def _reduction(op: Op, tagged: Sequence[Op], target: Target, stored_as: DType | None) -> FloatSum:
-    shape, axes, total = tuple(map(most, op.operands[0].shape)), op.attrs["axes"], op.result.dtype
+def _terms_and_roundings(op: Op, target: Target) -> tuple[int, int]:
+    """Of one sum of a reduction, a scan or a scatter. All the updates may go to one place."""
+    shape = tuple(map(most, op.operands[-1].shape))
+    if op.name == "scatter":
+        return shape[0] + 1, shape[0]
+    if op.name == "scan":
+        last, run = max(shape[1] - 1, 0), scan_run(op) or 1
+        return shape[1], min(last, run - 1) + last // run
+    axes = op.attrs["axes"]
     steps = orders.steps(shape, axes)
     if op.attrs.get("at_once"):
         steps = iter([orders.Step(shape, axes[0], max(prod(shape[axis] for axis in axes), 1), 1)])
     count = sum(orders.roundings(step, is_ordered=target.reduces_in_order) for step in steps)
+    return prod(shape[axis] for axis in axes), count
+
+
+def _reduction(op: Op, tagged: Sequence[Op], target: Target, stored_as: DType | None) -> FloatSum:
+    (terms, count), total = _terms_and_roundings(op, target), op.result.dtype
     what, output = sum_kind(op.attrs), op.attrs.get("result")
     output = stored_as if output is total and stored_as else output
     # A mean divides by a count that is itself rounded. A norm subtracts and multiplies first.
@@ -178,7 +191,7 @@ def _reduction(op: Op, tagged: Sequence[Op], target: Target, stored_as: DType | 
     by = next((s.by for s in summands if s.by != PROGRAM), PROGRAM)
     return FloatSum(
         what,
-        prod(shape[axis] for axis in axes),
+        terms,
         tuple(summand.format for summand in summands),
         by,
         total,
@@ -233,6 +246,11 @@ def _as_a_whole(piece: FloatSum | None, whole: Whole) -> FloatSum:
     )
 
 
+def _adds_floats(op: Op) -> bool:
+    is_sum = (op.name == "reduce" or is_routine(op)) and op.attrs.get("fn") == "add"
+    return is_sum and op.result.dtype.is_float and "name" in op.attrs
+
+
 def float_sums(
     function: Function, target: Target, terms: Mapping[str, int], used: Sequence[Instruction]
 ) -> dict[str, FloatSum]:
@@ -246,7 +264,12 @@ def float_sums(
         elif is_product(op) and op.result.dtype.is_float:
             sum_ = _product(op, op.result.dtype, most(terms_of(op)), op.attrs.get("result"), used)
             found.append((op.attrs["name"], sum_))
-        elif op.name == "reduce" and op.result.dtype.is_float and op.attrs["fn"] == "add":
+        elif op.name == "recurrence" and (weights := op.operands[2]).dtype.is_float:
+            # At each step the state is rounded to the format of the weights.
+            step = Op(op.name, (op.operands[0], weights, weights), op.attrs, (), op.location)
+            sum_ = _product(step, op.result.dtype, most(terms_of(op)), None, used)
+            found.append((op.attrs["name"], sum_))
+        elif _adds_floats(op):
             own = summands_of.pop(op.attrs["name"], {})
             stored_as = _stored_as(op.result, users) if op.attrs.get("at_once") else None
             found.append((op.attrs["name"], _reduction(op, list(own.values()), target, stored_as)))

@@ -21,7 +21,7 @@ from augend.errors import CapacityError
 from augend.ir import Block, Function, Index, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.inequalities import highest, lowest
-from augend.ir.ops import is_elementwise, is_product, may_fail, terms_of
+from augend.ir.ops import is_elementwise, is_product, is_routine, may_fail, terms_of
 from augend.ir.rewrite import stored_buffers
 from augend.ir.scalar import identity
 from augend.ir.sizes import is_dynamic, least, most
@@ -387,7 +387,7 @@ class _GraphWalk(RangeWalk):
     def visit(self, op: Op) -> States:
         if op.result.dtype.is_float:
             return [None]
-        if op.name == "quantize":
+        if op.name == "quantize" or is_routine(op):
             return [Interval.of(op.result.dtype)]
         if not is_product(op) and op.name not in ("pad", "concat", "pool"):
             return super().visit(op)
@@ -421,10 +421,19 @@ def _sums(op: Op, init: Interval, a: Interval, b: Interval, *zeros: Interval) ->
     return _overall(init) + product_sum(left, b - zero_b, terms)
 
 
+def _walked_to(graph: Function, *values: Value) -> RangeWalk:
+    ops = tree(*values, stop=lambda op: op.result.dtype.is_float)
+    (walk := _GraphWalk(replace(graph, body=Block((), tuple(ops), ())))).run()
+    return walk
+
+
+def hull_in(graph: Function, value: Value) -> Hull:
+    return (_walked_to(graph, value).tile(value) or Interval.of(value.dtype)).hull()
+
+
 def unproved_among(function: Function, steps: Sequence[Op]) -> list[Op]:
     if function.level == "graph":
-        ops = tree(*(op.result for op in steps), stop=lambda op: op.result.dtype.is_float)
-        facts = _GraphWalk(replace(function, body=Block((), tuple(ops), ()))).run()
+        facts = _walked_to(function, *(op.result for op in steps)).facts
     else:
         verify(function)
         facts = find_ranges(function)

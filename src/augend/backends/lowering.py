@@ -8,7 +8,7 @@ from typing import Any
 from augend.graph.fusion import reduces_in_loops
 from augend.ir import Builder, Function, Op, Value
 from augend.ir.attributes import only
-from augend.ir.ops import is_product
+from augend.ir.ops import is_product, is_routine
 from augend.ir.outlining import outline
 from augend.ir.sizes import most
 from augend.kernels import basic
@@ -18,6 +18,7 @@ from augend.lang.arranging import count_into
 from augend.lang.capture import evaluate
 from augend.lang.evaluator import Evaluator
 from augend.lang.reductions import REDUCTIONS
+from augend.lang.runtime_integers import settled
 from augend.lang.trace import BlockShape, Trace
 from augend.lang.values import Out, Symbolic, Tensor, Tile
 from augend.numerics import orders
@@ -26,13 +27,17 @@ _TERMS_IN_A_TILE = {True: 1 << 16, False: 1 << 18}
 """Along rows and down columns: enough to pay for a task, and to read long runs of each row."""
 
 
+def _has_kernel(op: Op) -> bool:
+    return is_product(op) or reduces_in_loops(op) or is_routine(op)
+
+
 class _Lowering:
     def __init__(self, evaluator: Evaluator, machine: Machine) -> None:
         self.evaluator, self.machine = evaluator, machine
         self.trace, self.builder = evaluator.trace, evaluator.builder
         self.arrays: dict[Value, Symbolic] = {}
         self.waiting: dict[Value, Op] = {}
-        """A product and its epilogue, or a reduction. Their kernel is called at their store."""
+        """An op that has a kernel, and a product's epilogue. It is called at their store."""
 
     def run(self, group: Function) -> None:
         for op in group.body.ops:
@@ -47,7 +52,7 @@ class _Lowering:
             elif op.name == "arange":
                 line = self.builder.emit("alloc", dtype=op.result.dtype, shape=op.result.shape)
                 self.arrays[op.result] = count_into(Out(line))
-            elif is_product(op) or reduces_in_loops(op) or self.waiting.keys() & op.operands:
+            elif _has_kernel(op) or self.waiting.keys() & op.operands:
                 self.waiting[op.result] = op
             else:
                 operands = [self.arrays[value].read() for value in op.operands]
@@ -62,8 +67,13 @@ class _Lowering:
             self.builder.store(y.buffer, self.arrays[value].read(), y.window)
             return
         (first, *epilogue), self.waiting = self.waiting.values(), {}
-        self.trace.layer = first.attrs["name"]
-        if is_product(first):
+        self.trace.layer = first.attrs.get("name", first.name)
+        if is_routine(first):
+            from augend.kernels.routines import emit_routine  # Few programs have one.
+
+            operands = [self.arrays[value] for value in first.operands]
+            emit_routine(self._call, self.machine.target, first, operands, y)
+        elif is_product(first):
             self._product(first, epilogue, y)
         elif first.attrs.get("at_once"):
             self._fold_stack(first, y)
@@ -107,6 +117,7 @@ def emit_kernels(graph: Function, block_shape: BlockShape, machine: Machine) -> 
             builder.params = list(group.params)
             return Trace(builder, block_shape)
 
-        return evaluate(fresh, lambda evaluator: _Lowering(evaluator, machine).run(group))[0]
+        kernel, _ = evaluate(fresh, lambda evaluator: _Lowering(evaluator, machine).run(group))
+        return settled(kernel)
 
     return replace(outline(graph).mapped(lowered).inlined(), level="tile")

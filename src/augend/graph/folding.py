@@ -17,7 +17,7 @@ from augend.ir import Builder, Function, Op, Value, Values, Window
 from augend.ir.expressions import producer, tree
 from augend.ir.failures import failure
 from augend.ir.meanings import OutOfRange
-from augend.ir.ops import is_composite, is_elementwise, is_product, terms_of
+from augend.ir.ops import is_composite, is_elementwise, is_product, is_routine, terms_of
 from augend.ir.rewrite import Rewriter, without_dead_ops
 from augend.lang.decompositions import emit_steps
 from augend.lang.masking import guard_discarded
@@ -26,6 +26,8 @@ from augend.numerics.floats import is_narrow
 
 _STEPS = 1 << 24
 _STEPS_PER_STORED_ELEMENT = 32
+_STEPS_IN_PYTHON = 64
+"""What an element of a routine costs, since its meaning may be a loop in Python."""
 _FREE_STEPS = 1 << 12
 """An op this small is always folded, which covers arithmetic on shapes."""
 
@@ -121,6 +123,10 @@ def _steps(op: Op) -> int:
         scratch = Builder("steps", "graph")
         emit_steps(scratch, op, op.operands)
         return sum(_steps(step) for step in scratch.ops if step.name not in ("const", "view"))
+    if is_routine(op):
+        elements = sum(prod(value.shape) for value in (op.result, *op.operands))
+        repeats = op.operands[0].shape[0] * terms_of(op) if op.name == "recurrence" else 1
+        return elements * repeats * _STEPS_IN_PYTHON
     elements = max(prod(value.shape) for value in (op.result, *op.operands[: op.name == "reduce"]))
     return elements * (terms_of(op) if is_product(op) else 1)
 

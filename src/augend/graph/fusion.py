@@ -13,7 +13,7 @@ from augend.analysis.dependences import is_cheap, is_slow
 from augend.graph.groups import Group, Region, followers, product_groups, row_regions
 from augend.ir import Function, Op, Value, Values
 from augend.ir.expressions import producer, tree, users_of
-from augend.ir.ops import is_elementwise
+from augend.ir.ops import is_elementwise, is_routine
 from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import identity
 from augend.ir.sizes import most, typical
@@ -119,8 +119,8 @@ class _Fuse(Rewriter):
             self._hold(result)
 
     def _other(self, op: Op) -> None:
-        is_copy = op.name in ("pad", "concat")
-        for value in () if is_copy or op.name == "load" else op.operands:
+        is_stored = op.name in ("pad", "concat") or is_routine(op)
+        for value in () if is_stored or op.name == "load" else op.operands:
             if self._is_repeated(value, op):
                 self._hold(value)
         if op.name == "view":
@@ -129,7 +129,7 @@ class _Fuse(Rewriter):
         (tile,) = (self.new[op.result],) = self.copy(op)
         # The groups that use a load repeat it, perhaps after a store has changed its tensor.
         may_change = op.name == "load" and op.operands[0] in self.written
-        if is_copy or may_change or (self._is_computed_twice(op) and not is_cheap(tile)):
+        if is_stored or may_change or (self._is_computed_twice(op) and not is_cheap(tile)):
             self.new[op.result] = self.builder.spill(tile)
 
     def _is_repeated(self, value: Value, user: Op) -> bool:

@@ -14,7 +14,7 @@ from augend.analysis.strides import strides_of
 from augend.graph.groups import undoing
 from augend.ir import Block, Builder, Function, Op, Shape, Value, Window
 from augend.ir.expressions import tree, users_of
-from augend.ir.ops import is_product
+from augend.ir.ops import is_product, is_routine
 from augend.ir.rewrite import without_dead_ops
 from augend.ir.sizes import typical
 from augend.lang.arranging import border, interior
@@ -45,6 +45,10 @@ class _Layout:
                 self._pad(pad, buffer)
             elif concat := value.made_by("concat"):
                 self._concat(concat, buffer)
+            elif value.op and is_routine(value.op):
+                result = self._result(buffer, reshaped=True)
+                self.placed[buffer] = self._new(buffer, buffer.shape) if result is None else result
+                self._store(self.placed[buffer], self._computed(value)[value])
             elif any(map(is_product, tree(value))):
                 self._store(self._for_product(buffer, op.window), self._computed(value)[value])
             else:
@@ -65,6 +69,8 @@ class _Layout:
                 continue
             # These read elements many times, so a view that no window can express is copied.
             slid = op.operands[1:2] if op.name == "conv" else ()
+            if is_routine(op):
+                slid = tuple(value for value in op.operands if not value.made_by("const"))
             for value in op.operands if op.name == "view" and op.window.may_overlap else slid:
                 if isinstance(arrays[value], Tile):
                     arrays[value] = self.placed[value] = self._held(arrays[value])
@@ -145,13 +151,15 @@ class _Layout:
         loads = (op for op in self.users[buffer] if op.name == "load")
         return [user for load in loads for user in self.users[load.result]]
 
-    def _result(self, buffer: Value) -> Out | None:
+    def _result(self, buffer: Value, reshaped: bool = False) -> Out | None:
         """The result that a buffer would be copied to, if nothing else touches that."""
-        for op in self._readers(buffer):
-            is_copy = op.name == "store" and op.window.shape == buffer.shape
+        for op in (readers := self._readers(buffer)):
+            if reshaped and op.name == "view" and op.window == Window.whole(op.result.shape):
+                readers += self.users[op.result]
+            is_copy = op.name == "store" and op.window.shape == op.operands[1].shape
             if is_copy and op.operands[0].op is None and self.users[op.operands[0]] == [op]:
                 self.saved.add(op)
-                return Out(op.operands[0])
+                return Out(op.operands[0], Window.whole(buffer.shape))
         return None
 
     def _for_rows(self, buffer: Value) -> Out:

@@ -27,12 +27,31 @@ def meaning(op: Op, indices: Mapping[str, int], values: Mapping[Value, Array]) -
     operands = [values[operand] for operand in op.operands]
     if indices and Symbol in map(type, indices):
         op = op_at(op, indices)
+    if op.name == "recurrence":
+        return recurrence(op, operands, meaning)
     if not is_composite(op):
         return OPS[op.name].meaning(op, indices, *operands)
     builder = Builder(op.name, "graph")
     result = emit_steps(builder, op, op.operands)
     steps = Block(op.operands, tuple(builder.ops), (result,))
     return _run_block(steps, operands, {}, {}, meaning)[0]
+
+
+def recurrence(op: Op, operands: Sequence[Array], evaluate: Evaluate) -> Array:
+    """Runs the graph of one step again and again."""
+    from augend.lang import cells
+
+    arrays, steps = cells.named(op, operands), len(operands[0])
+    y = np.zeros(op.result.shape, op.result.dtype.numpy)
+    states = cells.states_of(op)
+    for way, is_backwards in enumerate(op.attrs["backwards"] if y.size else ()):
+        block, last = None, [arrays[name][way] for name in states]
+        for time in range(steps)[:: -1 if is_backwards else 1]:
+            now = cells.at_step(arrays, way, time) | dict(zip(states, last, strict=True))
+            block = block or cells.step_graph(op, way, now)
+            y[time, way], *last = _run_block(block, list(now.values()), {}, {}, evaluate)
+        y[steps:, way] = last
+    return y
 
 
 def interpret(

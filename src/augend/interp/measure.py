@@ -12,15 +12,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from augend.errors import AccumulatorOverflowError, AugendError, InputError
-from augend.interp import interpret, meaning
+from augend.interp import interpret, meaning, recurrence
 from augend.interp.shadows import Shadows, Wide, widened
 from augend.ir import Op, Type, Value, meanings
 from augend.ir.attributes import MEANS, sum_kind
 from augend.ir.expressions import before_widening, users_of
-from augend.ir.ops import OPS
+from augend.ir.ops import OPS, is_routine
 from augend.ir.partial_sums import Flow, destination, is_sum
 from augend.ir.scalar import SCALARS
 from augend.ir.sizes import evaluated, larger
+from augend.ir.substitution import op_at
 from augend.numerics.dtypes import Array, DType, f32, f64, i64
 from augend.numerics.floats import rounded
 
@@ -122,6 +123,8 @@ class _Meter:
         self.at, self.values = at, values
         if op.name in ("acc", "mma", "fold", "drain"):
             return self._chain(op)
+        if is_routine(op) and "name" in op.attrs:
+            return self._routine(op)
         if is_sum(op) and op.result.dtype.is_integer:
             return self._exact(op)
         if op in self.totals and destination(op).dtype.is_integer:
@@ -140,6 +143,32 @@ class _Meter:
             return self._finished(op, total, total.attrs["name"], result, self._reference(total))
         if self.shadows.follows(op):
             return self._shadowed(op, result, self.shadows.result(op, at, values))
+        return result
+
+    def _routine(self, op: Op) -> Array:
+        operands, fixed = [self.values[value] for value in op.operands], op_at(op, self.at)
+        if op.name == "recurrence":
+            if op.operands[2].dtype.is_float:
+                operands[2] = self._unrounded(op.operands[2], False).astype(op.result.dtype.numpy)
+            return recurrence(fixed, operands, self._within_step)
+        terms = [widened(x, op.result.dtype) if x.dtype.kind == "f" else x for x in operands]
+        sizes = [abs(x) if x.dtype.kind == "f" else x for x in terms]
+        wide = (np.asarray(OPS[op.name].meaning(fixed, {}, *xs)) for xs in (terms, sizes))
+        return self._finished(op, op, op.attrs["name"], self._plain(op), Wide(*wide))
+
+    def _within_step(
+        self, op: Op, at: Mapping[str, int], values: Mapping[Value, Array]
+    ) -> Array | None:
+        if op.name != "contract":
+            return meaning(op, at, values)
+        self.at, self.values = at, values
+        if op.result.dtype.is_integer:
+            return self._exact(op)
+        # Only a matrix unit has an order of its own, and a program for each step would be slow.
+        result = self._plain(op)
+        a, b = (widened(self._factor(op, value), op.result.dtype) for value in op.operands[1:3])
+        wide = Wide(a @ b, abs(a) @ abs(b))
+        self._compare(op.attrs["name"], widened(result, op.result.dtype), wide)
         return result
 
     def _finished(self, op: Op, total: Op, name: str, result: Array, wide: Wide) -> Array:

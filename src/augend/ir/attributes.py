@@ -15,6 +15,7 @@ from augend.numerics.integers import round_up
 OpName = Literal[
     "const", "index", "map", "cast", "require", "rescale", "view", "gather", "reduce",
     "contract", "conv", "pad", "concat", "arange",
+    "scan", "scatter", "argsort", "suppress", "recurrence",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
     "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain",
     "signal", "wait", "fence", "barrier", "flush", "evict",
@@ -41,6 +42,16 @@ SumKind = Literal[
 
 MEANS: tuple[SumKind, ...] = ("mean", "avg_pool", "avg_pool2d")
 """These only divide their sum by a count."""
+
+Cell = Literal["rnn", "gru", "gru_reset_after", "lstm", "lstm_coupled"]
+"""A GRU may reset its state after the product, and an LSTM may forget just what it takes in."""
+
+ActivationName = Literal[
+    "relu", "tanh", "sigmoid", "affine", "leakyrelu", "thresholdedrelu", "scaledtanh",
+    "hardsigmoid", "elu", "softsign", "softplus",
+]  # fmt: skip
+Activation = tuple[ActivationName, float, float]
+"""With its alpha and beta."""
 
 
 class Panel(NamedTuple):
@@ -166,6 +177,20 @@ class Attrs(TypedDict, total=False):
     """The score where a mask is False, if that is not -inf."""
     zero_if_masked: bool
     """A query with no key to attend to gives zeros, as in PyTorch, and not NaN."""
+    zero_if_nan: bool
+    """A weight that the softmax has left NaN becomes zero."""
+
+    # Routines.
+    logarithmic: bool
+    """A `scan` adds the numbers whose logarithms it is given, and gives logarithms."""
+    descending: bool
+    cell: Cell
+    backwards: tuple[bool, ...]
+    activations: tuple[tuple[Activation, ...], ...]
+    """Like `backwards`, it has an entry for each direction of a `recurrence`."""
+    clip: float
+    extras: tuple[str, ...]
+    """What the optional operands are. `type_rules.recurrence` lists the choices."""
 
     # Convolutions and pools.
     sizes: tuple[int, ...]

@@ -41,7 +41,7 @@ def claim(op: Op) -> str:
 
 def _subject(op: Op) -> str:
     match op.name:
-        case "map":
+        case "map" | "scan" | "scatter":
             return _RESULTS[op.attrs["fn"]]
         case "store":
             return "an atomic sum"

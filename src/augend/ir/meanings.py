@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from augend.ir.attributes import ScalarName
+from augend.ir.attributes import Attrs, ScalarName
 from augend.ir.core import Op
 from augend.ir.scalar import SCALARS, identity
 from augend.ir.window import Window
@@ -17,6 +17,7 @@ from augend.numerics.dtypes import Array, DType
 from augend.numerics.floats import computed_in, is_narrow, rounded
 
 Indices = Mapping[str, int]
+_SCAN_RUN = 256
 
 
 class OutOfRange(Exception):
@@ -190,6 +191,88 @@ def gather(op: Op, at: Indices, table: Array, indices: Array) -> Array:
     return np.asarray(
         (table if table.size else np.zeros(1, table.dtype)).take(indices, mode="clip")
     )
+
+
+def _applied(fn: ScalarName, *operands: Any) -> Any:
+    return SCALARS[fn].meaning(*operands)
+
+
+def combined(attrs: Attrs, a: Any, b: Any, apply: Callable[..., Any] = _applied) -> Any:
+    """One step of a scan or a scatter. A kernel passes its own way to `apply` a function."""
+    if not attrs.get("logarithmic"):
+        return apply(attrs["fn"], a, b)
+    top = apply("max", a, b)
+    small = apply("exp", apply("where", a == b, 0.0, apply("min", a, b) - top))
+    total = small + 1.0
+    # The quotient makes up for the bits that the sum has lost.
+    return top + apply("where", total == 1.0, small, apply("log", total) * (small / (total - 1.0)))
+
+
+def _step(op: Op, a: Array, b: Array) -> Array:
+    if (dtype := op.result.dtype).is_float:
+        return np.asarray(combined(op.attrs, a, b))
+    return narrow(op, combined(op.attrs, _wide(a, dtype), _wide(b, dtype)), dtype)
+
+
+def scan_run(op: Op) -> int | None:
+    """A float sum starts afresh from +0 after so many terms, as one down a column does, and the
+    total so far is added to each result. That keeps a long one accurate."""
+    is_float_sum = op.attrs["fn"] == "add" and op.result.dtype.is_float
+    return _SCAN_RUN if is_float_sum else None
+
+
+def scan(op: Op, at: Indices, x: Array) -> Array:
+    y, count, run = x.copy(), x.shape[1] if x.size else 0, scan_run(op)
+    for n in range(count):
+        if n % (run or count):
+            y[:, n] = _step(op, y[:, n - 1], x[:, n])
+        elif run:
+            y[:, n] += 0
+    if run:
+        for n in range(run, count, run):
+            y[:, n : n + run] = _step(op, y[:, n - 1, None], y[:, n : n + run])
+    return y
+
+
+def scatter(op: Op, at: Indices, matrix: Array, places: Array, updates: Array) -> Array:
+    y = matrix.copy()
+    for place, row in zip(places.tolist(), updates, strict=True):
+        if 0 <= place < len(y):
+            y[place] = _step(op, y[place], row) if "fn" in op.attrs else row
+    return y
+
+
+def _order(keys: Array, descending: bool) -> Array:
+    if not descending:
+        return np.argsort(keys, stable=True)
+    return np.asarray(keys.shape[-1] - 1 - np.argsort(keys[..., ::-1], stable=True)[..., ::-1])
+
+
+def argsort(op: Op, at: Indices, keys: Array) -> Array:
+    return _order(keys, "descending" in op.attrs)[:, : op.result.shape[1]].astype(np.int32)
+
+
+def overlaps(a: Any, b: Any, most: Any, apply: Callable[..., Any] = _applied) -> Any:
+    """Whether boxes share more than `most` of their union. Each has its low corner first."""
+    height, width = (apply("min", a[n + 2], b[n + 2]) - apply("max", a[n], b[n]) for n in (0, 1))
+    first, second = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
+    both = height * width
+    return (height > 0) & (width > 0) & (both / (first + second - both) > most)
+
+
+def suppress(
+    op: Op, at: Indices, corners: Array, scores: Array, candidates: Array, limit: Array, most: Array
+) -> Array:
+    chosen, y = [], np.zeros(op.result.shape, np.int32)
+    for row, (image, kind) in enumerate(np.ndindex(candidates.shape)):
+        kept, boxes = list[int](), corners[image]
+        for box in _order(scores[image, kind], True)[: max(candidates[image, kind], 0)]:
+            if len(kept) < limit and not overlaps(boxes[box, :, None], boxes[kept].T, most).any():
+                kept.append(box)
+        chosen += [row * len(boxes) + box for box in kept]
+    y[-1] = count = min(len(chosen), len(y) - 1)
+    y[:count] = chosen[:count]
+    return y
 
 
 def alloc(op: Op, at: Indices) -> Array:

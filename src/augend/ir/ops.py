@@ -19,7 +19,7 @@ from augend.ir.scalar import SCALARS
 from augend.ir.sizes import Size
 from augend.numerics.dtypes import Array
 
-Kind = Literal["pure", "elementwise", "composite", "write", "control"]
+Kind = Literal["pure", "elementwise", "composite", "routine", "write", "control"]
 
 
 class OpSpec(NamedTuple):
@@ -98,6 +98,26 @@ OPS: dict[OpName, OpSpec] = {
     "reduce": _op(
         _UNPLACED, "fn axes name / at_once what result", type_rules.reduce, meanings.reduce
     ),
+    # A routine is a loop with a kernel of its own, which takes and gives whole arrays in memory.
+    # Running results along the middle one of three axes. A float sum with a `name` is reported.
+    "scan": _op(
+        _GRAPH, "fn / logarithmic wrap name result", type_rules.scan, meanings.scan, "routine"
+    ),
+    # Operands: a matrix, row numbers, and a row for each. In order, these replace the matrix's
+    # rows or are combined with them by `fn`. One whose number is outside the matrix is dropped.
+    "scatter": _op(_GRAPH, "/ fn name result", type_rules.scatter, meanings.scatter, "routine"),
+    # The first places of each row's stable order, in which NaN is the largest number.
+    "argsort": _op(_GRAPH, "shape / descending", type_rules.argsort, meanings.argsort, "routine"),
+    # Non-maximum suppression. Gives the flat places of the chosen scores, zeros, and their count.
+    "suppress": _op(_GRAPH, "shape", type_rules.suppress, meanings.suppress, "routine"),
+    # Gives the hidden state after each step, and then the last states. Its meaning is the step in
+    # `lang/cells.py`, repeated.
+    "recurrence": _op(
+        _GRAPH,
+        "cell backwards activations extras name / clip wide imprecise",
+        type_rules.recurrence,
+        kind="routine",
+    ),
     "softmax": _composite("axes names / result", partial(type_rules.normalizing, 1)),
     # A norm's scale and bias are ops of their own.
     "layer_norm": _composite("axes eps names / what result", partial(type_rules.normalizing, 2)),
@@ -105,7 +125,7 @@ OPS: dict[OpName, OpSpec] = {
     "gelu": _composite("/ approximate", type_rules.of_floats),
     # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast.
     "attention": _composite(
-        "scale names / causal fill zero_if_masked result", type_rules.attention
+        "scale names / causal fill zero_if_masked zero_if_nan result", type_rules.attention
     ),
     # Reduces a box that slides along every axis. Padding makes no term.
     "pool": _composite("fn sizes strides padding dilations name / what result", type_rules.pool),
@@ -181,6 +201,10 @@ def is_elementwise(op: Op) -> bool:
 
 def is_composite(op: Op) -> bool:
     return OPS[op.name].kind == "composite"
+
+
+def is_routine(op: Op) -> bool:
+    return OPS[op.name].kind == "routine"
 
 
 def may_fail(op: Op) -> bool:

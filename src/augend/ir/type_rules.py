@@ -6,7 +6,7 @@ from itertools import zip_longest
 from math import inf, prod
 from typing import Any, get_args
 
-from augend.ir.attributes import Attrs, SumKind, sum_kind
+from augend.ir.attributes import ActivationName, Attrs, SumKind, sum_kind
 from augend.ir.core import Type
 from augend.ir.index import Index
 from augend.ir.requirements import agree, broadcasts
@@ -271,6 +271,99 @@ def conv(attrs: Attrs, init: Type, x: Type, w: Type, *zeros: Type) -> Type:
     image = padded_shape(x.shape[1:-1], _widths(attrs["padding"], rank))
     extents = map(slid_extent, image, w.shape[1:-1], attrs["strides"], attrs["dilations"])
     return tile(total, (x.shape[0], *extents, w.shape[0]))
+
+
+def _combines(attrs: Attrs, dtype: DType) -> None:
+    need(attrs["fn"] in ("add", "mul", "max", "min"), "fn is add, mul, max or min")
+    need(dtype in (f32, f64, i32, i64), "{} is not combined as it is; cast it first", dtype)
+    is_float_sum = attrs["fn"] == "add" and dtype.is_float
+    need(is_float_sum or not attrs.get("logarithmic"), "only a float sum is logarithmic")
+    is_bounded = is_float_sum and not attrs.get("logarithmic")
+    need(is_bounded == ("name" in attrs), "a plain float sum has a name, and nothing else does")
+
+
+def _is(given: Type, dtype: DType, shape: Shape, what: str) -> None:
+    fits = len(given.shape) == len(shape) and all(map(agree, given.shape, shape))
+    need(given.kind == "tile" and given.dtype is dtype and fits, "{} cannot be {}", what, given)
+
+
+def _sizes(given: Type, rank: int) -> Shape:
+    need(given.kind == "tile" and len(given.shape) == rank, "{} needs {} axes", given, rank)
+    return given.shape
+
+
+def scan(attrs: Attrs, x: Type) -> Type:
+    _combines(attrs, x.dtype)
+    return tile(x.dtype, _sizes(x, 3))
+
+
+def scatter(attrs: Attrs, matrix: Type, places: Type, updates: Type) -> Type:
+    (_, width), (count,) = _sizes(matrix, 2), _sizes(places, 1)
+    _is(places, i32, (count,), "the places")
+    _is(updates, matrix.dtype, (count, width), "the updates")
+    need("fn" in attrs or not attrs, "only a sum has a name or a result")
+    if "fn" in attrs:
+        _combines(attrs, matrix.dtype)
+    return matrix
+
+
+def argsort(attrs: Attrs, keys: Type) -> Type:
+    (rows, length), result = _sizes(keys, 2), tile(i32, _shape(attrs))
+    need(keys.dtype in (f32, f64, i32, i64), "{} is not sorted as it is; cast it first", keys.dtype)
+    is_part = _sizes(result, 2)[0] == rows and least(length - result.shape[1]) >= 0
+    need(is_part, "{} has no order of shape {}", keys, result.shape)
+    return result
+
+
+def suppress(
+    attrs: Attrs, corners: Type, scores: Type, candidates: Type, limit: Type, overlap: Type
+) -> Type:
+    """Of the `candidates` best boxes of each class, it keeps up to `limit` that are apart."""
+    (batch, classes, boxes), result = _sizes(scores, 3), tile(i32, _shape(attrs))
+    _is(scores, f32, scores.shape, "the scores")
+    _is(corners, f32, (batch, boxes, 4), "the corners")
+    _is(candidates, i32, (batch, classes), "the numbers of candidates")
+    _is(limit, i32, (), "the limit")
+    _is(overlap, f32, (), "the most overlap")
+    need(least(_sizes(result, 1)[0]) > 0, "the result needs room for its count")
+    return result
+
+
+CELLS = {"rnn": (1, 1), "gru": (3, 2), "lstm": (4, 3)}
+"""How many gates and activations each kind has."""
+
+
+def recurrence(attrs: Attrs, inputs: Type, hidden: Type, weights: Type, *extras: Type) -> Type:
+    """`inputs` has each step's terms for the gates, which are added to `hidden @ weights`."""
+    cell, names, dtype = attrs["cell"], attrs["extras"], hidden.dtype
+    (gates, activations), steps = CELLS[cell.partition("_")[0]], _sizes(inputs, 4)[0]
+    ways, batch, size = _sizes(hidden, 3)
+    need(dtype in (f32, f64) and least(size) > 0, "the state cannot be {}", hidden)
+    _is(inputs, dtype, (steps, ways, batch, gates * size), "the inputs")
+    _is(weights, weights.dtype, (ways, size, gates * size), "the weights")
+    need(len(attrs["backwards"]) == len(attrs["activations"]) == ways, "a direction is missing")
+    need({*map(type, attrs["backwards"])} <= {bool}, "backwards has truth values")
+    for own in attrs["activations"]:
+        known = [each[0] for each in own if [*map(type, each)] == [str, float, float]]
+        is_sound = len(known) == len(own) == activations and {*known} <= {*get_args(ActivationName)}
+        need(is_sound, "{} are not the activations of {}", own, cell)
+
+    choices: dict[str, tuple[DType, Shape]] = {"mask": (boolean, (steps, batch, 1))}
+    if gates == 4:
+        choices |= {"memory": (dtype, hidden.shape), "peepholes": (dtype, (ways, 3, size))}
+    if cell == "gru_reset_after":
+        choices["bias"] = dtype, (ways, 1, size)
+    if weights.dtype.is_integer:
+        need(weights.dtype.bits == 8 and dtype is f32, "quantised weights have 8 bits, for f32")
+        columns = ways, 1, gates * size
+        choices |= {"scale": (f32, columns), "zero": (weights.dtype, columns)}
+    else:
+        _product_types(dtype, weights, weights, ())
+    is_listed = choices.keys() - {"mask", "peepholes"} <= {*names} <= choices.keys()
+    need(is_listed and len(names) == len(extras), "the extras of {} are {}", cell, list(choices))
+    for name, extra in zip(names, extras, strict=True):
+        _is(extra, *choices[name], f"the {name}")
+    return tile(dtype, (steps + 1 + ("memory" in names), *hidden.shape))
 
 
 def alloc(attrs: Attrs) -> Type:

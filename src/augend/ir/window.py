@@ -91,7 +91,7 @@ class Window(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        return any(a == REPEAT and is_long(n) for a, n in zip(self.axes, self.shape, strict=True))
+        return any(a == REPEAT and most(n) > 1 for a, n in zip(self.axes, self.shape, strict=True))
 
     @property
     def distinct_shape(self) -> Shape:

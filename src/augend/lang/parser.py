@@ -28,6 +28,7 @@ from augend.ir import (
     Value,
     Window,
 )
+from augend.ir.attributes import Activation
 from augend.ir.core import LEVELS, Fixed, Role
 from augend.ir.dim import UNBOUNDED, Dim
 from augend.ir.expressions import constant_of
@@ -129,7 +130,7 @@ class TextEvaluator(Evaluator):
         super().assign(target, value, scope)
 
 
-_NON_INTEGER_TYPES = (bool, tuple[str, ...])
+_NON_INTEGER_TYPES = (bool, tuple[bool, ...], tuple[str, ...], tuple[tuple[Activation, ...], ...])
 """Attributes of these types hold no integers, so `_has_strict_integers` is not asked of them."""
 _ROLES = ("in", "out", "const", "captured", "result")
 

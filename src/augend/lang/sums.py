@@ -85,6 +85,11 @@ def scratch(shape: Shape, dtype: DTypeLike) -> Out:
     return Out(buffer)
 
 
+def unfilled(shape: Shape, dtype: DType) -> Out:
+    """Scratch space for a library kernel, which must write each element before it reads it."""
+    return Out(current().builder.emit("alloc", dtype=dtype, shape=shape))
+
+
 def _open(accumulator: Any, user: str) -> Accumulator:
     if not isinstance(accumulator, Accumulator):
         raise refusal(f"{user} takes an accumulator, not {accumulator!r}; make one with ag.acc")

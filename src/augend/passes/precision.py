@@ -80,6 +80,10 @@ class _AutoCast(Rewriter):
             return [builder.emit("cast", source, **op.attrs)]
         if op.attrs.get("wide") or "algorithm" in op.attrs:
             return self.copy(op)
+        if op.name == "recurrence" and op.operands[2].dtype is f32:
+            inputs, hidden, weights, *extras = self.mapped(op.operands)
+            attrs = op.attrs | {"imprecise": self.dtype in FP8}
+            return [builder.emit(op.name, inputs, hidden, self._narrow(weights), *extras, **attrs)]
         multiplies = is_product(op) or op.name == "mma"
         if multiplies and op.operands[1].dtype is op.result.dtype is f32:
             total, *operands = self.mapped(op.operands)

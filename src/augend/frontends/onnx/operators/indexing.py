@@ -20,7 +20,7 @@ from augend.lang.values import Tile
 from augend.numerics.dtypes import i32
 
 
-def _places(node: Node, indices: Operand, size: int) -> Operand:
+def checked_places(node: Node, indices: Operand, size: int) -> Operand:
     """Indices as non-negative i32. Constants are checked now, and others as the model runs."""
     node.need(size or agree(indices.size, 0), "it indexes an empty axis")
     known = None if is_dynamic(size) else indices.values
@@ -40,7 +40,7 @@ def _picked(x: Operand, flat: Any) -> Operand:
     return Operand(arranging.gather(x.array.reshape(x.size), flat))
 
 
-def _taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
+def taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape, known = node.checked_shape((*before, *places.shape, *after)), places.values
     if not all(shape):
@@ -59,11 +59,17 @@ def gather(node: Node, x: Operand, indices: Operand) -> Operand:
     if is_dynamic(x.shape[axis]) and indices.size == 1 and indices.sizes:
         picked = x.sliced(along(axis, indices.sizes[0]))
         return picked.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-    return _taken(node, x, _places(node, indices, x.shape[axis]), axis)
+    return taken(node, x, checked_places(node, indices, x.shape[axis]), axis)
 
 
 @Operator("GatherElements", "selects")
 def gather_elements(node: Node, x: Operand, indices: Operand) -> Operand:
+    places = element_places(node, x, indices)
+    return _picked(x, places) if indices.size else Operand(filled(0, x.dtype, indices.shape))
+
+
+def element_places(node: Node, x: Operand, indices: Operand) -> Any:
+    """The row-major places in `x` of the elements that indices along the node's axis pick."""
     axis, pitches = node.axis_of(x.ndim), row_major(x.shape)
     others = [other for other in range(x.ndim) if other != axis]
     node.need(
@@ -71,9 +77,9 @@ def gather_elements(node: Node, x: Operand, indices: Operand) -> Operand:
         f"indices of shape {shown(indices.shape)} do not suit shape {shown(x.shape)}",
     )
     if not indices.size:
-        return Operand(filled(0, x.dtype, indices.shape))
+        return filled(0, i32, indices.shape)
     ramps = (positions(x.ndim, a, indices.shape[a]) * pitches[a] for a in others)
-    return _picked(x, sum(ramps, _places(node, indices, x.shape[axis]).array * pitches[axis]))
+    return sum(ramps, checked_places(node, indices, x.shape[axis]).array * pitches[axis])
 
 
 @Operator("GatherND", "selects")
@@ -93,9 +99,9 @@ def gather_nd(node: Node, x: Operand, indices: Operand) -> Operand:
     tuples = indices.reshaped((count, prod(indices.shape[batch:-1]), depth))
     rows = positions(2, 0, count)
     for axis, size in enumerate(sizes):
-        rows = rows * size + _places(node, tuples.sliced((..., axis)), size).array
+        rows = rows * size + checked_places(node, tuples.sliced((..., axis)), size).array
     table = x.reshaped((count * prod(sizes), prod(x.shape[batch + depth :])))
-    return _taken(node, table, Operand(rows), 0).reshaped(shape)
+    return taken(node, table, Operand(rows), 0).reshaped(shape)
 
 
 @Operator("Pad", "selects", static=(1, 3))
@@ -123,7 +129,7 @@ def pad(
         if any(widths := (larger(before, 0), larger(after, 0))):
             node.need(at_most(1, x.shape[axis]), "it repeats the elements of an empty axis")
             check_positions(shape[axis], "axis")
-            x = _taken(node, x, Operand(_sources(x.shape[axis], widths, mode)), axis)
+            x = taken(node, x, Operand(_sources(x.shape[axis], widths, mode)), axis)
     return x
 
 

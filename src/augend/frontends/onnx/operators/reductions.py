@@ -13,7 +13,7 @@ from math import prod
 from typing import Any
 
 from augend.frontends import functions
-from augend.frontends.data_movement import along, positions
+from augend.frontends.data_movement import along, positions, reversed_along
 from augend.frontends.importing import Operand, filled, of_sizes, sizes_in
 from augend.frontends.onnx.graph import Node, Operator, Rule
 from augend.ir import ScalarName
@@ -25,6 +25,7 @@ from augend.lang import reductions
 from augend.lang.arithmetic import cast, elementwise, exp, maximum, minimum, symbolic, where
 from augend.lang.arranging import concatenate, pad
 from augend.lang.reductions import REDUCTIONS, new_name, reduced, summand
+from augend.lang.routines import scan, scan_logarithms
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
 from augend.numerics.dtypes import f32, f64, i32, i64
@@ -113,7 +114,7 @@ _reduction("ReduceMax")(lambda node, x, axes: largest(x, "max", axes))
 _reduction("ReduceMin")(lambda node, x, axes: largest(x, "min", axes))
 
 
-def _multiplied(x: Any, axes: Axes, multiply: Callable[[Any, Any], Any], one: int = 1) -> Any:
+def in_pairs(x: Any, axes: Axes, multiply: Callable[[Any, Any], Any], one: int = 1) -> Any:
     """Neighbours first, so that factors which make up for each other meet early."""
     for axis in axes:
         spare = 2  # The first round also makes one factor of none.
@@ -133,12 +134,12 @@ def product(node: Node, x: Any, axes: Axes) -> Any:
         return _filled(x, axes, 1)
     if x.dtype.is_float:
         with current().at_full_width():
-            return _multiplied(_widened(x), axes, operator.mul)
+            return in_pairs(_widened(x), axes, operator.mul)
     # Magnitudes are held as negative numbers, of which there is one more.
     has_zero = largest(x == 0, "max", axes)
     is_negative = (_sum(x < 0, axes) & 1) != 0
     negated = where(has_zero, 0, minimum(x, 0) - maximum(cast(x, i64), 0))
-    total = _multiplied(negated, axes, lambda a, b: minimum(a, b) * -maximum(a, b), -1)
+    total = in_pairs(negated, axes, lambda a, b: minimum(a, b) * -maximum(a, b), -1)
     return total * where(is_negative, 1, -1)
 
 
@@ -199,25 +200,31 @@ def arg_extreme(node: Node, x: Operand) -> Any:
 
 
 @Operator("CumSum", static=(1,))
-def cumulative_sum(node: Node, x: Operand, given: Operand) -> Any:
-    """Each result is a sum of its own, of the terms that a mask leaves."""
+@Operator("CumProd", static=(1,))
+def cumulative(node: Node, x: Operand, given: Operand) -> Any:
     axis = node.axis_of(x.ndim, int(node.known(node.scalar(given, "the axis"))))
-    count, rank = x.shape[axis], x.ndim + 1
+    fn: ScalarName = "add" if node.operator == "CumSum" else "mul"
     if not x.size:
         return x
-    node.checked_shape((x.size, count), "the table of its terms")
-    term, result = positions(rank, axis, count), positions(rank, axis + 1, count)
-    first, second = (result, term) if node.attributes["reverse"] else (term, result)
-    counts = first < second if node.attributes["exclusive"] else first <= second
-    terms = where(counts, x.array[along(axis + 1, None)], 0)
-    return summed(node, terms, (axis,)).reshape(x.shape)
+    flipped = [axis] if node.attributes["reverse"] else []
+    terms = reversed_along(x.array, flipped)
+    if node.attributes["exclusive"]:
+        # The last term is in no result, so it must not make one overflow.
+        widths = [(int(other == axis), 0) for other in range(x.ndim)]
+        terms = pad(terms, widths, int(fn == "mul"))[along(axis, slice(x.shape[axis]))]
+    return reversed_along(scan(terms, axis, fn, node.layer, node.rounded_to), flipped)
+
+
+@Operator("LogCumSumExp")
+def cumulative_log_of_exponentials(node: Node, x: Operand) -> Any:
+    return scan_logarithms(x.array, node.axis_of(x.ndim))
 
 
 def _sum(x: Any, axes: Axes) -> Any:
     return reductions.sum(x, axes, keepdims=True)
 
 
-def _halves(x: Any) -> tuple[Any, Any]:
+def halves(x: Any) -> tuple[Any, Any]:
     wide = cast(x, i64)
     return wide >> 32, wide & _LOW_HALF
 
@@ -228,16 +235,21 @@ def _integer_mean(x: Any, axes: Axes) -> Any:
     if x.dtype is not i64:
         return functions.divide(_sum(x, axes), symbolic(count))
     # The sum may exceed i64, so it is taken and divided in halves.
-    high, low = (reduced(half, "add", axes, new_name("sum")) for half in _halves(x))
+    high, low = (reduced(half, "add", axes, new_name("sum")) for half in halves(x))
+    below, rest = divided_halves(high, low, count)
+    return below + cast((below < 0) & (rest != 0), i32)
+
+
+def divided_halves(high: Any, low: Any, count: Any) -> tuple[Any, Any]:
+    """`divmod` of a total that is given as the sums of its terms' `halves`."""
     high, low = high + (low >> 32), low & _LOW_HALF
     rest = ((high % count) << 32) | low
-    below = ((high // count) << 32) | (rest // count)
-    return below + cast((below < 0) & (rest % count != 0), i32)
+    return ((high // count) << 32) | (rest // count), rest % count
 
 
 def _integer_log_of_exponentials(x: Any, axes: Axes) -> Any:
     top = largest(x, "max", axes)
-    high, low = (a - b for a, b in zip(_halves(x), _halves(top), strict=True))
+    high, low = (a - b for a, b in zip(halves(x), halves(top), strict=True))
     excess = elementwise("log", _sum(exp(cast(high, f64) * 2.0**32 + cast(low, f64)), axes))
     whole = elementwise("floor", excess)
     below = top + cast(whole, i64)
