@@ -36,6 +36,7 @@ _OTHER_FILES = (
         "is a TFLite model",
         "convert it to TOSA 1.0 with tosa-converter-for-tflite, as docs/models/tosa.md shows",
     ),
+    (rb"....ORTM", "is in ONNX Runtime's own format", "give the .onnx file that it was made from"),
     (rb"....ET\d\d", "is a PyTorch (ExecuTorch) program", "give the .tosa file made on export"),
     (rb"PK\x03\x04.*(data\.pkl|archive_format)", "is a PyTorch file", _FROM_PYTORCH),
     (rb"\x80[\x02-\x05]", "is a Python pickle, such as an old PyTorch file", _FROM_PYTORCH),

@@ -11,9 +11,11 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+from google.protobuf.message import Error as ProtobufError
 
 from augend.errors import InputError, UnsupportedError
 from augend.frontends import limits
@@ -55,7 +57,10 @@ def with_rules(model: protos.ModelProto) -> protos.ModelProto:
     changed.CopyFrom(model)
     if not opset and not any(node.domain in _STANDARD for node in nodes):
         changed.opset_import.add(domain="", version=SPELLING_OPSET)
-    _Expansion(changed).run()
+    try:
+        _Expansion(changed).run()
+    except (ProtobufError, RecursionError):
+        raise InputError("its subgraphs nest too deeply to be written out; flatten them") from None
     return changed
 
 
@@ -67,7 +72,7 @@ def _is_known(opset: int) -> bool:
     return 0 < opset <= native.defs.schema_version_map()[""][1]
 
 
-@cache
+@lru_cache(maxsize=4096)
 def _schema(operator: str, opset: int) -> Any:
     is_known = _is_known(opset) and native.defs.has_schema(operator, opset, "")
     return native.defs.get_schema(operator, opset, "") if is_known else None
@@ -198,10 +203,10 @@ class _Expansion:
             self._expand(graph, depth + _SUBGRAPH_DEPTH)
         if not schema:
             spelling = _contrib_spelling(domain, operator)
-            return spelling(Body(node, self.fresh)) if spelling else [node]
+            return self._spelled(node, spelling) if spelling else [node]
         if opset in OLD_OPSETS:
             if spelling := OLD_FORMS.get(f"{operator}-{schema.since_version}"):
-                return spelling(Body(node, self.fresh))
+                return self._spelled(node, spelling)
             opset = OLD_OPSETS.stop
         node.domain = ""
         set_opset(node, opset)
@@ -211,9 +216,13 @@ class _Expansion:
             node.doc_string = str(self.waiting)
         return [node]
 
+    def _spelled(self, node: protos.NodeProto, spelling: Spelling) -> Nodes:
+        parts = spelling(Body(node, self.fresh))
+        self._charge(len(parts) - 1, 0)
+        return parts
+
     def _with_body(self, node: protos.NodeProto, body: protos.FunctionProto, depth: int) -> Nodes:
-        for each in _walk([node]):
-            each.ClearField("doc_string")
+        node.ClearField("doc_string")
         if body.doc_string:
             raise damaged(node, shortened(text(body.doc_string), 300))
         if not body.node:
@@ -245,13 +254,14 @@ class _Expansion:
         for node in own:
             node.name = f"{body.name}/{text(node.name)}" if node.name else body.name
             node.input[:], node.output[:] = map(renamed, node.input), map(renamed, node.output)
-            node.ClearField("doc_string")
             for each in (each for graph in _subgraphs(node) for each in _declarations(graph)):
                 each.name = renamed(each.name)
             if node.domain in _STANDARD and not node.overload:
                 set_opset(node, opset)
             _bind(node, given)
             self._charge(1, node.ByteSize())
+        for node in _walk(nodes):
+            node.ClearField("doc_string")
         body.nodes += [part for node in nodes for part in self._parts(node, depth + 1)]
         results = list(map(renamed, function.output))
         if not all(result for result, name in zip(results, call.output, strict=False) if name):
@@ -262,7 +272,7 @@ class _Expansion:
 def _bind(node: protos.NodeProto, given: dict[str, protos.AttributeProto]) -> None:
     """Fills in the attributes that refer to the call's, and drops those that it does not give."""
     for place, attribute in reversed(list(enumerate(node.attribute))):
-        if attribute.ref_attr_name in given:
+        if attribute.ref_attr_name and attribute.ref_attr_name in given:
             name = text(attribute.name)
             attribute.CopyFrom(given[attribute.ref_attr_name])
             attribute.name = name

@@ -70,6 +70,7 @@ class Body:
     def __init__(self, node: protos.NodeProto, fresh: Callable[[str], str]) -> None:
         self.node, self.name, self.fresh = node, name_of(node), fresh
         self.nodes: list[protos.NodeProto] = []
+        self._results: dict[tuple[int, bytes], list[str]] = {}
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
         return partial(self.add, operator)
@@ -85,14 +86,16 @@ class Body:
         attributes: dict[str, Any],
         opset: int = SPELLING_OPSET,
     ) -> list[str]:
-        """Adds a node with `count` results."""
+        """Adds a node with `count` results, unless it has added the same before."""
         names = [self._named(x, inputs[0]) for x in inputs]
-        results = [self.fresh(f"{self.name}/{operator}") for _ in range(count)]
-        node = protos.NodeProto(op_type=operator, name=self.name, input=names, output=results)
+        node = protos.NodeProto(op_type=operator, name=self.name, input=names)
         node.attribute.extend(_attribute(*pair) for pair in attributes.items())
         set_opset(node, opset)
-        self.nodes.append(node)
-        return results
+        if (key := (count, node.SerializeToString())) not in self._results:
+            self._results[key] = [self.fresh(f"{self.name}/{operator}") for _ in range(count)]
+            node.output.extend(self._results[key])
+            self.nodes.append(node)
+        return self._results[key]
 
     def _named(self, x: Any, like: str) -> str:
         if isinstance(x, str):
@@ -123,8 +126,9 @@ class Body:
         for place, output in enumerate(self.node.output):
             if output:
                 self.refuse(**{f"output {place}": not any(results[place : place + 1])})
-                self.Identity(results[place])
-                self.nodes[-1].output[0] = text(output)
+                ports: Any = {"input": [results[place]], "output": [text(output)]}
+                self.nodes.append(protos.NodeProto(op_type="Identity", name=self.name, **ports))
+                set_opset(self.nodes[-1], SPELLING_OPSET)
         return self.nodes
 
 

@@ -80,8 +80,11 @@ def _attended(
         least = body.CastLike(body.Mul(keys, _has_rank(body, mask, 1)), mask)
         offsets = body.Where(body.Greater(_with_four_axes(body, mask), least), zero, filler)
     if is_causal:
-        places = body.Unsqueeze(body.Add(body.Range(0, queries, 1), first), [1])
-        offsets = body.Where(body.Greater(keys, places), lowest, offsets or zero)
+        # The last query sees all keys, even if there are more of them than of queries.
+        rows = body.Unsqueeze(body.Range(0, queries, 1), [1])
+        is_later = body.Greater(keys, body.Add(rows, first))
+        is_hidden = body.And(is_later, body.Less(body.Add(rows, 1), queries))
+        offsets = body.Where(is_hidden, lowest, offsets or zero)
     offsets = body.plus(offsets, bias) if offsets else bias
     y = body.MatMul(body.Softmax(body.plus(scores, offsets)), v)
     shape = _list(body, _size(body, q, 0), queries, _width(body, v))
