@@ -7,10 +7,9 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from augend.api.simulating import Device, Run
-from augend.driver.program import CompiledProgram
+from augend.driver.program import CompiledProgram, ModelProgram
 from augend.errors import InputError, UnsupportedError
 from augend.host.float_modes import in_default_modes
-from augend.ir.core import LEVELS
 from augend.ir.dim import Dim
 from augend.numerics.dtypes import Array, DType, as_dtype
 from augend.report import Report
@@ -87,9 +86,7 @@ class Program:
     @in_default_modes
     def constants(self) -> Mapping[str, Array]:
         """The constants, under the names that `ir` gives them."""
-        compiled = self._compiled
-        folded = compiled.lower().engine.function.constants if self.target.is_simulated else {}
-        return MappingProxyType({**compiled.source.constants, **folded})
+        return MappingProxyType(self._compiled.constants())
 
     @property
     def target(self) -> Target:
@@ -107,8 +104,6 @@ class Program:
     @in_default_modes
     def with_shapes(self, shapes: Mapping[str, Sequence[int | Dim]]) -> Program:
         """The same model with other values for its dynamic dimensions, sharing its weights."""
-        from augend.driver.models import ModelProgram
-
         if not isinstance(self._compiled, ModelProgram):
             raise InputError(
                 "with_shapes is for models from ag.load; call ag.compile with other examples"
@@ -118,18 +113,7 @@ class Program:
     @in_default_modes
     def ir(self, level: str) -> str:
         """The program as text. A kernel has no graph, so that level gives its tile text."""
-        from augend.driver import pipeline
-
-        if level not in LEVELS:
-            raise InputError(f"there is no level {level!r}; choose one of {', '.join(LEVELS)}")
-        if level == "engine":
-            return str(self._compiled.lower().engine.function)
-        function, options = self._compiled.function, self._compiled.options
-        if level == "tile":
-            function = pipeline.to_tile(pipeline.with_precision(function, options), options)
-        elif function.level == "graph":
-            function = pipeline.optimize(function)
-        return str(function)
+        return self._compiled.ir(level)
 
     @in_default_modes
     def export(
@@ -144,7 +128,7 @@ class Program:
         """The machine code as text. `replay` calls this on both of the commits that it compares."""
         from augend.driver.build import assembly
 
-        return assembly(self._compiled.function, self._compiled.options)
+        return "\n".join(assembly(each.function, each.options) for each in self._compiled.regions)
 
     @in_default_modes
     def __getstate__(self) -> dict[str, Any]:

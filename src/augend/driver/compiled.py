@@ -155,9 +155,9 @@ def slots_of(facts: Facts) -> tuple[Slot, ...]:
 
 def signature_of(facts: Facts) -> Signature:
     dimensions = [Dimension(*fields) for fields in facts["dimensions"]]
-    return Signature(
-        slots_of(facts), dimensions, {k: name for k, (name, _) in facts["sizes"].items()}
-    )
+    # The shapes of a script's results may depend on data.
+    slots = tuple(x for x in slots_of(facts) if x.role == "in" or "script" not in facts)
+    return Signature(slots, dimensions, {k: name for k, (name, _) in facts["sizes"].items()})
 
 
 class Compiled(NamedTuple):
@@ -214,7 +214,8 @@ class Compiled(NamedTuple):
         call reads are empty.
         `constants` is cleared, so that each can be freed as soon as it has been packed.
         """
-        facts = self.facts
+        if "script" in (facts := self.facts):
+            return []
         arena = memory.arena(facts["packed_bytes"], "the program's packed constants")
         table = self.raw(constants)
         table += [arena[start : start + size] for start, size in facts["packed"]]

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache as remembered
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from augend.driver import shipped, sources
-from augend.driver.compiled import Compiled, cache_key, simplified
+from augend.driver.compiled import Compiled, cache_key, signature, simplified
 from augend.driver.options import Options
-from augend.driver.program import Compile, CompiledProgram
+from augend.driver.program import CompiledProgram, ModelProgram, Shapes
 from augend.driver.progress import show_progress
 from augend.driver.targets import runs_here
 from augend.errors import InputError
@@ -28,29 +29,15 @@ from augend.runtime import cache, memory, native, weights
 from augend.runtime.dimensions import Values
 from augend.runtime.weights import Block, Weights
 
-Shapes = Mapping[str, Sequence[int | Dim]]
+if TYPE_CHECKING:
+    from augend.frontends.regions import Regions
 
 _Part = tuple[str, int, int | None]
 """A range of a model's external data: the file, an offset, and a length or None for the rest."""
 _Reads = dict[_Part, str]
 """The digest of each range that an import has read."""
-
-
-class ModelProgram(CompiledProgram):
-    """A model compiled for one set of input shapes."""
-
-    def __init__(self, model: Model, shapes: Shapes | None, options: Options) -> None:
-        """One that runs here drops its graph and raw weights, and imports them again on demand."""
-        self.model, self.shapes = model, shapes
-        super().__init__(partial(model.graph, shapes), options)
-
-    def _compiler(self) -> Compile:
-        if not runs_here(self.target):
-            return super()._compiler()
-        return partial(self.model.packed, self.shapes, self.options)
-
-    def source_files(self) -> list[str]:
-        return self.model.files()
+_Kept = list[tuple["Regions", _Reads]]
+"""Holds the import of a model that has regions, so that one load imports it once for them all."""
 
 
 class Model:
@@ -77,7 +64,32 @@ class Model:
             is_exact = cache.holds(self._key(model, options))
             if not is_exact and (found := shipped.nearest(model, options)):
                 options, self._source.name = found
-        return ModelProgram(self, shapes, options)
+        if runs_here(options.target):
+            return self._loaded(shapes, options)
+        if isinstance(graph := self.graph(shapes), Function):
+            return ModelProgram(self, shapes, options, lambda: graph)
+        from augend.driver.split import SplitProgram, refusal
+
+        if options.target.is_simulated:
+            raise refusal(graph.reason, options.target.name)
+        regions = [CompiledProgram(each, options) for each in graph.graphs]
+        return SplitProgram(self, shapes, options, _outline(graph), regions)
+
+    def _loaded(self, shapes: Shapes | None, options: Options) -> ModelProgram:
+        kept: _Kept = []
+        code = self.packed(shapes, options, None, None, kept)
+        graph: Callable[[], Any] = partial(self.graph, shapes)
+        if "script" not in (facts := code[0].facts):
+            grow = partial(self.packed, shapes, options)
+            return ModelProgram(self, shapes, options, graph, (code, grow))
+        from augend.driver.split import SplitProgram
+
+        regions, graph = [], remembered(graph)
+        for number in range(facts["regions"]):
+            grow = partial(self.packed, shapes, options, region=number)
+            made = grow(None, kept=kept), grow
+            regions.append(CompiledProgram(partial(_region, graph, number), options, made))
+        return SplitProgram(self, shapes, options, facts, regions)
 
     def ship(self, shapes: Shapes | None, packs: bool) -> list[str]:
         """Caches all that a load will need, and returns the keys of that.
@@ -87,27 +99,44 @@ class Model:
         options, model = self._options, self._identity(shapes)
         assert model is not None
         if options.target.is_simulated:
-            keys = [cache_key(ModelProgram(self, shapes, options).source, options)]
-        elif packs and runs_here(options.target):
-            self.packed(shapes, options, None)
-            keys = _keys_in(self._key(model, options))
+            keys = [cache_key(self.compile(shapes).source, options)]
         else:
-            key = self._key(model, options, is_packed=False)
-            compiled, constants, reads = self._unpacked(shapes, options, None, key)
-            raw = compiled.raw(constants)
-            _store(key, compiled, in_parallel(Block.of, raw), raw, reads)
-            keys = _keys_in(key)
+            kept: _Kept = []
+            count, keys = self._ship(shapes, packs, None, kept)
+            keys += (key for n in range(count) for key in self._ship(shapes, packs, n, kept)[1])
         return [*keys, shipped.add(model, options, self._source.name)]
 
-    def graph(self, shapes: Shapes | None) -> Function:
+    def _ship(
+        self, shapes: Shapes | None, packs: bool, region: int | None, kept: _Kept
+    ) -> tuple[int, list[str]]:
+        """Gives how many regions the model has, and the keys."""
+        options, packs = self._options, packs and runs_here(self._options.target)
+        key = self._key(str(self._identity(shapes, None, region)), options, packs)
+        if packs:
+            compiled, _ = self.packed(shapes, options, None, region, kept)
+        else:
+            compiled, constants, reads = self._unpacked(shapes, options, None, region, kept, key)
+            raw = compiled.raw(constants)
+            _store(key, compiled, in_parallel(Block.of, raw), raw, reads)
+        return compiled.facts.get("regions", 0), _keys_in(key)
+
+    def graph(self, shapes: Shapes | None) -> Function | Regions:
         with show_progress(self._source.name, "importing"), memory.collecting_rarely():
             return self._import(shapes, {})
 
     def packed(
-        self, shapes: Shapes | None, options: Options, capacities: Values | None
+        self,
+        shapes: Shapes | None,
+        options: Options,
+        capacities: Values | None,
+        region: int | None = None,
+        kept: _Kept | None = None,
     ) -> tuple[Compiled, list[Array]]:
-        """The code for a CPU that can run it, and the table of its constants."""
-        model = self._identity(shapes, capacities)
+        """The code for a CPU that can run it, and the table of its constants.
+
+        A model that has regions has no code of its own, but only a script.
+        """
+        model = self._identity(shapes, capacities, region)
         key = model and self._key(model, options)
         if key and (found := self._from_cache(key, self._weights)):
             return found[0].limited(options.thread_limit), found[1]
@@ -119,7 +148,9 @@ class Model:
             meanwhile(native.library, wanted),
         ):
             raw_key = model and self._key(model, options, is_packed=False)
-            compiled, constants, reads = self._unpacked(shapes, options, capacities, raw_key)
+            compiled, constants, reads = self._unpacked(
+                shapes, options, capacities, region, [] if kept is None else kept, raw_key
+            )
             memory.tidy_beside(constants.values())
             table, raw = compiled.pack(constants), len(compiled.facts["constants"])
             blocks, table = self._weights.adopt(table[:raw], table[raw:])
@@ -128,13 +159,24 @@ class Model:
         return compiled.limited(options.thread_limit), table
 
     def _unpacked(
-        self, shapes: Shapes | None, options: Options, capacities: Values | None, key: str | None
+        self,
+        shapes: Shapes | None,
+        options: Options,
+        capacities: Values | None,
+        region: int | None,
+        kept: _Kept,
+        key: str | None,
     ) -> tuple[Compiled, dict[str, Array], _Reads]:
         """Nothing else holds the raw weights, so each can be freed as soon as it is packed."""
         if key and (found := self._from_cache(key, Weights())):
             compiled, raw, reads = found
             return compiled, dict(zip(compiled.facts["constants"], raw, strict=True)), reads
-        function = self._import(shapes, reads := {})
+        function, reads = kept[0] if kept else (self._import(shapes, reads := {}), reads)
+        if not isinstance(function, Function):
+            kept[:] = [(function, reads)]
+            if region is None:
+                return Compiled(_outline(function), b""), {}, reads
+            function = function.graphs[region]
         return Compiled.of(function, options, capacities), dict(function.constants), reads
 
     def contents(self) -> dict[str, Any]:
@@ -164,7 +206,9 @@ class Model:
         model._read_beside = partial(_pickled_part, beside)
         return model
 
-    def _identity(self, shapes: Shapes | None, capacities: Values | None = None) -> str | None:
+    def _identity(
+        self, shapes: Shapes | None, capacities: Values | None = None, region: int | None = None
+    ) -> str | None:
         """The contents and the sizes, for a cache key. It is None if `shapes` is malformed."""
         is_plain = shapes is None or (
             type(shapes) is dict
@@ -176,7 +220,7 @@ class Model:
         if not is_plain:
             return None
         return repr(
-            (self._source.digest, sorted((shapes or {}).items()), capacities, self._outputs)
+            (self._source.digest, sorted((shapes or {}).items()), capacities, self._outputs, region)
         )
 
     def _key(self, model: str, options: Options, is_packed: bool = True) -> str:
@@ -212,7 +256,7 @@ class Model:
             raise sources.changed(file)
         return content
 
-    def _import(self, shapes: Shapes | None, reads: _Reads) -> Function:
+    def _import(self, shapes: Shapes | None, reads: _Reads) -> Function | Regions:
         """Imports the model as a graph, and records in `reads` the external data that it used."""
         from augend.frontends.external_data import OWN_FILE, with_external_tensors
 
@@ -233,7 +277,20 @@ class Model:
             promotes = self._options.precision.mixed_precision_accumulation
             must_fix = self._options.target.is_simulated
             graph = import_model(data, source.name, shapes, read, promotes, must_fix, self._outputs)
-        return simplified(graph)
+        if isinstance(graph, Function):
+            return simplified(graph)
+        return graph._replace(graphs=list(map(simplified, graph.graphs)))
+
+
+def _outline(model: Regions) -> dict[str, Any]:
+    """What the cache keeps of a model beside its regions."""
+    no_code = {"constants": [], "threads": 1, "capacities": {}}
+    own = {"script": model.script, "regions": len(model.graphs), "reason": model.reason}
+    return signature(model.outline) | no_code | own
+
+
+def _region(model: Callable[[], Regions], number: int) -> Function:
+    return model().graphs[number]
 
 
 def _store(

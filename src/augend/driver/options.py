@@ -22,6 +22,8 @@ class Options(NamedTuple):
     precision: Precision
     automatic: tuple[str, ...] = ()
     """The names of the options that were left to default to what suits this machine."""
+    seed: int | None = None
+    """For a model's random operators. The code does not depend on it."""
 
     @property
     def thread_limit(self) -> int:
@@ -31,7 +33,7 @@ class Options(NamedTuple):
     @property
     def key(self) -> str:
         """The options' part of a cache key."""
-        return repr(self._replace(automatic=()))
+        return repr(self._replace(automatic=(), seed=None))
 
 
 NAMES = tuple(name for name in Options._fields if name != "automatic")
@@ -47,6 +49,7 @@ def resolve(
     overflow: str = "check",
     verify: bool = True,
     precision: Precision | None = None,
+    seed: int | None = None,
     **unknown: Any,
 ) -> Options:
     """Checks the keyword arguments that a user gave, and fills in the defaults."""
@@ -67,4 +70,7 @@ def resolve(
         raise InputError(
             f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}"
         )
-    return Options(record, int(threads), overflow, verify, precision or Precision(), automatic)
+    if seed is not None and not is_whole(seed):
+        raise InputError(f"seed must be a whole number or None, not {seed!r}")
+    seed, precision = None if seed is None else int(seed), precision or Precision()
+    return Options(record, int(threads), overflow, verify, precision, automatic, seed)

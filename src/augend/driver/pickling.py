@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
-from augend.driver.models import Model, ModelProgram
+from augend.driver.models import Model
 from augend.driver.options import Options, resolve
-from augend.driver.program import CompiledProgram
+from augend.driver.program import CompiledProgram, ModelProgram
 from augend.driver.targets import all_targets
 from augend.errors import InputError
 from augend.ir import Block, Location
@@ -64,6 +64,7 @@ def _options_state(options: Options) -> State:
     """Options that this machine chose are left out, so that the next machine chooses again."""
     chosen = {name: getattr(options, name) for name in ("threads", "overflow", "verify")}
     chosen |= {"target": options.target.name, "precision": asdict(options.precision)}
+    chosen |= {} if options.seed is None else {"seed": options.seed}
     state: State = {"options": {k: v for k, v in chosen.items() if k not in options.automatic}}
     if options.target not in all_targets():
         # A pickle of its own, so that the format is checked before its classes are looked for.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from augend.driver.compiled import (
     Compiled,
@@ -18,9 +18,11 @@ from augend.driver.compiled import (
 from augend.driver.options import Options
 from augend.driver.progress import show_progress
 from augend.driver.targets import plain_host, runs_here
-from augend.errors import UnsupportedError
+from augend.errors import InputError, UnsupportedError
 from augend.host.float_modes import in_default_modes
 from augend.ir import Function
+from augend.ir.core import LEVELS
+from augend.ir.dim import Dim
 from augend.numerics.dtypes import Array
 from augend.numerics.precision import Precision
 from augend.report.facts import Facts
@@ -34,9 +36,14 @@ from augend.targets.record import Target
 if TYPE_CHECKING:
     from augend.backends.lowered import Lowered
     from augend.report.measuring import Measurement
+    from augend.runtime.scripted import ScriptedExecutable
 
-Compile = Callable[[Values | None], tuple[Compiled, Sequence[Array] | None]]
-"""Gives the code for some capacities, and its packed constants if this machine can run it."""
+Shapes = Mapping[str, Sequence[int | Dim]]
+Code = tuple[Compiled, Sequence[Array] | None]
+"""With its packed constants, if this machine can run it."""
+Compile = Callable[[Values | None], Code]
+"""Gives the code for some capacities. The executable keeps it, so it must not hold the program:
+a cycle would delay freeing both."""
 
 
 class CompiledProgram:
@@ -46,20 +53,26 @@ class CompiledProgram:
     needs. After a cache hit no pass has run, so methods that need the passes import them on demand.
     """
 
-    def __init__(self, function: Function | Callable[[], Function], options: Options) -> None:
-        """A callable gives a function that is already simplified, when that is first needed."""
+    def __init__(
+        self,
+        function: Function | Callable[[], Function],
+        options: Options,
+        made: tuple[Code, Compile] | None = None,
+    ) -> None:
+        """A callable gives a function that is already simplified, when that is first needed.
+        `made` has its code, if the caller has that, and the way to compile for other capacities."""
         self._function = simplified(function) if isinstance(function, Function) else function
         self.options, self.target = options, options.target
         self._lowered: tuple[Values, Lowered] | None = None
-        self._executable: Executable | DynamicExecutable | None = None
+        self._executable: Executable | DynamicExecutable | ScriptedExecutable | None = None
         if self.target.is_simulated:
             _check_fixed_sizes(self.source, self.target)
             self._facts: Facts = {**signature(self.source), "capacities": {}}
             key = cache_key(self.source, options)
             self._facts["report"], _ = cache.load_or_make(key, self._describe_npu)
             return
-        compile = self._compiler()
-        compiled, constants = compile(None)
+        compile = made[1] if made else partial(_compiled, self.source, options)
+        compiled, constants = made[0] if made else compile(None)
         self._facts = compiled.facts
         if constants is not None and compiled.facts["dimensions"]:
             build, grow = compiled.dynamic_build(constants), partial(_grown, compile)
@@ -67,9 +80,14 @@ class CompiledProgram:
         elif constants is not None:
             self._executable = compiled.executable(constants)
 
-    def _compiler(self) -> Compile:
-        """The executable keeps it. If it held the program, a cycle would delay freeing both."""
-        return partial(_compiled, self.source, self.options)
+    @property
+    def regions(self) -> Sequence[CompiledProgram]:
+        """The programs of one graph each that it is made of."""
+        return [self]
+
+    def visits(self, inputs: Sequence[Any]) -> Iterable[tuple[CompiledProgram, Sequence[Array]]]:
+        """Each run of a region in a call, with its arguments."""
+        return [(self, inputs)]
 
     @property
     def facts(self) -> Facts:
@@ -93,9 +111,10 @@ class CompiledProgram:
         return up_to(self.source, self.facts["capacities"])
 
     def make_room(self, sizes: Mapping[str, int]) -> None:
-        """Grows the capacities as a call would. `sizes` has every dimension, by its name."""
+        """Grows the capacities as a call would. `sizes` has dimensions by their names."""
         if isinstance(self._executable, DynamicExecutable):
-            self._executable.make_room({d.symbol: sizes[d.name] for d in self.signature.dimensions})
+            own = self.signature.dimensions
+            self._executable.make_room({d.symbol: sizes.get(d.name, 0) for d in own})
 
     def specialized(self, inputs: Sequence[Any]) -> tuple[Function, Sequence[Slot]]:
         """The source and the slots, for just the sizes of these inputs."""
@@ -117,7 +136,7 @@ class CompiledProgram:
         return self._executable.entry if self._executable else lambda *_: None
 
     @property
-    def executable(self) -> Executable | DynamicExecutable:
+    def executable(self) -> Executable | DynamicExecutable | ScriptedExecutable:
         if self.target.is_simulated:
             raise UnsupportedError(
                 f"a program for {self.target.name} cannot be called; use program.simulate(...)"
@@ -143,6 +162,24 @@ class CompiledProgram:
             lowered = lower(up_to(self.source, capacities), self.options)
         self._lowered = capacities, lowered._replace(plans=lowered.plans[:1])
         return lowered
+
+    def ir(self, level: str) -> str:
+        from augend.driver import pipeline
+
+        if level not in LEVELS:
+            raise InputError(f"there is no level {level!r}; choose one of {', '.join(LEVELS)}")
+        if level == "engine":
+            return str(self.lower().engine.function)
+        function, options = self.function, self.options
+        if level == "tile":
+            function = pipeline.to_tile(pipeline.with_precision(function, options), options)
+        elif function.level == "graph":
+            function = pipeline.optimize(function)
+        return str(function)
+
+    def constants(self) -> dict[str, Array]:
+        folded = self.lower().engine.function.constants if self.target.is_simulated else {}
+        return {**self.source.constants, **folded}
 
     def run(self, inputs: Sequence[Any]) -> tuple[Array, ...]:
         """Calls a CPU program, or simulates an NPU program on a fresh device."""
@@ -191,9 +228,36 @@ class CompiledProgram:
         return describe(lowered, precision, findings.used_bytes, findings.cores_used), b""
 
 
-def _compiled(
-    function: Function, options: Options, capacities: Values | None
-) -> tuple[Compiled, Sequence[Array] | None]:
+class Origin(Protocol):
+    """The model that a program was loaded from."""
+
+    def compile(self, shapes: Shapes | None) -> ModelProgram: ...
+    def contents(self) -> dict[str, Any]: ...
+    def files(self) -> list[str]: ...
+
+
+class ModelProgram(CompiledProgram):
+    """A model compiled for one set of input shapes.
+
+    One that runs here drops its graph and raw weights, and imports them again on demand.
+    """
+
+    def __init__(
+        self,
+        model: Origin,
+        shapes: Shapes | None,
+        options: Options,
+        graph: Callable[[], Function],
+        made: tuple[Code, Compile] | None = None,
+    ) -> None:
+        self.model, self.shapes = model, shapes
+        super().__init__(graph, options, made)
+
+    def source_files(self) -> list[str]:
+        return self.model.files()
+
+
+def _compiled(function: Function, options: Options, capacities: Values | None) -> Code:
     compiled = Compiled.of(function, options, capacities)
     return compiled, compiled.pack(dict(function.constants)) if runs_here(options.target) else None
 

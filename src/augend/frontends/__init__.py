@@ -12,6 +12,7 @@ from augend.ir.dim import Dim
 from augend.wording import printable
 
 if TYPE_CHECKING:
+    from augend.frontends.regions import Regions
     from augend.ir import Function
 
 __all__ = ["ReadBeside", "import_model", "read_model", "reader_beside"]
@@ -25,9 +26,9 @@ def import_model(
     promotes: bool = True,
     must_fix: bool = False,
     outputs: Sequence[str] = (),
-) -> Function:
-    """The graph in a model file. `shapes` can fix its dynamic dimensions, and with `must_fix`
-    has to. `outputs` names the tensors to give in place of its own.
+) -> Function | Regions:
+    """The graph in a model file, or its regions. `shapes` can fix its dynamic dimensions, and with
+    `must_fix` has to. `outputs` names the tensors to give in place of its own.
 
     Unless it `promotes`, ONNX's narrow floats are rounded after every node, as other formats' are.
     """

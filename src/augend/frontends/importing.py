@@ -2,49 +2,155 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from math import prod
 from typing import Any, TypeVar
 
 import numpy as np
 
-from augend.errors import InputError
+from augend.errors import InputError, UnsupportedError
+from augend.frontends.limits import MAX_LIST_LENGTH
 from augend.frontends.names import quoted, shortened
+from augend.frontends.regions import Cut, Regions, numbered, split
 from augend.frontends.shapes import shown
 from augend.frontends.size_arithmetic import MOST_SIZES, Ratio, SizeFolder
 from augend.graph.folding import Folder
 from augend.host.forks import cached_property
-from augend.ir import Builder, Function, Location, Shape
-from augend.ir.requirements import Update, agree, at_most
-from augend.ir.sizes import is_dynamic
-from augend.lang.arithmetic import cast, widened
+from augend.ir import Builder, Function, Index, Location, Shape, Type, Value
+from augend.ir.requirements import Update, agree, at_most, later_size
+from augend.ir.sizes import dimensions_of, is_dynamic, least, most
+from augend.lang.arithmetic import cast, require, widened
 from augend.lang.arranging import concatenate
 from augend.lang.capture import finish_graph
 from augend.lang.trace import Trace, current
 from augend.lang.values import Symbolic, Tensor, Tile
-from augend.numerics.dtypes import Array, DType, as_dtype, boolean
+from augend.numerics.dtypes import Array, DType, as_dtype, boolean, i64
+from augend.runtime.dimensions import listed
+from augend.runtime.script import Script
 from augend.wording import printable
 
 Node = TypeVar("Node", bound="CheckedNode")
+T = TypeVar("T")
+
+_MOST_GUESSES = 4
+_CHECK_VALUES = "check the sizes and the values passed"
 
 
 class Import(Trace):
-    """The capture of a model. Its folder computes the values that decide shapes."""
+    """The capture of a model or of a body. Its folder computes the values that decide shapes.
 
-    def __init__(self, name: str, stored_elements: int) -> None:
+    What a graph cannot do is among its `cuts`, from which `regions.py` makes a script.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        stored_elements: int,
+        must_fix: bool = False,
+        guesses: dict[object, int] | None = None,
+    ) -> None:
         super().__init__(Builder(name, "graph"))
         self.folder = Folder(self.builder, stored_elements)
         self.size_folder = SizeFolder(self.folder)
+        self.must_fix, self.guesses = must_fix, {} if guesses is None else guesses
+        self.cuts: list[Cut] = []
+        self.cuts_for_sizes = 0
+        """How many of them are there because a rule could not follow a size."""
+        self.where = ""
+        self.scope: Hashable = None
+        """The inlined branches, iterations and calls around the current node."""
+        self.site: Hashable = None
+        """The current node in its scope, which is the same when the capture starts again."""
+        self._turns = Counter[str]()
+        self._stored, self._spent = stored_elements, Counter[str]()
+
+    def nested(self, guesses: dict[object, int], has_sizes: bool) -> Import:
+        inner = Import(self.builder.name, self._stored, self.must_fix, guesses)
+        inner._spent, inner.has_sizes = self._spent, has_sizes
+        return inner
+
+    def spend(self, nodes: int) -> None:
+        """A body is translated several times, so nested ones could take for ever."""
+        self._spent["nodes"] += nodes + 1
+        if self._spent["nodes"] > MAX_LIST_LENGTH:
+            raise UnsupportedError(
+                f"{self.where}: its branches and loops come to over {MAX_LIST_LENGTH:,} nodes as "
+                "they are imported; nest them less deeply"
+            )
 
     @cached_property
     def has_sizes(self) -> bool:
         """Ask only once the inputs are declared."""
         return is_dynamic(*(n for param in self.builder.params for n in param.value.shape))
 
-    def at(self, label: str) -> None:
+    def at(self, label: str, node: Hashable = None) -> None:
         """What follows, and its errors, belong to this part of the model."""
         self.pinned = self.builder.location = Location(node=label)
+        self.where, self.site, self._turns = label, (self.scope, node), Counter()
+
+    @contextmanager
+    def inside(self, part: Hashable) -> Iterator[None]:
+        """For a body that the current node inlines."""
+        before = self.scope, self.site, self.where, self.pinned, self._turns
+        self.scope = self.site, part
+        try:
+            yield
+        finally:
+            self.scope, self.site, self.where, self.pinned, self._turns = before
+
+    def turn(self, what: str) -> Hashable:
+        """Tells apart the times that the current node asks for the same thing."""
+        self._turns[what] += 1
+        return what, self._turns[what]
+
+    def new_size(self, key: Hashable, high: int | None = None) -> tuple[str, int]:
+        """The name of a dimension that a step must `bind`, and its size."""
+        self.has_sizes = True
+        stem = re.split(r"[^a-z]", self.where.lower())[0][:20] or "size"
+        return later_size((self.site, key), stem, high)
+
+    def cut(
+        self, kind: str, reads: Sequence[Value | None], writes: Sequence[Value], **data: Any
+    ) -> None:
+        self.cuts.append(Cut(kind, self.where, reads, writes, data))
+
+    def bind(
+        self,
+        value: Value,
+        axis: int | None,
+        name: str,
+        size: int,
+        what: str,
+        advice: str = _CHECK_VALUES,
+    ) -> None:
+        """Gives dimension `name` one number, or an array's size, which must be equal to `size`."""
+        own, whole = [x for x in dimensions_of([size]) if str(x) == name], Index.of(size)
+        low, high = (own[0].low, own[0].high) if own else (whole, whole)
+        limits = {"low": str(low), "high": str(high), "size": str(whole)}
+        symbol = name if own else ""
+        self.cut("bind", [value], (), axis=axis, symbol=symbol, what=what, advice=advice, **limits)
+
+    def number(self, text: str, dtype: DType) -> Value:
+        """An array that the script itself works out from the dimensions."""
+        buffer = Value(Type("buffer", dtype, ()))
+        self.cut("number", (), [buffer], text=text, dtype=dtype.name)
+        return buffer
+
+    def read(self, x: Operand) -> Value:
+        """What a step reads for a tensor. A few sizes need no region."""
+        sizes = x.sizes if x.ndim < 2 and _may_hold_sizes(x) else None
+        if sizes is None or not all(x.dtype.holds(least(n), most(n)) for n in sizes):
+            value: Value = x.array.read()
+            return value
+        texts = [str(Index.of(n)) for n in sizes]
+        return self.number(listed(texts) if x.ndim else texts[0], x.dtype)
+
+    def script(self, inputs: Sequence[Value], outputs: Sequence[Value | None]) -> Script:
+        return split(self, self.folder, inputs, self.cuts, outputs)
 
     def finish(self, outputs: Iterable[tuple[str, Operand]]) -> Function:
         """A graph may give one tensor more than once."""
@@ -52,15 +158,43 @@ class Import(Trace):
         results = {self.builder.unique(name, "output"): x.array for name, x in outputs}
         return finish_graph(self, results)
 
+    def finish_regions(self, outputs: Sequence[tuple[str, Operand]]) -> Regions:
+        """For a model that has cuts."""
+        builder, graphs = self.builder, list[Function]()
+        reason = next(cut.where for cut in self.cuts)
+        is_for_sizes = self.cuts_for_sizes >= len(self.cuts)
+        self.at("the graph's outputs")
+        inputs = [param for param in builder.params if param.role == "in"]
+        script = self.script([p.value for p in inputs], [self.read(x) for _, x in outputs])
+        outline = Builder(builder.name, "graph")
+        outline.params = inputs
+        for name, x in outputs:
+            outline.param(name, "result", x.dtype, x.shape)
+        return Regions(outline.finish(), graphs, numbered(script, graphs), reason, is_for_sizes)
 
-def _import() -> Import:
+
+def guessing(attempt: Callable[[dict[object, int]], T]) -> T:
+    """Calls `attempt` until it suits the branches that it has guessed, and notes by their sites."""
+    guesses, errors = dict[object, int](), list[InputError]()
+    while True:
+        try:
+            return attempt(guesses)
+        except InputError as error:
+            errors.append(error)
+        untried = [site for site, branch in guesses.items() if branch]
+        if not untried or len(errors) > _MOST_GUESSES:
+            raise errors[0]
+        guesses[untried[-1]] = 0
+
+
+def importing() -> Import:
     trace = current()
     assert isinstance(trace, Import)
     return trace
 
 
 def folder() -> Folder:
-    return _import().folder
+    return importing().folder
 
 
 def filled(value: float, dtype: DType, shape: Shape = ()) -> Tile:
@@ -90,6 +224,11 @@ class Operand:
             else np.zeros(self.shape, self.dtype.numpy)
         )
 
+    @property
+    def stored(self) -> Array | None:
+        """The elements, if no op has made them."""
+        return None if isinstance(self._content, Symbolic) else self._content
+
     @cached_property
     def values(self) -> Array | None:
         """The elements, or None if they are not known at load."""
@@ -106,13 +245,13 @@ class Operand:
         """The integers in order, if they follow from constants and run-time sizes alone."""
         if self.values is not None:
             return [int(n) for n in self.values.flat]
-        found = _import().size_folder.sizes(self.array.read())
+        found = importing().size_folder.sizes(self.array.read())
         return None if found is None else list(found.flat)
 
     @property
     def ratio(self) -> Ratio | None:
         """Its one number, if that follows exactly from constants and run-time sizes."""
-        found = _import().size_folder.sizes(self.array.read())
+        found = importing().size_folder.sizes(self.array.read())
         ratio = None if found is None else Ratio.of(found.item())
         return ratio if ratio and ratio.is_exact else None
 
@@ -155,7 +294,7 @@ class Operand:
 class _Sizes(Operand):
     """Most such tensors only ever give a shape, so their ops are emitted on first use."""
 
-    values, is_constant = None, False
+    values, stored, is_constant = None, None, False
 
     def __init__(self, sizes: list[int], shape: Shape, dtype: DType) -> None:
         self.shape, self.dtype, self.name = shape, dtype, "sizes"
@@ -198,7 +337,7 @@ def _may_hold_sizes(x: Operand) -> bool:
 
 def sizes_in(x: Operand) -> list[int] | None:
     """Its elements, if they follow from sizes of which some are known only at run time."""
-    return x.sizes if _may_hold_sizes(x) and _import().has_sizes and x.values is None else None
+    return x.sizes if _may_hold_sizes(x) and importing().has_sizes and x.values is None else None
 
 
 def settled(x: Operand) -> Operand:
@@ -217,6 +356,57 @@ def drafted(x: Operand, update: Update) -> Operand:
         return of_sizes(list(map(update, sizes)), x.shape, x.dtype)
     shape = tuple(map(update, x.shape))
     return Operand(Tensor(current().builder.param("draft", "in", x.dtype, shape)))
+
+
+def elements(x: Operand) -> list[Any]:
+    """A short list of integers: each a size if it can be followed, or else a computed i64."""
+    if x.sizes is not None:
+        return list(x.sizes)
+    found, flat = importing().size_folder.some_sizes(x.array.read()), x.array.reshape(-1)
+    sizes = [None] * x.size if found is None else found.flat
+    return [cast(flat[place], i64) if n is None else n for place, n in enumerate(sizes)]
+
+
+def _as_operand(number: Operand | Symbolic | int) -> Operand:
+    if isinstance(number, Symbolic):
+        return Operand(number)
+    return number if isinstance(number, Operand) else of_sizes([number], (), i64)
+
+
+def bound_size(count: Operand | Symbolic | int, high: int | None, what: str) -> int:
+    """One integer as a size from 0 to `high`. If it comes from data, it is a new dimension, which
+    is read and checked between two regions."""
+    trace, x = importing(), _as_operand(count)
+    key = trace.turn(what)
+    if x.sizes is not None:
+        (size,) = x.sizes
+        if at_most(0, size) and (high is None or at_most(size, high)):
+            return size
+        if not is_dynamic(size, high):
+            wanted = "at least 0" if high is None else f"from 0 to {high}"
+            raise InputError(f"{trace.where}: {what} is {size}, not {wanted}; {_CHECK_VALUES}")
+    name, size = trace.new_size(key, high)
+    trace.bind(trace.read(x), None, name, size, what)
+    return size
+
+
+def check_size(
+    count: Operand | Symbolic | int, size: int, what: str, advice: str = _CHECK_VALUES
+) -> None:
+    """One integer must be equal to a size. Unless that is known now, each call checks it."""
+    trace, x = importing(), _as_operand(count)
+    if x.sizes is not None and not is_dynamic(*x.sizes, size) and x.sizes != [size]:
+        raise InputError(f"{trace.where}: {what} is {x.sizes[0]}, not {size}; {advice}")
+    if x.sizes != [size]:
+        trace.bind(trace.read(x), None, "", size, what, advice)
+
+
+def random_key(seed: float | None) -> Symbolic:
+    """Two words of 32 bits in i64, new each time that the node runs. They repeat from one load to
+    the next if the node or the program has a seed."""
+    buffer = Value(Type("buffer", i64, (2,)))
+    importing().cut("key", (), [buffer], seed=seed)
+    return Tile(require(Tensor(buffer).read(), 0, (1 << 32) - 1, "a word of a random key"))
 
 
 class CheckedNode:

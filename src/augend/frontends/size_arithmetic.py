@@ -134,6 +134,11 @@ class SizeFolder:
 
     def sizes(self, value: Value) -> Array | None:
         """None unless the value follows from sizes and constants alone."""
+        found = self.some_sizes(value)
+        return None if found is None or any(n is None for n in found.flat) else found
+
+    def some_sizes(self, value: Value) -> Array | None:
+        """With None for each element that does not follow, such as one size from data."""
 
         def is_settled(op: Op) -> bool:
             return op.result in self._found or not _is_short(op.result)
@@ -153,13 +158,16 @@ class SizeFolder:
                 return _array(_each(Ratio.of, floats), op) if np.isfinite(floats).all() else None
             return None if known is None else known.astype(np.int64).astype(object)
         operands: list[Any] = [self._found.get(value) for value in op.operands]
+        if op.name == "concat" and any(operand is not None for operand in operands):
+            pairs = zip(operands, op.operands, strict=True)
+            operands = [np.full(x.shape, None) if own is None else own for own, x in pairs]
         if any(operand is None for operand in operands):
             return None
         try:
             result = _array(_meaning(op, *operands), op)
         except NeedsFixedSize:
             return None
-        return None if any(element is None for element in result.flat) else result
+        return None if result.size and all(element is None for element in result.flat) else result
 
 
 def _array(elements: Any, op: Op) -> Array:
@@ -180,13 +188,14 @@ def _meaning(op: Op, *operands: Array) -> Any:
             return operands[0].reshape(-1)[op.window.of(np.arange(operands[0].size), {})]
         case "concat":
             return np.concatenate(operands, op.attrs["axis"])
-        case "gather" if not is_dynamic(*operands[1].flat):
+        case "gather" if all(type(n) is int for n in operands[1].flat):
             return operands[0].take(operands[1].astype(np.int64), mode="clip")
         case "require":
             low, high = op.attrs["low"], op.attrs["high"]
             # No size of an array is beyond i64, whatever the limits of its dimensions allow.
             is_within = all(
-                at_most(low, n) and (most(high) >> 62 or at_most(n, high)) for n in operands[0].flat
+                n is None or (at_most(low, n) and (most(high) >> 62 or at_most(n, high)))
+                for n in operands[0].flat
             )
             return operands[0] if is_within else None
         case "map" if takes_floats:
@@ -208,4 +217,7 @@ def _meaning(op: Op, *operands: Array) -> Any:
 
 
 def _each(function: Callable[..., Any], *operands: Array) -> Any:
-    return np.frompyfunc(function, len(operands), 1)(*operands)
+    def applied(*numbers: Any) -> Any:
+        return None if any(n is None for n in numbers) else function(*numbers)
+
+    return np.frompyfunc(applied, len(operands), 1)(*operands)

@@ -3,31 +3,58 @@
 An operation that needs two sizes to be equal, or one to be large enough, narrows the dimensions
 until that follows from their limits, and the capture starts again. The inputs' shapes then say all
 that was learnt, so a call is checked against those alone.
+
+A dimension that gets its value as the program runs is checked then. What is learnt of it may
+mention only dimensions that have their values before it.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache, reduce
-from itertools import product
+from itertools import count, product
 from math import gcd
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from augend.errors import AugendError
-from augend.ir.dim import UNBOUNDED
+from augend.ir.dim import UNBOUNDED, Dim
 from augend.ir.index import Index, Symbol, Term, apply, is_dimension
 from augend.ir.inequalities import atoms_of, coefficient, highest, inside, lowest
-from augend.ir.sizes import Size, dimensions_of, is_dynamic, larger, most, size_of, smaller, typical
+from augend.ir.sizes import (
+    DIMENSION,
+    Size,
+    dimensions_of,
+    is_dynamic,
+    larger,
+    most,
+    size_of,
+    smaller,
+    typical,
+)
 
 T = TypeVar("T")
 _MOST_RESTARTS, _MOST_MINIMA, _VALUES_TRIED = 100, 4, 4096
 _MOST_RETRIES, _PATIENCE = 32, 100
 _ROUND = 720720 << 10
 """A size that every usual stride and block divides."""
-_learnable = ContextVar[tuple[str, ...]]("learnable", default=())
-"""The names of the dimensions that may be narrowed, in the order in which they were declared."""
+
+
+@dataclass
+class _Learning:
+    given: tuple[str, ...]
+    """The names of the inputs' dimensions, in the order in which they were declared."""
+    may_narrow: bool
+    later: dict[Hashable, tuple[str, int]]
+    """The name and the size of each later dimension, which outlast a restart."""
+    met: dict[str, int] = field(default_factory=dict)
+    """Those that this capture has met so far, numbered from 1."""
+
+
+_NOTHING = _Learning((), False, {})
+_learning = ContextVar("learning", default=_NOTHING)
 
 
 class _Narrowed(BaseException):
@@ -38,6 +65,12 @@ class _Narrowed(BaseException):
 
     def size(self, size: int) -> int:
         return reduce(lambda n, each: each.size(n), self.substitutions, size)
+
+
+def _narrow(dimension: Symbol, value: Index) -> NoReturn:
+    found, later = _Narrowed(dimension, value), _learning.get().later
+    later.update({key: (name, found.size(size)) for key, (name, size) in later.items()})
+    raise found
 
 
 class Substitution:
@@ -63,15 +96,34 @@ class Substitution:
 def learning(sizes: Mapping[str, int], capture: Callable[[Mapping[str, int]], T]) -> T:
     """Calls `capture` with the size of each dimension, until it requires no more of them."""
     names = tuple(str(symbol) for size in sizes.values() for symbol in dimensions_of([size]))
+    later: dict[Hashable, tuple[str, int]] = {}
     for restarts in range(_MOST_RESTARTS + 1):
-        token = _learnable.set(names if restarts < _MOST_RESTARTS else ())
+        token = _learning.set(_Learning(names, restarts < _MOST_RESTARTS, later))
         try:
             return capture(sizes)
         except _Narrowed as found:
             sizes = {name: found.size(size) for name, size in sizes.items()}
         finally:
-            _learnable.reset(token)
+            _learning.reset(token)
     raise AssertionError("the last capture learns nothing")
+
+
+def later_size(key: Hashable, stem: str, high: int | None) -> tuple[str, int]:
+    """A dimension that gets its value as the program runs: its symbol's name, and the size that it
+    must then be. `key` tells it from the others when the capture starts again."""
+    state = _learning.get()
+    name, size = state.later.get(key, ("", 0))
+    known = {name, *state.given, *state.met}
+    if not name or not known.issuperset(map(str, dimensions_of([size]))):
+        taken = {*state.given, *(other for other, _ in state.later.values()), *state.met}
+        label = next(x for n in count(1) if DIMENSION + (x := f"{stem}_{n}") not in taken)
+        high = UNBOUNDED if high is None else high
+        dim = Dim(label, most(high) if most(high) < UNBOUNDED else None)
+        name = DIMENSION + label
+        size = high and size_of(Index.of(Symbol(name, Index(0), Index.of(high), dim)))
+        state.later[key] = name, size
+    state.met.setdefault(name, len(state.met) + 1)
+    return name, size
 
 
 Update = Callable[[int], int]
@@ -108,7 +160,15 @@ def learn_from_all(steps: Iterable[T], take: Callable[[T, Update | None], None])
 
 
 def _can_learn(gap: Index) -> bool:
-    return bool(_learnable.get()) and all(map(is_dimension, gap.variables()))
+    state = _learning.get()
+    is_open = state.may_narrow and bool(state.given or state.met)
+    return is_open and all(map(is_dimension, gap.variables()))
+
+
+def _is_latest(dimension: Symbol, gap: Index) -> bool:
+    """Whether the others in `gap` have their values by the time that this one is checked."""
+    met = _learning.get().met
+    return all(met.get(str(name), 0) <= met.get(str(dimension), 0) for name in gap.variables())
 
 
 def _limited(dimension: Symbol, low: int, high: int) -> Index:
@@ -125,7 +185,8 @@ def _solvable(gap: Index) -> list[tuple[Symbol, int, int]]:
     for atom in atoms_of(gap):
         scale, others = coefficient(gap, atom), (a for a in atoms_of(gap) if a != atom)
         is_alone = isinstance(atom, Symbol) and not any(atom in inside(a) for a in others)
-        if is_alone and isinstance(atom, Symbol) and scale in (Index(1), Index(-1)):
+        is_alone &= scale in (Index(1), Index(-1))
+        if is_alone and isinstance(atom, Symbol) and _is_latest(atom, gap):
             found.append((atom, scale.constant, size_of(Index.of(atom) - gap * scale)))
     return found
 
@@ -139,16 +200,16 @@ def at_most(size: int, limit: int) -> bool:
         return lowest(gap) >= 0
     for dimension, sign, edge in _solvable(gap):
         if sign < 0 and at_most(size_of(dimension.low), edge):
-            raise _Narrowed(dimension, _limited(dimension, 0, edge))
+            _narrow(dimension, _limited(dimension, 0, edge))
         if sign > 0 and _within_limit(edge, dimension):
-            raise _Narrowed(dimension, _limited(dimension, edge, UNBOUNDED))
+            _narrow(dimension, _limited(dimension, edge, UNBOUNDED))
     for only in _sole_dimension(gap):
         values = range(only.limits[0], only.limits[1] + 1)
         starts, ends = (gap.evaluate({only: n}) >= 0 for n in only.limits)
         if starts != ends:
             turn = bisect_left(values, True, key=lambda n: (gap.evaluate({only: n}) >= 0) == ends)
             kept = values[turn:] if ends else values[:turn]
-            raise _Narrowed(only, _limited(only, kept[0], kept[-1]))
+            _narrow(only, _limited(only, kept[0], kept[-1]))
     match gap.monomials():
         case [([_, _, *_] as factors, scale), (_, constant)] if 0 < -constant <= scale:
             # A product is not 0 if no factor is.
@@ -183,9 +244,9 @@ def agree(a: int, b: int) -> bool:
     _resolve_minima(gap)
     for dimension, _, value in sorted(_solvable(gap), key=_preference):
         if at_most(size_of(dimension.low), value) and _within_limit(value, dimension):
-            raise _Narrowed(dimension, Index.of(value))
+            _narrow(dimension, Index.of(value))
     dimensions = sorted(name for name in gap.variables() if isinstance(name, Symbol))
-    for dimension in dimensions:
+    for dimension in (each for each in dimensions if _is_latest(each, gap)):
         _keep_progression(gap, dimension)
     if len(dimensions) > 1:
         Size(gap).refuse_for(f"{a} to equal {b}, which a call cannot be checked for")
@@ -198,7 +259,7 @@ def _preference(solution: tuple[Symbol, int, int]) -> tuple[bool, bool, int]:
     dimension, _, value = solution
     is_stated = dimension.dim is not None and dimension.dim.max is not None
     is_difference = any(n < 0 for _, n in Index.of(value).terms)
-    names = _learnable.get()
+    names = _learning.get().given
     return is_difference, is_stated, -names.index(str(dimension)) if str(dimension) in names else 0
 
 
@@ -262,4 +323,4 @@ def _keep_progression(gap: Index, dimension: Symbol) -> None:
     kept = next(filter(members.issuperset, map(spaced, steps)), range(roundest, roundest + 1))
     first, last, step = kept[0], kept[-1], kept.step
     limited = _limited(dimension, first, last if last + step < tried.stop else high)
-    raise _Narrowed(dimension, (limited - first % step) // step * step + first % step)
+    _narrow(dimension, (limited - first % step) // step * step + first % step)

@@ -70,6 +70,8 @@ class DynamicExecutable:
         self._by_shapes: dict[Shapes, Executable] = {}
         """By the shapes of the arguments that are not results."""
         self._locks: dict[tuple[int, bool], threading.Lock] = {}
+        self.check_room: Callable[[int], None] | None = None
+        """May refuse the bytes that a call needs in all, before any is allocated."""
         self._adopt(build)
 
     def entry(self, inputs: tuple[Any, ...], out: object) -> Result | None:
@@ -107,6 +109,10 @@ class DynamicExecutable:
         if (found := self._by_shapes.get(shapes)) is not None:
             return found
         values, slots = self.signature.solve(shapes)
+        if self.check_room:
+            with self._lock():
+                plan = self._plan(values, slots)
+            self.check_room(plan.scratch_bytes + sum(slot.nbytes for slot in slots))
         if _outgrown(self.build.capacities, values):
             memory.require(sum(slot.nbytes for slot in slots), "the arrays of this call")
             self.make_room(values)

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from augend.errors import AugendError, InputError
+from augend.errors import AugendError, InputError, UnsupportedError
 from augend.frontends.files import ReadBeside
-from augend.frontends.importing import Import, Operand, as_declared, drafted, settled
+from augend.frontends.importing import Import, Operand, guessing
 from augend.frontends.names import quoted
-from augend.frontends.onnx.graph import Graph, Node
-from augend.frontends.onnx.operators import OPERATORS
-from augend.frontends.onnx.promotion import NARROW, Tensors, promote
+from augend.frontends.onnx.graph import Graph
+from augend.frontends.onnx.promotion import promote
 from augend.frontends.onnx.reader import parsed, read_graph
 from augend.frontends.onnx.support import check_support
 from augend.frontends.onnx.tensors import shape_problem
+from augend.frontends.onnx.translating import translated, within
 from augend.frontends.onnx.types import STORAGE
+from augend.frontends.regions import Regions
+from augend.frontends.sequences import Held
 from augend.frontends.shapes import Given, input_shapes, with_own_names
 from augend.ir import Function, Shape
-from augend.ir.requirements import Update, learn_from_all
-from augend.ir.sizes import NeedsFixedSize
-from augend.lang.arithmetic import require
-from augend.lang.specs import with_sizes
-from augend.lang.values import Symbolic, Tensor, Tile
-from augend.numerics.dtypes import f32
+from augend.lang.specs import OpenShape, with_sizes
+from augend.lang.values import Tensor
 from augend.wording import printable
 
 
@@ -35,7 +33,7 @@ def import_onnx(
     shapes: Given,
     read_beside: ReadBeside,
     promotes: bool,
-) -> Function:
+) -> Function | Regions:
     graph = read_graph(parsed(data), read_beside, shapes.outputs)
     # First, so that nobody is asked for shapes of a model that cannot run.
     types = check_support(graph)
@@ -49,60 +47,63 @@ def import_onnx(
     if promotes:
         promote(graph, types)
 
-    translate = partial(_translated, graph, types, name)
+    def translate(stated: dict[str, OpenShape]) -> Function | Regions:
+        attempt = partial(_translated, graph, types, name, shapes.must_fix)
+        return guessing(lambda guesses: with_sizes([*stated.values()], partial(attempt, guesses)))
+
     # Exporters use one name for different sizes, and ONNX Runtime ignores names. So two axes are
     # equal if the nodes need that. Only if those do not show it is the name taken at its word.
     apart = with_own_names(chosen, shapes)
     try:
-        return with_sizes(list(apart.values()), translate)
+        model = translate(apart)
     except AugendError:
         if apart != chosen:
             with suppress(InputError):  # The names may be wrong, so the first error stands.
-                return with_sizes(list(chosen.values()), translate)
+                return translate(chosen)
         raise
+    if isinstance(model, Regions) and model.is_for_sizes and apart != chosen:
+        with suppress(AugendError):
+            return whole if isinstance(whole := translate(chosen), Function) else model
+    return model
 
 
-def _translated(graph: Graph, types: Any, name: str, shapes: Sequence[Shape]) -> Function:
-    tensors = Tensors(types)
-    operands = tensors.made
-    for key, constant in graph.constants.items():
-        if constant.values is not None:
-            operands[key] = Operand(constant.values, key)
-    trace = Import(name, sum(operand.size for operand in operands.values()))
+def _translated(
+    graph: Graph,
+    types: Any,
+    name: str,
+    must_fix: bool,
+    guesses: dict[object, int],
+    shapes: Sequence[Shape],
+) -> Function | Regions:
+    trace, inputs = Import(name, graph.stored_elements, must_fix, guesses), {}
     with trace.active():
         for port, shape in zip(graph.inputs, shapes, strict=True):
             trace.at(f"input {quoted(port.name)}")
             shown = printable(port.name)
             buffer = trace.builder.param(shown, "in", STORAGE[port.type].dtype, shape)
-            operands[port.name] = _within(Tensor(buffer), port.type)
-        learn_from_all(graph.nodes, partial(_add, trace, tensors))
-        return trace.finish((printable(x.name), tensors.as_declared(x.name)) for x in graph.outputs)
+            inputs[port.name] = within(Tensor(buffer), port.type)
+        tensors = translated(graph, types, inputs)
+        trace.at("the graph's outputs")
+        outputs = [
+            output
+            for x in graph.outputs
+            for output in _tensors(printable(x.name), types[x.name], tensors.as_declared(x.name))
+        ]
+        if not outputs:
+            raise UnsupportedError("its outputs hold no tensor; choose others with outputs=")
+        return trace.finish_regions(outputs) if trace.cuts else trace.finish(outputs)
 
 
-def _add(trace: Import, tensors: Tensors, node: Node, update: Update | None) -> None:
-    trace.at(node.label)
-    # Auto-cast is for what the model itself has in f32.
-    with trace.at_full_width() if tensors.is_narrow(node) else nullcontext():
-        inputs = [drafted(x, update) if x and update else x for x in tensors.inputs_of(node)]
-        try:
-            made = OPERATORS[node.operator].emit(node, *inputs)
-        except NeedsFixedSize as error:
-            raise NeedsFixedSize(f"{node.label}: {error}") from None
-        results = made if isinstance(made, tuple) else (made,)
-        for key, result, kind in zip(node.outputs, results, node.types, strict=False):
-            if kind:
-                tensors.made[key] = settled(_finished(node, result, kind))
-
-
-def _finished(node: Node, result: Any, kind: str) -> Operand:
-    node.checked_shape(result.shape)
-    is_promoted = node.is_promoted and kind in NARROW and result.dtype is f32
-    if isinstance(result, Symbolic) and not is_promoted:
-        return _within(as_declared(result, STORAGE[kind].dtype), kind)
-    return result if isinstance(result, Operand) else Operand(result)
-
-
-def _within(x: Symbolic, kind: str) -> Operand:
-    if (storage := STORAGE[kind]).is_partial:
-        x = Tile(require(x.read(), storage.low, storage.high, f"a value of type {kind}"))
-    return Operand(x)
+def _tensors(name: str, kind: str, x: Held) -> Iterator[tuple[str, Operand]]:
+    """A program gives only arrays, so each tensor of a sequence is an output of its own."""
+    if isinstance(x, Operand):
+        yield name, x
+        return
+    if x.known is None:
+        raise UnsupportedError(
+            f"output {quoted(name)} is a sequence or an optional value whose length is known only "
+            "at run time; join its tensors with ConcatFromSequence"
+        )
+    for place, each in enumerate(x.known):
+        own = name if kind.startswith("optional") else f"{name}[{place}]"
+        yield from _tensors(own, kind.partition("(")[2], each)

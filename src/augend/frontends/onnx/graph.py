@@ -49,6 +49,9 @@ class Node(CheckedNode):
     """The opset that last changed the operator, as the model has it."""
     types: list[str | None] = field(default_factory=list)
     """The element types of the outputs."""
+    input_types: Types = ()
+    captured: tuple[str, ...] = ()
+    """The tensors that its bodies read from the graphs around them."""
     is_promoted: bool = False
     """Its first output is a narrow float that is left in f32 for the nodes that read it."""
     is_rounded: bool = True
@@ -57,6 +60,14 @@ class Node(CheckedNode):
     @property
     def label(self) -> str:
         return f"{shortened(self.operator)} {quoted(self.name)}"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return self.inputs + self.captured
+
+    @property
+    def subgraphs(self) -> list[Subgraph]:
+        return [x for x in self.attributes.values() if isinstance(x, Subgraph)]
 
     @property
     def layer(self) -> str:
@@ -160,6 +171,20 @@ class Graph(NamedTuple):
     constants: dict[str, Constant]
     nodes: list[Node]
 
+    @property
+    def stored_elements(self) -> int:
+        own = sum(x.values.size for x in self.constants.values() if x.values is not None)
+        return own + sum(x.graph.stored_elements for node in self.nodes for x in node.subgraphs)
+
+
+@dataclass(eq=False)
+class Subgraph:
+    """The body of a branch or a loop."""
+
+    graph: Graph
+    captured: tuple[str, ...]
+    types: dict[str, str] = field(default_factory=dict)
+
 
 OPERATORS: dict[str, Operator] = {}
 
@@ -185,9 +210,28 @@ class Operator:
     result_type: Callable[[Node, Types], str | None] = lambda node, types: None
     """The type of an output that the schema leaves open."""
     unsupported: Callable[[Node], Sequence[str]] = lambda node: ()
+    schema: Any = None
+    """An OpSchema, for an operator that the onnx package lacks."""
 
     def __call__(self, rule: Rule) -> Rule:
         self.emit, OPERATORS[self.name] = rule, self
+        return rule
+
+
+FOR_COMPUTED: dict[str, ForComputed] = {}
+
+
+class ForComputed:
+    """Decorates the rule to use where an operator's own raises `NeedsFixedSize`.
+
+    It takes any values for the inputs at `places`, which so are `static` only on an NPU.
+    """
+
+    def __init__(self, name: str, *places: int) -> None:
+        self.name, self.places = name, places
+
+    def __call__(self, rule: Rule) -> Rule:
+        self.emit, FOR_COMPUTED[self.name] = rule, self
         return rule
 
 

@@ -6,10 +6,10 @@ Exporters write a norm as single nodes, and its squares do not fit f16 although 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from augend.frontends.importing import Operand
-from augend.frontends.onnx.graph import Graph, Node
-from augend.frontends.onnx.operators import OPERATORS
+from augend.frontends.onnx.graph import OPERATORS, Graph, Node
 from augend.frontends.onnx.types import STORAGE
 from augend.lang.arithmetic import cast
 from augend.numerics.dtypes import DType, f32
@@ -31,10 +31,12 @@ def promote(graph: Graph, types: Mapping[str, str]) -> None:
     rounded = {port.name for port in graph.outputs}
     for node in reversed(graph.nodes):
         operator = OPERATORS[node.operator]
+        for body in node.subgraphs:
+            promote(body.graph, body.types)
         if node.types[0] in NARROW and operator.kind != "converts":
             node.is_promoted = not wide.isdisjoint(node.outputs)
             node.is_rounded = not node.is_promoted or not rounded.isdisjoint(node.outputs)
-        narrow = [name for name in node.inputs if types.get(name) in NARROW]
+        narrow = [name for name in node.reads if types.get(name) in NARROW]
         if _takes_f32(node):
             wide.update(narrow)
         if not _takes_f32(node) or (operator.kind == "selects" and node.is_rounded):
@@ -44,8 +46,10 @@ def promote(graph: Graph, types: Mapping[str, str]) -> None:
 class Tensors:
     """The operands by name, each as it was made and, where that is needed, rounded."""
 
-    def __init__(self, types: Mapping[str, str]) -> None:
-        self.made: dict[str, Operand] = {}
+    def __init__(self, types: Mapping[str, str], graph: Graph, given: Mapping[str, Any]) -> None:
+        stored = ((name, x.values) for name, x in graph.constants.items())
+        self.made: dict[str, Any] = {name: Operand(x, name) for name, x in stored if x is not None}
+        self.made |= given
         self._types = types
         self._rounded: dict[str, Operand] = {}
 
@@ -55,16 +59,16 @@ class Tensors:
     def _is_promoted(self, name: str) -> bool:
         return self._types[name] in NARROW and self.made[name].dtype is f32
 
-    def as_declared(self, name: str) -> Operand:
+    def as_declared(self, name: str) -> Any:
         if not self._is_promoted(name):
             return self.made[name]
         if name not in self._rounded:
             self._rounded[name] = _converted(self.made[name], STORAGE[self._types[name]].dtype)
         return self._rounded[name]
 
-    def inputs_of(self, node: Node) -> Sequence[Operand | None]:
+    def inputs_of(self, node: Node) -> Sequence[Any]:
         if not _takes_f32(node):
-            return [self.as_declared(name) if name else None for name in node.inputs]
+            return [self.as_declared(name) if name else None for name in node.reads]
         given = [self.made.get(name) for name in node.inputs]
         # What is joined or padded must be of one type.
         is_mixed = any(map(self._is_promoted, filter(None, node.inputs)))

@@ -134,4 +134,12 @@ def attribute_value(attribute: protos.AttributeProto, what: str, read_beside: Re
             return decode(attribute.t, what, read_beside)
         case protos.AttributeProto.SPARSE_TENSOR:
             return decode_sparse(attribute.sparse_tensor, what, read_beside)
+        case protos.AttributeProto.TYPE_PROTO:
+            return _spelled(attribute.tp)
     return None
+
+
+def _spelled(kind: protos.TypeProto) -> str:
+    if kind.HasField("sequence_type"):
+        return f"seq({_spelled(kind.sequence_type.elem_type)})"
+    return type_name(kind.tensor_type.elem_type)

@@ -85,6 +85,11 @@ def type_name(code: int) -> str:
     return _NAMES.get(code, f"number {code}")
 
 
+def element_type(kind: str) -> str:
+    """That of a tensor, of a sequence, as in `seq(float)`, or of an optional one of those."""
+    return kind.removeprefix("optional(").removeprefix("seq(").rstrip(")")
+
+
 def numpy_type(kind: str) -> np.dtype[Any]:
     """The NumPy type that the onnx package uses for an element type."""
     if kind in _OWN:
