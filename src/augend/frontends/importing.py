@@ -120,17 +120,18 @@ class Import(Trace):
 
     def bind(
         self,
-        value: Value,
+        value: Value | None,
         axis: int | None,
         name: str,
         size: int,
         what: str,
         advice: str = _CHECK_VALUES,
     ) -> None:
-        """Gives dimension `name` one number, or an array's size, which must be equal to `size`."""
+        """Gives dimension `name` one number, or an array's size, which must be equal to `size`.
+        Without a `value`, it has its number already."""
         own, whole = [x for x in dimensions_of([size]) if str(x) == name], Index.of(size)
         low, high = (own[0].low, own[0].high) if own else (whole, whole)
-        limits = {"low": str(low), "high": str(high), "size": str(whole)}
+        limits = {"low": str(low), "high": str(high), "size": str(whole), "name": name}
         symbol = name if own else ""
         self.cut("bind", [value], (), axis=axis, symbol=symbol, what=what, advice=advice, **limits)
 

@@ -19,7 +19,6 @@ from augend.ir.index import Symbol
 from augend.ir.requirements import Substitution, Update, learning
 from augend.ir.sizes import dimensions_of, is_dynamic, larger, size_of
 from augend.lang.values import Tile
-from augend.numerics.dtypes import i64
 from augend.runtime.script import Script
 
 Emit = Callable[[list[Held]], Sequence[Held | None]]
@@ -113,7 +112,7 @@ def traced(emit: Emit, arguments: Sequence[Form], shared: Sequence[Shared]) -> B
             trace.at(outer.where)
             for name in (name for name in narrowed if narrowed[name] != first[name]):
                 what = f"where this part runs, dimension {str(inherited[name].dim)!r}"
-                trace.bind(trace.number(name, i64), None, name, narrowed[name], what)
+                trace.bind(None, None, name, narrowed[name], what)
             inputs = [received(form.updated(inward), n) for n, form in enumerate(arguments)]
             inputs += (each.inside(inward) for each in shared)
             results = emit([x for _, x in inputs])

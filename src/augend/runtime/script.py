@@ -84,12 +84,14 @@ class Linker:
         return lambda sizes: (np.array(evaluate(text, sizes), dtype),)
 
     def _bind(self, step: Step) -> Action:
-        """Checks an array's one number, or its size along an `axis`, and gives it to a `symbol`."""
-        axis, symbol = step["axis"], step["symbol"]
+        """Checks an array's one number, or its size along an `axis`, and gives it to a dimension."""
+        axis, name = step["axis"], step["name"]
         limits = listed((step["low"], step["high"], step["size"]))
 
-        def bind(sizes: Sizes, array: Array) -> tuple[()]:
-            sizes[symbol] = value = int(array.item()) if axis is None else array.shape[axis]
+        def bind(sizes: Sizes, array: Array | None) -> tuple[()]:
+            if array is not None:
+                sizes[name] = int(array.item()) if axis is None else array.shape[axis]
+            value = sizes[name]
             low, high, size = evaluate(limits, sizes)
             if value == size and low <= value <= high:
                 return ()
@@ -178,7 +180,12 @@ def listing(script: Script, indent: str = "") -> Iterator[str]:
     for step in script["steps"]:
         written = names(range(count, count := count + step["writes"])) or step.get("symbol")
         name = f"region_{step['region']}" if "region" in step else step["kind"]
-        line = f"{name}({step.get('text') or names(step['reads'])})"
+        given = step.get("text") or names(step["reads"])
+        if step["kind"] == "bind":
+            given = given if any(step["reads"]) else step["name"]
+            given += "" if step["axis"] is None else f".shape[{step['axis']}]"
+            given += f", from {step['low']} to {step['high']}"
+        line = f"{name}({given})"
         line = f"{written} = {line}" if written else line
         yield f"{indent}    {line}" + (f"  at {step['where']}" if "where" in step else "")
         for inner in step.get("scripts", ()):

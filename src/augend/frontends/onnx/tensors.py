@@ -130,6 +130,8 @@ def attribute_value(attribute: protos.AttributeProto, what: str, read_beside: Re
             return tuple(attribute.ints)
         case protos.AttributeProto.FLOATS:
             return tuple(attribute.floats)
+        case protos.AttributeProto.STRINGS:
+            return tuple(map(text, attribute.strings))
         case protos.AttributeProto.TENSOR:
             return decode(attribute.t, what, read_beside)
         case protos.AttributeProto.SPARSE_TENSOR:
