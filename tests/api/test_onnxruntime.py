@@ -148,3 +148,17 @@ def test_it_needs_no_onnxruntime_and_reads_data_beside_the_model(tmp_path):
     """
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert printed == "[4. 9.] [2. 6.]\n"
+
+
+def test_sequences_and_optionals_are_lists_and_none():
+    model = parsed("""
+        m (seq(float[]) items, optional(float[2]) extra) => (seq(float[]) more, bool has) {
+            first = Constant<value_int = 0>()  head = SequenceAt(items, first)
+            more = SequenceInsert(items, head)  has = OptionalHasElement(extra)
+        }
+    """)
+    ours, theirs = both(model)
+    for call in "get_inputs", "get_outputs":
+        assert [x.type for x in getattr(ours, call)()] == [x.type for x in getattr(theirs, call)()]
+    for feed in {"items": [X, X[:1]], "extra": X[0]}, {"items": [X[0]]}:
+        np.testing.assert_equal(ours.run(None, feed), theirs.run(None, feed))

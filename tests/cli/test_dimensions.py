@@ -118,3 +118,16 @@ def test_tensor_chooses_the_outputs(cli):
         np.testing.assert_array_equal(saved["y"], np.load("x.npy") @ saved["w"])
     assert "no tensor called 'z'" in cli("compile m.onnx --tensor z", status=2).output
     assert "--tensor needs a MODEL" in cli("run --tensor y", status=2).output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["run", "bench", "check --input x.npy", "check --html r.html"])
+def test_a_model_with_a_branch(cli, command):
+    branches = """{
+        sum = ReduceSum<keepdims = 0>(x)  zero = Constant<value_float = 0.0>()  up = Less(zero, sum)
+        y = If(up) <then_branch = t () => (float[] a) { a = MatMul(x, w) },
+                    else_branch = e () => (float[] b) { n = Neg(x)  b = MatMul(n, w) }>
+    }"""
+    text = MODEL.replace("{ y = MatMul(x, w) }", branches)
+    Path("m.onnx").write_bytes(onnx.parser.parse_model(text).SerializeToString())
+    assert ("matmul" if command == "bench" else "cpu") in cli(f"{command} m.onnx").stdout

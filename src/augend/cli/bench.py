@@ -49,9 +49,10 @@ def bench_model(model: str, sizes: Mapping[str, int], options: dict[str, Any]) -
         return
     example.say()
     compiled = unwrap(program)
-    layers = time_layers(compiled, example.random_inputs(), example.sizes)
+    layers = time_layers(compiled, example.random_inputs())
     operations = _operations(program)
-    if compiled.source.is_dynamic:  # The report's count is for the capacities.
+    # The report's count is for the capacities, and for every branch once.
+    if compiled not in compiled.regions or compiled.source.is_dynamic:
         operations = sum(layer.operations for layer in layers)
     _print_figures("model", [(model, *_figures(program, example, operations))], [program])
     say()
@@ -119,7 +120,7 @@ def _figures(program: ag.Program, example: Example, operations: int) -> tuple[st
     inputs = example.random_inputs()
     out = None
     if not written_inputs(program):
-        out = tuple(map(memory.empty, example.outputs))
+        out = tuple(map(memory.empty, example.outputs)) or None
 
     def submitted() -> tuple[float, ...]:
         start = perf_counter()

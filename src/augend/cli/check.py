@@ -95,7 +95,8 @@ def _measured(program: CompiledProgram, inputs: Sequence[Array], known: dict[str
     facts, options = program.facts["report"], program.options
     if not sums.floats(facts):  # Integer sums are the same on every target, so one run serves all.
         options = options._replace(target=find_target("cpu"))
-    if (key := cache_key(program.function, options)) not in known:
+    key = " ".join(cache_key(region.function, options) for region in program.regions)
+    if key not in known:
         known[key] = program.measure(inputs)
     return with_measurement(facts, known[key])
 

@@ -43,21 +43,30 @@ class Layer:
         return 2 * self.multiplies.total()
 
 
-def time_layers(
-    program: CompiledProgram, inputs: Sequence[Array], sizes: Mapping[str, int] | None = None
-) -> list[Layer]:
-    """Each time is a median taken within whole runs, so the caches are as they are in a call.
+def time_layers(program: CompiledProgram, inputs: Sequence[Array]) -> list[Layer]:
+    """A region that a call runs several times counts as that many runs like its first."""
+    runs = list(program.visits(inputs))
+    counts, first = Counter(region for region, _ in runs), dict(reversed(runs))
+    layers = []
+    for region, count in counts.items():
+        for layer in _timed(region, first[region], _SECONDS / len(counts)):
+            layer.seconds *= count
+            layer.multiplies = Counter({name: n * count for name, n in layer.multiplies.items()})
+            layers.append(layer)
+    return layers
 
-    `sizes` has each dimension of the inputs, by its name.
-    """
-    executable = program.executable
+
+def _timed(program: CompiledProgram, inputs: Sequence[Array], budget: float) -> list[Layer]:
+    """Each time is a median taken within whole runs, so the caches are as they are in a call."""
+    executable, signature = program.executable, program.signature
+    sizes = signature.named(signature.solve(signature.shapes_of(inputs))[0])
     program.run(inputs)  # It may outgrow the capacities, and get other steps.
-    layers = _layers_of(program.lower(), sizes or {})
+    layers = _layers_of(program.lower(), sizes)
     # The code may be from the cache, and it does not check the step numbers that it is given.
     assert (layers[-1].end if layers else 0) == program.facts["steps"]
     start = perf_counter()
     program.run(inputs)
-    runs = min(max(_FEWEST_RUNS, int(_SECONDS / (perf_counter() - start))), _MOST_RUNS)
+    runs = min(max(_FEWEST_RUNS, int(budget / (perf_counter() - start))), _MOST_RUNS)
     times = executable.time_steps(inputs, [layer.end for layer in layers], runs)
     used = {name for layer in layers for name in layer.multiplies}
     peaks = {name: _peak(program.target, name) * program.options.thread_limit for name in used}

@@ -99,7 +99,8 @@ class _OnnxModel(Model):
         from augend.frontends.onnx.support import check_support, static_inputs
 
         graph = read_graph(self.proto(), self._read_part)
-        return (static := static_inputs(graph)), check_support(graph, static)
+        static = static_inputs(graph, must_fix=self._options.target.is_simulated)
+        return static, check_support(graph, static)
 
 
 class _Programs:
