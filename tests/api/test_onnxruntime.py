@@ -162,3 +162,10 @@ def test_sequences_and_optionals_are_lists_and_none():
         assert [x.type for x in getattr(ours, call)()] == [x.type for x in getattr(theirs, call)()]
     for feed in {"items": [X, X[:1]], "extra": X[0]}, {"items": [X[0]]}:
         np.testing.assert_equal(ours.run(None, feed), theirs.run(None, feed))
+
+
+def test_an_input_may_decide_the_length_of_a_sequence():
+    model = parsed("m (float[3, 2] x, int64 n) => (seq(float[]) y) { y = SplitToSequence(x, n) }")
+    ours, theirs = both(model)
+    for feed in ({"x": X, "n": np.array(n)} for n in (1, 2)):
+        np.testing.assert_equal(ours.run(None, feed), theirs.run(None, feed))

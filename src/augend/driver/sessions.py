@@ -15,7 +15,7 @@ import numpy as np
 from augend.driver.models import Model
 from augend.driver.options import Options
 from augend.driver.program import CompiledProgram
-from augend.errors import AugendError, InputError
+from augend.errors import AugendError, InputError, UnsupportedError
 from augend.frontends.external_data import with_external_tensors
 from augend.frontends.files import ReadBeside
 from augend.frontends.formats import recognise
@@ -253,7 +253,15 @@ class Session:
             for port, x in given.items()
             if port.name not in fixed
         }
-        program = form.programs(fixed).taking({name: x.shape for name, x in arrays.items()})
+        try:
+            program = form.programs(fixed).taking({name: x.shape for name, x in arrays.items()})
+        except UnsupportedError:
+            # The length of a sequence that is output must be known, and may follow from these.
+            counts = [p.name for p, x in given.items() if x.dtype.kind in "bi" and x.ndim < 2]
+            if self._is_plain or fixed.keys() >= set(counts):
+                raise
+            form.static = [*fixed, *counts]
+            return self._run(feed)
         results = program.run(list(arrays.values()))
         if not self._is_plain:
             names = [slot.name for slot in program.slots if slot.role == "result"]
