@@ -126,23 +126,6 @@ def dynamic_product(
     return integer_product(body, codes, b, scale, b_scale, zero, b_zero, bias)
 
 
-@QUANTIZED("DynamicQuantizeLSTM")
-def lstm(body: Body, *given: str, **kept: Any) -> list[str]:
-    """Only the input is quantised. The hidden state stays in f32."""
-    x, w, r, *others, w_scale, w_zero, r_scale, r_zero = _padded(body, given, 12)
-
-    def weights(codes: str, scale: str, zero: str) -> str:
-        """Each direction has one scale, or one for each column."""
-        shape = body.Concat(body.Shape(codes, end=1), [1], body.Shape(codes, start=2), axis=0)
-        parameters = (body.Expand(body.Reshape(p, [0, 1, -1]), shape) for p in (scale, zero))
-        real = body.DequantizeLinear(codes, *parameters, axis=1, block_size=1 << 31)
-        return body.Transpose(real, perm=[0, 2, 1])
-
-    x = body.DequantizeLinear(*body.several(3, "DynamicQuantizeLinear", [x], {}))
-    inputs = x, weights(w, w_scale, w_zero), weights(r, r_scale, r_zero), *others
-    return body.several(3, "LSTM", inputs, kept)
-
-
 @QUANTIZED("QEmbedLayerNormalization")
 def embed_codes(body: Body, *given: str, epsilon: float = 1e-12) -> tuple[str, ...]:
     """After the ids come five tables and the mask, and then the tables' scales and zero points."""
