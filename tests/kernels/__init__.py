@@ -1,0 +1,1 @@
+"""Not a namespace package, which an installed package of this name would hide."""
