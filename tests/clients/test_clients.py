@@ -24,7 +24,8 @@ def test_rapidocr(monkeypatch):
     from rapidocr import RapidOCR
     from rapidocr.inference_engine.onnxruntime import main
 
-    image, runs = shipped.page(240, 720), []
+    image, runs = shipped.page(736, 736), []
+    image[240:] = 255
     image[80:130] = image[80:130][::-1, ::-1]  # The classifier has to turn this line over.
 
     class Counted(augend.onnxruntime.InferenceSession):

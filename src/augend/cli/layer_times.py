@@ -21,6 +21,7 @@ from augend.ir.expressions import tree
 from augend.ir.ops import is_product, terms_of
 from augend.ir.rewrite import stored_buffers
 from augend.numerics.dtypes import Array
+from augend.runtime.scripted import ScriptedExecutable
 from augend.targets.record import Target
 
 _FEWEST_RUNS, _MOST_RUNS, _SECONDS = 15, 1000, 0.5
@@ -59,6 +60,7 @@ def time_layers(program: CompiledProgram, inputs: Sequence[Array]) -> list[Layer
 def _timed(program: CompiledProgram, inputs: Sequence[Array], budget: float) -> list[Layer]:
     """Each time is a median taken within whole runs, so the caches are as they are in a call."""
     executable, signature = program.executable, program.signature
+    assert not isinstance(executable, ScriptedExecutable)
     sizes = signature.named(signature.solve(signature.shapes_of(inputs))[0])
     program.run(inputs)  # It may outgrow the capacities, and get other steps.
     layers = _layers_of(program.lower(), sizes)
