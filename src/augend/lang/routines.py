@@ -99,5 +99,7 @@ def argsort(keys: Symbolic, count: int | None = None, descending: bool = False) 
 
 def places_of_true(mask: Symbolic) -> Any:
     """The places in a line of truth values that are true, in order, and then its length."""
-    (length,), slots = mask.shape, where(mask, scan(mask, 0, "add") - 1, -1)
-    return scatter(cast(length, i32).broadcast((length,)), slots, arange(length, None, 1, i32))
+    (length,) = mask.shape
+    # The others go to a spare slot, since dropping them would take a branch that is hard to guess.
+    slots, empty = where(mask, scan(mask, 0, "add") - 1, length), cast(length, i32)
+    return scatter(empty.broadcast((length + 1,)), slots, arange(length, None, 1, i32))[:length]

@@ -79,15 +79,15 @@ def scratch(shape: Shape, dtype: DTypeLike) -> Out:
     """An array of zeros that the kernel can write and read, until the end of this iteration."""
     builder = _in_kernel("ag.scratch").builder
     given = shape if isinstance(shape, tuple | list) else (shape,)
-    sizes = tuple(as_extent(n, "a dimension") for n in given)
-    buffer = builder.emit("alloc", dtype=as_dtype(dtype), shape=sizes)
-    builder.store(buffer, builder.const(0, buffer.dtype))
-    return Out(buffer)
+    array = unfilled(tuple(given), as_dtype(dtype))
+    builder.store(array.buffer, builder.const(0, array.dtype))
+    return array
 
 
 def unfilled(shape: Shape, dtype: DType) -> Out:
     """Scratch space for a library kernel, which must write each element before it reads it."""
-    return Out(current().builder.emit("alloc", dtype=dtype, shape=shape))
+    sizes = tuple(as_extent(n, "a dimension") for n in shape)
+    return Out(current().builder.emit("alloc", dtype=dtype, shape=sizes))
 
 
 def _open(accumulator: Any, user: str) -> Accumulator:
