@@ -121,7 +121,7 @@ def _holds(truth: Operand | None) -> bool:
 
 def _is_idle(count: Operand | None, going: Operand | None, done: int = 0) -> bool:
     """Whether a loop is known to stop after `done` iterations."""
-    limit = count and known_number(count)
+    limit = known_number(count) if count else None
     return (limit is not None and done >= limit) or (going and known_number(going)) == 0
 
 

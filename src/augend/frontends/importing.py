@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from augend.errors import InputError, UnsupportedError
-from augend.frontends.limits import MAX_LIST_LENGTH
+from augend.frontends.limits import MAX_LIST_LENGTH, MAX_NESTING, TOO_DEEP
 from augend.frontends.names import quoted, shortened
 from augend.frontends.regions import Cut, Regions, numbered, split
 from augend.frontends.shapes import shown
@@ -66,11 +66,13 @@ class Import(Trace):
         self.site: Hashable = None
         """The current node in its scope, which is the same when the capture starts again."""
         self._turns = Counter[str]()
-        self._stored, self._spent = stored_elements, Counter[str]()
+        self._stored, self._spent, self._depth = stored_elements, Counter[str](), 0
 
     def nested(self, guesses: dict[object, int], has_sizes: bool) -> Import:
+        if self._depth == MAX_NESTING:
+            raise UnsupportedError(f"{self.where}: {TOO_DEEP}")
         inner = Import(self.builder.name, self._stored, self.must_fix, guesses)
-        inner._spent, inner.has_sizes = self._spent, has_sizes
+        inner._spent, inner._depth, inner.has_sizes = self._spent, self._depth + 1, has_sizes
         return inner
 
     def spend(self, nodes: int) -> None:

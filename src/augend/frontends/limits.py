@@ -16,6 +16,8 @@ MAX_TOSA_RANK = 6
 """The rank limit of TOSA's level 8K, beyond which Arm's tools call a graph invalid."""
 MAX_ELEMENTS = (1 << 31) - 1
 MAX_CALL_DEPTH = 100
+MAX_NESTING = 24
+TOO_DEEP = f"loops and branches nest deeper than the limit of {MAX_NESTING}; flatten the model"
 MAX_POSITIONS = 1 << 26
 """The longest axis for which an importer makes a table of positions."""
 

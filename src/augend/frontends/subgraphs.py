@@ -118,6 +118,7 @@ def traced(emit: Emit, arguments: Sequence[Form], shared: Sequence[Shared]) -> B
             results = emit([x for _, x in inputs])
             trace.at(outer.where)
             script = trace.script([buffer for buffer, _ in inputs], list(map(passed, results)))
-            return Body(script, [x and form_of(x) for x in results], inherited, inward)
+            forms = [None if x is None else form_of(x) for x in results]
+            return Body(script, forms, inherited, inward)
 
     return guessing(lambda guesses: learning(first, partial(attempt, guesses)))

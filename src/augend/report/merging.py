@@ -84,5 +84,5 @@ def merged_profile(profiles: Sequence[Facts], slices: int) -> Facts:
             for first, last, *rest in memory["regions"]:
                 start, end = place * slices + first, place * slices + last
                 drawn.append([start // count, -(-end // count), *rest])
-    untimed = {"lanes": [], "seconds": None, "roofs": None}
+    untimed: Facts = {"lanes": [], "seconds": None, "roofs": None}
     return {"layers": layers, "maps": list(maps.values()), "slices": slices, **untimed}

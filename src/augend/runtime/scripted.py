@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from augend.errors import CapacityError
+from augend.errors import CapacityError, UnsupportedError
 from augend.host.float_modes import in_default_modes
 from augend.numerics.dtypes import Array
 from augend.runtime import binding, memory
@@ -90,6 +90,9 @@ class ScriptedExecutable:
         objects, signature = binding.arrange(self._slots, inputs, out), self._signature
         values, slots = signature.solve(signature.shapes_of(objects))
         return dict(values), binding.check(slots, objects), objects[len(slots) :]
+
+    def time_steps(self, *_: object) -> Array:
+        raise UnsupportedError("the steps of a model that has regions are timed region by region")
 
     def stats(self) -> Stats:
         own, copied = [region.stats() for region in self._regions], self._counts.copied_bindings

@@ -40,7 +40,6 @@ def test_one_error_lists_everything_with_its_place():
     rows = dict(row.strip().split(": ", 1) for row in message.split("\n")[1:-1])
     assert rows.keys() >= {
         "tan",
-        "while",
         "cbrt",
         "reduce with several operands, as argmax has",
         "convert with type complex<f32>",

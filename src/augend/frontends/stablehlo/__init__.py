@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
 from augend.errors import InputError, UnsupportedError
-from augend.frontends import limits
-from augend.frontends.importing import Import, as_declared
+from augend.frontends import control, limits
+from augend.frontends.importing import Import, Operand, as_declared, importing
 from augend.frontends.names import chosen, quoted, refuse_unsupported
+from augend.frontends.regions import Regions
 from augend.frontends.shapes import Given, input_shapes
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Body, Declaration, Module, Node
 from augend.frontends.stablehlo.operations import (
@@ -33,47 +34,100 @@ from augend.numerics.floats import FORMATS, is_narrow
 _ULPS = {"sqrt": 0.5, "exponential": 1.5, "log": 1.5, "rsqrt": 1.5}
 """The largest error, in units in the last place."""
 _OTHER_ULPS, _NARROW_ULPS = 3, 1
+_CONTROL = ("while", "case", "if")
 _WITHIN_ONE = ("logistic", "tanh")
 
 
-def import_stablehlo(data: bytes, name: str, shapes: Given) -> Function:
+def import_stablehlo(data: bytes, name: str, shapes: Given) -> Function | Regions:
     module = read_module(data)
     # First, so that nobody is asked for shapes of a model that cannot run.
     _check_support(module)
     declared = dict(zip(module.input_names, named_dimensions(module.entry), strict=True))
     stated = input_shapes(declared, shapes)
-    return with_sizes(list(stated.values()), partial(_translated, module, name, shapes.outputs))
+    return with_sizes(list(stated.values()), partial(_translated, module, name, shapes))
 
 
 def _translated(
-    module: Module, name: str, wanted: Sequence[str], shapes: Sequence[Shape]
-) -> Function:
-    stored = sum(len(node.data) for body in module.functions.values() for node in body.nodes)
-    with Import(name, stored).active() as trace:
+    module: Module, name: str, given: Given, shapes: Sequence[Shape]
+) -> Function | Regions:
+    stored = sum(len(node.data) for body in module.functions.values() for node in body.walk())
+    with (trace := Import(name, stored, given.must_fix)).active():
         ports = zip(module.input_names, module.entry.arguments, shapes, strict=True)
         buffers = [trace.builder.param(key, "in", x.dtype, shape) for key, x, shape in ports]
-        results = _inlined(module, [Traced(Tensor(buffer)) for buffer in buffers])
+        results = _Inliner(module).run(module.entry, [Traced(Tensor(x)) for x in buffers], {})
         # Its inner values have no names.
-        outputs = {key: (key, x.array) for key, x in zip(module.output_names, results, strict=True)}
-        return finish_graph(trace, dict(chosen(wanted or list(outputs), outputs)))
+        outputs = {key: (key, x) for key, x in zip(module.output_names, results, strict=True)}
+        named = dict(chosen(given.outputs or list(outputs), outputs))
+        if trace.cuts:
+            return trace.finish_regions(list(named.items()))
+        return finish_graph(trace, {key: x.array for key, x in named.items()})
 
 
-def _inlined(module: Module, inputs: Sequence[Traced]) -> list[Traced]:
-    # A function's weights are stored once, however often it is called.
-    constant = cache(_results)
+class _Inliner:
+    def __init__(self, module: Module) -> None:
+        self._functions = module.functions
+        # A function's weights are stored once in a graph, however often it is called.
+        self._constant = cache(lambda trace, node: _results(node))
 
-    def run(body: Body, arguments: Sequence[Traced]) -> list[Traced]:
-        values = dict(zip(body.arguments, arguments, strict=True))
+    def run(
+        self, body: Body, arguments: Sequence[Any], outer: Mapping[Declaration, Any]
+    ) -> list[Traced]:
+        trace, given = importing(), {**outer, **dict(zip(body.arguments, arguments, strict=True))}
+        values = {key: _as_traced(x) for key, x in given.items()}
         for node in body.nodes:
             operands = [values[operand] for operand in node.operands]
             if node.callee is not None:
-                results = run(module.functions[node.callee], operands)
+                with trace.inside(node):
+                    results = self.run(self._functions[node.callee], operands, {})
+            elif node.bodies:
+                trace.at(node.label, node)
+                shared = {x: values[x] for inner in node.bodies for x in inner.captured()}
+                rule = self._loop if node.operation == "while" else self._branch
+                results = list(map(_as_traced, rule(node, operands, shared)))
             else:
-                results = _results(node, *operands) if operands else constant(node)
+                results = _results(node, *operands) if operands else self._constant(trace, node)
             values.update(zip(node.results, results, strict=True))
         return [values[value] for value in body.returned]
 
-    return run(module.entry, inputs)
+    def _inner(self, body: Body, arguments: Sequence[Any], outer: Any) -> list[Traced]:
+        importing().spend(len(body.nodes))
+        return self.run(body, arguments, dict(outer))
+
+    def _branch(
+        self, node: Node, operands: list[Traced], shared: dict[Declaration, Traced]
+    ) -> Sequence[Any]:
+        def emit(body: Body, values: Sequence[Any]) -> list[Traced]:
+            return self._inner(body, (), zip(shared, values, strict=True))
+
+        bodies = node.bodies[::-1] if node.operation == "if" else node.bodies
+        return control.branch(operands[0], [partial(emit, x) for x in bodies], [*shared.values()])
+
+    def _loop(
+        self, node: Node, operands: list[Traced], shared: dict[Declaration, Traced]
+    ) -> Sequence[Any]:
+        """What the body only hands on is shared with it, so that a weight stays a constant."""
+        test, body = node.bodies
+        moving = [n for n, x in enumerate(body.arguments) if body.returned[n] is not x]
+        still = [n for n in range(len(operands)) if n not in moving]
+
+        def merged(carried: Sequence[Any], kept: Sequence[Any]) -> list[Any]:
+            places = dict(zip(moving + still, [*carried, *kept], strict=True))
+            return [places[n] for n in range(len(operands))]
+
+        def iterate(_: Operand, carried: Sequence[Any], values: Sequence[Any]) -> Any:
+            outer = dict(zip(shared, values[len(still) :], strict=True))
+            results = self._inner(body, merged(carried, values[: len(still)]), outer)
+            return self._inner(test, results, outer)[0], [results[n] for n in moving]
+
+        with importing().inside(test):
+            (going,) = self._inner(test, operands, shared)
+        carried, kept = ([operands[n] for n in places] for places in (moving, still))
+        results, _ = control.loop(None, going, [*carried], [*kept, *shared.values()], iterate)
+        return merged(results, kept)
+
+
+def _as_traced(x: Operand) -> Traced:
+    return x if isinstance(x, Traced) else Traced(x.array)
 
 
 def _results(node: Node, *operands: Traced) -> list[Traced]:
@@ -112,7 +166,7 @@ def _check_support(module: Module) -> None:
             found.append((f"input with {kind}", quoted(name)))
     for function in functions:
         found += [
-            (form, node.place) for node in function.nodes for form in _unsupported_forms(node)
+            (form, node.place) for node in function.walk() for form in _unsupported_forms(node)
         ]
     refuse_unsupported(found, "their places", "docs/models/stablehlo.md")
     if not module.entry.returned:
@@ -121,7 +175,7 @@ def _check_support(module: Module) -> None:
 
 def _unsupported_forms(node: Node) -> Iterator[str]:
     has_rule = node.operation in SUPPORTED
-    if not has_rule and node.callee is None:
+    if not has_rule and node.callee is None and node.operation not in _CONTROL:
         yield node.operation
         return
     forms = _unsupported_kinds(node.operands + node.results, f"{node.label}: a tensor")
@@ -166,7 +220,7 @@ def _reachable(module: Module) -> tuple[list[Body], list[tuple[str, str]]]:
         """How many operations a function has once it is inlined, and how deep its calls nest."""
         _check_size(0, len(callers))
         if name not in sizes:
-            nodes, stack = module.functions[name].nodes, (*callers, name)
+            nodes, stack = module.functions[name].walk(), (*callers, name)
             operations, depth = len(nodes), 0
             for node in nodes:
                 if node.callee is None:

@@ -52,6 +52,7 @@ _SCATTER_DIMENSIONS = (
     "index_vector_dim",
 )
 _COMBINING = ("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.scatter")
+_CONTROL = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 _WINDOWED = ("stablehlo.convolution", "stablehlo.reduce_window")
 _ALGORITHM_TYPES = ("lhs_precision_type", "rhs_precision_type", "accumulation_type")
 _ALGORITHM_NUMBERS = (
@@ -228,7 +229,7 @@ def _walk(block: Any) -> Iterator[Any]:
     for view in block.operations:
         operation = view.operation
         yield operation
-        if operation.name not in (*_COMBINING, "stablehlo.composite"):
+        if operation.name not in (*_COMBINING, *_CONTROL, "stablehlo.composite"):
             for region in operation.regions:
                 for inner in region.blocks:
                     yield from _walk(inner)
@@ -264,26 +265,28 @@ def _body(block: Any, constants: bytearray) -> dict[str, Any]:
     def numbered(values: Any) -> list[int]:
         return [numbers.setdefault(value, len(numbers)) for value in values]
 
-    arguments, nodes, returned = numbered(block.arguments), [], []
-    for operation in _walk(block):
-        if operation.name in _RETURNS:
-            returned = numbered(operation.operands)  # The function's own comes last.
-            continue
-        nodes.append(
-            {
-                "name": operation.name,
-                "location": _located(operation.location),
-                "operands": numbered(operation.operands),
-                "results": numbered(operation.results),
-                "attributes": _attributes(operation, constants),
-            }
-        )
-    return {
+    def described(block: Any) -> dict[str, Any]:
+        arguments, nodes, returned = numbered(block.arguments), [], []
+        for operation in _walk(block):
+            if operation.name in _RETURNS:
+                returned = numbered(operation.operands)  # The block's own comes last.
+                continue
+            regions = operation.regions if operation.name in _CONTROL else ()
+            nodes.append(
+                {
+                    "name": operation.name,
+                    "location": _located(operation.location),
+                    "operands": numbered(operation.operands),
+                    "results": numbered(operation.results),
+                    "attributes": _attributes(operation, constants),
+                    "bodies": [described(region.blocks[0]) for region in regions],
+                }
+            )
+        return {"arguments": arguments, "nodes": nodes, "returned": returned}
+
+    return described(block) | {
         "types": [_type(value.type) for value in numbers],
-        "arguments": arguments,
         "argument_names": [_located(argument.location)[0] for argument in block.arguments],
-        "nodes": nodes,
-        "returned": returned,
     }
 
 

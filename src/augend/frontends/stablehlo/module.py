@@ -63,6 +63,8 @@ class Node(CheckedNode):
     attributes: Mapping[str, Any]
     data: memoryview
     """A dense constant's elements."""
+    bodies: tuple[Body, ...] = ()
+    """Those of a loop or a branch."""
 
     @property
     def label(self) -> str:
@@ -94,11 +96,23 @@ class Node(CheckedNode):
 
 
 class Body(NamedTuple):
-    """A function. The nodes inside a loop or branch follow it, so that they can be listed too."""
+    """A function, or a body of a loop or a branch."""
 
     arguments: tuple[Declaration, ...]
     nodes: tuple[Node, ...]
     returned: tuple[Declaration, ...]
+
+    def walk(self) -> list[Node]:
+        """Its nodes, and those inside its loops and branches."""
+        inner = (each for node in self.nodes for body in node.bodies for each in body.walk())
+        return [*self.nodes, *inner]
+
+    def captured(self) -> list[Declaration]:
+        """What it reads of the bodies around it."""
+        own = {*self.arguments, *(x for node in self.nodes for x in node.results)}
+        read = [*self.returned, *(x for node in self.nodes for x in node.operands)]
+        read += (x for node in self.nodes for body in node.bodies for x in body.captured())
+        return [x for x in dict.fromkeys(read) if x not in own]
 
 
 class Module(NamedTuple):

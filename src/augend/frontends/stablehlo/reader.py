@@ -139,7 +139,7 @@ def _body(name: str, functions: Mapping[str, Any], constants: memoryview) -> Bod
         for element, shape in function["types"]
     ]
 
-    def node(position: int, given: Any) -> Node:
+    def node(position: int, given: Any, depth: int) -> Node:
         operation, attributes = given["name"].removeprefix("stablehlo."), given["attributes"]
         if operation == "custom_call":
             operation += f" @{attributes['call_target_name']}"
@@ -156,10 +156,16 @@ def _body(name: str, functions: Mapping[str, Any], constants: memoryview) -> Bod
             tuple(values[n] for n in given["results"]),
             attributes,
             constants[start:stop],
+            tuple(body(inner, depth + 1) for inner in given["bodies"]),
         )
 
-    return Body(
-        tuple(values[n] for n in function["arguments"]),
-        tuple(node(position, given) for position, given in enumerate(function["nodes"], 1)),
-        tuple(values[n] for n in function["returned"]),
-    )
+    def body(given: Any, depth: int) -> Body:
+        if depth > limits.MAX_NESTING:
+            raise InputError(limits.TOO_DEEP)
+        return Body(
+            tuple(values[n] for n in given["arguments"]),
+            tuple(node(position, each, depth) for position, each in enumerate(given["nodes"], 1)),
+            tuple(values[n] for n in given["returned"]),
+        )
+
+    return body(function, 0)
