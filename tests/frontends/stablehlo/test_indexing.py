@@ -9,7 +9,6 @@ from frontends.stablehlo.modules import assert_close, module, normal, symbolic
 from jax import lax
 
 import augend as ag
-from augend.errors import UnsupportedError
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -86,6 +85,26 @@ def test_an_update_that_overflows_only_outside_its_slice():
     modules.assert_like_jax(function, x, np.int32(1))
 
 
-def test_a_scatter_of_many_slices_is_refused():
-    with pytest.raises(UnsupportedError, match="scatter with several operands or slices"):
-        ag.load(modules.text(lambda x, i: x.at[i].add(1.0), X, PLACES))
+def many_slices(x, i):
+    return (
+        x.at[i].add(x[i] * 2),
+        x.at[i[:, 0], 1:4, i[:, 1]].max(0.5),
+        x.at[:, i[2, 1:]].set(-x[:, :2]),
+        jax.vmap(lambda row, at: row.at[at].multiply(3.0))(x, i),
+        (x > 0).astype(np.int32).at[i[1]].add(7),
+    )
+
+
+@pytest.mark.slow
+def test_many_slices_are_scattered_as_in_jax():
+    modules.assert_like_jax(many_slices, X, PLACES)
+
+
+@pytest.mark.slow
+def test_running_sums_and_maxima_take_any_length():
+    def running(x):
+        return jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True), jnp.cumsum(x > 0, 1)
+
+    program = ag.load(symbolic(running, "a, b"))
+    for x in (normal(1, 1), normal(3, 700)):
+        assert_close(program(x), running(x), atol=1e-4)

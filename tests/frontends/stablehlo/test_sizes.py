@@ -154,7 +154,11 @@ def test_given_shapes():
 
 def test_what_needs_a_number_names_the_dimension():
     with pytest.raises(UnsupportedError, match=r"reduce_window at .*give 'n' a fixed size"):
-        ag.load(symbolic(jnp.cumsum, "n"))
+        ag.load(
+            symbolic(
+                lambda x: jax.lax.reduce_window(x, 0.0, jax.lax.add, x.shape, (1,), "VALID"), "n"
+            )
+        )
     with pytest.raises(UnsupportedError, match=r"constraint a \* b <= 9.*give 'a'.* 'b' a fixed"):
         ag.load(symbolic(jnp.sum, "a, b", constraints=["a * b <= 9"]))
 

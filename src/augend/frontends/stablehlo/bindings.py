@@ -48,6 +48,7 @@ _SCATTER_DIMENSIONS = (
     "update_window_dims",
     "inserted_window_dims",
     "input_batching_dims",
+    "scatter_indices_batching_dims",
     "scattered_dims_to_operand_dims",
     "index_vector_dim",
 )

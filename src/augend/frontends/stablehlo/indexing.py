@@ -17,10 +17,10 @@ from augend.frontends.stablehlo.sums import COMBINERS, ON_TRUTH_VALUES
 from augend.ir import Shape
 from augend.ir.requirements import at_most
 from augend.ir.sizes import larger, smaller
-from augend.lang import arranging
+from augend.lang import arranging, routines
 from augend.lang.arithmetic import cast, elementwise, maximum, minimum, where
 from augend.lang.values import Symbolic
-from augend.numerics.dtypes import boolean, i32
+from augend.numerics.dtypes import boolean, i32, i64
 
 Start = Any
 """A size, or an array of the program that has a start for each slice."""
@@ -136,32 +136,52 @@ def dynamic_update_slice(node: Node, x: Traced, update: Traced, *starts: Traced)
 
 
 def scatter(node: Node, x: Traced, indices: Traced, update: Traced) -> Any:
-    """Of one slice. As in XLA, one that is not wholly inside is left out."""
+    """As in XLA, a slice that is not wholly inside is left out."""
     axes, starts = node.attributes["scatter_dimension_numbers"], list[Start]([0] * x.ndim)
-    indexed = axes["scattered_dims_to_operand_dims"]
-    vector = indices.array.reshape(len(indexed))
+    vectors = _index_vectors(indices, axes["index_vector_dim"])
+    batch, indexed = vectors.shape[:-1], axes["scattered_dims_to_operand_dims"]
+    vectors = vectors.reshape(len(indexed)) if prod(batch) == 1 else vectors
     for place, axis in enumerate(indexed):
-        starts[axis] = _start(Operand(vector[place]))
+        starts[axis] = _start(Operand(vectors[..., place]))
     window = (update.shape[axis] for axis in axes["update_window_dims"])
     dropped = axes["inserted_window_dims"] + axes["input_batching_dims"]
     sizes = tuple(1 if axis in dropped else next(window) for axis in range(x.ndim))
     corner = _clamped(node, x.shape, starts, sizes)
-    moved, conditions = _placed(update.array.reshape(sizes), corner, x.shape)
-    for start, clamped in zip(starts, corner, strict=True):
-        if isinstance(start, Symbolic) or start != clamped:
-            conditions.append(elementwise("eq", start, clamped))
-    if fn := COMBINERS.get(node.attributes["combiner"]):
-        fn = ON_TRUTH_VALUES.get(fn, fn) if x.dtype is boolean else fn
-        moved = elementwise(fn, x.array, moved)
-    return where(reduce(and_, conditions), moved, x.array) if conditions else moved
+    conditions = [
+        elementwise("eq", start, clamped)
+        for start, clamped in zip(starts, corner, strict=True)
+        if isinstance(start, Symbolic) or start != clamped
+    ]
+    fn = COMBINERS.get(node.attributes["combiner"])
+    fn = ON_TRUTH_VALUES.get(fn, fn) if fn and x.dtype is boolean else fn
+    if prod(batch) == 1:  # This needs no subscript from an array, so an NPU can do it.
+        moved, inside = _placed(update.array.reshape(sizes), corner, x.shape)
+        moved, conditions = elementwise(fn, x.array, moved) if fn else moved, inside + conditions
+        return where(reduce(and_, conditions), moved, x.array) if conditions else moved
+
+    pairs = zip(axes["input_batching_dims"], axes["scatter_indices_batching_dims"], strict=True)
+    for axis, own in pairs:
+        own -= own > axes["index_vector_dim"]
+        node.need_sizes((batch[own],), (x.shape[axis],), "the batch of indices")
+        corner[axis] = positions(len(batch), own, batch[own])
+    depth = max((axis + 1 for axis in range(x.ndim) if sizes[axis] != x.shape[axis]), default=0)
+    rows: Any = filled(0, i32, (*batch, *sizes[:depth]))
+    for axis, start in enumerate(corner[:depth]):
+        place = start[..., *[None] * depth] if isinstance(start, Symbolic) else start
+        rows = rows * x.shape[axis] + positions(depth, axis, sizes[axis]) + place
+    for condition in conditions:
+        rows = where(condition[..., *[None] * depth], rows, -1)
+    order = [axis for axis in range(update.ndim) if axis not in axes["update_window_dims"]]
+    table = x.array.reshape(prod(x.shape[:depth]), prod(x.shape[depth:]))
+    updates = update.array.transpose(*order, *axes["update_window_dims"])
+    if fn == "add" and x.dtype.is_integer:  # Only the totals have to fit.
+        table, updates = cast(table, i64), cast(updates, i64)
+    return routines.scatter(table, rows, updates, fn, node.layer, x.dtype).reshape(x.shape)
 
 
 def unsupported_scatter(node: Node) -> str | None:
-    batch = list(node.operands[len(node.results)].dimensions or ())
-    axis = node.attributes["scatter_dimension_numbers"]["index_vector_dim"]
-    del batch[axis : axis + 1]
-    if len(node.results) > 1 or set(batch) - {1}:
-        return "several operands or slices"
+    if len(node.results) > 1:
+        return "several operands"
     if node.attributes["combiner"] in (*COMBINERS, "replace"):
         return None
     return "a body other than set, add, multiply, min or max"

@@ -30,6 +30,7 @@ from augend.lang.norms import BatchNorm
 from augend.lang.pooling import pooled
 from augend.lang.products import matmul
 from augend.lang.reductions import REDUCTIONS
+from augend.lang.routines import scan
 from augend.lang.values import Symbolic, Tile
 from augend.numerics.algorithms import DotAlgorithm, resolved
 from augend.numerics.dtypes import boolean, f32, f64, i16, i32, i64, tf32, u8, u16
@@ -226,6 +227,20 @@ def convolution(node: Node, x: Symbolic, w: Symbolic) -> Any:
     return _product(node, x, w, multiply).transpose([y_axes.index(n) for n in range(x.ndim)])
 
 
+def _running_axis(node: Node, shape: Shape) -> tuple[int, bool] | None:
+    """If each window is a prefix along one axis, as in `cumsum`: that, and whether from its end."""
+    rank, sizes = len(shape), tuple(node.attributes["window_dimensions"])
+    names = "window_strides", "base_dilations", "window_dilations"
+    if any(set(_steps(node, name, rank)) != {1} for name in names):
+        return None
+    for axis, n in enumerate(shape):
+        for ends in ((n - 1, 0), (0, n - 1)):
+            wanted = [(n, ends) if other == axis else (1, (0, 0)) for other in range(rank)]
+            if n != 1 and list(zip(sizes, _padding(node, rank), strict=False)) == wanted:
+                return axis, ends[0] == 0
+    return None
+
+
 def reduce_window(node: Node, x: Symbolic, start: Symbolic) -> Any:
     fn, dtype, rank = _combiner(node), node.result.dtype, x.ndim
     assert fn is not None, "unsupported_reduce has refused it"
@@ -234,6 +249,10 @@ def reduce_window(node: Node, x: Symbolic, start: Symbolic) -> Any:
         return elementwise(fn, x, start)
     pitches, padding = pitches_for(x, _steps(node, "base_dilations", rank)), _padding(node, rank)
     is_plain = constant_of(start.read()) == identity(fn, dtype)
+    if is_plain and (running := _running_axis(node, x.shape)):
+        flipped = running[:1] * running[1]
+        results = scan(reversed_along(x, flipped), running[0], fn, node.layer, dtype)
+        return reversed_along(results, flipped)
     if is_plain:
         x, padding, _ = spread_inside(x, filled(identity(fn, x.dtype), x.dtype), pitches, padding)
     else:
