@@ -112,5 +112,5 @@ def test_a_graph_that_each_call_wraps_in_another():
     for name in ["then_branch"] * 20 + ["g"]:
         wrap = f"{name} = wrap () => (float r) {{ r = If(a) <{wrap}> }}"
     calls = (f"F{n} <g> (a) => (b) {{ b = my.F{n + 1} <{wrap}> (a) }}" for n in range(60))
-    with pytest.raises(ag.InputError, match="nest (too deeply|over 100 deep)"):
+    with pytest.raises(ag.InputError, match=r"nest (too deeply|over 100 deep)"):
         load(parsed("y = my.F0(x)", *calls))
