@@ -84,7 +84,7 @@ class Linker:
         return lambda sizes: (np.array(evaluate(text, sizes), dtype),)
 
     def _bind(self, step: Step) -> Action:
-        """Checks an array's one number, or its size along an `axis`, and gives it to a dimension."""
+        """Gives a dimension an array's one number, or its size along an `axis`, and checks it."""
         axis, name = step["axis"], step["name"]
         limits = listed((step["low"], step["high"], step["size"]))
 
