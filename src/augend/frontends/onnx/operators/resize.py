@@ -19,10 +19,10 @@ from augend.frontends.data_movement import (
     taken,
 )
 from augend.frontends.functions import ceil, floor
-from augend.frontends.importing import Operand, filled
+from augend.frontends.importing import Operand, bound_size, elements, filled
 from augend.frontends.onnx.graph import Node, Operator
 from augend.ir.requirements import at_most
-from augend.ir.sizes import NeedsFixedSize, is_dynamic, larger, typical
+from augend.ir.sizes import is_dynamic, larger, typical
 from augend.lang import reductions
 from augend.lang.arithmetic import cast, elementwise, maximum, minimum, where
 from augend.lang.arranging import pad
@@ -65,9 +65,7 @@ def _listed(x: Operand) -> list[Operand]:
 
 
 def _rounded_down(real: Any, what: str) -> int:
-    if sizes := Operand(cast(floor(real), i64)).sizes:
-        return sizes[0]
-    raise NeedsFixedSize(f"{what} must be known at load; give the inputs fixed shapes")
+    return bound_size(cast(floor(real), i64), None, what)
 
 
 def _by_scale(node: Node, size: int, scale: Operand) -> _Axis:
@@ -220,8 +218,9 @@ def _axes(
     if scales:
         node.need_shape(scales, (len(own),), "the list of scales")
         axes = [_by_scale(node, *pair) for pair in zip(own, _listed(scales), strict=True)]
-    else:
-        axes = _by_sizes(node, own, node.counted("sizes", node.numbers(sizes) or (), len(own), 0))
+    elif sizes:
+        node.need_shape(sizes, (len(own),), "the list of sizes")
+        axes = _by_sizes(node, own, [bound_size(n, None, "a size") for n in elements(sizes)])
     return dict(zip(chosen, axes, strict=True))
 
 
@@ -235,7 +234,7 @@ def _crop(node: Node, axes: Sequence[_Axis], roi: Operand | None) -> None:
             axis.crop, axis.factor = (start.array, end.array), None
 
 
-@Operator("Resize", static=(1, 2, 3))
+@Operator("Resize")
 def resize(node: Node, x: Operand, *given: Operand | None) -> Any:
     roi, scales, sizes = (*given, None, None, None)[:3]
     resampler, array = _Resampler(node), x.array
