@@ -19,6 +19,7 @@ from augend.frontends.data_movement import (
 )
 from augend.frontends.importing import filled
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Node
+from augend.frontends.transposed_convolution import Spread
 from augend.ir import ScalarName, Shape
 from augend.ir.attributes import SumKind
 from augend.ir.expressions import before_widening, constant_of
@@ -219,12 +220,14 @@ def convolution(node: Node, x: Symbolic, w: Symbolic) -> Any:
         parts = parts.transpose(*range(1, x.ndim), 0, x.ndim)
         x, groups = parts.reshape(*parts.shape[:-2], -1), batch_groups
     pitches = pitches_for(x, (1, *_steps(node, "lhs_dilation", rank), 1))
-    whole = _padding(node, rank)
-    x, padding, real = spread_inside(x, filled(0, x.dtype), pitches, ((0, 0), *whole, (0, 0)))
     strides, dilations = _steps(node, "window_strides", rank), _steps(node, "rhs_dilation", rank)
-    window = Sliding(w.shape[1:-1], strides, dilations, padding[1:-1])
-    multiply = partial(window.convolve, groups=groups, real=real[1:-1])
-    return _product(node, x, w, multiply).transpose([y_axes.index(n) for n in range(x.ndim)])
+    window = Sliding(w.shape[1:-1], strides, dilations, _padding(node, rank))
+
+    def convolve(part: Sliding, image: Symbolic, filters: Symbolic, _: None, **more: Any) -> Any:
+        return _product(node, image, filters, partial(part.convolve, groups=groups, **more))
+
+    sums = Spread(x, filled(0, x.dtype), pitches[1:-1]).convolved(convolve, window, w)
+    return sums.transpose([y_axes.index(n) for n in range(x.ndim)])
 
 
 def _running_axis(node: Node, shape: Shape) -> tuple[int, bool] | None:
