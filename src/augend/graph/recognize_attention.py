@@ -80,8 +80,17 @@ def _maskings(value: Value) -> Iterator[_Masking]:
                 yield _Masking(choice[place], choice[0], fill, place == 2)
 
 
+def _before_zeroing(weights: Value) -> Value | None:
+    """The `x` in `where(x != x, 0, x)`, by which PyTorch's exporters clear a fully masked row."""
+    match operands(weights, "where"):
+        case test, zero, x if number(zero) == 0:
+            return x if list(operands(test, "ne")) == [x, x] else None
+    return None
+
+
 def _softmax_of_rows(weights: Value) -> Op | None:
     """Its result may have been rounded to the type of the values."""
+    weights = _before_zeroing(weights) or weights
     cast = source(weights).made_by("cast")
     op = source(cast.operands[0] if cast and len(cast.attrs) == 1 else weights).made_by("softmax")
     return op if op and op.attrs["axes"] == (len(op.result.shape) - 1,) else None
@@ -119,6 +128,8 @@ def _attention(matcher: Matcher, root: Op) -> Replacement | None:
         attrs: Attrs = {"scale": scale, "names": then.names("attention", *names)}
         if fill is not None and fill != -inf:
             attrs["fill"] = fill
+        if _before_zeroing(weights):
+            attrs["zero_if_nan"] = True
         y = builder.emit("attention", *values, **(attrs | only(root.attrs, "result")))
         return builder.view(y, _transposed(y)) if is_flipped else y
 

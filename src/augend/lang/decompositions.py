@@ -93,6 +93,8 @@ def _attention(attrs: Attrs, q: Symbolic, k: Symbolic, v: Symbolic, mask: Any = 
         scores = where(_lower_triangle(*scores.shape[-2:]), scores, -inf)
     along_keys: Attrs = {"axes": (scores.ndim - 1,), "names": (of_softmax,), "result": v.dtype}
     weights = _softmax(attrs | along_keys, scores)
+    if attrs.get("zero_if_nan"):
+        weights = where(weights != weights, 0.0, weights)
     return _product(cast(weights, v.dtype), v, of_values, attrs.get("result"))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontends.onnx.graphs import load, model, node, normal
+from frontends.onnx.graphs import assert_agree, load, model, node, normal, onnx_runtime
 from frontends.onnx.sized import assert_any_size, assert_on_npu, single
 from onnx.reference import ReferenceEvaluator
 
@@ -56,3 +56,26 @@ def test_heads_that_cannot_be_shared_are_refused():
     inputs = {"q": normal(1, 3, 2, 4), "k": normal(1, 2, 2, 4), "v": normal(1, 2, 2, 4)}
     with pytest.raises(ag.InputError, match="3 heads cannot share 2"):
         load(single("Attention", inputs, opset=23))
+
+
+def test_the_spelling_of_pytorchs_exporters_is_recognised():
+    inputs = {name: normal(2, 3, 5, 8, seed=n) for n, name in enumerate("qkv")}
+    inputs["m"] = normal(2, 1, 5, 5) > 0
+    inputs["m"][0, 0, 2], inputs["q"][1, 1, 1] = False, np.nan
+    constants = {"root": np.float32(8**-0.25), "zero": np.float32(0), "low": np.float32(-np.inf)}
+    nodes = [
+        node("Transpose", "k", "t", perm=[0, 1, 3, 2]),
+        node("Mul", "q root", "a"),
+        node("Mul", "t root", "b"),
+        node("MatMul", "a b", "scores"),
+        node("Where", "m zero low", "bias"),
+        node("Add", "scores bias", "masked"),
+        node("Softmax", "masked", "weights"),
+        node("IsNaN", "weights", "bad"),
+        node("Where", "bad zero weights", "cleared"),
+        node("MatMul", "cleared v"),
+    ]
+    proto = model(nodes, inputs, constants)
+    program = load(proto)
+    assert "op.attention" in program.ir("graph")
+    assert_agree([program(inputs)], onnx_runtime(proto, inputs))
