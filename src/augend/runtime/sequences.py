@@ -107,4 +107,15 @@ def split(step: Step, array: Array, lengths: Array | None) -> Items:
     return sequence(step, *((x if step["keeps"] else x.squeeze(axis)).copy() for x in pieces))
 
 
-STEPS = {each.__name__: each for each in (sequence, insert, erase, item, length, join, split)}
+def overwrite(step: Step, array: Array, parts: Items, corners: Items) -> Array:
+    """A copy with each part written at its corner, which is moved until the part fits."""
+    array = array.copy()
+    for part, corner in zip(parts.store[: parts.length], corners.store, strict=False):
+        axes = zip(corner.tolist(), part.shape, array.shape, strict=True)
+        array[*(slice(at := max(min(start, n - m), 0), at + m) for start, m, n in axes)] = part
+    return array
+
+
+STEPS = {
+    each.__name__: each for each in (sequence, insert, erase, item, length, join, split, overwrite)
+}

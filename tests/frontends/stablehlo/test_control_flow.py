@@ -40,6 +40,23 @@ def test_a_scan_of_any_length_keeps_its_weights_constant():
         assert_close(program(normal(length, 4)), recurrent(normal(length, 4)), atol=1e-5)
     assert any(x.shape == W.shape for x in program.constants.values())
     assert "in', f32, (4, 4)" not in program.ir("graph")
+    assert "overwrite" in program.ir("graph")  # So no iteration copies the whole result.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [3, 12])
+def test_arrays_that_a_loop_writes_or_also_reads(count):
+    def fill(x):
+        def step(i, state):
+            written, read = state
+            put = lax.dynamic_update_slice
+            return put(written, read[:2] + i, (2 * i,)), put(read, read[-2:] * 2, (i,))
+
+        return lax.fori_loop(0, count, step, (x, x))
+
+    x = normal(9)
+    assert_close(modules.native(modules.text(fill, x), x), fill(x), rtol=1e-6)
+    np.testing.assert_array_equal(x, normal(9))
 
 
 @pytest.mark.slow

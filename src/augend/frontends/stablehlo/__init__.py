@@ -12,6 +12,7 @@ from augend.frontends import control, limits
 from augend.frontends.importing import Import, Operand, as_declared, importing
 from augend.frontends.names import chosen, quoted, refuse_unsupported
 from augend.frontends.regions import Regions
+from augend.frontends.sequences import Held, inserted, listed
 from augend.frontends.shapes import Given, input_shapes
 from augend.frontends.stablehlo.module import ELEMENT_TYPES, Body, Declaration, Module, Node
 from augend.frontends.stablehlo.operations import (
@@ -23,12 +24,14 @@ from augend.frontends.stablehlo.operations import (
 )
 from augend.frontends.stablehlo.reader import read_module
 from augend.frontends.stablehlo.sizes import Traced, named_dimensions, static_form
+from augend.frontends.stablehlo.stacking import overwritten, slice_and_starts, sole_update
 from augend.ir import Function, Location, Shape
 from augend.ir.sizes import NeedsFixedSize
 from augend.lang.capture import finish_graph
 from augend.lang.specs import with_sizes
 from augend.lang.trace import current
 from augend.lang.values import Tensor
+from augend.numerics.dtypes import i64
 from augend.numerics.floats import FORMATS, is_narrow
 
 _ULPS = {"sqrt": 0.5, "exponential": 1.5, "log": 1.5, "rsqrt": 1.5}
@@ -105,25 +108,38 @@ class _Inliner:
     def _loop(
         self, node: Node, operands: list[Traced], shared: dict[Declaration, Traced]
     ) -> Sequence[Any]:
-        """What the body only hands on is shared with it, so that a weight stays a constant."""
+        """What the body only hands on is shared with it, so that a weight stays a constant.
+
+        So is an array that it only writes slices of, as `lax.scan` does. The slices and their
+        starts are collected and written afterwards, or each iteration would copy the array.
+        """
         test, body = node.bodies
-        moving = [n for n, x in enumerate(body.arguments) if body.returned[n] is not x]
-        still = [n for n in range(len(operands)) if n not in moving]
+        places = range(len(operands))
+        updates = {n: x for n in places if (x := sole_update(self._functions, test, body, n))}
+        still = [n for n in places if body.returned[n] is body.arguments[n] or n in updates]
+        moving = [n for n in places if n not in still]
 
         def merged(carried: Sequence[Any], kept: Sequence[Any]) -> list[Any]:
-            places = dict(zip(moving + still, [*carried, *kept], strict=True))
-            return [places[n] for n in range(len(operands))]
+            values = dict(zip(still + moving, [*kept, *carried], strict=False))
+            return [values[n] for n in places]
 
         def iterate(_: Operand, carried: Sequence[Any], values: Sequence[Any]) -> Any:
             outer = dict(zip(shared, values[len(still) :], strict=True))
             results = self._inner(body, merged(carried, values[: len(still)]), outer)
-            return self._inner(test, results, outer)[0], [results[n] for n in moving]
+            written = (x for n in updates for x in slice_and_starts(results[n]))
+            lists = map(inserted, carried[len(moving) :], written)
+            return self._inner(test, results, outer)[0], [*(results[n] for n in moving), *lists]
 
         with importing().inside(test):
             (going,) = self._inner(test, operands, shared)
-        carried, kept = ([operands[n] for n in places] for places in (moving, still))
-        results, _ = control.loop(None, going, [*carried], [*kept, *shared.values()], iterate)
-        return merged(results, kept)
+        carried: list[Held] = [operands[n] for n in moving]
+        carried += (listed(dtype, ()) for n in updates for dtype in (operands[n].dtype, i64))
+        kept = [operands[n] for n in still]
+        results, _ = control.loop(None, going, carried, [*kept, *shared.values()], iterate)
+        final, lists = merged(results, kept), iter(results[len(moving) :])
+        for n, update in updates.items():
+            final[n] = overwritten(update, final[n], next(lists), next(lists))
+        return final
 
 
 def _as_traced(x: Operand) -> Traced:
