@@ -13,7 +13,7 @@ from augend.targets.record import Target
 
 
 def _key(model: str, options: Options) -> str:
-    rest = [getattr(options, name) for name in NAMES if name not in ("target", "threads")]
+    rest = [getattr(options, name) for name in NAMES if name not in ("target", "threads", "seed")]
     return cache.key("shipped", model, repr(rest))
 
 

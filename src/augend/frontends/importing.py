@@ -37,6 +37,8 @@ Node = TypeVar("Node", bound="CheckedNode")
 T = TypeVar("T")
 
 _MOST_GUESSES = 4
+_NODES_PER_BODY = 50
+"""Tracing a body by itself takes about as long as this many nodes."""
 _CHECK_VALUES = "check the sizes and the values passed"
 
 
@@ -71,6 +73,7 @@ class Import(Trace):
     def nested(self, guesses: dict[object, int], has_sizes: bool) -> Import:
         if self._depth == MAX_NESTING:
             raise UnsupportedError(f"{self.where}: {TOO_DEEP}")
+        self.spend(_NODES_PER_BODY)
         inner = Import(self.builder.name, self._stored, self.must_fix, guesses)
         inner._spent, inner._depth, inner.has_sizes = self._spent, self._depth + 1, has_sizes
         return inner
@@ -80,8 +83,8 @@ class Import(Trace):
         self._spent["nodes"] += nodes + 1
         if self._spent["nodes"] > MAX_LIST_LENGTH:
             raise UnsupportedError(
-                f"{self.where}: its branches and loops come to over {MAX_LIST_LENGTH:,} nodes as "
-                "they are imported; nest them less deeply"
+                f"{self.where}: its branches and loops are over the limit of the work that an "
+                "import may take; nest them less deeply"
             )
 
     @cached_property

@@ -21,6 +21,8 @@ from augend.ir.sizes import dimensions_of, is_dynamic, larger, size_of
 from augend.lang.values import Tile
 from augend.runtime.script import Script
 
+_FEW_VALUES = 1024
+
 Emit = Callable[[list[Held]], Sequence[Held | None]]
 """Builds a body from its arguments, and then the values that it shares with the graph around it."""
 
@@ -99,6 +101,17 @@ class Shared:
         return opened(self.form.updated(inward))
 
 
+def _narrowed(substitution: Substitution, size: int) -> int:
+    """A size such as `n - (n + 1) // 2` may have one value for the few `n` that are left, which no
+    bound on it shows."""
+    index = Index.of(size := substitution.size(size))
+    match list(index.variables()):
+        case [Symbol(limits=(low, high)) as only] if high - low < _FEW_VALUES:
+            values = {index.evaluate({only: n}) for n in range(low, high + 1)}
+            return values.pop() if len(values) == 1 else size
+    return size
+
+
 def traced(emit: Emit, arguments: Sequence[Form], shared: Sequence[Shared]) -> Body:
     outer = importing()
     sizes = [n for form in arguments for n in form.shape or () if n is not None]
@@ -107,7 +120,8 @@ def traced(emit: Emit, arguments: Sequence[Form], shared: Sequence[Shared]) -> B
     first = {name: size_of(Index.of(symbol)) for name, symbol in inherited.items()}
 
     def attempt(guesses: dict[object, int], narrowed: Mapping[str, int]) -> Body:
-        inward = Substitution({inherited[name]: Index.of(n) for name, n in narrowed.items()}).size
+        values = {inherited[name]: Index.of(n) for name, n in narrowed.items()}
+        inward = partial(_narrowed, Substitution(values))
         with (trace := outer.nested(guesses, bool(inherited))).active():
             trace.at(outer.where)
             for name in (name for name in narrowed if narrowed[name] != first[name]):

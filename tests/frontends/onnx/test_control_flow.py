@@ -30,6 +30,17 @@ def test_a_condition_on_fixed_shapes_is_folded_even_for_an_npu():
     assert program.simulate(floats(6)).outputs[0] == floats(6)[4]
 
 
+@pytest.mark.slow
+def test_a_branch_may_need_a_size_that_only_limits_a_dimension():
+    data = parsed("""
+        m (bool c, float[5, n] x) => (float[5, ?] y) <float[1, 2] w = {2, 3}> {
+            a, b = Split<axis = 1, num_outputs = 2>(x)
+            y = If(c) <then_branch = t () => (float[5, 2] p) { p = MatMul(b, w) },
+                       else_branch = e () => (float[5, ?] q) { q = Identity(x) }>
+        }""")
+    assert_agrees(data, (True, floats(5, 2)), (True, floats(5, 3)), (False, floats(5, 8)))
+
+
 ON_DATA = parsed("""
     m (bool c, float[n] x) => (float[?] y) <int64[2] at = {0, 4}> {
         y = If(c) <then_branch = t () => (float[?] a) { a = Gather(x, at) },
@@ -222,6 +233,15 @@ def test_malformed_bodies(body, problem):
         }}""")
     with pytest.raises(ag.InputError, match=problem):
         ag.load(data)
+
+
+def test_nesting_has_a_limit():
+    nodes = "y0 = Neg(x)"
+    for n in range(1, 27):
+        inner = f"t () => (float y{n - 1}) {{ {nodes} }}"
+        nodes = f"y{n} = If(c) <then_branch = {inner}, else_branch = e () => (float x) {{}}>"
+    with pytest.raises(ag.UnsupportedError, match="nest deeper than the limit of 24"):
+        ag.load(parsed(f"m (bool c, float x) => (float y26) {{ {nodes} }}"))
 
 
 @pytest.mark.slow

@@ -89,29 +89,27 @@ def test_wrong_external_data(tmp_path, location, entries, message):
 
 def test_unsupported_operators_are_listed_together_with_their_nodes():
     nodes = [
-        node("Det", "x", "a", name="first"),
-        node("Det", "a", "b", name="second"),
+        node("Blur", "x", "a", name="first", domain="custom"),
+        node("Blur", "a", "b", name="second", domain="custom"),
         node("Blend", "b", "c", domain="custom"),
         node("Cast", "x", "words", to=TensorProto.STRING),
-        node("Reshape", "x shape", "moved"),
-        node("Mod", "x x", "rest"),
-        node("Det", "x", "unused"),
+        node("Unsqueeze", "x shape", "moved"),
+        node("Blur", "x", "unused", domain="custom"),
     ]
     inputs = X | {"shape": np.array([6])}
     with pytest.raises(ag.UnsupportedError) as refusal:
-        load(model(nodes, inputs, outputs="c words moved rest", shapes={"x": ("n", 3)}))
+        load(model(nodes, inputs, outputs="c words moved", shapes={"x": ("n", 3)}))
     assert str(refusal.value).splitlines()[1:-1] == [
         "  Cast with type string: 'words'",
-        "  Det: 'first', 'second'",
-        "  Mod with floats: 'rest'",
-        "  Reshape with its shape given at run time: 'moved'",
+        "  Unsqueeze with its axes given at run time: 'moved'",
         "  custom.Blend: 'c'",
+        "  custom.Blur: 'first', 'second'",
     ]
 
 
 def test_opsets_outside_the_range():
-    with pytest.raises(ag.UnsupportedError, match=r"(?s)Softmax of opset 9.*version_converter"):
-        load(model([node("Softmax", "x")], X, opset=9))
+    with pytest.raises(ag.UnsupportedError, match=r"(?s)Softmax of opset 6.*version_converter"):
+        load(model([node("Softmax", "x")], X, opset=6))
     with pytest.raises(ag.UnsupportedError, match="its opset is 999"):
         load(model([node("Softmax", "x")], X, opset=999))
 

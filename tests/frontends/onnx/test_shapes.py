@@ -142,7 +142,9 @@ def test_the_backend_compiles_again_for_a_value_that_decides_a_shape():
 
 
 def test_the_backend_refuses_what_it_cannot_run():
-    assert not onnx_backend.is_compatible(model([node("Det", "x")], {"x": normal(2, 2)}))
+    assert not onnx_backend.is_compatible(
+        model([node("Blur", "x", domain="own")], {"x": normal(2)})
+    )
     with pytest.raises(ag.UnsupportedError, match="CUDA"):
         onnx_backend.prepare(encoder(), "CUDA")
     with pytest.raises(ag.InputError, match="inputs are 'ids', 'mask'"):
