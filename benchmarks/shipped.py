@@ -126,6 +126,7 @@ def contenders(name: str, threads: int, target: str) -> list[Contender]:
     ):
         options = module.SessionOptions()
         options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+        options.log_severity_level = 3  # It would warn in each call of a wrongly declared shape.
         calls[title] = partial(module.InferenceSession(path, options, **keywords).run, None, inputs)
     is_right = partial(agree, expected=calls["ONNX Runtime"]())
     return [Contender(title, call, is_right) for title, call in calls.items()]
