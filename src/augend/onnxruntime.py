@@ -40,6 +40,9 @@ _TUNING = (
 )
 """The starts of the config entries that only tune ONNX Runtime's own memory, threads and passes."""
 
+_defaults: dict[str, Any] = {}
+"""The options that this module's functions have set for later sessions."""
+
 _Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 
 
@@ -185,7 +188,7 @@ class InferenceSession:
             options.setdefault("threads", min(threads, MOST_THREADS))
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if is_path else None  # Some clients read this.
-        self._session = Session(path_or_bytes, resolve(**options), _overrides(settings))
+        self._session = Session(path_or_bytes, resolve(**_defaults | options), _overrides(settings))
         self._session.compile()
         self._places = {port.name: place for place, port in enumerate(self._session.outputs)}
 
@@ -295,6 +298,11 @@ def get_device() -> str:
 
 def get_version_string() -> str:
     return __version__
+
+
+def set_seed(seed: int) -> None:
+    """For the random operators of the sessions that are made after this."""
+    _defaults["seed"] = seed
 
 
 def set_default_logger_severity(level: int) -> None:

@@ -169,3 +169,17 @@ def test_an_input_may_decide_the_length_of_a_sequence():
     ours, theirs = both(model)
     for feed in ({"x": X, "n": np.array(n)} for n in (1, 2)):
         np.testing.assert_equal(ours.run(None, feed), theirs.run(None, feed))
+
+
+def test_a_seed_makes_random_operators_repeatable(monkeypatch):
+    monkeypatch.setattr(ort, "_defaults", {})
+    model = parsed("m () => (float[4] y) { y = RandomUniform<shape = [4]>() }")
+
+    def draws(seed):
+        ort.set_seed(seed)
+        session = ort.InferenceSession(model)
+        return [session.run(None, {})[0].tolist() for _ in range(2)]
+
+    first = draws(1)
+    assert first == draws(1) != draws(2)
+    assert first[0] != first[1]
