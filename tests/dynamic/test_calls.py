@@ -127,7 +127,7 @@ def test_growth_compiles_once_for_each_doubling(tmp_path, monkeypatch):
         counts.append(program.stats.compiles)
     assert counts == [0] * 5 + [1] * 4 + [2] * 8
     assert program.report.to_dict()["dimensions"] == [{"name": "n", "min": 0, "capacity": 16}]
-    assert "0, 16)" in program.ir("engine")
+    assert "high=16)" in program.ir("engine")
     assert program.inputs[0].shape == (N,)
 
 
