@@ -4,6 +4,7 @@ Inputs are small multiples of a quarter, so most steps are exact in any order an
 such values may meet a step that jumps, as Floor or Less does, and they are compared bit for bit.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,10 @@ class Tensor:
         return float(abs(self.array.astype(np.float64)).max(initial=0))
 
 
+ABSENT = Tensor("", np.zeros(0))
+"""An optional input that is left out."""
+
+
 def _widened(array):
     return array.astype({"f": np.float64, "b": bool}.get(array.dtype.kind, np.int64))
 
@@ -68,6 +73,9 @@ class Graph:
         self.rng, self.is_dynamic = np.random.default_rng(seed), is_dynamic
         self.nodes, self.inputs, self.constants = [], {}, {}
         self.suits_onnx_runtime = True
+        self.has_control = seed % 2
+        """Whether it may branch, loop and take sizes from data, which no NPU does."""
+        self.serial = itertools.count()
         self.tensors = []
         """Those that later steps may take."""
 
@@ -140,9 +148,11 @@ class Graph:
         private=False,
         dtype=None,
         count=1,
+        results=None,
         **attributes,
     ):
         """Adds a node, whose result has the first operand's type unless `dtype` says otherwise.
+        That may be a list, with a type for each result. `results` stands in for `onnx.reference`.
 
         `gain` bounds how much it magnifies its operands' errors, and is None if it jumps. It
         `rounds` if even a result that looks exact need not be. A `private` result may hold
@@ -150,13 +160,13 @@ class Graph:
         """
         error = sum(x.error for x in operands)
         need(gain is not None or not error)
-        names = [f"t{len(self.nodes)}_{n}" for n in range(count)]
+        names = [f"t{next(self.serial)}" for _ in range(count)]
         node = helper.make_node(operator, [x.name for x in operands], names, **attributes)
         widens = not operator.endswith(("Linear", "Integer"))
-        arrays = {x.name: _widened(x.array) if widens else x.array for x in operands}
+        arrays = {x.name: _widened(x.array) if widens else x.array for x in operands if x.name}
         try:
             with np.errstate(all="ignore"):
-                results = ReferenceEvaluator(node, opsets={"": OPSET}).run(None, arrays)
+                results = results or ReferenceEvaluator(node, opsets={"": OPSET}).run(None, arrays)
         except (ValueError, IndexError, RuntimeError, ZeroDivisionError):
             raise Unfit from None  # The reference fails on some empty or very small tensors.
         self.nodes.append(node)
@@ -164,9 +174,10 @@ class Graph:
             return Tensor(names[0], results[0])
         carried, dtype = error * (gain or 0), dtype or operands[0].dtype
         scale = max(x.largest for x in operands if x.kind == operands[0].kind)
+        dtypes = dtype if isinstance(dtype, list) else [dtype] * count
         made = [
             _settled(name, np.asarray(wide), dtype, carried, scale, rounds)
-            for name, wide in zip(names, results, strict=True)
+            for name, wide, dtype in zip(names, results, dtypes, strict=True)
         ]
         self.tensors += made
         return made[0]

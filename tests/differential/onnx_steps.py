@@ -1,9 +1,9 @@
-"""Random ONNX graphs. Each step adds a node or a few, so a new operator needs one function here."""
+"""The steps of random graphs. Each adds a node or a few, so a new operator needs one function."""
 
 from math import prod
 
 import numpy as np
-from differential.onnx_graph import Graph, need
+from differential.onnx_graph import need
 from onnx import TensorProto, helper
 
 STEPS = []
@@ -17,17 +17,6 @@ def step(weight):
         return function
 
     return register
-
-
-def random_graph(seed, is_dynamic=False):
-    """Of 3 to 12 nodes."""
-    g = Graph(seed, is_dynamic)
-    wanted = g.rng.integers(3, 13)
-    while len(g.nodes) < wanted:
-        if not g.tensors or g.chance(0.02):
-            g.attempt(new_input)
-        g.attempt(any_step)
-    return g
 
 
 def any_step(g):

@@ -13,7 +13,7 @@ from collections import Counter
 import numpy as np
 import onnx.printer
 import pytest
-from differential.onnx_steps import random_graph
+from differential.random_graphs import random_graph
 from frontends.onnx.graphs import load, results
 
 import augend as ag
@@ -62,7 +62,9 @@ def outcome(proto, program, inputs):
         actual = results(program, inputs)
     except ag.InputError as error:
         # A 1 that broadcasts, or shapes that agree only because a tensor is empty.
-        if not re.search("dimension '|must have shape", str(error)):
+        if not re.search(
+            "dimension '|must have shape|is 1, but the model|needs it to be 1;", str(error)
+        ):
             raise
         return "shapes refused"
     assert_same_bits(actual, expected, [x.shape for x in inputs.values()])

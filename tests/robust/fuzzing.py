@@ -14,13 +14,15 @@ from pathlib import Path
 
 import numpy as np
 from lang.test_random_kernels import SIDE
-from robust import mutations
+from robust import control_flow, mutations
 from robust.guards import run_guarded
 
 import augend as ag
 from augend.cli.inputs import Example
 from augend.frontends import import_model
+from augend.frontends.regions import Regions
 from augend.interp import interpret
+from augend.ir.sizes import is_dynamic
 from augend.ir.verifier import verify
 
 _MOST_ELEMENTS = 1 << 16
@@ -30,6 +32,8 @@ _MOST_ELEMENTS = 1 << 16
 def _is_small(function):
     shapes = [value.shape for op in function.body.walk() for value in (*op.operands, *op.results)]
     shapes += [param.value.shape for param in function.params]
+    # A size from data is limited by the memory that the call may take.
+    shapes = [[n for n in shape if not is_dynamic(n)] for shape in shapes]
     ends = [end for op in function.body.walk() for span in op.spans for end in span[1:]]
     sizes = [*(prod(filter(None, shape)) for shape in shapes), *(abs(e.constant) for e in ends)]
     return max(sizes, default=0) <= _MOST_ELEMENTS
@@ -50,8 +54,15 @@ def _run(program, function, at_end, is_defined=True):
 
 def _try_model(data, seed):
     function = import_model(data, "model")
-    verify(function)
-    if _is_small(function):
+    graphs = function.graphs if isinstance(function, Regions) else [function]
+    for graph in graphs:
+        verify(graph)
+    if not all(map(_is_small, graphs)):
+        return
+    if isinstance(function, Regions):
+        with control_flow.guarded_program(data, seed % 2) as (program, call):
+            call(Example.of(program, {}).random_inputs())
+    else:
         _run(ag.load(data), function, seed % 2)
 
 
@@ -85,13 +96,15 @@ KINDS = {
     "tosa": _try_model,
     "onnx": _try_model,
     "stablehlo": _try_model,
+    "control_flow": control_flow.run,
     "ir": _try_ir,
     "kernel": _try_kernel,
 }
 
 
 def case(kind, seed):
-    return getattr(mutations, kind)(random.Random(seed))
+    make = control_flow.case if kind == "control_flow" else getattr(mutations, kind)
+    return make(random.Random(seed))
 
 
 def is_accepted(kind, seed):

@@ -107,7 +107,7 @@ def onnx(random):
         how = random.random()
         if how < 0.3 and graph.initializer:
             tensor = random.choice(graph.initializer)
-            tensor.CopyFrom(numpy_helper.from_array(_changed_array(random, tensor), tensor.name))
+            tensor.CopyFrom(numpy_helper.from_array(changed_array(random, tensor), tensor.name))
         elif how < 0.6 and graph.input:
             shape = random.choice(graph.input).type.tensor_type.shape
             sizes = [dim.dim_value for dim in shape.dim]
@@ -129,7 +129,7 @@ def onnx(random):
     return damaged(random, data) if random.random() < 0.1 else data
 
 
-def _changed_array(random, tensor):
+def changed_array(random, tensor):
     from onnx import numpy_helper
 
     values = numpy_helper.to_array(tensor).copy()

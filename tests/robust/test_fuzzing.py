@@ -10,7 +10,7 @@ import augend as ag
 from augend.frontends.stablehlo import bindings, reader
 from augend.runtime import memory
 
-ROUNDS = {"tosa": 80, "onnx": 80, "stablehlo": 60, "ir": 60, "kernel": 20}
+ROUNDS = {"tosa": 80, "onnx": 80, "stablehlo": 60, "control_flow": 50, "ir": 60, "kernel": 20}
 X, Y = 'x: op.tensor("in", i32, (4,))', 'y: op.tensor("result", i32, (4,))'
 
 
