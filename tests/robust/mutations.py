@@ -83,11 +83,14 @@ def tosa(random):
     return write(model)
 
 
+WITH_BODIES = ("CenterCropPad", "GroupedMatMul", "HannWindow", "Pack", "SoftmaxCrossEntropyLoss")
+
+
 @cache
 def _onnx_cases():
     from frontends.onnx.node_tests import CLAIMED, cases_of
 
-    return [cases for operator in CLAIMED if (cases := cases_of(operator)[0])]
+    return [cases for operator in sorted({*CLAIMED, *WITH_BODIES}) if (cases := cases_of(operator)[0])]
 
 
 def onnx(random):
