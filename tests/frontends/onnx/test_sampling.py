@@ -29,6 +29,11 @@ def test_grid_sample(mode, padding, aligned):
     assert program(normal(2, 4, 1, 1), wild).shape == (2, 4, 3, 5)
 
 
+def test_affine_grid():
+    calls = [{"x": normal(n, 2, 3), "size": np.array([n, 1, 4, n + 2])} for n in (2, 1)]
+    assert_any_size(single("AffineGrid", calls[0], shapes={"x": ("n", 2, 3)}), *calls)
+
+
 def boxes(count):
     corners = np.random.default_rng(count).uniform(-2, 12, (count, 2, 2))
     return np.sort(corners, 1).reshape(count, 4).astype("f")

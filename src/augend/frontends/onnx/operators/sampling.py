@@ -16,7 +16,7 @@ from augend.frontends.data_movement import (
     positions,
 )
 from augend.frontends.functions import ceil, floor, round_away_from_zero, truncated
-from augend.frontends.importing import Operand, bound_size, filled
+from augend.frontends.importing import Operand, bound_size, check_size, elements, filled
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.operators.reductions import largest, summed
 from augend.frontends.onnx.operators.resize import cubic_weight
@@ -113,6 +113,26 @@ def grid_sample(node: Node, x: Operand, grid: Operand) -> Any:
         if y.dtype.is_float and x.dtype.is_integer:
             y = cast(truncated(y), x.dtype, saturate=True)
     return channels_first(y)
+
+
+@Operator("AffineGrid")
+def affine_grid(node: Node, theta: Operand, size: Operand) -> Any:
+    """Its function body branches on the rank, which is known here from the shapes alone."""
+    node.need(size.shape in ((4,), (5,)), "its size must have 4 or 5 values")
+    batch, _, *given = elements(size)
+    rank, is_aligned = len(given), node.choice("align_corners", 0, 1)
+    node.need_shape(theta, (*theta.shape[:1], rank, rank + 1), "theta")
+    check_size(batch, theta.shape[0], "the batch in its size")
+    image = [bound_size(n, None, "a side of its grid") for n in given]
+    node.checked_shape((theta.shape[0], *image, rank))
+    matrix = theta.wide[:, *[None] * rank]
+    grid = matrix[..., rank]
+    with current().at_full_width():
+        for axis, count in enumerate(image, 1):
+            at, length = (cast(n, grid.dtype) for n in (positions(rank + 2, axis, count), count))
+            share = at / maximum(length - 1.0, 1.0) if is_aligned else (at + 0.5) / length
+            grid = grid + matrix[..., rank - axis] * (share * 2.0 - 1.0)
+    return grid
 
 
 @Operator("DeformConv", "multiplies")
