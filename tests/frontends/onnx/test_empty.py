@@ -1,5 +1,7 @@
 """Empty tensors in every operator, against ONNX's shape inference and its reference evaluator."""
 
+import re
+
 import numpy as np
 import pytest
 from frontends.onnx.graphs import load, model, node, normal, results
@@ -18,8 +20,7 @@ UNARY = """
     Abs Ceil Celu Dropout DynamicQuantizeLinear Elu Erf Exp Flatten Floor Gelu HardSigmoid HardSwish
     Hardmax Identity IsInf IsNaN LeakyRelu Log LogSoftmax LpNormalization Mish Neg Reciprocal Relu
     Round Selu Shape Sigmoid Sign Size Softmax Softplus Softsign Sqrt Swish Tanh ThresholdedRelu
-    Cos Sin
-    Transpose Trilu
+    Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan EyeLike Transpose Trilu
 """
 BINARY = """
     Add CastLike Div Equal Greater GreaterOrEqual LayerNormalization Less LessOrEqual Max Mean Min
@@ -81,9 +82,33 @@ FORMS = [
     ("Tile", ["nc", [2, 3]], {}),
     ("Unsqueeze", ["nc", [1]], {}),
     ("Where", ["c bool", "nc", "c"], {}),
+    ("Attention", ["n2hc", "n1wc", "n1wk"], {"is_causal": 1}),
+    ("BitShift", ["nc uint8", "c uint8"], {"direction": "LEFT"}),
+    ("Col2Im", ["nc4", [3, 3], [2, 2]], {}),
+    ("DeformConv", ["nc33", "mc22", "n822"], {}),
+    ("Det", ["nkk"], {}),
+    ("DFT", ["nc41"], {}),
+    ("Einsum", ["nk", "kkm"], {"equation": "ij,jjk"}),
+    ("GridSample", ["nc33", "nhw2"], {}),
+    ("LRN", ["nchw"], {"size": 3}),
+    ("OneHot", ["nc int64", np.int64(3), [0, 1]], {}),
+    ("Resize", ["nchw", np.zeros(0, "f"), np.array([1, 1, 1.5, 2], "f")], {"mode": "linear"}),
+    ("ReverseSequence", ["3nc", "n int64"], {}),
+    ("RoiAlign", ["2c33", "n4", "n int64"], {"sampling_ratio": 2}),
+    ("RotaryEmbedding", ["nmh4", "nh2", "nh2"], {}),
+    ("STFT", ["n81", np.int64(2), np.ones(4, "f")], {}),
 ]  # fmt: skip
-WITHOUT_REFERENCE = ("ConvTranspose", "GlobalMaxPool", "MaxPool", "ReduceMean")
+WITHOUT_REFERENCE = ("Attention", "ConvTranspose", "GlobalMaxPool", "MaxPool", "ReduceMean")
 """The reference evaluator fails on these, or divides 0 by 0 in integers."""
+UNTRIED = """
+    Constant ConstantOfShape Range Expm1 Log1p MelWeightMatrix RandomNormal RandomUniform
+    Bernoulli Multinomial RandomNormalLike RandomUniformLike MaxRoiPool AffineGrid
+    Compress CumProd GRU LSTM LogCumSumExp MaxUnpool NonMaxSuppression NonZero RNN ScatterElements
+    ScatterND TensorScatter TopK Unique
+"""
+"""These have no tensor to empty, are newer than `OPSET`, or do not run on an NPU or in the
+interpreter. The last two rows have tests of their own."""
+CONTROL = re.compile(r"If|Loop|Scan|Optional.*|.*Sequence.*|com\..*")
 OUTPUTS = {"DynamicQuantizeLinear": "y s z", "MaxPool": "y i", "Split": "y z", "Dropout": "y m"}
 
 
@@ -116,7 +141,7 @@ def assert_sound(proto, inputs, outputs):
 
 def test_every_operator_that_has_an_input_is_tried():
     untried = OPERATORS.keys() - {form[0] for form in FORMS}
-    assert untried == {"Constant", "ConstantOfShape", "Range", "Expm1", "Log1p"}
+    assert {name for name in untried if not CONTROL.fullmatch(name)} == set(UNTRIED.split())
 
 
 @pytest.mark.slow
