@@ -1,4 +1,4 @@
-"""The random operators: their generator, their distributions and their seeds."""
+"""The random operators: their distributions and their seeds."""
 
 from math import erf
 
@@ -6,9 +6,6 @@ import numpy as np
 import pytest
 from frontends.onnx.graphs import load, model, node
 from frontends.onnx.sized import single
-
-import augend as ag
-from augend.frontends.onnx.operators.noise import threefry
 
 COUNT = 1 << 16
 ZEROS = np.zeros(COUNT, np.float32)
@@ -23,16 +20,6 @@ def assert_uniform(fractions):
     """By Kolmogorov and Smirnov's test, and with no correlation between neighbours."""
     assert abs(np.sort(fractions) - np.arange(COUNT) / COUNT).max() < 2 / COUNT**0.5
     assert abs(np.corrcoef(fractions[1:], fractions[:-1])[0, 1]) < 4 / COUNT**0.5
-
-
-@slow
-def test_the_generator_is_that_of_jax():
-    from jax.extend.random import threefry_2x32
-
-    key, counter = np.array([-5, 1 << 30], np.int32), np.arange(40, dtype=np.int32)
-    theirs = threefry_2x32(key.view(np.uint32), np.append(counter, 0 * counter).view(np.uint32))
-    ours = ag.compile(threefry, key, counter)(key, counter)
-    np.testing.assert_array_equal(np.concatenate(ours).view(np.uint32), theirs)
 
 
 def test_normal_values_are_new_in_each_call_and_repeat_with_the_seed():

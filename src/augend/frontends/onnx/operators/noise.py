@@ -23,8 +23,8 @@ from augend.lang.values import Tile
 from augend.numerics.dtypes import DType, f32, f64, i32
 from augend.numerics.floats import computed_in
 
-_ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
-_PARITY = 0x1BD11BDA
+_ROUNDS = (17, 0xED5AD4BB - (1 << 32)), (11, 0xAC4C1B51 - (1 << 32)), (15, 0x31848BAB)
+_LAST_SHIFT = 14
 _LIKE_THE_INPUT = stated_type("dtype", lambda types: types[0])
 
 
@@ -36,23 +36,19 @@ def _top_bits(word: Any, count: int) -> Any:
     return (word >> 32 - count) & (1 << count) - 1
 
 
-def threefry(key: Any, counter: Any) -> tuple[Any, Any]:
-    """Threefry-2x32 of Salmon and others, with 20 rounds, on i32. The counter's high word is 0."""
-    keys = [key[0], key[1], key[0] ^ key[1] ^ _PARITY]
-    a, b = _wrapping("add", counter, keys[0]), keys[1]
-    for done in range(1, 6):
-        for count in _ROTATIONS[(done - 1) % 2]:
-            a = _wrapping("add", a, b)
-            b = (_wrapping("shl", b, count) | _top_bits(b, count)) ^ a
-        a = _wrapping("add", a, keys[done % 3])
-        b = _wrapping("add", b, _wrapping("add", keys[(done + 1) % 3], done))
-    return a, b
+def _mixed(word: Any) -> Any:
+    """Wellons's triple32 hash of an i32. Its steps fuse into one loop, which those of a cipher
+    with two words of state, such as Threefry, do not."""
+    for shift, factor in _ROUNDS:
+        word = _wrapping("mul", word ^ _top_bits(word, 32 - shift), factor)
+    return word ^ _top_bits(word, 32 - _LAST_SHIFT)
 
 
 def _words(node: Node, shape: Shape) -> tuple[Any, Any]:
-    """64 random bits for each element, in a flat list."""
+    """Two random i32 for each element, in flat lists."""
     key = low_bits(random_key(node.attributes.get("seed")), i32)
-    return threefry(key, positions(1, 0, prod(node.checked_shape(shape))))
+    place = positions(1, 0, prod(node.checked_shape(shape)))
+    return _mixed(_mixed(place ^ key[0]) ^ key[1]), _mixed(_mixed(place ^ ~key[1]) ^ key[0])
 
 
 def _uniform(node: Node, shape: Shape, dtype: DType) -> Any:
