@@ -90,7 +90,9 @@ WITH_BODIES = ("CenterCropPad", "GroupedMatMul", "HannWindow", "Pack", "SoftmaxC
 def _onnx_cases():
     from frontends.onnx.node_tests import CLAIMED, cases_of
 
-    return [cases for operator in sorted({*CLAIMED, *WITH_BODIES}) if (cases := cases_of(operator)[0])]
+    return [
+        cases for operator in sorted({*CLAIMED, *WITH_BODIES}) if (cases := cases_of(operator)[0])
+    ]
 
 
 def onnx(random):

@@ -32,9 +32,6 @@ def _in_even_blocks(
     body: Callable[[Index, int], None],
 ) -> None:
     """Like `in_blocks`, but the last few give up a `unit` each, so that none is very short."""
-    if is_dynamic(extent):
-        in_blocks(builder, name, extent, limit, body)
-        return
     count = ceil_div(extent, limit)
     size = round_up(ceil_div(extent, max(count, 1)), unit)
     if extent % unit or extent % size == 0:
@@ -79,18 +76,18 @@ def _instruction(value: Value, target: Target) -> Instruction:
     return target.instruction(product.attrs["instruction"])
 
 
-def _whole_then_narrow(
+def _whole_then_small(
     builder: Builder,
-    columns: int,
-    width: int,
-    instruction: Instruction,
-    panel: Callable[[Index, int], None],
+    name: str,
+    extent: int,
+    sizes: tuple[int, int],
+    body: Callable[[Index, int], None],
 ) -> None:
-    """A masked panel costs more than a whole one, so the last columns go in narrow ones."""
-    span, done = Span.of(builder.index_name("panel"), 0, columns // width), columns // width * width
-    builder.loop([span], (), lambda _: panel(Index.of(span.name) * width, width))
-    narrow = max(width // 4, instruction.rows * instruction.columns)
-    in_blocks(builder, "rest", columns - done, narrow, lambda at, n: panel(at + done, n))
+    """Cuts a run-time extent into whole blocks of the first size, and the rest into the second."""
+    whole, small = sizes
+    span, done = Span.of(builder.index_name(name), 0, extent // whole), extent // whole * whole
+    builder.loop([span], (), lambda _: body(Index.of(span.name) * whole, whole))
+    in_blocks(builder, "rest", extent - done, small, lambda at, count: body(at + done, count))
 
 
 def split_columns(function: Function, target: Target) -> Function:
@@ -112,7 +109,9 @@ def split_columns(function: Function, target: Target) -> Function:
         ):
             width *= 2
         if is_dynamic(columns) and most(columns) >= width:
-            _whole_then_narrow(old.builder, columns, width, instruction, panel)
+            # A masked panel costs more than a whole one, so the last columns go in narrow ones.
+            narrow = max(width // 4, instruction.rows * instruction.columns)
+            _whole_then_small(old.builder, "panel", columns, (width, narrow), panel)
         else:
             in_blocks(old.builder, "panel", columns, width, panel)
         return ()
@@ -122,14 +121,10 @@ def split_columns(function: Function, target: Target) -> Function:
 
 
 def _rows_for(shape: Shape, instruction: Instruction) -> int:
-    """A narrow block has room for more rows. If their number varies, each takes code of its own."""
+    """A narrow block has room for more rows."""
     rows, width = instruction.block
     room = rows * width // round_up(most(shape[1]), instruction.rows * instruction.columns)
-    return (
-        min(room, rows if is_dynamic(shape[0]) else _MOST_ROWS)
-        // instruction.rows
-        * instruction.rows
-    )
+    return min(room, _MOST_ROWS) // instruction.rows * instruction.rows
 
 
 def split_rows(function: Function, target: Target) -> Function:
@@ -141,8 +136,14 @@ def split_rows(function: Function, target: Target) -> Function:
             part = Window.block((rows, columns), (top, 0), (count, columns))
             store_part(old.builder, op, buffer, value, part)
 
-        limit = _rows_for((rows, columns), instruction)
-        _in_even_blocks(old.builder, "row", rows, limit, instruction.rows, block)
+        limit, usual = _rows_for((rows, columns), instruction), instruction.block[0]
+        if not is_dynamic(rows):
+            _in_even_blocks(old.builder, "row", rows, limit, instruction.rows, block)
+        elif min(limit, most(rows)) >= 2 * usual:
+            # Each number of rows that a block may have takes code of its own, so those stay few.
+            _whole_then_small(old.builder, "row", rows, (2 * usual, usual), block)
+        else:
+            in_blocks(old.builder, "row", rows, min(limit, usual), block)
         return ()
 
     return replace_ops(function, _stores_product, split)
