@@ -1,5 +1,7 @@
 """Stores whose loads lie in another order."""
 
+import re
+
 import numpy as np
 import pytest
 from support import PATHS, assert_same, edgy, wide_matmul
@@ -49,3 +51,26 @@ def test_constant_weights_are_transposed_as_they_are_packed(dtype):
     rng = np.random.default_rng(0)
     a, w = (rng.integers(-9, 9, shape).astype(dtype) for shape in ((20, 83), (37, 83)))
     assert_same(ag.compile(lambda a: a @ w.T, a)(a), wide_matmul(a, w.T))
+
+
+@pytest.mark.parametrize("width", [9, ag.Dim("width")])
+def test_a_concatenation_is_written_inside_the_next_layers_padding(width):
+    rng = np.random.default_rng(0)
+    x, w, last = (edgy(rng, s, np.int8) // 16 for s in ((1, 8, 5, 9), (8, 8, 1, 1), (4, 16, 3, 3)))
+
+    def network(x):
+        y = ag.conv2d(ag.cast(x, ag.f32), w.astype(np.float32))
+        joined = ag.concatenate([y, -y], axis=1)
+        return ag.conv2d(joined, last.astype(np.float32), padding=1), ag.sum(
+            joined * joined, axis=1
+        )
+
+    program = ag.compile(network, ag.Spec((1, 8, 5, width), ag.i8), threads=1)
+    y = np.einsum("nchw,oc->nohw", x.astype(int), w[..., 0, 0].astype(int))
+    joined = np.pad(np.concatenate([y, -y], axis=1), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    seen = np.lib.stride_tricks.sliding_window_view(joined, (3, 3), axis=(2, 3))
+    convolved, squares = program(x)
+    assert_same(convolved, np.einsum("nchwst,ocst->nohw", seen, last.astype(int)))
+    assert_same(squares, 2 * (y * y).sum(axis=1))
+    buffers = re.findall(r"op\.alloc\(dtype=f32, shape=\(1, (\d+), [^,]+, 16\)", program.ir("tile"))
+    assert buffers == ["7"]

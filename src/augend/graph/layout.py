@@ -123,9 +123,22 @@ class _Layout:
         for value in op.operands:
             part = self._computed(value)[value]
             if buffer not in self.placed:
-                self.placed[buffer] = self._new(buffer, buffer.shape, strides_of(part.read()))
+                self._for_parts(buffer, strides_of(part.read()))
             where = (*[slice(None)] * axis, slice(start, start := start + part.shape[axis]))
             self._store(self.placed[buffer][where], part)
+
+    def _for_parts(self, buffer: Value, strides: Sequence[int] | None) -> None:
+        """A concatenation lies as its first part does, and inside a padded image if it can."""
+        steps = [abs(typical(step)) for step in strides or ()]
+        if any(steps):
+            last = steps.index(min(filter(None, steps)))
+            order = sorted(range(len(steps)), key=lambda axis: axis == last)
+            if (
+                self._inside_padding(buffer, Window.whole(buffer.shape).transpose(order))
+                is not None
+            ):
+                return
+        self.placed[buffer] = self._new(buffer, buffer.shape, strides)
 
     def _rows(self, region: Op) -> None:
         builder, ops = self.builder, region.blocks[0].ops

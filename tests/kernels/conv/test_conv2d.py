@@ -283,3 +283,20 @@ def test_constant_filters_are_arranged_once(channels):
     )
     filters = program._compiled.function.params[1].value
     assert all(filters not in part.operands for op in per_call for part in op.walk())
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "groups"),
+    [
+        ((83, 6, 7), (83, 1, 5, 5), 83),
+        ((20, 8, 5), (20, 1, 7, 7), 20),
+        ((128, 29, 1), (24, 128, 5, 1), 1),
+    ],
+    ids=["depthwise 5 x 5", "depthwise 7 x 7", "thin"],
+)
+def test_large_filters_and_thin_images(image, filters, groups):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-9, 9, shape).astype(np.float32) for shape in ((2, *image), filters))
+    options = {"padding": (filters[2] // 2, filters[3] // 2), "groups": groups}
+    result = ag.compile(lambda x: ag.conv2d(x, w, **options), x)(x)
+    np.testing.assert_array_equal(result, wide_conv2d(x, w, **options))
