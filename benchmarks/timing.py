@@ -11,6 +11,8 @@ from pathlib import Path
 
 _WARM_SECONDS = 0.004
 _TIMED_SECONDS = 0.012
+_LONG_SECONDS = 0.08
+"""So long a call is its own burst."""
 _LONGEST_WAIT_SECONDS = 0.5
 
 
@@ -31,7 +33,8 @@ def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> 
 def seconds_per_call(call: Callable[[], object]) -> float:
     """The mean over a short burst, once `call` has the cores and the caches to itself."""
     let_workers_sleep()
-    call()
+    if timeit.timeit(call, number=1) > _LONG_SECONDS:
+        return timeit.timeit(call, number=1)
     calls, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < _WARM_SECONDS:
         call()
