@@ -52,6 +52,14 @@ def test_rotary_embedding(interleaved):
         program(calls[0]["x"], calls[0]["p"] + 1)
 
 
+def test_a_mask_of_one_column_broadcasts_in_opset_23():
+    inputs = {name: normal(1, 1, 3, 4, seed=n) for n, name in enumerate("qkv")}
+    column = normal(3, 1)
+    proto = single("Attention", inputs, {"m": np.tile(column, 3)}, 23, "q k v m")
+    result = load(single("Attention", inputs, {"m": column}, 23, "q k v m"))(inputs)
+    np.testing.assert_allclose(result, reference(proto, inputs)[0], atol=1e-5)
+
+
 def test_heads_that_cannot_be_shared_are_refused():
     inputs = {"q": normal(1, 3, 2, 4), "k": normal(1, 2, 2, 4), "v": normal(1, 2, 2, 4)}
     with pytest.raises(ag.InputError, match="3 heads cannot share 2"):

@@ -26,6 +26,9 @@ from augend.lang.values import Tile
 from augend.numerics.dtypes import boolean, f64, i32
 from augend.numerics.floats import computed_in
 
+_PADS_MASKS = 24
+"""Before this opset, a mask of one column holds for every key."""
+
 
 def _with_heads(node: Node, x: Operand, attribute: str) -> Operand:
     """As (batch, heads, tokens, depth). With three axes, the last has all the heads."""
@@ -74,7 +77,8 @@ def _mask(node: Node, given: Operand | None, scores: Shape, masks: list[Any]) ->
         # It may leave out the last keys, but a dimension of its own is taken to cover them all.
         fits = (is_dynamic(keys) and agree(keys, scores[3])) or at_most(keys, scores[3])
         node.need(fits, f"the mask has {keys} columns for {scores[3]} keys")
-        widths = [*[0] * (mask.ndim - 1), (0, scores[3] - keys)]
+        broadcasts = keys == 1 and node.version < _PADS_MASKS
+        widths = [*[0] * (mask.ndim - 1), (0, 0 if broadcasts else scores[3] - keys)]
         if mask.dtype is boolean:
             masks = [*masks, pad(mask, widths, False)]
         else:
