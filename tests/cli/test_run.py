@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import augend as ag
@@ -145,3 +146,10 @@ def test_bf16_passes_through_files(cli, stored):
 def test_a_file_is_never_rounded_to_bf16(cli):
     np.save("x.npy", np.float32([1 + 2**-9, 0]))
     assert "without loss" in cli("run models.py:narrow --input x.npy", status=2).stderr
+
+
+def test_a_seed_repeats_random_operators(cli):
+    text = '<ir_version: 10, opset_import: ["" : 21]> m () => (float[4] y) '
+    onnx.save(onnx.parser.parse_model(text + "{ y = RandomUniform<shape = [4]>() }"), "m.onnx")
+    cli("run m.onnx --seed 3 --output out.npz")
+    np.testing.assert_array_equal(saved(), [ag.load("m.onnx", seed=3)()])

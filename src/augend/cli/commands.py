@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from augend import errors
 from augend.cli.terminal import say
 from augend.errors import AugendError, InputError, KernelError, UnsupportedError
 from augend.host.float_modes import in_default_modes
@@ -28,7 +29,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except AugendError as error:
-            say(f"{type(error).__name__}: {error}", err=True)
+            public = next(kind for kind in type(error).__mro__ if hasattr(errors, kind.__name__))
+            say(f"{public.__name__}: {error}", err=True)
             ctx.exit(2 if isinstance(error, InputError | KernelError | UnsupportedError) else 1)
 
 
@@ -102,6 +104,8 @@ def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = [
         click.option("--overflow", type=click.Choice(["check", "prove"]),
                      help="Check a sum that cannot be proved as it runs (default), or refuse it."),
+        click.option("--seed", type=int, metavar="N",
+                     help="Make the model's random operators repeatable."),
         click.option("--verify/--no-verify", default=None,
                      help="Check the protocol on NPU targets (default)."),
         click.option("--auto-cast", type=click.Choice(["none", "matmul", "matmult", "all"]),
