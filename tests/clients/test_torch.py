@@ -150,3 +150,35 @@ def test_an_exported_program_keeps_its_dimensions_and_their_bounds():
         program(torch.randn(17, 8))
     with pytest.raises(ag.UnsupportedError, match=r"changes .*running_mean.* in place"):
         ag.load(torch.export.export(net.train(), (torch.randn(2, 8),)))
+
+
+def test_an_exported_program_refuses_a_size_below_its_minimum():
+    class Branch(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.shape[0] > 4 else -x
+
+    shapes = ({0: torch.export.Dim("n", min=5)},)
+    program = ag.load(torch.export.export(Branch(), (torch.ones(6),), dynamic_shapes=shapes))
+    assert program(torch.ones(5)).tolist() == [2] * 5
+    with pytest.raises(ag.InputError, match="at least 5"):
+        program(torch.ones(4))
+
+
+@pytest.mark.parametrize("mode", ["c", "r+"])
+def test_a_mapped_weight_is_read_again_only_if_it_may_have_changed(mode, tmp_path, monkeypatch):
+    np.ones((3, 1 << 15), np.float32).tofile(path := tmp_path / "weights")
+    array = np.memmap(path, np.float32, mode, shape=(3, 1 << 15))
+    tensors = list(torch.from_numpy(array))
+    before = list(map(weights.fingerprint, tensors))
+    array[0, -1] = 2
+    assert weights.fingerprint(tensors[0]) != before[0]
+    with monkeypatch.context() as patch:
+        if mode == "c":
+            patch.setattr(weights, "digest", None)
+        assert weights.fingerprint(tensors[2]) == before[2]
+    tensors[1].data[7] = 2
+    assert weights.fingerprint(tensors[1]) != before[1]
+    with path.open("r+b") as file:
+        file.seek(array.nbytes - 4)
+        file.write(bytes(8))
+    assert weights.fingerprint(tensors[2]) != before[2]

@@ -69,9 +69,10 @@ def load(
 
     settings = resolve(**options)
     if isinstance(path_or_bytes, getattr(sys.modules.get("torch.export"), "ExportedProgram", ())):
-        from augend.frontends.pytorch import bounded_shapes, to_onnx
+        from augend.frontends.pytorch import bounded_shapes, require_minima, to_onnx
 
         exported, path_or_bytes = path_or_bytes, to_onnx(path_or_bytes)
+        require_minima(exported, path_or_bytes)
         shapes = bounded_shapes(exported, path_or_bytes) if shapes is None else shapes
     return Program(Model(path_or_bytes, settings, outputs).compile(shapes))
 

@@ -63,6 +63,40 @@ def size_ranges(exported: Any) -> dict[str, tuple[int, int | None]]:
     }
 
 
+def require_minima(exported: Any, model: Any) -> None:
+    """The export may have assumed a size's minimum, as to choose a branch, and ONNX has none.
+
+    So an input is reshaped to the shape of a tensor that is smaller by its minima, plus those. That
+    folds away, and leaves the requirement that no size is negative.
+    """
+    from onnx import helper
+
+    # PyTorch says 2 for any size, since it traces 0 and 1 apart.
+    lows = {name: low for name, (low, _) in size_ranges(exported).items() if low > 2}
+    for port in model.graph.input:
+        least = [lows.get(n.dim_param, 0) for n in port.type.tensor_type.shape.dim]
+        if any(least):
+            x, node = port.name, helper.make_node
+            _rename(model.graph, x, f"{x}:checked")
+            for step in reversed([
+                node("Constant", [], [f"{x}:least"], value_ints=least),
+                node("Shape", [x], [f"{x}:shape"]),
+                node("Sub", [f"{x}:shape", f"{x}:least"], [f"{x}:excess"]),
+                node("ConstantOfShape", [f"{x}:excess"], [f"{x}:above_minimum"]),
+                node("Shape", [f"{x}:above_minimum"], [f"{x}:rest"]),
+                node("Add", [f"{x}:rest", f"{x}:least"], [f"{x}:same"]),
+                node("Reshape", [x, f"{x}:same"], [f"{x}:checked"], allowzero=1),
+            ]):  # fmt: skip
+                model.graph.node.insert(0, step)
+
+
+def _rename(graph: Any, old: str, new: str) -> None:
+    for node in graph.node:
+        node.input[:] = [new if name == old else name for name in node.input]
+        for attribute in node.attribute:
+            _rename(attribute.g, old, new)
+
+
 def bounded_shapes(exported: Any, model: Any) -> dict[str, list[int | Dim]]:
     """The shapes of the inputs that have a size with a maximum. The export holds only up to it."""
     highs = {name: high for name, (_, high) in size_ranges(exported).items() if high is not None}

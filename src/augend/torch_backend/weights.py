@@ -16,9 +16,13 @@ import torch
 from augend.driver.sources import digest
 from augend.numerics.dtypes import Array
 from augend.runtime.binding import as_array
+from augend.torch_backend.mapped import Mapped
 
 _DIGESTS: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 """By storage. Graphs that share a weight share this, since the first to look resets the flag."""
+_MAPPED: weakref.WeakKeyDictionary[Any, tuple[Mapped | None, dict[object, str]]]
+_MAPPED = weakref.WeakKeyDictionary()
+"""By storage: its file if it has one, and the digests of its tensors while they are that file's."""
 
 
 def array_of(tensor: Any) -> Array:
@@ -34,11 +38,26 @@ def fingerprint(tensor: Any) -> tuple[object, ...]:
     storage = tensor.untyped_storage()
     known = _DIGESTS.get(storage) if torch._C._is_cow_tensor(tensor) else None
     if known is None:
-        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         # NumPy or a mapped file may share a storage that cannot be resized, and write unseen.
         if not storage.resizable() or storage.is_shared():
-            return (digest(bytes_of(tensor)),)
+            return (_digest_of_shared(tensor, storage),)
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         known = _DIGESTS[storage] = digest(bytes_of(whole))
         with suppress(RuntimeError):  # It has an allocator of its own, so is read at each call.
             torch._lazy_clone(whole)  # The clone is dropped, so a write will not have to copy.
     return known, tensor.storage_offset(), tensor.stride()
+
+
+def _digest_of_shared(tensor: Any, storage: Any) -> str:
+    if storage not in _MAPPED:
+        _MAPPED[storage] = Mapped.at(storage.data_ptr(), storage.nbytes()), {}
+    (mapped, digests), start = _MAPPED[storage], tensor.data_ptr()
+    shape, strides, item = tensor.shape, tensor.stride(), tensor.element_size()
+    size = item * (1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True)))
+    key = start, shape, strides, tensor.dtype, tensor.is_neg()
+    if mapped and key in digests and mapped.is_untouched(start, size):
+        return digests[key]
+    found = digest(bytes_of(tensor))
+    if mapped and mapped.is_untouched(start, size):
+        digests[key] = found
+    return found
