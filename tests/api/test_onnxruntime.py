@@ -1,5 +1,6 @@
 """`augend.onnxruntime`, against the module that it stands in for."""
 
+import queue
 import subprocess
 import sys
 
@@ -127,6 +128,67 @@ def test_an_option_that_is_not_implemented_is_an_error(module, change):
 
     with pytest.raises(ag.UnsupportedError, match="does not implement"):
         load(module.SessionOptions())
+
+
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda options, gain: options.add_initializer("gain", gain),
+        lambda options, gain: options.add_external_initializers(["gain"], [gain]),
+        lambda options, _: options.add_external_initializers_from_files_in_memory(["w"], [X], [4]),
+    ],
+)
+def test_an_initializer_in_the_options_is_never_ignored(module, change):
+    def load(options, gain):
+        change(options, gain)
+        ort.InferenceSession(MODEL, options)
+
+    with pytest.raises(ag.UnsupportedError, match="initializers in the options"):
+        load(module.SessionOptions(), module.OrtValue.ortvalue_from_numpy(X[1, 1, ...]))
+
+
+@pytest.mark.parametrize("module", [ort, onnxruntime])
+def test_the_options_may_fix_a_dimension(module, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "InferenceSession", ort.InferenceSession)
+    options = module.SessionOptions()
+    options.add_free_dimension_override_by_name("n", 3)
+    session = ort.InferenceSession(MODEL, options)
+    assert [port.shape for port in session.get_inputs()] == [[3, 2], [None, 2], [2]]
+
+
+def test_bindings_values_and_callbacks(sessions):
+    for module, session in zip((ort, onnxruntime), sessions, strict=True):
+        x, scaled = module.OrtValue.ortvalue_from_numpy(X * 0), np.empty_like(X)
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", x)
+        binding.bind_input("y", "cpu", 0, np.float32, X.shape, X.ctypes.data)
+        binding.bind_cpu_input("k", FEED["k"])
+        binding.bind_output("scaled", "cpu", 0, onnx.TensorProto.FLOAT, X.shape, scaled.ctypes.data)
+        binding.bind_output("sum")
+        x.update_inplace(X)
+        session.run_with_iobinding(binding)
+        np.testing.assert_array_equal(
+            [scaled, *binding.copy_outputs_to_cpu()], [4 * X, 4 * X, 2 * X]
+        )
+        values = {name: module.OrtValue.ortvalue_from_numpy(x) for name, x in FEED.items()}
+        np.testing.assert_array_equal(
+            session.run_with_ort_values(["sum"], values)[0].numpy(), 2 * X
+        )
+
+    session, answers = sessions[0], queue.Queue()
+    np.testing.assert_array_equal(session.run(["sum"], values), [2 * X])  # ONNX Runtime's own
+    session.run_async(["sum"], FEED, lambda *given: answers.put(given), 7)
+    np.testing.assert_equal(answers.get(timeout=60), ([2 * X], 7, ""))
+    session.run_async(None, {}, lambda *given: answers.put(given), 7)
+    assert "'x' is missing" in answers.get(timeout=60)[2]
+
+    binding = session.io_binding()
+    for name, array in FEED.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_ortvalue_output("sum", ort.OrtValue.ortvalue_from_shape_and_type([1, 3, 2], "f"))
+    with pytest.raises(ag.InputError, match=r"output 'sum' is float32 of shape \(3, 2\)"):
+        session.run_with_iobinding(binding)
 
 
 def test_an_operator_that_is_lacking_is_an_error_at_once():

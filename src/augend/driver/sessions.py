@@ -169,19 +169,19 @@ class _Form:
 
 
 class Session:
-    """Any threads may run it. `sizes` fixes dimensions by their names."""
+    """Any threads may run it. `overrides` gives the sizes of dimensions that are to be fixed."""
 
     @in_default_modes
     def __init__(
         self,
         source: object,
         options: Options,
-        sizes: Mapping[str, int] | None = None,
+        overrides: Callable[[protos.GraphProto], Mapping[str, int]] = lambda _: {},
         read_beside: ReadBeside | None = None,
     ) -> None:
         self._model = _OnnxModel(source, options, read_beside)
         proto = self._model.proto(has_weights=False)
-        graph, sizes = proto.graph, sizes or {}
+        graph, sizes = proto.graph, overrides(proto.graph)
         stored = {text(tensor.name) for tensor in graph.initializer}
         stored |= {text(tensor.values.name) for tensor in graph.sparse_initializer}
         ports = [_port(info, sizes) for info in graph.input]
