@@ -60,6 +60,17 @@ def test_one_answer_for_every_size_of_image(side):
         assert y[0, 0, 1, :2].tolist() == [384, 575 + first]
 
 
+@slow
+@pytest.mark.parametrize("groups", [1, 8])
+def test_an_image_with_one_fixed_and_one_dynamic_side(groups):
+    w, settings = spoiled((8, 8 // groups, 3, 3), np.float32), {"padding": 1, "groups": groups}
+    spec = ag.Spec((1, 8, 5, ag.Dim("n")), ag.f32)
+    program = ag.compile(lambda x, w: ag.conv2d(x, w, **settings), spec, w)
+    for x in (signed((1, 8, 5, width), np.float32) for width in (1, 6)):
+        with np.errstate(invalid="ignore"):
+            assert_same(program(x, w), over_real_pixels(x, w, **settings))
+
+
 LAYERS = {
     "shallow": (3, {"padding": 1}),
     "dilated and strided": (4, {"padding": 3, "dilation": 2, "stride": 2}),

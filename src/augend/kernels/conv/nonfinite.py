@@ -26,22 +26,21 @@ from augend.numerics.integers import ceil_div
 
 def real_mask(op: Op) -> Any:
     """Which pixels of a convolution's image count."""
-    builder, image, real = current().builder, op.operands[1].shape[1:-1], real_pixels(op)
-    if is_dynamic(*image):
-        lines = []
-        for n, (start, stop, step) in zip(image, real, strict=True):
-            place = arange(n, None, 1, None)
-            lines.append((place >= start) & (place < stop) & ((place - start) % step == 0))
-        return reduce(lambda a, b: a[..., None] & b, lines)
-    counts = tuple(ceil_div(stop - start, step) for start, stop, step in real)
-    mask, other = Tile(builder.const(1, boolean, counts)), Tile(builder.const(0, boolean))
-    if not mask.size:
-        return other.broadcast(image)
-    widths = []
-    for axis, (start, _, step) in enumerate(real):
-        mask = spaced(mask, other, axis, step)
-        widths.append((start, image[axis] - start - mask.shape[axis]))
-    return pad(mask, widths, other)
+    axes = zip(op.operands[1].shape[1:-1], real_pixels(op), strict=True)
+    return reduce(lambda a, b: a[..., None] & b, (_real_line(n, *real) for n, real in axes))
+
+
+def _real_line(size: int, start: int, stop: int, step: int) -> Any:
+    """A fixed `arange` is a new constant, which a function cannot gain once it is captured."""
+    if is_dynamic(size):
+        place = arange(size, None, 1, None)
+        return (place >= start) & (place < stop) & ((place - start) % step == 0)
+    builder, count = current().builder, ceil_div(stop - start, step)
+    other = Tile(builder.const(0, boolean))
+    if not count:
+        return other.broadcast((size,))
+    line = spaced(Tile(builder.const(1, boolean, (count,))), other, 0, step)
+    return pad(line, [(start, size - start - line.size)], other)
 
 
 def _sign(above: Any, below: Any) -> Any:
