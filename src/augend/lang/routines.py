@@ -80,7 +80,7 @@ def scatter(
     operands = (
         x.reshape(x.shape[0], width),
         cast(places, i32).reshape(count),
-        updates.reshape(count, width),
+        (updates if fn else cast(updates, x.dtype)).reshape(count, width),
     )
     value = current().builder.emit("scatter", *(each.read() for each in operands), **attrs)
     return Tile(value).reshape(x.shape)

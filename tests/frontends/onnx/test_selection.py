@@ -107,6 +107,15 @@ def test_unique_takes_any_size(options):
 
 
 @pytest.mark.slow
+def test_unique_takes_a_product_of_unbounded_dimensions():
+    inputs = {"x": np.round(normal(5, 3))}
+    program = load(
+        model([node("Unique", "x", "y i j n")], inputs, (), "y i j n", shapes={"x": "ab"})
+    )
+    assert_agree(program(inputs), np.unique(inputs["x"].ravel(), True, True, True))
+
+
+@pytest.mark.slow
 def test_all_nans_are_one_value():
     inputs = {"x": with_ties(100)}
     program = load(model([node("Unique", "x", "y i j n")], inputs, (), "y i j n"))
