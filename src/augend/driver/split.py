@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 
 def refusal(reason: str, what: str) -> UnsupportedError:
     return UnsupportedError(
-        f"{reason} is decided as the model runs, which {what} cannot do; give the inputs fixed "
-        "shapes if it follows from those, choose outputs that come before it, or call the program "
-        "on the CPU"
+        f"{reason} is decided as the model runs, which {what} cannot do; call the program on the "
+        "CPU, or choose outputs that come before it; if it follows from the inputs' shapes alone, "
+        "give the inputs fixed shapes"
     )
 
 

@@ -128,7 +128,8 @@ def _given(shapes: Mapping[str, Sequence[Any]] | None, least: int) -> dict[str, 
         given = {printable(name): _sizes(shape) for name, shape in pairs}
     except (AttributeError, TypeError):
         raise InputError(
-            'shapes maps the names of inputs to whole numbers, as in shapes={"x": (1, 128)}'
+            "shapes maps the names of inputs to whole numbers and ag.Dim, as in "
+            'shapes={"x": (1, ag.Dim("tokens", max=512))}'
         ) from None
     for name, shape in given.items():
         if problem := shape_problem([1 if isinstance(n, Dim) else n for n in shape], least=least):
