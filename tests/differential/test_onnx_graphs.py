@@ -53,7 +53,8 @@ def on_an_npu(proto, seed):
 
 
 def compare(seed):
-    """Returns the names of the targets that ran, and of ONNX Runtime if it did."""
+    """Returns the names of the targets that ran, of ONNX Runtime if it did, and "regions" for a
+    graph that has those, which no NPU takes."""
     graph = random_graph(seed)
     proto, outputs = graph.finish()
     try:
@@ -64,11 +65,10 @@ def compare(seed):
             for each in expected:
                 agree(actual, each, outputs)
     except Exception as error:
-        if "is 1, but the model needs" in str(error):
-            return ["a size from data that is meant to broadcast"]
         error.add_note(f"seed {seed}\n{onnx.printer.to_text(proto)}")
         raise
-    return [program.target.name for program in programs] + ["ONNX Runtime"] * (len(expected) - 1)
+    names = [program.target.name for program in programs] + ["ONNX Runtime"] * (len(expected) - 1)
+    return names + ["regions"] * bool(programs[0].report.to_dict().get("regions"))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -81,7 +81,7 @@ def test_a_few_graphs(seed):
 def test_more_graphs(first):
     ran = Counter(name for seed in range(first, first + 50) for name in compare(seed))
     assert all(ran[name] for name in NPUS)
-    assert sum(ran[name] for name in NPUS) >= 25, "too many graphs were refused"
+    assert sum(ran[name] for name in NPUS) >= (50 - ran["regions"]) // 2, "too many were refused"
 
 
 if __name__ == "__main__":

@@ -63,6 +63,12 @@ def _dimensions(ops: Iterable[Op]) -> list[Symbol]:
     return list(filter(is_dimension, symbols_of(indices)))
 
 
+def _is_assumed(cut: Cut) -> bool:
+    """Whether it checks a size and defines no dimension. Any later op may rely on that check,
+    with nothing to show it."""
+    return cut.kind == "bind" and not cut.data["symbol"]
+
+
 def constants_of(builder: Builder) -> dict[Value, tuple[str, Any]]:
     """The name and the values of each constant's buffer."""
     return {p.value: (p.name, builder.constants[p.name]) for p in builder.params if p.is_constant}
@@ -120,7 +126,7 @@ class _Splitter:
         reads = [value for value in map(self.stored, cut.reads) if value and value.op]
         ops = self._missing(reads)
         needs = (*(x for op in ops for x in op.operands), *map(str, _dimensions(ops)))
-        if not self._late.isdisjoint(needs):
+        if not self._late.isdisjoint(needs) or (ops and any(map(_is_assumed, self._waiting))):
             self.close()
             ops = self._missing(reads)
         region = self._region

@@ -126,6 +126,12 @@ def later_size(key: Hashable, stem: str, high: int | None) -> tuple[str, int]:
     return name, size
 
 
+def is_later(size: int) -> bool:
+    """Whether it mentions a dimension that `later_size` gave."""
+    met = _learning.get().met
+    return is_dynamic(size) and any(str(name) in met for name in Index.of(size).variables())
+
+
 Update = Callable[[int], int]
 """Gives a size in terms of the narrowed dimensions."""
 

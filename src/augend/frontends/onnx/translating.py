@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from augend.frontends.importing import Import, Operand, as_declared, importing, settled
+from augend.frontends.onnx.broadcasting import BROADCASTING, stretched
 from augend.frontends.onnx.graph import FOR_COMPUTED, OPERATORS, Graph, Node, Subgraph
 from augend.frontends.onnx.promotion import NARROW, Tensors
 from augend.frontends.onnx.types import STORAGE
@@ -71,6 +72,9 @@ def _identity(node: Node, inputs: Sequence[Held | None]) -> object:
 
 
 def _emitted(trace: Import, node: Node, inputs: Sequence[Held | None]) -> Any:
+    if trace.cuts and node.operator in BROADCASTING:
+        tensors = [x for x in inputs if isinstance(x, Operand)]
+        inputs = [stretched(x, [other.shape for other in tensors]) for x in tensors]
     try:
         try:
             return OPERATORS[node.operator].emit(node, *inputs)

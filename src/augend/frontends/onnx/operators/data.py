@@ -10,13 +10,14 @@ import numpy as np
 
 from augend.errors import InputError, UnsupportedError
 from augend.frontends.data_movement import along
-from augend.frontends.importing import Operand, filled, folder, of_sizes
+from augend.frontends.importing import Operand, check_size, filled, folder, of_sizes
+from augend.frontends.onnx.broadcasting import stretched
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.tensors import Constant
 from augend.frontends.shapes import shown
 from augend.frontends.size_arithmetic import Ratio
-from augend.ir.requirements import agree, at_most
-from augend.ir.sizes import is_dynamic, larger, most
+from augend.ir.requirements import agree, at_most, is_later
+from augend.ir.sizes import is_dynamic, larger, least, most
 from augend.ir.type_rules import IllTyped, broadcast
 from augend.lang.arithmetic import cast
 from augend.lang.arranging import arange
@@ -131,13 +132,22 @@ def flatten(node: Node, x: Operand) -> Operand:
     return x.reshaped((prod(x.shape[:axis]), prod(x.shape[axis:])))
 
 
+def _stays(size: int) -> bool:
+    """Requires that a size is not 1. One from data may be 0, as when nothing is found."""
+    if is_later(size) and least(size) < 1:
+        advice = "a result has one rank, so export the model with the axes to squeeze"
+        check_size(cast(size, i64) == 1, 0, "the number of axes from data that it drops", advice)
+        return True
+    return at_most(2, size)
+
+
 @Operator("Squeeze", "selects", static=(1,))
 def squeeze(node: Node, x: Operand, given: Operand | None = None) -> Operand:
     chosen = node.numbers(given, "axes")
     ones = [axis for axis, n in enumerate(x.shape) if n == 1]
     axes = node.axes_of(x.ndim, chosen) if chosen else ones
     # Which axes go must not depend on a size that is known only at run time.
-    is_sound = chosen or all(at_most(2, n) for n in x.shape if is_dynamic(n))
+    is_sound = chosen or all(_stays(n) for n in x.shape if is_dynamic(n))
     node.need(
         is_sound and all(agree(x.shape[axis], 1) for axis in axes),
         f"it drops a long axis of shape {shown(x.shape)}",
@@ -204,6 +214,7 @@ def slice_(node: Node, x: Operand, *given: Operand | None) -> Operand:
 @Operator("Expand", "selects", static=(1,))
 def expand(node: Node, x: Operand, shape: Operand) -> Operand:
     given = node.checked_shape(node.numbers(shape) or (), "its new shape")
+    x = stretched(x, [given])
     try:
         whole = node.checked_shape(broadcast(x.shape, given))
     except IllTyped as problem:
