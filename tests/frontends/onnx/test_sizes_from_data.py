@@ -44,3 +44,10 @@ def test_squeeze_keeps_an_empty_axis():
     program = assert_agrees(after_choosing("y = Squeeze(kept)"), CALLS[0], *CALLS[2:])
     with pytest.raises(ag.InputError, match="with the axes to squeeze"):
         program(*CALLS[1])
+
+
+@slow
+def test_the_first_row_broadcasts_even_if_there_is_none():
+    body = """start = Constant<value_ints = [0]>() end = Constant<value_ints = [1]>()
+        first = Slice(kept, start, end) y = Sub(kept, first)"""
+    assert_agrees(after_choosing(body), *CALLS)

@@ -20,17 +20,18 @@ BROADCASTING = frozenset(
 
 
 def stretched(x: Operand, shapes: Sequence[Shape]) -> Operand:
-    """Each axis from data gets the size that it meets, unless that comes from data too."""
+    """Each axis from data that may be 1 gets the size that it meets."""
     for shape in shapes:
         for axis, size in zip(reversed(range(x.ndim)), reversed(shape), strict=False):
-            own = x.shape[axis]
-            if is_later(own) and least(own) <= 1 < most(own) and _is_settled(size):
+            if _may_stretch(x.shape[axis], size):
                 x = _repeated(x, axis, size)
     return x
 
 
-def _is_settled(size: int) -> bool:
-    return most(size) != 1 and not is_later(size)
+def _may_stretch(own: int, size: int) -> bool:
+    """Of two sizes from data, only one like that of `x[:1]` is known to be the one that yields."""
+    is_open = is_later(own) and least(own) <= 1 and most(size) != 1
+    return is_open and (most(own) == 1 or not is_later(size))
 
 
 def _repeated(x: Operand, axis: int, size: int) -> Operand:
