@@ -85,8 +85,10 @@ def _cpu(
     )
     model = "x86-64" if architecture == "x86_64" else "generic"
     l2_bytes = 1 << 20 if size == 64 else 1 << 19
+    # Only Intel's cores have VNNI without BF16. Streams gain Ice Lake what they lose Zen 5.
+    in_streams = "avx512vnni" in features and "avx512bf16" not in features
     processor = Processor(
-        TRIPLES[architecture], model, features, size, size == 64, 1 << 15, l2_bytes
+        TRIPLES[architecture], model, features, size, size == 64, 1 << 15, l2_bytes, in_streams
     )
     types = (boolean, i8, u8, i16, u16, i32, i64, *FLOATS)
     toolchain = _TOOLCHAINS[architecture]

@@ -173,6 +173,8 @@ class Processor(NamedTuple):
     masked_access: bool
     l1_bytes: int
     l2_bytes: int
+    reads_in_streams: bool = False
+    """Whether one core reads memory faster if several streams are prefetched at once."""
 
 
 class Lane(NamedTuple):

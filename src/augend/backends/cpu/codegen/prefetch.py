@@ -24,8 +24,8 @@ def prefetch(code: Code, pointer: Reg, is_write: bool = False, level: int = 2) -
 def in_streams(code: Code, start: Reg, size: int) -> None:
     """For `size` bytes that are read once, prefetches as many of the next 128 KiB.
 
-    One core reads memory faster in several streams than in one, by a quarter on Ice Lake. The bits
-    of the address are therefore rotated, so that one pass over a block walks the next in eight.
+    Some cores read memory faster in several streams than in one. The bits of the address are
+    therefore rotated, so that one pass over a block walks the next in eight.
     """
     burst, block = 1 << _BURST_BITS, 1 << _RUN_BITS + _STREAM_BITS
     stream_mask = (burst << _STREAM_BITS) - burst

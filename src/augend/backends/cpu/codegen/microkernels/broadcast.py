@@ -127,8 +127,10 @@ class Broadcast(Microkernel):
         buffer = load.operands[0] if load else None
         if load is None or buffer not in frame.layout.lasting or buffer.type.layout is None:
             return None
-        caches = frame.layout.used_bytes["constants"] / frame.target.processor.l2_bytes
-        is_busy = sums > _BUSY_ACCUMULATORS
+        processor, is_busy = frame.target.processor, sums > _BUSY_ACCUMULATORS
+        caches = frame.layout.used_bytes["constants"] / processor.l2_bytes
+        if not (is_busy or processor.reads_in_streams):
+            return None
         if caches <= (1 if is_busy else _CACHES_WORTH_STREAMS) or is_dynamic(steps, *self.stack):
             return None
         size = buffer.type._replace(shape=load.window.shape).nbytes
