@@ -9,7 +9,9 @@ from augend.errors import UnsupportedError
 from augend.export.iron.dataflow.array import HOST_BUFFERS, Unprintable
 from augend.export.iron.dataflow.routes import routes_of
 from augend.export.iron.dataflow.sequence import Sequence, Start
-from augend.export.iron.halves import Design, Kernels, Places
+from augend.export.iron.design import Design
+from augend.export.iron.kernels import Kernels
+from augend.export.iron.places import Places
 from augend.export.scalar_header import scalar_header
 from augend.export.source import Printed, Source, bundled_text
 from augend.targets.xdna import XDNA2
@@ -50,6 +52,7 @@ def write(source: Source) -> Printed:
         "design.py": design,
         "kernels.cc": Kernels(source, program, places).text(),
         "core.h": bundled_text("iron", "core.h"),
+        "events.h": bundled_text("iron", "events.h"),
         "scalar.h": scalar_header(program.function),
         "run.py": bundled_text("iron", "dataflow", "run.py"),
         **{f"dataflow/{x}.py": bundled_text("iron", "dataflow", f"{x}.py") for x in _DATAFLOW},
