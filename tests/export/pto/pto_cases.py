@@ -94,6 +94,7 @@ def strided(x: ag.Tensor, w: ag.Tensor, y: ag.Out, z: ag.Out) -> None:
 
 MORE = {
     "one row": _product(np.int8, 1, 100, 10, zero_points=(3, -4)),
+    "one long row": _product(np.float16, 1, 1500, 300),
     "one term": _product(np.float32, 3, 1, 5),
     "flipped bytes": _product(np.int8, 40, 70, 40, "ab"),
     "flipped floats": _product(np.float32, 35, 20, 9, "a"),

@@ -118,6 +118,7 @@ class Part:
     def __init__(self, forms, is_a5, core, unit, counters):
         self.forms, self.is_a5, self.core, self.unit = forms, is_a5, core, unit
         self.counters, self.events, self.flags, self.memories = counters, {}, {}, {}
+        self.has_ffts = False
         self.ticks, self.clocks = np.zeros(len(PIPES), int), np.zeros((len(PIPES),) * 2, int)
 
     def run(self, lines, env):
@@ -135,7 +136,7 @@ class Part:
             elif line.blocks:
                 if (line.op == "pto.section.cube") == (self.unit is None):
                     yield from self.run(line.blocks[0], dict(env))
-            elif line.op.startswith("pto.sync"):
+            elif re.match(r"pto.(sync|\w+_intra_block)", line.op):
                 yield from self.between_sides(line, int(line.type))
             elif line.op.startswith("arith"):
                 env[line.result] = arithmetic(line, [env[name] for name in line.uses])
@@ -143,12 +144,16 @@ class Part:
                 env[line.result] = self.step(line, [env[name] for name in line.uses])
 
     def between_sides(self, line, event):
-        is_cube, is_set = self.unit is None, line.op.endswith("set")
+        """On A2 both vector cores take part. On A5 the cube names one, the second from 16."""
+        is_cube, is_set = self.unit is None, "set" in line.op
         units = [0, 1] if is_cube else [self.unit]
+        assert line.op.endswith("intra_block") == self.is_a5
         if self.is_a5:
-            assert not is_set or ("FIX" if is_cube else "MTE3") in line.text
-            units, event = ([event // 16], event % 16) if is_cube and not is_set else (units, event)
+            assert re.search("PIPE_(FIX|MTE[123]|V)>", line.text)
+            units, event = ([event // 16], event % 16) if is_cube else (units, event)
+        assert self.is_a5 or self.has_ffts
         assert 0 <= event < 16
+        assert set(units) <= {0, 1}
         for key in ((is_cube == is_set, unit, event) for unit in units):
             while not (is_set or self.counters[key]):
                 yield
@@ -190,7 +195,8 @@ class Part:
                 if self.events or self.flags:
                     raise Stall("an event or a unit flag is left set")
             case "set_ffts":
-                assert not self.is_a5
+                assert (self.is_a5, line.type) == (False, "!pto.ptr<i64>")
+                self.has_ffts = True
             case _:
                 return self.instruction(op, values, line.text)
         return None
@@ -281,9 +287,9 @@ class Part:
             return data[0]
         if out.loc != "acc":
             return pto_tiles.vector(op, out, forms, data, text)
-        start = data.pop(0 if op == "tmatmul.acc" else 2) if op != "tmatmul" else 0
+        start = data.pop(0 if op.endswith(".acc") else 2) if "." in op else 0
         left, right = (form for form in forms if form.loc in ("left", "right"))
-        total = start + pto_tiles.product(out, left, right, *data)
+        total = start + pto_tiles.product(op, out, left, right, *data)
         return np.clip(total, -(2**31), 2**31 - 1) if out.dtype == "i32" else total
 
 
@@ -308,6 +314,7 @@ def run(folder, text=None, **inputs):
     forms, functions = parse(text or (folder / "kernel.pto").read_text())
     memory = {
         "workspace": np.full(manifest["workspace_bytes"], 0xFF, np.uint8),
+        "ffts": np.zeros(0, np.uint8),
         "status": np.zeros(4 * manifest["status_words"], np.uint8),
     }
     for buffer in manifest["buffers"]:
@@ -316,8 +323,7 @@ def run(folder, text=None, **inputs):
         memory[buffer["name"]] = inputs.get(buffer["label"], given).flatten().view(np.uint8)
     for each in manifest["launches"]:
         pointers = [
-            View(memory[x["buffer"]].view(TYPES[x["type"][9:-1]]), 0) if "ptr" in x["type"] else 0
-            for x in each["arguments"]
+            View(memory[x["buffer"]].view(TYPES[x["type"][9:-1]]), 0) for x in each["arguments"]
         ]
         is_a5 = manifest["toolchain"]["architecture"] == "a5"
         with np.errstate(all="ignore"):

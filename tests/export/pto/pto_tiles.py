@@ -47,6 +47,8 @@ class Form(NamedTuple):
     def fractal(self):
         if self.slayout == "none_box":
             return 1, 32 // self.item
+        if (self.loc, self.rows) == ("left", 1):
+            return 1, 512 // self.item
         if self.loc == "acc":
             return 16, 16
         return (16, 32 // self.item) if self.slayout == "row_major" else (32 // self.item, 16)
@@ -82,6 +84,11 @@ def check_move(tile, view):
 
 
 def extract(out, source, values, top, left):
+    if source.slayout == "none_box":
+        assert (out.loc, out.rows, source.rows, top) == ("left", 1, 1, 0)
+        assert source.cols % out.fractal[1] == left % out.fractal[1] == 0
+        return values[:, left : left + out.v_col]
+    assert out.rows > 1
     transposes = source.slayout != out.slayout
     units = [max(source.fractal)] * 2 if transposes else source.fractal
     for start, size, room, unit in zip(
@@ -92,8 +99,10 @@ def extract(out, source, values, top, left):
     return values[top : top + out.v_row, left : left + out.v_col]
 
 
-def product(out, left, right, a, b):
-    """The cube takes its strides from the valid extents, so no operand may have spare fractals."""
+def product(name, out, left, right, a, b):
+    """The cube takes its strides from the valid extents, so no operand may have spare fractals.
+    A GEMV reads a plain row, and any other product reads fractals."""
+    assert name.startswith("tgemv" if left.rows == 1 else "tmatmul")
     for form in (out, left, right):
         assert form.rows - form.v_row < form.fractal[0]
         assert form.cols - form.v_col < form.fractal[1]

@@ -16,7 +16,7 @@ DRAIN = "stPhase = #pto<st_phase final>"
 
 
 def attributes(text):
-    return re.findall(r"pto.(tmatmul\S*|tstore) ins.*\)(?: \{(.*)\})?$", text, re.MULTILINE)
+    return re.findall(r"pto.(tgemv\S*|tstore) ins.*\)(?: \{(.*)\})?$", text, re.MULTILINE)
 
 
 def two_steps(first=None, last=None, store=None):
@@ -35,7 +35,7 @@ OFF = two_steps(ag.AccPhase.UNSPECIFIED, ag.AccPhase.UNSPECIFIED, ag.StorePhase.
 @pytest.mark.parametrize("kernel", [WRITTEN, two_steps()])
 def test_written_and_inferred_phases_are_attributes(tmp_path, kernel):
     found = attributes(export(tmp_path, kernel, X, W, Y))
-    assert found == [("tmatmul", PARTIAL), ("tmatmul.acc", FINAL), ("tstore", DRAIN)]
+    assert found == [("tgemv", PARTIAL), ("tgemv.acc", FINAL), ("tstore", DRAIN)]
     assert_runs(tmp_path)
 
 
@@ -44,7 +44,7 @@ def test_written_and_inferred_phases_are_attributes(tmp_path, kernel):
 )
 def test_without_phases_an_event_hands_the_sum_over(tmp_path, kernel, phases):
     text = export(tmp_path, kernel, X, W, Y, phases=phases)
-    assert attributes(text) == [("tmatmul", ""), ("tmatmul.acc", ""), ("tstore", "")]
+    assert attributes(text) == [("tgemv", ""), ("tgemv.acc", ""), ("tstore", "")]
     assert "pto.wait_flag[<PIPE_M>, <PIPE_FIX>" in text
     assert_runs(tmp_path)
 

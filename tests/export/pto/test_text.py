@@ -81,6 +81,23 @@ def test_the_reader_misses_what_is_taken_out(tmp_path, line, fault):
         pto_reader.run(tmp_path, re.sub(line, "", text))
 
 
+@pytest.mark.parametrize(
+    ("target", "old", "new", "fault"),
+    [
+        (A2, r"(set_ffts.*: ).*", r"\1memref<256xi64>", AssertionError),
+        (A5, r"pto.set_intra_block <PIPE_FIX>, (1[6-9]|[23]\d)", "", pto_reader.Stall),
+        (A5, r"pto.wait_intra_block", "pto.sync.wait", AssertionError),
+        (A5, r"tgemv", "tmatmul", AssertionError),
+    ],
+)
+def test_the_reader_refuses_what_the_vendors_tools_do_not_carry_out(
+    tmp_path, target, old, new, fault
+):
+    text = export(tmp_path, *ALL["one row"](), target=target)
+    with pytest.raises(fault):
+        pto_reader.run(tmp_path, re.sub(old, new, text))
+
+
 @pytest.mark.parametrize("rounding", ["single", "double"])
 def test_a_rescale_is_exact_for_every_shift(tmp_path, rounding):
     x, multiplier, shift = words((12, 122)), np.abs(words(122, 1) | 1) - 1, np.arange(4, 126) // 2

@@ -2,6 +2,7 @@
 
 Its memories hold matrices in small blocks, which the vendor calls fractals. In a layout's name,
 "nd" is row-major; otherwise the letters give the order of the blocks, then of their elements.
+A product of one row is a GEMV, which takes its left operand as a plain row.
 """
 
 from __future__ import annotations
@@ -19,10 +20,11 @@ from augend.export.pto.context import (
 )
 from augend.export.pto.text import BLOCK_BYTES, Tile, Typed, element
 from augend.ir import Index, Window
+from augend.numerics.dtypes import DType
 from augend.numerics.integers import round_up
 from augend.targets.layout import padded_shape
 
-_FRACTAL_ROWS = 16
+_FRACTAL_ROWS, _FRACTAL_BYTES = 16, 512
 _MEMORIES = {"staging": "mat", "left": "left", "right": "right", "accumulators": "acc"}
 
 
@@ -33,8 +35,33 @@ def _fractal(operand: Operand) -> tuple[int, int]:
     return (_FRACTAL_ROWS, depth) if is_left else (depth, _FRACTAL_ROWS)
 
 
+def _plain_rows(moves: list[Move]) -> set[Buffer]:
+    """The buffers of one row that lie on a way from dense elements to L0A, and on no other way."""
+    buffers = {operand.buffer for move in moves for operand in move.operands}
+    rows = {
+        b for b in buffers if b.memory.holds in ("staging", "left") and b.type.shape[-2:-1] == (1,)
+    }
+
+    def is_plain(move: Move) -> bool:
+        shape = move.target.window.shape
+        if move.source.buffer.memory.is_global:
+            return shape[-1] == 1 or move.source.strides(shape)[-1] == 1
+        return {move.source.buffer, move.target.buffer} <= rows
+
+    while lost := rows & {x.buffer for move in moves if not is_plain(move) for x in move.operands}:
+        rows -= lost
+    return rows
+
+
+def _row(tile: Tile, dtype: DType, layout: str) -> Tile:
+    """A plain row, which moves in whole fractals. Its buffer is padded to more than that."""
+    columns = round_up(tile.valid[1], _FRACTAL_BYTES // dtype.itemsize)
+    return tile._replace(shape=(1, columns), layout=layout)
+
+
 class Cube:
-    """`layouts` has the layout of each L1 buffer, which depends on the move that fills it."""
+    """`layouts` has the layout of each L1 buffer, which depends on the move that fills it.
+    `plain_rows` are the buffers of L1 and L0A that hold the left operands of GEMVs."""
 
     def __init__(self, context: Context) -> None:
         self.context, self.text = context, context.text
@@ -42,6 +69,7 @@ class Cube:
         self.layouts: dict[Buffer, str] = {
             move.source.buffer: "nd" for move in moves if move.target.buffer.memory.holds == "bias"
         }
+        self.plain_rows = _plain_rows(moves)
         for move in moves:
             if move.source.buffer.memory.is_global and move.target.buffer.memory.holds == "staging":
                 layout = "zn" if self._reading(move)[0] == "dn" else "nz"
@@ -120,6 +148,10 @@ class Cube:
             raise unsupported(
                 work.op, f"this move of part of a matrix in {operand.buffer.memory.name}"
             )
+        if operand.buffer in self.plain_rows:
+            return _row(
+                tile, operand.buffer.type.dtype, tile.layout if tile.memory == "left" else "nd"
+            )
         if tile.memory not in ("left", "right"):
             return tile
         return tile._replace(shape=tuple(map(round_up, tile.valid, _fractal(operand))))
@@ -131,6 +163,13 @@ class Cube:
         units = (side, side) if transposes else fractal
         if not all(map(Index.is_multiple_of, corner, units)) or source.layout == "nd":
             raise unsupported(move.op, f"a cut of L1 that is not at multiples of {units}")
+        if move.source.buffer in self.plain_rows:
+            # An extract could only start at a whole fractal, so the cut is a tile of its own.
+            cut = dense._replace(
+                memory="mat", address=source.address + corner[1] * item, layout="nd"
+            )
+            self.text.op("textract", dense, cut, *[Typed(self.text.constant(0), "index")] * 2)
+            return
         shape, valid = list(map(round_up, dense.valid, units)), list(dense.valid)
         # A transposing move writes whole squares. Where that is more than a line of fractals has,
         # it takes one line at a time, and each overwrites the excess of the one before.
@@ -155,17 +194,18 @@ class Cube:
         )
         phase = product.phase
         after = f"accPhase = #pto<acc_phase {phase.name.lower()}>" if phase else ""
+        name = "tgemv" if product.left.buffer in self.plain_rows else "tmatmul"
         if product.start is None:
-            self.text.op("tmatmul", sums, left, right, after=after)
+            self.text.op(name, sums, left, right, after=after)
         elif product.start == product.target:
-            self.text.op("tmatmul.acc", sums, sums, left, right, after=after)
+            self.text.op(f"{name}.acc", sums, sums, left, right, after=after)
         else:
             buffer, columns = product.start.buffer, sums.valid[1]
             bias = self._whole(product, Operand(buffer, Window.whole(buffer.type.shape)))
             across = product.start.strides(sums.valid)[1]
             if bias.valid != (1, columns) or (columns > 1 and across != 1):
                 raise unsupported(product.op, "a bias that is not one value for each column")
-            self.text.op("tmatmul.bias", sums, left, right, bias, after=after)
+            self.text.op(f"{name}.bias", sums, left, right, bias, after=after)
 
     def _drain(self, move: Move) -> None:
         sums = self._whole(move, move.source)

@@ -16,7 +16,7 @@ from augend.check.npu.program import Program
 from augend.check.npu.unroll import in_order
 from augend.export.pto.context import Context, unsupported
 from augend.export.pto.cube import Cube
-from augend.export.pto.text import CORE, Typed
+from augend.export.pto.text import CORE
 from augend.export.pto.transfers import transfer
 from augend.export.pto.vector import print_vector
 from augend.ir import Index, Op, Span
@@ -134,8 +134,9 @@ class _Part:
         text, core, mine = self.text, Index.of(CORE), list(filter(self.is_mine, ops))
         crossings = (o for top in mine for o in top.walk() if o.name in ("signal", "wait"))
         if not self.context.is_a5 and any(map(self._crosses, crossings)):
-            self.context.arguments[Typed(f"%{FFTS}", "memref<256xi64>")] = FFTS
-            text.line(f"pto.set_ffts %{FFTS} : memref<256xi64>")
+            text.line(
+                f"pto.set_ffts {self.context.argument(FFTS, 'i64', FFTS).name} : !pto.ptr<i64>"
+            )
         for is_spread, run in groupby(mine, lambda op: "cores" in op.attrs):
             if is_spread or cores == 1:
                 self._ops(list(run))
@@ -217,19 +218,17 @@ class _Part:
         self.text.line(f"pto.{_VERBS[op.name]}_flag[{pipes}<EVENT_ID{event}>]")
 
     def _across(self, op: Op, event: int) -> None:
-        text, queue, events = self.text, op.attrs["lane"], [event]
+        text, queue, verb = self.text, op.attrs["lane"], _VERBS[op.name]
         # The scalar pipe has no part in these events, so the relay rides on the cube's last pipe.
         pipe = "FIX" if queue == self.fabric.relay_lane else _pipe(queue)
-        if self.context.is_a5:
-            if "unit" in op.attrs or (op.name, pipe) == ("wait", "M"):
-                what = "an event between the sides for one vector core, or for cube.M"
-                raise unsupported(op, what)
-            last = "FIX" if self.is_cube else "MTE3"
-            if op.name == "signal" and pipe != last:
-                # PTOAS takes such a signal only from the pipe that writes global memory.
-                text.barrier()
-                pipe = last
-            if op.name == "wait" and self.is_cube:
-                events.append(event + _SECOND_UNIT)
-        for number in events:
-            text.line(f"pto.sync.{_VERBS[op.name]} <PIPE_{pipe}>, {number}")
+        if not self.context.is_a5:
+            text.line(f"pto.sync.{verb} <PIPE_{pipe}>, {event}")
+            return
+        # PTOAS takes none of these events on pipe M.
+        if (verb, pipe) == ("wait", "M"):
+            raise unsupported(op, "that cube.M waits for a vector core", "let cube.MTE1 wait")
+        if pipe == "M":
+            text.barrier()
+            pipe = "FIX"
+        for unit in [channel.unit for _, channel in self.program.ends[op]] if self.is_cube else [0]:
+            text.line(f"pto.{verb}_intra_block <PIPE_{pipe}>, {event + unit * _SECOND_UNIT}")
