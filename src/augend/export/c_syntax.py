@@ -35,8 +35,11 @@ def file(*parts: Sequence[str]) -> str:
     return "\n\n".join("\n".join(part) for part in parts if part) + "\n"
 
 
-def index_text(index: Index, variable: Callable[[str], str] = str) -> str:
-    """`variable` gives the C for a loop index, whose name may be a user's."""
+def index_text(
+    index: Index, variable: Callable[[str], str] = str, number: Callable[[int], str] = str
+) -> str:
+    """`variable` gives the C for a loop index, whose name may be a user's, and `number` that for
+    the constant and the factors of the outermost sum."""
 
     def atom_text(atom: Atom) -> str:
         if isinstance(atom, str):
@@ -47,11 +50,11 @@ def index_text(index: Index, variable: Callable[[str], str] = str) -> str:
         return f"(({left}) * ({right}))" if atom.kind == "*" else f"({left} {atom.kind} {right})"
 
     parts = [
-        atom_text(atom) if factor == 1 else f"{factor} * {atom_text(atom)}"
+        atom_text(atom) if factor == 1 else f"{number(factor)} * {atom_text(atom)}"
         for atom, factor in index.terms
     ]
     if index.constant or not parts:
-        parts.append(str(index.constant))
+        parts.append(number(index.constant))
     return " + ".join(parts).replace("+ -1 * ", "- ").replace("+ -", "- ")
 
 

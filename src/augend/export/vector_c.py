@@ -49,13 +49,13 @@ class VectorFunction:
 
     def lines(self) -> list[str]:
         """The text that follows the function's name."""
-        body = self._body()
+        body = self.body()
         parameters = ["char *to", *(f"const char *{name}" for name in self._sources.values())]
         parameters += [f"{type} {name}" for (type, _), name in self.indices.items()]
         parameters += ["uint32_t *status"] * self.can_fail
         return block(f"({', '.join(parameters)})", body)
 
-    def _body(self) -> list[str]:
+    def body(self) -> list[str]:
         target, value = self.work.target, self.work.op.operands[1]
         shape, strides = target.window.shape, target.window.strided()[1]
         at = [Index.of(f"n{axis}") if n > 1 else ZERO for axis, n in enumerate(shape)]
