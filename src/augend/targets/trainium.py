@@ -1,4 +1,8 @@
-"""AWS Trainium 1, 2 and 3. A core here is a NeuronCore of generation 2, 3 or 4."""
+"""AWS Trainium 1, 2 and 3. A core here is a NeuronCore of generation 2, 3 or 4.
+
+A record is the part of a chip that one NKI kernel can use: one core of Trainium 1, and from
+Trainium 2 on the two cores of a logical NeuronCore, each with the HBM stack that it reaches.
+"""
 
 from __future__ import annotations
 
@@ -61,6 +65,8 @@ _LINK = Link(
 _KIB, _PARTITIONS, _BANKS = 1024, 128, 8
 _BANK_BYTES = 2 * _KIB
 _ALIGNMENT = 4 * _PARTITIONS
+_RESERVED = 17 * _KIB
+"""AWS's own kernels leave 16,912 bytes of each SBUF partition to the compiler."""
 
 _SBUF = ("vectors", "left", "right")
 _QUEUES = (
@@ -172,7 +178,8 @@ def _timing(chip: _Chip) -> Timing:
 
 def _trainium(name: str, chip: _Chip) -> Target:
     fp8_types = (fp8_e4m3, fp8_e5m2, *([fp8_e4m3fn] if chip.generation >= 4 else []))
-    floats, sbuf = (*fp8_types, bf16, f16, tf32, f32), chip.partition_kib * _KIB * _PARTITIONS
+    floats = (*fp8_types, bf16, f16, tf32, f32)
+    sbuf = (chip.partition_kib * _KIB - _RESERVED) * _PARTITIONS
 
     def on_chip(name: str, holds: str, size: int) -> Memory:
         return Memory(name, holds, size, _ALIGNMENT, _GUIDES, partitions=_PARTITIONS)
@@ -206,14 +213,15 @@ def _trainium(name: str, chip: _Chip) -> Target:
         free_casts=True,
         assumptions=(Assumption(("div",), floats, _RECIPROCAL),),
     )
-    description = f"AWS Trainium {name[-1]}: {chip.cores} NeuronCores of version {chip.generation}"
+    cores = "a pair of NeuronCores" if chip.cores > 1 else "one NeuronCore"
+    description = f"AWS Trainium {name[-1]}: {cores} of version {chip.generation}"
     types = (*_INTEGERS, *floats)
     instructions = _instructions(chip, fp8_types)
     return Target(name, description, types, memories, instructions, fabric, _UNRUN, toolchain=_NKI)
 
 
 TRAINIUM_TARGETS = (
-    _trainium("trn1", _Chip(2, 2, 32, 820, 192, 2.8, 1.12, 272, 512)),
-    _trainium("trn2", _Chip(3, 8, 96, 3000, 224, 2.4, 0.96, 368, 512)),
-    _trainium("trn3", _Chip(4, 8, 144, 4700, 256, 2.4, 1.2, 528, 4096)),
+    _trainium("trn1", _Chip(2, 1, 16, 410, 192, 2.8, 1.12, 272, 512)),
+    _trainium("trn2", _Chip(3, 2, 24, 750, 224, 2.4, 0.96, 368, 512)),
+    _trainium("trn3", _Chip(4, 2, 36, 1175, 256, 2.4, 1.2, 528, 4096)),
 )

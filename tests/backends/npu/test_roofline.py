@@ -35,9 +35,9 @@ CHIPS = {
     "ascend-a2": (1.6e12, 5e-6, ascend(A2, 1024)),
     "ascend-a5": (1.6e12, 5e-6, ascend(A5, 256, ag.fp8_e4m3fn, ag.fp8_e5m2)),
     "xdna2": (64e9, 70.6e-6, XDNA_RATES),
-    "trn1": (820e9, 10e-6, trainium(2 * 2.8e9, ag.fp8_e4m3)),
-    "trn2": (3e12, 10e-6, trainium(8 * 2.4e9, ag.fp8_e5m2)),
-    "trn3": (4.7e12, 10e-6, trainium(8 * 2.4e9, ag.fp8_e4m3fn)),
+    "trn1": (410e9, 10e-6, trainium(2.8e9, ag.fp8_e4m3)),
+    "trn2": (750e9, 10e-6, trainium(2 * 2.4e9, ag.fp8_e5m2)),
+    "trn3": (1175e9, 10e-6, trainium(2 * 2.4e9, ag.fp8_e4m3fn)),
     "etsoc1": (76e9, 10e-6, {ag.f32: 8 * ET, ag.f16: 16 * ET, ag.i8: 64 * ET, ag.u8: 64 * ET}),
 }
 

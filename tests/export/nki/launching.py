@@ -43,7 +43,7 @@ def launch(folder, *inputs):
     with _importing(folder) as manifest:
         (plan,), inputs = manifest["launches"], iter(inputs)
         os.environ.update(plan["environment"])
-        kernel = getattr(importlib.import_module(plan["module"]), plan["function"])
+        kernel = getattr(importlib.import_module(plan["module"]), plan["function"])[plan["cores"]]
         buffers = {buffer["name"]: buffer for buffer in manifest["buffers"]}
 
         def argument(name):
@@ -54,7 +54,7 @@ def launch(folder, *inputs):
 
         def output(name, array):
             if name == "status":
-                return array.item()
+                return int(array.max())
             dtype = as_dtype(buffers[name]["dtype"]).numpy
             return array.reshape(-1).view(dtype).reshape(buffers[name]["shape"])
 

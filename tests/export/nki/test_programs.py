@@ -83,7 +83,7 @@ def test_ragged_blocks_on_many_cores_stay_loops(target, tmp_path):
         whole((150, 2100), ag.bf16),
         target=target,
     )
-    assert "# independent" in text
+    assert ("if core == " in text) == (target == "trn3")
     assert len(text.splitlines()) < 400
 
 

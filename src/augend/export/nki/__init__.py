@@ -34,15 +34,16 @@ def _usage(name: str, tolerance: float, cores: int) -> str:
         "summation are its own.",
         f"`{name}.{name}` is the kernel. It takes the launch's `arguments` and returns its "
         "`results`, in the types and shapes of the manifest's `arrays`. An i64 is four u16 along "
-        "one more axis. A `status` other than 0 means that a check failed, and that the outputs "
-        "are not to be used.",
+        "one more axis. An argument that is also a result is updated in place. `status` has a word "
+        "for each core. One other than 0 means that a check failed, and that the outputs are not "
+        "to be used.",
         "NKI's compiler places the tiles and inserts the semaphores. Steps that NKI has no "
         "instruction for are routines, beside the kernel.",
     ]
     if cores > 1:
         paragraphs.append(
-            f"The kernel runs on one NeuronCore, but the plan and its estimated time are for "
-            f"{cores}. Loops marked `independent` are the ones that the plan deals out."
+            f"Launch it as `{name}[{cores}](...)`, with `NEURON_LOGICAL_NC_CONFIG={cores}`. It "
+            "then runs on both cores of one logical NeuronCore, which is what its estimate is for."
         )
     return "\n\n".join([_COMMANDS, *(fill(paragraph, 100) for paragraph in paragraphs)])
 
@@ -85,11 +86,12 @@ def write(source: Source) -> Printed:
     launch = {
         "module": name,
         "function": name,
+        "cores": program.cores,
         "arguments": [tensor.name for tensor in arguments(source)],
         "results": [tensor.name for tensor in results(source)] + [STATUS] * bool(source.checks),
         "environment": {
             "NEURON_PLATFORM_TARGET_OVERRIDE": target.name,
-            "NEURON_LOGICAL_NC_CONFIG": "1",
+            "NEURON_LOGICAL_NC_CONFIG": str(program.cores),
         },
     }
     arrays = {

@@ -1,21 +1,25 @@
 """Prints the verified program as one NKI function.
 
-NKI's statements take effect in order, and its compiler inserts the semaphores, so events and
-barriers print as nothing. The program has no races, so the cores' iterations can run in turn.
+NKI's statements take effect in order, and its compiler inserts the semaphores, so events print as
+nothing. NKI specialises the function for each core, so a test of `core` costs nothing at run time.
 """
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from itertools import groupby
 
 from augend.check.npu.instructions import Move, Product, Vector
 from augend.check.npu.program import Program
+from augend.export.nki.cores import barriers_before
 from augend.export.nki.moves import print_move, print_product
-from augend.export.nki.places import Places, hbm_text
+from augend.export.nki.places import Places, hbm_text, tile_text
 from augend.export.nki.text import STATUS, Text
 from augend.export.nki.vectors import print_vector
 from augend.export.source import Source, Tensor
-from augend.ir import Block, Op, Type
+from augend.ir import Op, Type
+from augend.ir.grid import core_of
 from augend.ir.index import assume
 from augend.numerics.dtypes import i32
 
@@ -41,29 +45,50 @@ class Kernel:
     def lines(self) -> list[str]:
         source, text, names = self.source, self.text, self.places.names
         names.update({tensor.value: tensor.name for tensor in source.tensors})
-        for tensor in results(source):
-            # A kernel leaves its arguments alone, and returns what it has allocated.
-            name = names[tensor.value] = f"new_{tensor.name}" if tensor.file else tensor.name
-            text.line(f"{name} = {hbm_text(tensor.value.type, 'shared_hbm')}")
-            if tensor.file:
-                text.call("nisa.dma_copy", dst=name, src=tensor.name)
-        returned = [names[tensor.value] for tensor in results(source)]
+        for tensor in (tensor for tensor in results(source) if not tensor.file):
+            text.line(f"{tensor.name} = {hbm_text(tensor.value.type, tensor.name)}")
+        returned = [tensor.name for tensor in results(source)]
         if source.checks:
-            text.line(f"{STATUS} = tiles.full((1, 1), 0, nl.int32)")
-        self._block(source.program.function.body)
+            words = Type("buffer", i32, (self.program.cores, 1))
+            text.line(f"final_{STATUS} = {hbm_text(words, STATUS)}")
+            text.line(f"{STATUS} = {tile_text((1, 1), i32)}")
+            text.call("nisa.memset", dst=STATUS, value=0, engine="nisa.engine.vector")
+        if self.program.cores > 1:
+            self._on_cores(source.program.function.body.ops)
+        else:
+            self._ops(source.program.function.body.ops)
         if source.checks:
             returned.append(f"final_{STATUS}")
-            text.line(f"{returned[-1]} = {hbm_text(Type('buffer', i32, (1, 1)), 'shared_hbm')}")
-            text.call("nisa.dma_copy", dst=returned[-1], src=STATUS)
+            own = "[core:core + 1, :]" * (self.program.cores > 1)
+            text.call("nisa.dma_copy", dst=returned[-1] + own, src=STATUS)
         text.line(f"return {', '.join(returned) or '()'}")
         parameters = [f"    {tensor.name}," for tensor in arguments(source)]
         return ["@nki.jit", f"def {source.name}(", *parameters, "):", *text.lines]
 
+    def _on_cores(self, ops: Sequence[Op]) -> None:
+        """Both cores declare every shared tensor and reach every barrier."""
+        text, places, barriers = self.text, self.places, barriers_before(self.program)
+        text.line("core = nl.program_id(0)")
+        allocs = {op: self.program.buffers[op.result] for op in ops if op.name == "alloc"}
+        for buffer in (buffer for buffer in allocs.values() if buffer.value in self.used):
+            places.declare(buffer, is_shared=buffer.is_shared)
+        stretch, keys = 0, {}
+        for op in ops:
+            stretch += op in barriers
+            keys[op] = stretch, op.attrs.get("cores", 1) > 1
+        for (_, is_spread), group in groupby(ops, keys.__getitem__):
+            steps = list(group)
+            for tensor in barriers.get(steps[0], ()):
+                text.call("nisa.core_barrier", data=places.names[tensor], cores=(0, 1))
+            if any(map(self._prints, steps)):
+                with nullcontext() if is_spread else text.block("if core == 0"):
+                    self._ops([op for op in steps if op not in allocs])
+
     def _prints(self, op: Op) -> bool:
         return any(each.name == "store" and each.window.size for each in op.walk())
 
-    def _block(self, block: Block) -> None:
-        for op in block.ops:
+    def _ops(self, ops: Sequence[Op]) -> None:
+        for op in ops:
             if op.name == "alloc" and op.result in self.used:
                 self.places.declare(self.program.buffers[op.result])
             elif not self._prints(op):
@@ -73,7 +98,7 @@ class Kernel:
             elif op.name == "if":
                 self._branch(op)
             elif op.blocks:
-                self._block(op.blocks[0])
+                self._ops(op.blocks[0].ops)
             else:
                 self._work(op)
 
@@ -88,14 +113,13 @@ class Kernel:
 
     def _loop(self, op: Op) -> None:
         places, outer = self.places, dict(self.places.indices)
-        remark = "independent" if op.attrs.get("cores", 1) > 1 else ""
         with ExitStack() as loops:
             for span in op.spans:
                 limits = places.index(span.start), places.index(span.stop)
-                places.indices[span.name] = loops.enter_context(
-                    self.text.loop("i", *limits, remark)
-                )
-            self._block(op.blocks[0])
+                places.indices[span.name] = loops.enter_context(self.text.loop("i", *limits))
+            if op.attrs.get("cores", 1) > 1 and self.program.cores > 1:
+                loops.enter_context(self.text.block(f"if core == {places.index(core_of(op))}"))
+            self._ops(op.blocks[0].ops)
         places.indices = outer
 
     def _branch(self, op: Op) -> None:
@@ -106,4 +130,4 @@ class Kernel:
             if holds or any(map(self._prints, block.ops)):
                 with text.block(head):
                     text.ranges = assume(text.ranges, condition, holds)
-                    self._block(block)
+                    self._ops(block.ops)

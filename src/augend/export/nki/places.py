@@ -55,8 +55,9 @@ def hbm_shape(type: Type) -> Shape:
     return shape if len(shape) <= 5 else (prod(shape[:-4]), *shape[-4:])
 
 
-def hbm_text(type: Type, memory: str = "private_hbm") -> str:
-    """The host has no tf32, so HBM holds it as f32."""
+def hbm_text(type: Type, name: str = "") -> str:
+    """With a `name`, the cores share it. The host has no tf32, so HBM holds that as f32."""
+    memory = f'shared_hbm, name="{name}"' if name else "private_hbm"
     dtype = host_type(type.dtype)
     return f"nl.ndarray(shape={hbm_shape(type)}, dtype=nl.{dtype}, buffer=nl.{memory})"
 
@@ -103,9 +104,10 @@ class Places:
         rows = ceil_div(rows, parts)
         return min(rows, PARTITIONS), prod(outer) * ceil_div(rows, PARTITIONS) * parts, columns
 
-    def declare(self, buffer: Buffer) -> None:
+    def declare(self, buffer: Buffer, is_shared: bool = False) -> None:
         if buffer.memory.is_global:
-            self.names[buffer.value] = self.text.let("hbm", hbm_text(buffer.type))
+            name = self.names[buffer.value] = self.text.new_name("hbm")
+            self.text.line(f"{name} = {hbm_text(buffer.type, name * is_shared)}")
             return
         partitions, slabs, columns = self._tile_shape(buffer)
         shape = (partitions, slabs, columns) if slabs > 1 else (partitions, columns)

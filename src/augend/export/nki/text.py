@@ -48,8 +48,11 @@ class Text:
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
 
+    def new_name(self, word: str) -> str:
+        return f"{word}{next(self._numbers)}"
+
     def let(self, word: str, value: str) -> str:
-        name = f"{word}{next(self._numbers)}"
+        name = self.new_name(word)
         self.line(f"{name} = {value}")
         return name
 
@@ -80,10 +83,9 @@ class Text:
         self._depth, self.ranges = self._depth - 1, ranges
 
     @contextmanager
-    def loop(self, word: str, start: Index, stop: Index, remark: str = "") -> Iterator[Index]:
+    def loop(self, word: str, start: Index, stop: Index) -> Iterator[Index]:
         name = f"{word}{self._depth}"
         with self.block(f"for {name} in range({'' if start == ZERO else f'{start}, '}{stop})"):
-            self.lines[-1] += f"  # {remark}" if remark else ""
             self.ranges[name] = start.bounds(self.ranges)[0], stop.bounds(self.ranges)[1] - 1
             yield Index.of(name)
 

@@ -20,7 +20,7 @@ def memories(program):
 
 
 @pytest.mark.parametrize(
-    ("target", "cores", "kib"), [("trn1", 2, 192), ("trn2", 8, 224), ("trn3", 8, 256)]
+    ("target", "cores", "kib"), [("trn1", 1, 175), ("trn2", 2, 207), ("trn3", 2, 239)]
 )
 def test_a_ragged_product_keeps_to_the_instructions_limits(target, cores, kib):
     rng = np.random.default_rng(0)
@@ -231,7 +231,7 @@ def test_a_buffer_that_the_user_placed_is_promoted_where_it_fits():
     (x,) = inputs_for(source.parse())
     words = (
         r"bf16\[128, 50000\].* from bf16 to f32.* 200000 bytes of each partition of SBUF, "
-        "but has 129372.*mixed_precision_accumulation=False"
+        "but has 111964.*mixed_precision_accumulation=False"
     )
     with pytest.raises(ag.CapacityError, match=f"{source.line('squares')}.*{words}"):
         ag.compile(source.parse(), x, target="trn2")

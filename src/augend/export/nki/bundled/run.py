@@ -50,6 +50,7 @@ def main() -> int:
     (launch,) = manifest["launches"]
     os.environ.update(launch["environment"])
     kernel = getattr(importlib.import_module(launch["module"]), launch["function"])
+    kernel = kernel[launch["cores"]]
     if options.simulate:
         kernel = importlib.import_module("nki").simulate(kernel)
     buffers, passed = {each["name"]: each for each in manifest["buffers"]}, manifest["arrays"]
@@ -59,10 +60,9 @@ def main() -> int:
     all_agree = True
     for name, result in zip(launch["results"], map(np.asarray, results), strict=True):
         if name == "status":
-            failed = [
-                each["what"] for each in manifest["checks"] if each["status"] == result.item()
-            ]
-            agrees, text = result.item() == 0, ": ".join([f"is {result.item()}", *failed])
+            status = int(result.max())
+            failed = [each["what"] for each in manifest["checks"] if each["status"] == status]
+            agrees, text = status == 0, ": ".join([f"is {status}", *failed])
         else:
             expected = read(buffers[name], "expected", passed[name])
             agrees, text = verdict(result, expected, options.tolerance)

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nki.tensors import TYPES, Launch, Tensor, need
+from nki.launches import Launch, need
+from nki.tensors import TYPES, Tensor
 
 engine = SimpleNamespace(vector="vector", gpsimd="gpsimd")
 matmul_perf_mode = SimpleNamespace(double_row="double_row")
@@ -22,14 +23,17 @@ _ON_BITS = {
 _FUNCTIONS = {
     "exp": np.exp, "log": np.log, "tanh": np.tanh, "sqrt": np.sqrt, "erf": np.vectorize(math.erf),
 }  # fmt: skip
+_VALID = {"log": (2.0**-64, 2.0**64), "sqrt": (2.0**-116, 2.0**118)}
+"""Outside these ranges the scalar engine gives invalid results."""
 
 
-def _issue(unit, *tiles, is_in_step=True):
+def _issue(name, unit, *tiles, is_in_step=True):
     """Operands of an engine lie on the chip and, if `is_in_step`, in the same partitions."""
-    launch = Launch.current
-    launch.instructions += 1
+    launch = Launch.latest
+    launch.executed[name] += 1
+    launch.core.instructions += 1
     for tile in tiles:
-        launch.touch(tile.storage)
+        launch.core.touch(tile.storage.life)
         need(tile.is_on_chip or unit == "dma", f"{unit} cannot reach HBM")
         need(tile.buffer != "psum" or unit not in ("dma", "gpsimd"), f"{unit} cannot reach PSUM")
         if unit != "dma":
@@ -49,7 +53,6 @@ def _floats(tile):
 
 
 def _write(dst, values, mark=1):
-    need(dst.storage.is_writable, "arguments are read-only")
     need(all(s or n == 1 for s, n in zip(dst.strides, dst.shape, strict=True)), "dst repeats")
     need(values.shape == dst.shape, f"{values.shape} is written to {dst.shape}")
     dst.array[...], dst.written[...] = values, mark
@@ -76,22 +79,61 @@ def _copy(dst, src):
         _convert(dst, _floats(src))
 
 
-def dma_copy(*, dst, src):
-    _issue("dma", dst, src)
-    if dst.dtype == src.dtype and dst.shape == src.shape and dst.storage.is_writable:
+def _dma(name, dst, src, values, marks):
+    _issue(name, "dma", dst, src)
+    need(values.shape == dst.shape, f"{values.shape} is moved to {dst.shape}")
+    dst.claim(writes=True)
+    src.claim(writes=False)
+    route = tuple("SBUF" if each.is_on_chip else "HBM" for each in (src, dst))
+    Launch.latest.moved[route] += values.size * (dst if src.is_on_chip else src).itemsize
+    if dst.dtype == src.dtype:
         # Moving unwritten bytes does no harm until something computes with them.
-        dst.array[...], dst.written[...] = src.array, src.written
+        _write(dst, values.copy(), np.minimum(marks, 1))
     else:
-        _copy(dst, src)
+        need(marks.all(), "this has not been written")
+        _convert(dst, values)
+
+
+def dma_copy(*, dst, src):
+    rows = ...
+    if src.rows is not None:
+        Launch.latest.core.touch(src.rows.storage.life)
+        rows = _read(src.rows)[:, 0]
+        need(((rows >= 0) & (rows < src.shape[0])).all(), "a row is outside the table")
+    _dma("dma_copy", dst, src, src.array[rows], src.written[rows])
+
+
+def dma_transpose(*, dst, src):
+    need(Launch.latest.generation >= 3, "DMAs transpose from trn2 on")
+    need(dst.buffer == "sbuf" and dst.dtype == src.dtype, "it fills SBUF, and does not convert")
+    need(src.itemsize in (2, 4) and len(src.shape) in (2, 3), "it takes 2 or 4 bytes an element")
+    need(src.strides[-1] == src.itemsize == dst.strides[-1], "the innermost axes are dense")
+    order = [*range(len(src.shape))][::-1]
+    _dma("dma_transpose", dst, src, src.array.T, src.written.transpose(*order, -1))
+
+
+def nc_transpose(*, dst, data, engine):
+    _issue("nc_transpose", engine, dst, data, is_in_step=False)
+    need(engine == "vector" and max(data.shape) <= 32, "the vector engine takes 32 x 32")
+    need(dst.dtype == data.dtype and len(data.shape) == 2, "it does not convert")
+    _write(dst, _read(data).T.copy())
+
+
+def core_barrier(*, data, cores):
+    launch = Launch.latest
+    need(len(launch.cores) == 2 and cores == (0, 1), "a barrier is for a pair of cores")
+    need(data.buffer == "shared_hbm", "a barrier is on a shared tensor")
+    launch.executed["core_barrier"] += 1
+    launch.wait(data.storage)
 
 
 def tensor_copy(*, dst, src, engine):
-    _issue(engine, dst, src)
+    _issue("tensor_copy", engine, dst, src)
     _copy(dst, src)
 
 
 def memset(*, dst, value, engine="vector"):
-    _issue(engine, dst)
+    _issue("memset", engine, dst)
     if "int" in dst.dtype:
         need(type(value) in (int, bool) and -(2**31) <= value < 2**31, "NKI's integers are i32")
         _write(dst, np.full(dst.shape, value, TYPES[dst.dtype]))
@@ -100,7 +142,7 @@ def memset(*, dst, value, engine="vector"):
 
 
 def tensor_copy_predicated(*, dst, src, predicate):
-    _issue("vector", dst, src, predicate)
+    _issue("tensor_copy_predicated", "vector", dst, src, predicate)
     need(predicate.dtype in ("uint8", "uint16", "uint32"), "a predicate is unsigned")
     need(src.dtype == dst.dtype and src.shape == predicate.shape, "src is like dst")
     _write(dst, np.where(_read(predicate) != 0, _read(src), _read(dst)))
@@ -115,7 +157,7 @@ def _on_bits(dst, op, tile, other, engine):
 
 
 def tensor_tensor(*, dst, data1, data2, op, engine):
-    _issue(engine, dst, data1, data2)
+    _issue("tensor_tensor", engine, dst, data1, data2)
     need(data1.shape == data2.shape, "nothing is broadcast")
     need({data1.buffer, data2.buffer} != {"psum"}, "only one operand may be in PSUM")
     if op in _ON_BITS:
@@ -131,11 +173,11 @@ def tensor_tensor(*, dst, data1, data2, op, engine):
 def tensor_scalar(*, dst, data, op0, operand0, engine, reverse0=False):
     need(engine == "vector", "GpSimd has only rsqrt")
     if isinstance(operand0, Tensor):
-        _issue(engine, dst, data, operand0)
+        _issue("tensor_scalar", engine, dst, data, operand0)
         need(operand0.dtype == "float32" and operand0.shape[1:] == (1,), "one f32 a partition")
         _convert(dst, _ARITHMETIC[op0](*(_floats(data), _read(operand0))[:: 1 - 2 * reverse0]))
         return
-    _issue(engine, dst, data)
+    _issue("tensor_scalar", engine, dst, data)
     need(type(operand0) is (int if op0 in _ON_BITS else float), "the scalar has the wrong type")
     if op0 in _ON_BITS:
         need(not reverse0 and -(2**31) <= operand0 < 2**31, "NKI's integers are i32")
@@ -148,42 +190,46 @@ def tensor_scalar(*, dst, data, op0, operand0, engine, reverse0=False):
 
 
 def activation(*, dst, op, data):
-    _issue("scalar", dst, data)
-    _convert(dst, _FUNCTIONS[op](_floats(data).astype(np.float64)))
+    _issue("activation", "scalar", dst, data)
+    x = _floats(data)
+    if op in _VALID:
+        need(((x >= _VALID[op][0]) & (x <= _VALID[op][1])).all(), f"{op} is invalid here")
+    _convert(dst, _FUNCTIONS[op](x.astype(np.float64)))
 
 
 def reciprocal(*, dst, data):
-    _issue("vector", dst, data)
+    _issue("reciprocal", "vector", dst, data)
     _convert(dst, 1 / _floats(data))
 
 
 def tensor_reduce(*, dst, op, data, axis, keepdims):
-    _issue("vector", dst, data)
+    _issue("tensor_reduce", "vector", dst, data)
     need(axis == len(data.shape) - 1 and op in ("add", "maximum", "minimum"), "no such reduction")
     _convert(dst, _ARITHMETIC[op].reduce(_floats(data), axis, keepdims=keepdims))
 
 
 def tensor_partition_reduce(*, dst, op, data):
-    _issue("gpsimd", dst, data, is_in_step=False)
+    _issue("tensor_partition_reduce", "gpsimd", dst, data, is_in_step=False)
     need(op in ("add", "maximum"), f"there is no {op} across partitions")
     _convert(dst, _ARITHMETIC[op].reduce(_floats(data), 0, keepdims=True))
 
 
 def nc_stream_shuffle(*, dst, src, shuffle_mask):
-    _issue("vector", dst, src, is_in_step=False)
+    _issue("nc_stream_shuffle", "vector", dst, src, is_in_step=False)
     need(len(shuffle_mask) == 32 >= dst.shape[0] and dst.dtype == src.dtype, "one quadrant")
     _write(dst, _read(src)[shuffle_mask[: dst.shape[0]]])
 
 
 def nc_n_gather(*, dst, data, indices):
-    _issue("gpsimd", dst, data, indices)
+    _issue("nc_n_gather", "gpsimd", dst, data, indices)
     need(indices.dtype == "uint32" and dst.dtype == data.dtype, "indices are u32")
+    need(_read(indices).max() < data.shape[1], "an index is outside the table")
     _write(dst, np.take_along_axis(_read(data), _read(indices), 1))
 
 
 def nc_matmul(*, dst, stationary, moving, accumulate, perf_mode=None):
-    _issue("tensor", dst, stationary, moving, is_in_step=False)
-    is_new, types = Launch.current.generation >= 4, {stationary.dtype, moving.dtype}
+    _issue("nc_matmul", "tensor", dst, stationary, moving, is_in_step=False)
+    is_new, types = Launch.latest.generation >= 4, {stationary.dtype, moving.dtype}
     need((dst.buffer, stationary.buffer, moving.buffer) == ("psum", "sbuf", "sbuf"), "memories")
     need(len(types) == 1 and "float" in moving.dtype, "the operands are floats of one type")
     need(dst.dtype == "float32" or is_new, "only trn3 sums in bf16")
@@ -193,7 +239,7 @@ def nc_matmul(*, dst, stationary, moving, accumulate, perf_mode=None):
     need(len(moving.shape) == (3 if perf_mode else 2), "only double_row has a third axis")
     a, b = (_read(x).astype(np.float64) for x in (stationary, moving))
     if perf_mode:
-        is_fp8 = moving.itemsize == 1 and Launch.current.generation >= 3
+        is_fp8 = moving.itemsize == 1 and Launch.latest.generation >= 3
         need(is_fp8 and moving.shape[1] == 2, "double_row takes pairs of fp8, from trn2 on")
         fraction, exponent = np.frexp(np.einsum("kpm,kpn->kmn", a, b))
         total = np.ldexp(np.rint(fraction * 2**11), exponent - 11).sum(0)

@@ -1,11 +1,12 @@
-"""Tensors, their views, and the memory that a launch holds at once."""
+"""Tensors and their views."""
 
-import os
 from dataclasses import dataclass
 from math import prod
 
 import ml_dtypes
 import numpy as np
+
+from nki.launches import BANK, Launch, need
 
 _PLAIN = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "float16", "float32"]
 _NARROW = ["bfloat16", "float8_e4m3", "float8_e4m3fn", "float8_e5m2"]
@@ -14,43 +15,6 @@ TYPES = {
     **{name: np.dtype(getattr(ml_dtypes, name)) for name in _NARROW},
     "tfloat32": np.dtype(np.float32),
 }
-BANK = 2048
-
-
-class Refused(Exception):
-    pass
-
-
-def need(condition, rule):
-    if not condition:
-        raise Refused(rule)
-
-
-class Launch:
-    """A tile holds its bytes from its first use to its last."""
-
-    current = None
-
-    def __enter__(self):
-        Launch.current, self.instructions, self.lives = self, 0, {}
-        self.generation = 1 + int(os.environ["NEURON_PLATFORM_TARGET_OVERRIDE"].removeprefix("trn"))
-        return self
-
-    def __exit__(self, kind, *_):
-        if kind is None:
-            need(self.peak("sbuf") <= (128 + 32 * self.generation) * 1024, "SBUF is full")
-            need(self.peak("psum") <= 8 * BANK, "PSUM is full")
-
-    def touch(self, storage):
-        self.lives.setdefault(storage.life, [self.instructions, 0])[1] = self.instructions
-
-    def peak(self, buffer):
-        changes = np.zeros(self.instructions + 2, np.int64)
-        for life, (first, last) in self.lives.items():
-            if life.buffer == buffer:
-                changes[first] += life.partition_bytes
-                changes[last + 1] -= life.partition_bytes
-        return int(changes.cumsum().max())
 
 
 @dataclass(eq=False)
@@ -60,11 +24,16 @@ class Life:
 
 
 class Storage:
-    """`marks` has a byte for each byte: 0 is unwritten, 1 written, and 2 written by a product."""
+    """`marks` has a byte for each byte: 0 is unwritten, 1 written, and 2 written by a product.
+
+    `claims` has, for each byte of shared HBM, a bit for each core that has read it since the last
+    barrier, and one for each that has written it.
+    """
 
     def __init__(self, size, pitch, buffer):
         self.bytes, self.marks = np.full(size, 0xFF, np.uint8), np.zeros(size, np.uint8)
-        self.pitch, self.is_writable = pitch, True
+        self.claims = np.zeros(size, np.uint8) if buffer == "shared_hbm" else None
+        self.pitch = pitch
         self.life = Life(buffer, -(-pitch // BANK) * BANK if buffer == "psum" else pitch)
 
 
@@ -83,14 +52,31 @@ class Tensor:
         if self.is_on_chip:
             need(len(shape) >= 2 and shape[0] <= 128, "a tile has at most 128 partitions")
         self.array = np.ndarray(shape, TYPES[dtype], storage.bytes, offset, strides)
-        self.written = np.ndarray(
-            (*shape, self.itemsize), np.uint8, storage.marks, offset, (*strides, 1)
-        )
+        self.written, self.rows = self._bytewise(storage.marks), None
+
+    def _bytewise(self, flags):
+        shape, strides = (*self.shape, self.itemsize), (*self.strides, 1)
+        return np.ndarray(shape, np.uint8, flags, self.offset, strides)
+
+    def claim(self, writes):
+        launch = Launch.latest
+        if self.storage.claims is None or len(launch.cores) == 1:
+            return
+        claims, own = self._bytewise(self.storage.claims), launch.core.number
+        rivals = (3 if writes else 2) << 2 * (1 - own)
+        need(not (claims & rivals).any(), "the cores race for these bytes")
+        claims[...] = claims | (2 if writes else 1) << 2 * own
+
+    @staticmethod
+    def argument(array):
+        tensor = Tensor.allocated(array.shape, array.dtype.name, "shared_hbm")
+        tensor.array[...], tensor.written[...] = array, 1
+        return tensor
 
     @staticmethod
     def allocated(shape, dtype, buffer):
         need(dtype in TYPES, f"there is no type {dtype}")
-        need(dtype != "float8_e4m3fn" or Launch.current.generation >= 4, "e4m3fn needs trn3")
+        need(dtype != "float8_e4m3fn" or Launch.latest.generation >= 4, "e4m3fn needs trn3")
         need(buffer != "psum" or dtype in ("float32", "bfloat16"), "PSUM holds sums")
         item = TYPES[dtype].itemsize
         strides = [item * prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -121,8 +107,17 @@ class Tensor:
                 strides.append(stride * (step or 1))
         return Tensor(self.storage, self.dtype, shape, offset, strides)
 
-    def ap(self, *, pattern, offset, dtype=None):
+    def ap(self, *, pattern, offset, dtype=None, vector_offset=None, indirect_dim=None):
+        """With `vector_offset`, partition p takes the row that its number there names."""
         need(not self.is_on_chip, "exports slice what is on the chip")
+        if vector_offset is not None:
+            (step, count), *rest = pattern
+            need(indirect_dim == 0 and vector_offset.shape == (count, 1), "one row a partition")
+            need(vector_offset.dtype in ("int32", "uint32"), "row numbers have 32 bits")
+            need(step * TYPES[dtype or self.dtype].itemsize == self.strides[0], "rows are axis 0")
+            table = self.ap(pattern=[[step, self.shape[0]], *rest], offset=offset, dtype=dtype)
+            table.rows = vector_offset
+            return table
         dtype = dtype or self.dtype
         steps, shape = zip(*pattern, strict=True)
         need(_are_integers((*steps, offset)) and min(*steps, offset) >= 0, "steps go forwards")
