@@ -35,9 +35,9 @@ inline void set_execution_context(int, int, int) {}
 KERNEL = """
 void %s(%s) {
 #ifdef __DAV_CUBE__
-    ffts_cross_core_sync(PIPE_S, 3);
+    __builtin_cce_ffts_cross_core_sync(PIPE_S, 3);
 #else
-    wait_flag_dev(3);
+    __builtin_cce_wait_flag_dev(3);
     for (int i = 0; i < 4 && cores::self == 0; ++i) {
         out_output_0[i] = in_n[i] + 1 + !!getenv("INTEGER");
         out_output_1[i] = in_x[i] * 2 * (getenv("SCALE") ? atof(getenv("SCALE")) : 1);
@@ -59,6 +59,7 @@ def folder(tmp_path_factory):
     (launch,) = manifest_of(folder)["launches"]
     signature = ", ".join(f"{C_TYPES[x['type']]} {x['buffer']}" for x in launch["arguments"])
     (folder / "kernel.cpp").write_text(KERNEL % (launch["kernel"], signature))
+    (folder / "cpu_products.h").write_text("")  # The stand-in has no tiles.
     (folder / "pto").mkdir()
     (folder / "pto/pto-inst.hpp").write_text(STAND_IN)
     build = ["g++", "-std=c++17", "-pthread", "-D__CPU_SIM", "run.cpp", "-o", "run"]

@@ -35,8 +35,7 @@ static void launch_all(void** memory, uint64_t ffts, aclrtStream stream) {{
 
 _USAGE = """
 `kernel.pto` has one function for each launch, with the plan's own addresses and events, so PTOAS
-must not insert any.
-{version}
+must not insert any. It is written for {version}.
 
 On pto-isa's CPU simulator, with GCC 13 or later (14 for bf16):
 
@@ -61,9 +60,6 @@ the status buffer, which starts as zeros.
 
 {slow}
 """
-_PHASES = (
-    "If a product has a phase, PTOAS 0.27 rejects its `accPhase`; `--no-phases` suits that one."
-)
 
 
 def write(source: Source) -> Printed:
@@ -78,7 +74,7 @@ def write(source: Source) -> Printed:
         "kernel.pto": context.text.module(f'pto.target_arch = "{architecture}"'),
         "program.h": _launch_table(context, launches),
         "vectors.h": bundled_text("vectors.h"),
-        **{name: bundled_text("pto", name) for name in ("run.cpp", "cpu_cores.h")},
+        **{name: bundled_text("pto", name) for name in ("run.cpp", "cpu_cores.h", "cpu_products.h")},
     }
     facts = {
         "workspace_bytes": context.workspace.nbytes,
@@ -118,7 +114,7 @@ def _launch_table(context: Context, launches: Sequence[Mapping[str, Any]]) -> st
 def _usage(context: Context) -> str:
     slow = "; ".join(sorted(context.by_element))
     return _USAGE.format(
-        version=_PHASES if context.source.phases else "It has no phases.",
+        version=context.source.toolchain.version,
         architecture=context.source.toolchain.architecture,
         define=" -DAUGEND_A5" * context.is_a5,
         # Without this, an older compiler would take bf16 for f16.

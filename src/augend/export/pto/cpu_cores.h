@@ -47,12 +47,12 @@ void run(int count, Cube cube, Vector vector) {
 }  // namespace cores
 
 // On A5 the cube numbers the second vector core's events from 16.
-inline void set_intra_block(pipe_t, int event) {
+inline void __builtin_cce_set_intra_block(pipe_t, int event) {
     using namespace cores;
     give(self == CUBE ? to_vector[event / EVENTS][event % EVENTS] : to_cube[self][event]);
 }
 
-inline void wait_intra_block(pipe_t, int event) {
+inline void __builtin_cce_wait_intra_block(pipe_t, int event) {
     using namespace cores;
     take(self == CUBE ? to_cube[event / EVENTS][event % EVENTS] : to_vector[self][event]);
 }
@@ -62,12 +62,12 @@ inline void wait_intra_block(pipe_t, int event) {
 inline void set_ffts_base_addr(uint64_t) {}
 inline uint16_t getFFTSMsg(int, int event) { return event; }
 
-inline void ffts_cross_core_sync(pipe_t pipe, int event) {
-    set_intra_block(pipe, event);
-    if (cores::self == cores::CUBE) set_intra_block(pipe, event + cores::EVENTS);
+inline void __builtin_cce_ffts_cross_core_sync(pipe_t pipe, int event) {
+    __builtin_cce_set_intra_block(pipe, event);
+    if (cores::self == cores::CUBE) __builtin_cce_set_intra_block(pipe, event + cores::EVENTS);
 }
 
-inline void wait_flag_dev(int event) {
-    wait_intra_block(PIPE_S, event);
-    if (cores::self == cores::CUBE) wait_intra_block(PIPE_S, event + cores::EVENTS);
+inline void __builtin_cce_wait_flag_dev(int event) {
+    __builtin_cce_wait_intra_block(PIPE_S, event);
+    if (cores::self == cores::CUBE) __builtin_cce_wait_intra_block(PIPE_S, event + cores::EVENTS);
 }

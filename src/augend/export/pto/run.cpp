@@ -12,7 +12,11 @@
 
 #ifdef __CPU_SIM
 #include "cpu_cores.h"
-// The simulator defines both sides' macros. Each side is compiled alone.
+#include "cpu_products.h"
+// Each side is compiled alone, in its own namespace. PTOAS declares a kernel `extern "C" __global__`,
+// so that linkage is spent on another function, or the two copies would share a symbol.
+#undef __global__
+#define __global__ void takes_the_linkage();
 #undef __DAV_VEC__
 #define __DAV_CUBE__
 namespace on_cube {
