@@ -17,7 +17,7 @@ OpName = Literal[
     "contract", "conv", "pad", "concat", "arange",
     "scan", "scatter", "argsort", "suppress", "recurrence",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
-    "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain",
+    "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain", "primitive", "guard",
     "signal", "wait", "fence", "barrier", "flush", "evict",
     "for", "if", "setup", "job", "rows", "scope",
 ]  # fmt: skip
@@ -113,6 +113,8 @@ class Attrs(TypedDict, total=False):
     value: int | float | Index
     window: Window
     fn: ScalarName
+    kind: str
+    """Which of `primitives.PRIMITIVES` the op is."""
     axis: int
     axes: tuple[int, ...]
     widths: Widths
@@ -130,11 +132,15 @@ class Attrs(TypedDict, total=False):
     """Either limit may be a size."""
     what: str
     """What messages call a checked value. A sum's is a `SumKind`: read it with `sum_kind`."""
+    problem: str
+    """The message of a `guard` that fails."""
+    overflow: bool
+    """That failure is an overflow, and not bad input."""
     rounding: Rounding
     limits: tuple[int, ...] | None
     """A convolution's sums are known to lie within these."""
     ranges: tuple[int, ...] | None
-    """The proved limits of an `mma`'s operands and of their zero points, as eight numbers."""
+    """The proved limits of each operand. An `mma` has those of a, b and their zero points."""
     reach: int | None
     """The proved limit on the size of an accumulator's initial value."""
 
@@ -163,6 +169,7 @@ class Attrs(TypedDict, total=False):
     """A reduction in one run: of one axis of a matrix, or of the first axes of a stack."""
     columns: bool
     instruction: str
+    """The record's name for what runs it. A vector op's may also be "free" or "scalar"."""
     phase: AccPhase | StorePhase
 
     # Composite ops.

@@ -13,6 +13,8 @@ from augend.ir.ops import is_elementwise
 from augend.ir.window import Window
 from augend.numerics.floats import contains
 
+_DEEPEST_RECURSION = 64
+
 
 def tree(*roots: Value, stop: Callable[[Op], bool] = lambda op: False) -> list[Op]:
     """The ops that compute `roots`, operands first. Loads and what `stop` picks are leaves."""
@@ -96,14 +98,26 @@ class Restrictor:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self._done: dict[tuple[Value, Window], Value] = {}
+        self._depth = 0
 
     def part(self, value: Value, window: Window) -> Value:
         if (value, window) not in self._done:
             outer = self.builder.location
-            self.builder.location = value.op.location if value.op else outer
-            self._done[value, window] = self.compute(value, window)
+            self._depth += 1
+            try:
+                if self._depth == _DEEPEST_RECURSION:
+                    self._operands_first(value, window)
+                self.builder.location = value.op.location if value.op else outer
+                self._done[value, window] = self.compute(value, window)
+            finally:
+                self._depth -= 1
             self.builder.location = outer
         return self._done[value, window]
+
+    def _operands_first(self, value: Value, window: Window) -> None:
+        for op in tree(value, stop=lambda op: not is_elementwise(op))[:-1]:
+            if is_elementwise(op) and op.result.shape == value.shape:
+                self.part(op.result, window)
 
     def compute(self, value: Value, window: Window) -> Value:
         op = value.op
@@ -121,7 +135,7 @@ class Restrictor:
         if op.name == "gather":
             table, indices = op.operands
             whole = self.part(table, Window.whole(table.shape))
-            return self.builder.emit("gather", whole, self.part(indices, window))
+            return self.builder.emit("gather", whole, self.part(indices, window), **op.attrs)
         if op.name == "drain":
             return self.builder.emit("drain", self.sums(op.operands[0], window), **op.attrs)
         raise NeedsCopy(value)

@@ -32,7 +32,7 @@ def _limits(op: Op) -> str:
 
 def claim(op: Op) -> str:
     """What must hold for the op to succeed."""
-    if "binds" in op.attrs:
+    if "binds" in op.attrs or op.name == "guard":
         return op.attrs.get("what", "an index is within its limits")
     if limits := _limits(op):
         return f"{op.attrs.get('what', 'an index')} is within {limits}"
@@ -51,16 +51,22 @@ def _subject(op: Op) -> str:
 
 
 def failure(op: Op) -> Failure:
+    is_overflow, problem = unplaced_failure(op)
+    return Failure(is_overflow, op.location.explain(problem))
+
+
+def unplaced_failure(op: Op) -> Failure:
+    """Its message does not say where the op is."""
+    if op.name == "guard":
+        return Failure("overflow" in op.attrs, op.attrs["problem"])
     if symbol := op.attrs.get("binds"):
         if symbol.low == symbol.high == ONE:
-            return Failure(False, op.location.explain(f"this assertion fails: {claim(op)}"))
+            return Failure(False, f"this assertion fails: {claim(op)}")
         problem = claim(op).replace(" is within ", " is outside ", 1)
-        return Failure(
-            False, op.location.explain(f"{problem}; check the sizes and the values passed")
-        )
+        return Failure(False, f"{problem}; check the sizes and the values passed")
     if limits := _limits(op):
         problem = f"{op.attrs.get('what', 'an index')} is outside {limits}"
-        return Failure(False, op.location.explain(f"{problem}; pass values within that range"))
+        return Failure(False, f"{problem}; pass values within that range")
     dtype = (op.results or op.operands)[0].dtype
     if op.name == "map":
         advice = "widen an operand first with ag.cast(x, ag.i64)"
@@ -70,4 +76,4 @@ def failure(op: Op) -> Failure:
         advice = "sum into i64 (out_dtype=ag.i64, or an i64 accumulator), or sum fewer terms"
     if dtype.bits == 64:
         advice = "there is no wider integer type, so scale the values down"
-    return Failure(True, op.location.explain(f"{_subject(op)} does not fit {dtype}; {advice}"))
+    return Failure(True, f"{_subject(op)} does not fit {dtype}; {advice}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from augend.ir.attributes import Attrs, ScalarName
 from augend.ir.core import Op
+from augend.ir.primitives import PRIMITIVES
 from augend.ir.scalar import SCALARS, identity
 from augend.ir.window import Window
 from augend.numerics import exact, orders
@@ -102,6 +103,18 @@ def rescale(
 ) -> Array:
     scaled = exact.scale(values, multiplier, shift, op.attrs["rounding"])
     return narrow(op, _clamp(_sum(scaled, zero), op.result.dtype), op.result.dtype)
+
+
+def primitive(op: Op, at: Indices, *operands: Array) -> Array:
+    dtype = op.result.dtype
+    made = PRIMITIVES[op.attrs["kind"]].meaning(dtype, *(x[..., None] for x in operands))[..., 0]
+    return made if op.attrs["kind"] in ("copy", "bitcast") else narrow(op, made, dtype)
+
+
+def guard(op: Op, at: Indices, *operands: Array) -> Array:
+    if operands[0].any():
+        raise OutOfRange
+    return np.broadcast_arrays(*operands)[-1]
 
 
 def window(op: Op, at: Indices, source: Array) -> Array:

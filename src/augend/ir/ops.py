@@ -50,6 +50,7 @@ _LOOPED: tuple[Level, ...] = ("tile", "engine")
 _ENGINE: tuple[Level, ...] = ("engine",)
 
 _FORMATS = "result algorithm given formats imprecise"
+_LEGAL = "ranges instruction"
 
 
 def _composite(signature: str, type_rule: Callable[..., Type]) -> OpSpec:
@@ -62,20 +63,44 @@ OPS: dict[OpName, OpSpec] = {
     "index": _op(LEVELS, "value dtype shape", type_rules.index, meanings.index),
     # Counts from 0, for a length that is known only at run time.
     "arange": _op(_GRAPH, "dtype shape", type_rules.arange, meanings.arange),
-    "map": _op(LEVELS, "fn / check wrap wide", type_rules.map_, meanings.map_, "elementwise"),
+    "map": _op(
+        LEVELS, f"fn / check wrap wide {_LEGAL}", type_rules.map_, meanings.map_, "elementwise"
+    ),
     # A cast with a `name` gives that sum of products the type in which it has to fit.
     "cast": _op(
         LEVELS,
-        "dtype / saturate truncate what name check wrap wide auto summed promoted",
+        f"dtype / saturate truncate what name check wrap wide auto summed promoted {_LEGAL}",
         type_rules.cast,
         meanings.cast,
         "elementwise",
     ),
     # Passes its operand on, and raises if an element is outside the limits.
     "require": _op(
-        LEVELS, "low high what / check", type_rules.require, meanings.require, "elementwise"
+        LEVELS,
+        f"low high what / check {_LEGAL}",
+        type_rules.require,
+        meanings.require,
+        "elementwise",
     ),
-    "rescale": _op(LEVELS, "dtype rounding", type_rules.rescale, meanings.rescale, "elementwise"),
+    "rescale": _op(
+        LEVELS, f"dtype rounding / {_LEGAL}", type_rules.rescale, meanings.rescale, "elementwise"
+    ),
+    # A vector instruction whose meaning is in `ir/primitives.py`.
+    "primitive": _op(
+        _LOOPED,
+        "kind dtype / wrap instruction",
+        type_rules.primitive,
+        meanings.primitive,
+        "elementwise",
+    ),
+    # Raises if any element of its first operand is not zero, and passes its last operand on.
+    "guard": _op(
+        _LOOPED,
+        "what problem check / overflow instruction",
+        type_rules.guard,
+        meanings.guard,
+        "elementwise",
+    ),
     "view": _op(_UNPLACED, "window", type_rules.view, meanings.window),
     # Operands: the initial value, a, b and, for integers, perhaps their zero points.
     "contract": _op(
@@ -93,7 +118,7 @@ OPS: dict[OpName, OpSpec] = {
     "pad": _op(_GRAPH, "widths / dense", type_rules.pad, meanings.pad),
     "concat": _op(_GRAPH, "axis", type_rules.concat, meanings.concat),
     # Operands: a table of one axis, and indices. One outside it takes the nearest end.
-    "gather": _op(LEVELS, "", type_rules.gather, meanings.gather),
+    "gather": _op(LEVELS, f"/ {_LEGAL}", type_rules.gather, meanings.gather),
     # The reduced axes stay, with one element.
     "reduce": _op(
         _UNPLACED, "fn axes name / at_once what result", type_rules.reduce, meanings.reduce
@@ -152,7 +177,7 @@ OPS: dict[OpName, OpSpec] = {
     # a and b may be equal stacks of matrices, whose products are added in order.
     "mma": _op(_LOOPED, "/ phase ranges instruction imprecise wide", type_rules.mma, meanings.mma),
     # Adds up each row, or with `columns` each column. `fn` may be max or min instead.
-    "fold": _op(_LOOPED, "/ columns fn instruction", type_rules.fold, meanings.fold),
+    "fold": _op(_LOOPED, f"/ columns fn {_LEGAL}", type_rules.fold, meanings.fold),
     "drain": _op(_LOOPED, "/ phase wrap", type_rules.drain, meanings.drain),
     # Synchronisation between an NPU's queues. In program order these do nothing. Without `unit`, an
     # event between the two sides of a core involves every unit.
@@ -227,7 +252,7 @@ def may_fail(op: Op) -> bool:
             )
         case "store":
             return bool(op.attrs.get("atomic")) and op.operands[0].dtype.is_integer
-    return op.name == "require"
+    return op.name in ("require", "guard")
 
 
 def _test_for(annotation: Any) -> Callable[[object], bool]:

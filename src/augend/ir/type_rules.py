@@ -9,6 +9,7 @@ from typing import Any, get_args
 from augend.ir.attributes import ActivationName, Attrs, SumKind, sum_kind
 from augend.ir.core import Type
 from augend.ir.index import Index
+from augend.ir.primitives import PRIMITIVES
 from augend.ir.requirements import agree, broadcasts
 from augend.ir.scalar import SCALARS
 from augend.ir.sizes import is_dynamic, least, most
@@ -155,6 +156,22 @@ def rescale(attrs: Attrs, value: Type, multiplier: Type, shift: Type, zero: Type
     for part, what in ((multiplier, "multiplier"), (shift, "shift"), (zero, "output zero point")):
         _spreads(part, value.shape, f"the {what}")
     return tile(attrs["dtype"], value.shape)
+
+
+def primitive(attrs: Attrs, first: Type, *others: Type) -> Type:
+    _tiles(first, *others)
+    kind, dtype = attrs["kind"], attrs["dtype"]
+    need(kind in PRIMITIVES, "kind is one of {}", ", ".join(PRIMITIVES))
+    arity = PRIMITIVES[kind].arity
+    need(1 + len(others) == arity, "{} takes {} operands", kind, arity)
+    need(kind != "copy" or first.dtype is dtype, "a copy keeps its type")
+    need(kind != "bitcast" or first.dtype.bits == dtype.bits, "a bitcast keeps its size")
+    return tile(dtype, broadcast(first.shape, *(t.shape for t in others)))
+
+
+def guard(attrs: Attrs, failed: Type, value: Type | None = None) -> Type:
+    _tiles(failed, value := value or failed)
+    return tile(value.dtype, broadcast(failed.shape, value.shape))
 
 
 def view(attrs: Attrs, source: Type) -> Type:

@@ -68,6 +68,7 @@ def describe(
         "notes": notes + (findings.notes if findings else []),
         "assumes": findings.assumes if findings else [],
         "estimate": _estimate(lowered, times) if times else None,
+        "charged": times.charged() if times else None,
         "stages": list(_schedules(engine, target)),
         "plans": [_plan(plan, plan.times) for plan in lowered.plans if plan.times],
         PRIVATE: _private_facts(lowered, sums),

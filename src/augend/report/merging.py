@@ -63,6 +63,7 @@ def merged_report(
         "memories": list(memories.values()),
         "notes": _distinct([note, *every("notes")]),
         "estimate": None,
+        "charged": None,
         **{key: [] for key in ("padded_slots", "assumes", "stages", "plans")},
         PRIVATE: {
             "is_npu": False,

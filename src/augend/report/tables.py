@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from augend.report import sums
 from augend.report.answers import percent, share_used, time_of
@@ -135,6 +135,28 @@ def _strategies(report: Facts) -> _Rows:
         yield row
 
 
+def _charged(report: Facts, key: str) -> Any:
+    """Stored reports may have no account."""
+    return (report.get("charged") or {}).get(key, {})
+
+
+def _executed(report: Facts) -> _Rows:
+    if counts := Counter(_charged(report, "instructions")).most_common():
+        listed = ", ".join(f"{mnemonic} {count}" for mnemonic, count in counts)
+        yield {"target": report["target"], "executions on all cores": listed}
+
+
+def _moved(report: Facts) -> _Rows:
+    for place, (route, totals) in enumerate(_charged(report, "routes").items()):
+        yield {"target": report["target"] * (place == 0), "route": route, **totals}
+
+
+def _scalar_loops(report: Facts) -> _Rows:
+    for loop in _charged(report, "scalar_loops"):
+        row = {"target": report["target"], "step": loop["what"], "elements": loop["elements"]}
+        yield row | {"of the estimate": percent(loop["share"]), "where": loop["where"]}
+
+
 def _padded_slots(report: Facts) -> _Rows:
     for slot in report["padded_slots"]:
         sizes = {"bytes": slot["bytes"], "bytes to allocate": slot["slot_bytes"]}
@@ -191,6 +213,9 @@ def sections(reports: Sequence[Facts]) -> Iterator[Section]:
     for report in reports:
         yield from _stages(report)
     yield from _section("Strategies compared, by estimate", *map(_strategies, reports))
+    yield from _section("Instructions charged", *map(_executed, reports))
+    yield from _section("Moves charged", *map(_moved, reports))
+    yield from _section("Scalar loops", *map(_scalar_loops, reports))
     yield from _section("Padded slots", *map(_padded_slots, reports))
     yield from _section("Notes", _remarks("notes", reports))
     yield from _section("Guessed about the hardware", _remarks("assumes", reports))

@@ -9,7 +9,7 @@ import numpy as np
 
 from augend.analysis.points import Evaluator
 from augend.check.npu.footprints import owners
-from augend.check.npu.instructions import Move, Operand, Product, Work
+from augend.check.npu.instructions import Move, Operand, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.ir import Op, Type, Value, meanings
 from augend.ir.expressions import tree
@@ -19,6 +19,7 @@ from augend.numerics import exact
 from augend.numerics.dtypes import Array
 from augend.numerics.integers import round_up
 from augend.sim.device import POISON, Device
+from augend.sim.flushing import flushing
 from augend.sim.matrix import multiply_add
 from augend.targets.descriptors import Transfer
 from augend.targets.layout import block_of, element_places
@@ -87,6 +88,8 @@ class Executor:
     def __init__(self, program: Program, device: Device, params: Mapping[Value, Array]) -> None:
         self.program, self.device, self.params, self.core = program, device, params, 0
         self.failed: Op | None = None
+        vectors = (work for work in program.work.values() if isinstance(work, Vector))
+        self._flushing = {op for w in vectors for op, entry in w.entries.items() if entry.flushes}
         self._places: dict[int, Places] = {}
         self._ops = cache(lambda value: [op for op in tree(value) if op.name != "load"])
 
@@ -145,9 +148,13 @@ class Executor:
 
     def result(self, op: Op, at: Indices, operands: Sequence[Array]) -> Array:
         try:
+            if op in self._flushing:
+                return flushing(op, at, operands)
             return np.asarray(OPS[op.name].meaning(op, at, *operands))
         except OutOfRange:
             poison = self._fail(op)
+        if op.name == "guard":
+            return np.broadcast_arrays(*operands)[-1]
         if op.name != "require":
             return poison
         # What follows relies on the limits: a shift by poison would take all the host's memory.

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from augend.numerics.dtypes import DType
 from augend.numerics.integers import ceil_div
-from augend.targets.timing import Timing
+from augend.targets.timing import Cost, Timing
 
 Scope = Literal["core", "row", "column"]
 """Which cores share something: none, or those of a row or column of the array."""
@@ -265,7 +265,11 @@ class Link(NamedTuple):
 
 
 class VectorOp(NamedTuple):
-    """A `map` function, "fold", "fold columns" or "cast to <type>", and its operand types."""
+    """A vector instruction: what it means, on which operand `types`, and what it costs.
+
+    `name` is a `map` function, a primitive, "cast", "gather", "guard", or "fold" and its function,
+    perhaps with " columns". It ends with " to <type>" if the result has another type.
+    """
 
     name: str
     types: tuple[DType, ...]
@@ -274,6 +278,29 @@ class VectorOp(NamedTuple):
     """The queue that runs it, if not the vector queue."""
     steps: int | None = None
     """About how many instructions it takes, if it is a routine."""
+    mnemonic: str = ""
+    """The vendor's name, or several joined by "+". It may also be `FREE` or `SCALAR`."""
+    cost: Cost | None = None
+    """If not the timing's `vector`. A programmable core has `lanes` and `cycles` instead."""
+    forms: tuple[str, ...] = ()
+    """For each operand, the letters of `vector_ops.FORMS` that it may be. Without them, any."""
+    overflow: Literal["wraps", "saturates", "clamps", "unknown"] = "wraps"
+    """What an integer result that does not fit does. Only "saturates" turns NaN into 0."""
+    domain: tuple[float, float] | None = None
+    """The limits within which its operands must lie."""
+    converts: tuple[DType, ...] = ()
+    """The types that it also reads and writes, at no cost, as the listed casts would."""
+    lanes: int = 0
+    cycles: float = 1
+    """For `lanes` elements, or for one in a scalar loop."""
+    limit: tuple[int, int] | None = None
+    """The most rows and columns of one instruction."""
+    scratch: bool = False
+    """Whether it uses as many of the `routine_bytes` as its largest operand has."""
+    flushes: bool = False
+    """Whether subnormal operands and results count as zero."""
+    code_bytes: int = 0
+    """What it takes of a programmable core's program memory."""
 
 
 class Assumption(NamedTuple):
@@ -323,6 +350,14 @@ class Fabric(NamedTuple):
     routine_bytes: int = 0
     """Scratch above the vector memory's capacity, for an op that takes several instructions."""
     assumptions: tuple[Assumption, ...] = ()
+    masks: bool = False
+    """Whether a comparison gives a mask, which unlike a boolean in memory is not a byte."""
+    program_bytes: int = 0
+    """The size of a core's program memory, if that limits it."""
+
+    @property
+    def is_legalized(self) -> bool:
+        return bool(self.vector_ops and self.vector_ops[0].mnemonic)
 
     @property
     def has_workers(self) -> bool:

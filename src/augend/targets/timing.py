@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from augend.numerics.integers import round_up
+
 Basis = Literal["measured", "documented", "guessed"]
 """The kind of evidence behind a figure."""
 STRONGEST_FIRST: tuple[Basis, ...] = ("measured", "documented", "guessed")
 
 
 class Cost(NamedTuple):
-    """`start` cycles, then for each row its bytes at `bytes_per_cycle`, or `least_per_row`."""
+    """`start` cycles. Each row then takes `per_row`, and its bytes in whole `step_bytes` at
+    `bytes_per_cycle`, or `least_per_row` if that is more."""
 
     start: float
     bytes_per_cycle: float
     basis: Basis
     least_per_row: float = 0
+    per_row: float = 0
+    step_bytes: int = 1
 
     def cycles(self, rows: int, row_bytes: int) -> float:
-        return self.start + rows * max(self.least_per_row, row_bytes / self.bytes_per_cycle)
+        streaming = round_up(row_bytes, self.step_bytes) / self.bytes_per_cycle
+        return self.start + rows * (self.per_row + max(self.least_per_row, streaming))
 
 
 class Bus(NamedTuple):
@@ -81,6 +87,8 @@ class Timing(NamedTuple):
     emulated_cycles: float = 0
     caches: Caches | None = None
     last_level: LastLevelCache | None = None
+    scalar_cycles: float = 0
+    """For one step on one element in a scalar loop, or 0 if the chip has no scalar unit."""
 
     def move(self, source: str, target: str) -> Cost:
         return next(cost for *ends, cost in self.moves if ends == [source, target])

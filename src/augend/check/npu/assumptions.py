@@ -14,7 +14,7 @@ from augend.numerics.dtypes import DType
 from augend.numerics.elementary import ROUTINES
 from augend.targets.layout import block_of
 from augend.targets.record import Fabric
-from augend.targets.vector_ops import find_vector_op, is_emulated, vector_name
+from augend.targets.vector_ops import SCALAR, find_vector_op, is_emulated, vector_name
 
 
 def assumptions(program: Program) -> list[str]:
@@ -23,7 +23,7 @@ def assumptions(program: Program) -> list[str]:
     sentences = [text for work in program.work.values() for text in _of_instruction(work, fabric)]
     used = {use for work in program.work.values() for use in _uses(work)}
     sentences += (a.claim for a in fabric.assumptions if used & set(product(a.ops, a.types)))
-    if assumed := _assumed_vector_ops(program):
+    if not fabric.is_legalized and (assumed := _assumed_vector_ops(program)):
         claim = (
             "These vector ops take several instructions, whose time is guessed"
             if fabric.routine_bytes
@@ -74,6 +74,8 @@ def _of_instruction(work: Work, fabric: Fabric) -> Iterator[str]:
         yield from _of_product(work)
     elif isinstance(work, Move):
         yield from _of_dma(work, fabric) if work.transfer else _of_move(work)
+    elif isinstance(work, Vector) and fabric.is_legalized:
+        yield from _of_vector(work)
     else:
         for op in tree(work.op.operands[1]):
             if op.name == "fold" and op.result.dtype.is_float and "fn" not in op.attrs:
@@ -84,6 +86,22 @@ def _of_instruction(work: Work, fabric: Fabric) -> Iterator[str]:
                 yield f"{op.result.dtype} vector arithmetic wraps around."
             if op.attrs.get("check"):
                 yield "A failed range check sets a status word, which is read after the launch."
+
+
+def _of_vector(work: Vector) -> Iterator[str]:
+    for op, entry in work.entries.items():
+        if "check" in op.attrs:
+            yield "A failed range check sets a status word, which is read after the launch."
+        if entry.mnemonic == SCALAR:
+            continue
+        if op.name == "fold" and op.result.dtype.is_float and "fn" not in op.attrs:
+            yield "The vector unit's order of summation is unknown; the bound holds for any."
+        if entry.name in ROUTINES:
+            yield f"The chip's {entry.name} is taken to give the CPU's bits; it will not."
+        if entry.flushes:
+            yield "Vector arithmetic counts subnormal operands and results as zero."
+        if "wrap" in op.attrs and op.name != "cast":
+            yield f"{op.result.dtype} vector arithmetic wraps around."
 
 
 def _of_product(work: Product) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Literal
 from augend.check.errors import refuse
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Move, Operand, Product, Queue, Vector, Work
+from augend.check.npu.vectors import decode_vector
 from augend.ir import Op, Value, Window
 from augend.ir.expressions import constant_of, tree
 from augend.ir.ops import is_elementwise
@@ -52,7 +53,7 @@ def decode_store(op: Op, target: Target, buffers: Mapping[Value, Buffer]) -> Wor
         return _product(work, target)
     is_own = any(operand.buffer.memory.per_worker for operand in work.operands)
     if work.queue.spec.reaches and not (is_own and op.operands[1] in loads):
-        return _vector(work, fabric)
+        return decode_vector(work, target) if fabric.is_legalized else _vector(work, fabric)
     return _move(work, fabric)
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
 from augend.check.npu.buffers import Buffer
 from augend.ir import Index, Op, Shape, Value, Window
 from augend.ir.phases import AccPhase, StorePhase
+from augend.numerics.dtypes import DType
 from augend.targets.descriptors import End, Transfer
-from augend.targets.record import Instruction, Lane, Scope
+from augend.targets.record import Instruction, Lane, Scope, VectorOp
 
 
 class Queue(NamedTuple):
@@ -103,8 +104,23 @@ class Product(Work):
         return prod(self.left.window.shape) * self.right.window.shape[1]
 
 
+class Input(NamedTuple):
+    """An operand in memory, or a `number`. It is read as `dtype`, and has one of the `FORMS`."""
+
+    dtype: DType
+    form: str
+    operand: Operand | None
+    number: float | Index | None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Vector(Work):
     """`functions` are the ops that it computes. A fill or a copy has none."""
 
     functions: tuple[Op, ...]
+    entries: Mapping[Op, VectorOp] = field(default_factory=dict)
+    """The record's instruction for each function. A bitcast has none."""
+    inputs: tuple[Input, ...] = ()
+    """Where a store is one instruction, its operands. A fold's are only its terms."""
+    output_dtype: DType | None = None
+    """The type as which that instruction writes its target."""

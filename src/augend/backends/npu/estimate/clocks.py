@@ -9,7 +9,8 @@ from itertools import accumulate, pairwise
 from math import ceil
 from typing import Any, TypeAlias
 
-from augend.backends.npu.estimate.costs import OpTime, op_times
+from augend.backends.npu.estimate.charges import OpTime, account
+from augend.backends.npu.estimate.costs import op_times
 from augend.backends.npu.estimate.queues import Busy, Stage
 from augend.backends.npu.estimate.traces import core_trace
 from augend.backends.npu.estimate.traffic import MemoryModel
@@ -122,8 +123,15 @@ class QueueTimes:
         vectors, fabric = (w for w in critical if isinstance(w, Vector)), self.target.fabric
         emulated = (w for w in vectors if any(is_emulated(op, fabric) for op in w.functions))
         share = sum(critical[work] for work in emulated) / max(self.cycles, 1)
+        if fabric.is_legalized:
+            share = sum(loop["share"] for loop in self.charged()["scalar_loops"])
         # Pickled reports have the key with "lanes".
         return {"slowest": slowest, "computing_lanes": sorted(queues), "emulated": share}
+
+    def charged(self) -> dict[str, Any]:
+        runs = sum((stage.runs for stage in self.stages), Counter[Work]())
+        critical = sum((stage.critical for stage in self.stages), Counter[Work]())
+        return account(runs, critical, self.op_times, self.cycles)
 
     def spent(self) -> dict[str, dict[str, int]]:
         """The busy cycles of each stage's slowest core, by kind of computing and by queue."""

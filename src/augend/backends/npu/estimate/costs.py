@@ -4,36 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import prod
-from typing import NamedTuple
 
-import numpy as np
-
+from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, scalar_charge, weakest
+from augend.backends.npu.estimate.loops import cached_runs, loop_time
 from augend.check.npu.instructions import Move, Operand, Product, Vector, Work
-from augend.ir import Index, Op, Shape, Value
-from augend.ir.expressions import tree
-from augend.numerics.integers import round_up
-from augend.targets.descriptors import residue
-from augend.targets.layout import block_of
+from augend.ir import Op
+from augend.numerics.integers import ceil_div, round_up
 from augend.targets.paths import move_cost, off_chip_bus
 from augend.targets.record import Fabric, Target
-from augend.targets.timing import STRONGEST_FIRST, Basis, Bus, Cost
-from augend.targets.vector_ops import find_vector_op, is_emulated
-
-_UNALIGNED = 2
-"""An unaligned vector takes two accesses and a shuffle."""
-
-
-class OpTime(NamedTuple):
-    """The time of one instruction, which the record's `Cost` formulas give for its operands."""
-
-    cycles: float
-    basis: Basis
-    """The weakest evidence behind it: measured, documented or guessed."""
-    ideal_cycles: float = 0
-    """For a matmul, its time at the unit's peak, with no start-up and no padding."""
-    bus_cycles: float = 0
-    """Its time on the off-chip bus, if none of its `off_chip_bytes` are cached."""
-    off_chip_bytes: int = 0
+from augend.targets.timing import Bus
+from augend.targets.vector_ops import SCALAR, find_vector_op
 
 
 def _rows(operand: Operand) -> tuple[int, int]:
@@ -70,8 +50,7 @@ def _with_bus(time: OpTime, work: Work, target: Target, bus: Bus) -> OpTime:
     else:
         runs = sum(_rows(end)[0] for end in ends)
         size = sum(prod(_rows(end)) for end in ends)
-    bases = time.basis, bus.basis, (target.fabric.timing.last_level or bus).basis
-    basis = max(bases, key=STRONGEST_FIRST.index)
+    basis = weakest(time.basis, bus.basis, (target.fabric.timing.last_level or bus).basis)
     return time._replace(basis=basis, bus_cycles=bus.cycles(runs, size), off_chip_bytes=size)
 
 
@@ -84,21 +63,39 @@ def _on_queue(work: Work, target: Target) -> OpTime:
         # Integer products are compared with the best integer peak, even if they were widened.
         peers = (other for other in target.instructions if other.acc.is_integer)
         peak = max(other.products_per_cycle for other in (peers if unit.acc.is_integer else [unit]))
-        return OpTime(cycles, unit.evidence.kind, m * k * n / peak)
+        blocks = ceil_div(m, unit.rows) * ceil_div(k, unit.depth) * ceil_div(n, unit.columns)
+        charge = Charge(unit.name, blocks if fabric.has_one_processor else 1, cycles)
+        return OpTime(cycles, unit.evidence.kind, m * k * n / peak, charges=(charge,))
     if isinstance(work, Move):
         return _move(work, target)
     if not isinstance(work, Vector):  # A cache flush or eviction.
         assert fabric.timing.caches is not None
         maintenance = fabric.timing.caches.upkeep
-        return OpTime(maintenance.cycles(*_cached_runs(work.target, fabric)), maintenance.basis)
+        return OpTime(maintenance.cycles(*cached_runs(work.target, fabric)), maintenance.basis)
+    if fabric.is_programmable:
+        return loop_time(work, fabric)
+    if fabric.is_legalized:
+        return _instruction(work, fabric)
     entries = [find_vector_op(function, fabric) for function in work.functions]
     is_documented = all(op and op.evidence.kind != "guessed" for op in entries)
     basis = fabric.timing.vector.basis if is_documented else "guessed"
-    if fabric.is_programmable:
-        return OpTime(_expression(work, fabric), basis)
     cycles = max(fabric.timing.vector.cycles(*_vector_rows(operand)) for operand in work.operands)
     steps = sum(op.steps or 0 for op in entries if op)
     return OpTime(cycles * (steps or (1 if is_documented else fabric.timing.unlisted_ops)), basis)
+
+
+def _instruction(work: Vector, fabric: Fabric) -> OpTime:
+    """One vector instruction, or one scalar loop."""
+    ((function, entry),) = work.entries.items()
+    cost = entry.cost or fabric.timing.vector
+    if entry.mnemonic == SCALAR:
+        terms = function.operands[1].shape if function.name == "fold" else work.target.window.shape
+        loop = scalar_charge(function, entry, prod(terms), cost.start)
+        return OpTime(loop.cycles, entry.evidence.kind, charges=(loop,))
+    table = work.inputs[0].operand if function.name == "gather" else None
+    cycles = max(cost.cycles(*_vector_rows(x)) for x in work.operands if x is not table)
+    basis = weakest(cost.basis, entry.evidence.kind)
+    return OpTime(cycles, basis, charges=charges_for(entry, 1, cycles))
 
 
 def _move(work: Move, target: Target) -> OpTime:
@@ -108,69 +105,3 @@ def _move(work: Move, target: Target) -> OpTime:
         return OpTime(sum(cost.cycles(d.runs, d.words * word) for d in descriptors), cost.basis)
     ends = (work.target, work.source) if work.source.buffer.memory.is_global else (work.target,)
     return OpTime(max(cost.cycles(*_rows(end)) for end in ends), cost.basis)
-
-
-def _expression(work: Vector, fabric: Fabric) -> float:
-    """The cycles of a fused loop, whose accesses overlap its arithmetic. Invariants are hoisted."""
-    timing, varying = fabric.timing, dict[Value, Shape]()
-    arithmetic = 0.0
-    for op in tree(work.op.operands[1]):
-        if op.name == "load":
-            varying[op.result] = op.window.distinct_shape
-            continue
-        spread = op.operands[1:] if op.name == "gather" else op.operands
-        shape = varying[op.result] = np.broadcast_shapes(*(varying[v] for v in spread))
-        if op.name == "fold":
-            shape, varying[op.result] = op.operands[1].shape, op.result.shape
-        if op not in work.functions:
-            continue
-        if is_emulated(op, fabric):
-            arithmetic += prod(shape) * timing.emulated_cycles
-            continue
-        values = op.operands[1:] if op.name == "fold" else (*op.operands, op.result)
-        size = prod(shape) * max(value.dtype.itemsize for value in values)
-        steps = 1 if find_vector_op(op, fabric) else timing.unlisted_ops
-        arithmetic += steps * size / timing.vector.bytes_per_cycle
-    if timing.caches:
-        access_costs = dict(timing.caches.reach)
-        costs = [(x, access_costs[x.buffer.memory.space]) for x in work.operands]
-        if work.op.attrs.get("through"):
-            costs[0] = work.target, timing.caches.through
-        return timing.vector.start + arithmetic + sum(_cached(*pair, fabric) for pair in costs)
-    accesses = sum(_access(operand, fabric) for operand in work.operands)
-    return timing.vector.start + max(accesses, arithmetic)
-
-
-def _cached(operand: Operand, cost: Cost, fabric: Fabric) -> float:
-    """A worker waits for each access. Elements that are not contiguous take an extra cycle each."""
-    window = operand.window
-    inner = [stride for stride in window.strided()[1] if stride][-1:]
-    strided_elements = 0 if inner in ([], [1]) else prod(window.distinct_shape)
-    return cost.cycles(*_cached_runs(operand, fabric)) + strided_elements
-
-
-def _cached_runs(operand: Operand, fabric: Fabric) -> tuple[int, int]:
-    """The number of contiguous runs and the bytes in each, ignoring gaps within a line."""
-    buffer, window = operand
-    item, shape = buffer.type.dtype.itemsize, window.distinct_shape
-    moves = [(abs(s) * item, n) for s, n in zip(window.strided()[1], shape, strict=True) if n > 1]
-    runs, size = 1, item
-    for stride, n in sorted(moves):
-        if runs == 1 and (stride <= size or stride < fabric.line_bytes):
-            size += stride * (n - 1)
-        else:
-            runs *= n
-    return runs, size
-
-
-def _access(operand: Operand, fabric: Fabric) -> float:
-    (buffer, window), width = operand, fabric.timing.vector.bytes_per_cycle
-    shape, item = window.distinct_shape, buffer.type.dtype.itemsize
-    offset, strides = window.strided()
-    *outer, inner = [stride for stride, n in zip(strides, shape, strict=True) if n > 1] or [1]
-    if inner != 1:
-        return prod(shape)
-    starts = (offset * item, *(Index(stride * item) for stride in outer))
-    is_aligned = all(residue(start, fabric.word_bytes) == 0 for start in starts)
-    is_aligned |= block_of(buffer.memory, buffer.type) is not None
-    return prod(shape) * item / width * (1 if is_aligned else _UNALIGNED)

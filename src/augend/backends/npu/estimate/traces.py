@@ -12,7 +12,7 @@ from functools import cache
 from operator import itemgetter
 from typing import NamedTuple, TypeAlias
 
-from augend.backends.npu.estimate.costs import OpTime
+from augend.backends.npu.estimate.charges import OpTime
 from augend.check.npu.instructions import Move, Work
 from augend.check.npu.multicast import GROUPS, group_of
 from augend.check.npu.segments import Segment

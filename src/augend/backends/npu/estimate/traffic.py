@@ -12,7 +12,7 @@ from functools import reduce
 from math import gcd, prod
 from typing import NamedTuple, TypeAlias
 
-from augend.backends.npu.estimate.costs import OpTime
+from augend.backends.npu.estimate.charges import OpTime
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Work
 from augend.check.npu.program import Program

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from augend.backends.npu.estimate.costs import OpTime
+from augend.backends.npu.estimate.charges import OpTime
 from augend.backends.npu.estimate.queues import Busy, Resource
 from augend.backends.npu.estimate.traffic import MemoryModel
 from augend.check.npu.instructions import Work
