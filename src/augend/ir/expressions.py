@@ -136,9 +136,21 @@ class Restrictor:
             table, indices = op.operands
             whole = self.part(table, Window.whole(table.shape))
             return self.builder.emit("gather", whole, self.part(indices, window), **op.attrs)
+        if op.name == "lookup":
+            return self.rows(op, window)
         if op.name == "drain":
             return self.builder.emit("drain", self.sums(op.operands[0], window), **op.attrs)
         raise NeedsCopy(value)
+
+    def rows(self, lookup: Op, window: Window) -> Value:
+        """A block of a lookup, from those columns of the table and those of the row numbers."""
+        table, numbers = lookup.operands
+        if window != Window.block(lookup.result.shape, window.starts, window.shape):
+            raise NeedsCopy(lookup.result)
+        (top, left), (height, width) = window.starts, window.shape
+        columns = self.part(table, Window.block(table.shape, (0, left), (table.shape[0], width)))
+        some = self.part(numbers, Window.block(numbers.shape, (top, 0), (height, 1)))
+        return self.builder.emit("lookup", columns, some)
 
     def sums(self, total: Value, window: Window) -> Value:
         """A block of an accumulator, from the matching rows and columns of its operands."""

@@ -206,6 +206,10 @@ def gather(op: Op, at: Indices, table: Array, indices: Array) -> Array:
     )
 
 
+def lookup(op: Op, at: Indices, table: Array, rows: Array) -> Array:
+    return np.asarray(table.take(rows[:, 0], axis=0, mode="clip"))
+
+
 def _applied(fn: ScalarName, *operands: Any) -> Any:
     return SCALARS[fn].meaning(*operands)
 

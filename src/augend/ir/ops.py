@@ -119,6 +119,8 @@ OPS: dict[OpName, OpSpec] = {
     "concat": _op(_GRAPH, "axis", type_rules.concat, meanings.concat),
     # Operands: a table of one axis, and indices. One outside it takes the nearest end.
     "gather": _op(LEVELS, f"/ {_LEGAL}", type_rules.gather, meanings.gather),
+    # Operands: a matrix, and a column of row numbers that are all within it. Gives those rows.
+    "lookup": _op(LEVELS, "", type_rules.lookup, meanings.lookup),
     # The reduced axes stay, with one element.
     "reduce": _op(
         _UNPLACED, "fn axes name / at_once what result", type_rules.reduce, meanings.reduce

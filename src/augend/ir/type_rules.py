@@ -215,6 +215,13 @@ def gather(attrs: Attrs, table: Type, indices: Type) -> Type:
     return tile(table.dtype, indices.shape)
 
 
+def lookup(attrs: Attrs, table: Type, rows: Type) -> Type:
+    _tiles(table, rows)
+    need(len(table.shape) == 2 and table.shape[0], "a table is a matrix with rows, not {}", table)
+    need(rows.dtype is i32 and rows.shape[1:] == (1,), "rows are a column of i32, not {}", rows)
+    return tile(table.dtype, (rows.shape[0], table.shape[1]))
+
+
 def _product_types(total: DType, a: Type, b: Type, zeros: tuple[Type, ...]) -> None:
     _tiles(a, b, *zeros)
     if total.is_float:

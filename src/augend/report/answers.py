@@ -62,7 +62,11 @@ def _fit(report: Facts) -> Answer:
     # The compiler always fills the registers, so their use says nothing about the model.
     memories = [m for m in memories if m["name"] not in report[PRIVATE]["registers"]]
     fullest = max(memories, key=share_used)
-    return Answer("yes", "good", [f"{fullest['name']} {percent(share_used(fullest))} full"])
+    details = [f"{fullest['name']} {percent(share_used(fullest))} full"]
+    if stages := report.get("host_stages"):
+        details += (f"host: {step['what']}" for stage in stages for step in stage["steps"])
+        return Answer(f"yes, with {counted(len(stages), 'host stage')}", "fair", details)
+    return Answer("yes", "good", details)
 
 
 def _overflow(report: Facts) -> Answer:

@@ -99,6 +99,13 @@ def _checks(report: Facts) -> _Rows:
         yield {"that": what, "where": listed}
 
 
+def _host_stages(report: Facts) -> _Rows:
+    for stage in report.get("host_stages", ()):
+        for step in stage["steps"]:
+            when = f"{stage['when']} the launch"
+            yield {"when": when, "as the chip cannot": step["what"], "where": step["where"]}
+
+
 def _plan(report: Facts) -> _Rows:
     used = ", ".join(report["instructions"]) or "none"
     row = {"target": report["target"], "cores": report["cores_used"], "instructions": used}
@@ -203,6 +210,7 @@ def sections(reports: Sequence[Facts]) -> Iterator[Section]:
         ("Float sums{}, and who decided their formats", _float_sums),
         ("Measured with this input{}", _measured),
         ("Checked as the program runs{}", _checks),
+        ("Run by the host{}, outside the estimate", _host_stages),
     ):
         for on, rows in merge_equal(reports, rows_of):
             yield from _section(title.format(on), rows)

@@ -114,7 +114,8 @@ class Executor:
     def read(self, operand: Operand, at: Indices) -> Array:
         places, stored = self.places(operand), self._bytes(operand, at)
         if places.is_plain:
-            return places.view(stored, at).copy()
+            view = places.view(stored, at)  # A table may be far larger than what is taken from it.
+            return view.copy() if operand.buffer.can_change else view
         return np.asarray(stored.view(operand.buffer.type.dtype.numpy).take(places.in_blocks(at)))
 
     def write(self, operand: Operand, at: Indices, values: Array) -> None:

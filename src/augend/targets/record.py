@@ -238,6 +238,9 @@ class Route(NamedTuple):
     """If set, a matrix in global memory must have dense rows, at most this many elements apart."""
     transposes: bool = False
     """Whether dense columns will do as well."""
+    lookup: Cost | None = None
+    """If set, it can fetch the rows of a table that a column of numbers names, at this cost. The
+    numbers are in the memory to which the rows go."""
 
     def takes(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         if not self.largest_stride:

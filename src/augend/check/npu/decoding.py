@@ -8,7 +8,7 @@ from typing import Literal
 
 from augend.check.errors import refuse
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Move, Operand, Product, Queue, Vector, Work
+from augend.check.npu.instructions import Lookup, Move, Operand, Product, Queue, Vector, Work
 from augend.check.npu.vectors import decode_vector
 from augend.ir import Op, Value, Window
 from augend.ir.expressions import constant_of, tree
@@ -51,6 +51,8 @@ def decode_store(op: Op, target: Target, buffers: Mapping[Value, Buffer]) -> Wor
         raise refuse(op, "only a move fetches neighbours; drop that")
     if any(part.name == "mma" for part in parts):
         return _product(work, target)
+    if any(part.name == "lookup" for part in parts):
+        return _lookup(work, fabric)
     is_own = any(operand.buffer.memory.per_worker for operand in work.operands)
     if work.queue.spec.reaches and not (is_own and op.operands[1] in loads):
         return decode_vector(work, target) if fabric.is_legalized else _vector(work, fabric)
@@ -100,6 +102,22 @@ def _move(work: Work, fabric: Fabric) -> Move:
             raise refuse(op, f"no DMA can make this move {way}: {reason}; {advice}") from None
     scope = end.shared_by if start.shared_by == "core" else start.shared_by
     return Move(op, work.queue, work.target, work.loads, source, scope, made)
+
+
+def _lookup(work: Work, fabric: Fabric) -> Lookup:
+    op, end = work.op, work.target.buffer.memory
+    lookup = op.operands[1].made_by("lookup")
+    if not lookup or not work.loads.keys() >= {*lookup.operands} or work.is_atomic or work.phase:
+        raise refuse(op, "a lookup is a plain store of lookup(load(table), load(rows))")
+    table, rows = (work.loads[value] for value in lookup.operands)
+    route = fabric.route(table.buffer.memory, end, work.queue.spec.name)
+    if not (route and route.lookup and route.lane == work.queue.spec.name):
+        ways = [f"{r.lane} from {r.source} to {r.target}" for r in fabric.routes if r.lookup]
+        raise refuse(op, f"this move cannot look up rows; use {' or '.join(ways) or 'a gather'}")
+    if rows.buffer.memory != end:
+        raise refuse(op, f"the row numbers are in {rows.buffer}; move them to {end.name} first")
+    source = Operand(table.buffer, table.window._replace(shape=lookup.result.shape))
+    return Lookup(op, work.queue, work.target, work.loads, source, "core", None, table, rows)
 
 
 def _product(work: Work, target: Target) -> Product:

@@ -91,6 +91,21 @@ class Move(Work):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
+class Lookup(Move):
+    """Moves the rows of `table` that the column `rows` names.
+
+    Which those are is not known, so `source` stands for them with as many from the table's top.
+    """
+
+    table: Operand
+    rows: Operand
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.target, self.source, self.rows
+
+
+@dataclass(frozen=True, slots=True, eq=False)
 class Product(Work):
     """`start` is the target itself, a row of bias, or None for zero."""
 

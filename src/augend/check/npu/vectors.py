@@ -72,10 +72,8 @@ def _fused(work: Work, target: Target) -> Vector:
         raise _too_much(work, "expression")
 
     def forms(op: Op) -> list[str]:
-        operands = op.operands[op.name == "fold" :]
-        return [
-            "st" if v.made_by("const") else "it" if v.made_by("index") else "t" for v in operands
-        ]
+        names = (value.op and value.op.name for value in op.operands[op.name == "fold" :])
+        return ["st" if name == "const" else "it" if name == "index" else "t" for name in names]
 
     entries = {op: _entry(work, op, forms(op), target) for op in parts if not is_bitcast(op)}
     return Vector(work.op, work.queue, work.target, work.loads, tuple(parts), entries)

@@ -7,7 +7,7 @@ from math import prod
 
 from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, scalar_charge, weakest
 from augend.backends.npu.estimate.loops import cached_runs, loop_time
-from augend.check.npu.instructions import Move, Operand, Product, Vector, Work
+from augend.check.npu.instructions import Lookup, Move, Operand, Product, Vector, Work
 from augend.ir import Op
 from augend.numerics.integers import ceil_div, round_up
 from augend.targets.paths import move_cost, off_chip_bus
@@ -66,6 +66,13 @@ def _on_queue(work: Work, target: Target) -> OpTime:
         blocks = ceil_div(m, unit.rows) * ceil_div(k, unit.depth) * ceil_div(n, unit.columns)
         charge = Charge(unit.name, blocks if fabric.has_one_processor else 1, cycles)
         return OpTime(cycles, unit.evidence.kind, m * k * n / peak, charges=(charge,))
+    if isinstance(work, Lookup):
+        route = fabric.route(
+            work.table.buffer.memory, work.rows.buffer.memory, work.queue.spec.name
+        )
+        assert route is not None
+        assert route.lookup is not None
+        return OpTime(route.lookup.cycles(*_rows(work.target)), route.lookup.basis)
     if isinstance(work, Move):
         return _move(work, target)
     if not isinstance(work, Vector):  # A cache flush or eviction.

@@ -7,6 +7,7 @@ from typing import Unpack
 
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
+from augend.backends.npu.passes.lookups import look_up
 from augend.backends.npu.passes.memory_budget import MemoryBudget, budget_for
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
 from augend.backends.npu.passes.products import ProductJob, Staging
@@ -55,6 +56,8 @@ class _Route(Rewriter):
         if mma := product_of(value):
             staging = Staging(mover, mma, budget.scopes)
             ProductJob(staging, op, buffer, budget.depths[op]).emit(compute)
+        elif value.made_by("lookup"):
+            look_up(mover, budget.vectors, buffer, value, op.window)
         elif self._is_a_move(op, mover, budget):
             mover.send(value, buffer, Window.whole(value.shape), **op.attrs)
         else:
