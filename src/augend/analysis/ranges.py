@@ -87,6 +87,8 @@ class Facts:
     """The hull of each integer `reduce` that adds."""
     wide: dict[Value, Hull] = field(default_factory=dict)
     """The hull of each i64 tile or, if the walk has `limits`, of each integer tile."""
+    held: dict[Value, Hull | None] = field(default_factory=dict)
+    """The hull of all that is stored in each allocated buffer of integers."""
 
 
 State: TypeAlias = Interval | Sum | None
@@ -123,6 +125,7 @@ class RangeWalk(Walk[State]):
         for op in self.function.body.ops:
             self._changing = stored_buffers(op)
             self.states.update(zip(op.results, self.step(op), strict=True))
+        self.facts.held = {buffer: hull for buffer, hull in self._stored.items() if buffer.op}
         return self.facts
 
     def steers(self, op: Op) -> Iterator[Index]:
@@ -201,7 +204,7 @@ class RangeWalk(Walk[State]):
                 return self._load(op)
             case "copy":
                 return self.tile(op.operands[0])
-            case "gather":
+            case "gather" | "lookup":
                 table = self.tile(op.operands[0])
                 return table and Interval(*table.hull())
             case "view":

@@ -57,10 +57,8 @@ class Program:
             )
         if device is not None and not isinstance(device, Device):
             raise InputError(f"device must be an ag.Device, not {device!r}")
-        from augend.driver.simulating import simulate
-
         lowered, chip = self._compiled.lower(), device._chip if device else None
-        outputs = simulate(lowered.engine, self._compiled.slots, inputs, chip)
+        outputs = self._compiled.simulate(inputs, chip)
         assert lowered.times is not None, "a program that stalls on a fresh device stalls on any"
         return Run(outputs, lowered.times, self._compiled.source_files)
 
@@ -117,12 +115,20 @@ class Program:
 
     @in_default_modes
     def export(
-        self, folder: str | PathLike[str], *, phases: bool = True, overwrite: bool = False
+        self,
+        folder: str | PathLike[str],
+        *,
+        phases: bool = True,
+        overwrite: bool = False,
+        host: str | Target | None = None,
     ) -> None:
-        """Writes what the target's own toolchain takes, with test vectors and a host runner."""
+        """Writes what the target's own toolchain takes, with test vectors and a host runner.
+
+        `host` is the CPU for an NPU program's host stages. By default it is any of this kind.
+        """
         from augend.driver.exporting import export
 
-        export(self._compiled, folder, phases, overwrite)
+        export(self._compiled, folder, phases, overwrite, host=host)
 
     def _assembly(self) -> str:
         """The machine code as text. `replay` calls this on both of the commits that it compares."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from augend.check.refusals import is_in_a_model, said_once
 from augend.errors import UnsupportedError
 from augend.ir import Function, Op, Value
 from augend.ir.ops import terms_of
@@ -95,16 +96,28 @@ def _exactly_in_floats(instruction: Instruction, sides: tuple[Limits, Limits]) -
 
 def check_products(function: Function, target: Target) -> None:
     """Lists all the products that the target has no instruction for."""
-    problems: dict[str, None] = {}
-    for op in (
-        op for op in function.body.walk() if op.name == "mma" and 0 not in op.operands[1].shape
-    ):
-        try:
-            choose(op, target)
-        except UnsupportedError as problem:
-            problems[str(problem)] = None
-    if problems:
-        raise UnsupportedError("\n".join(problems))
+    products = (op for op in function.body.walk() if op.name == "mma")
+    lacking = [op for op in products if 0 not in op.operands[1].shape and not _choices(op, target)]
+    if lacking:
+        raise said_once((op.location, _problem(op, target)) for op in lacking)
+
+
+def _problem(op: Op, target: Target) -> str:
+    total, a, b = (value.dtype for value in op.operands[:3])
+    advice = _advice_on_model(op, target) if is_in_a_model(op.location) else _advice(op, target)
+    return f"{target.name} cannot multiply {a} by {b} into {total}; {advice}"
+
+
+def _advice_on_model(op: Op, target: Target) -> str:
+    total, a = op.operands[:2]
+    narrow = next((unit.a for unit in target.instructions if unit.acc is f32), None)
+    if narrow and a.dtype is total.dtype is f32 and "wide" not in op.attrs:
+        return (
+            f"to round the operands to {narrow}, pass --auto-cast matmul "
+            '(precision=ag.Precision(auto_cast="matmul") in Python)'
+        )
+    form = "f32 form" if total.dtype.is_float else "int8 form"
+    return f"use the model's {form}, or another target"
 
 
 def _advice(op: Op, target: Target) -> str:
@@ -119,13 +132,8 @@ def _advice(op: Op, target: Target) -> str:
     return f"it multiplies {kinds}, so convert the operands with ag.cast{rounding}"
 
 
-def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
-    """The cheapest instruction per row of `a`, so a short last tile agrees with the full ones.
-
-    An instruction whose operands are `bits` wide comes before any other.
-    """
-    total, a, b = op.operands[:3]
-    depth, columns = typical(terms_of(op)), typical(total.shape[1])
+def _choices(op: Op, target: Target) -> list[Choice]:
+    total, a = op.operands[:2]
     sides, choices = _limits(op), []
     for instruction in target.instructions:
         if total.dtype is i32 and not target.multiplies_integers:
@@ -149,9 +157,17 @@ def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
                 if limit is None or 2 * left.magnitude * right.magnitude <= limit:
                     copies = left.centred or left.shift != 0 or not readable
                     choices.append(Choice(instruction, left, right, copies))
-    if not choices:
-        problem = f"{target.name} cannot multiply {a.dtype} by {b.dtype} into {total.dtype}"
-        raise UnsupportedError(op.location.explain(f"{problem}; {_advice(op, target)}"))
+    return choices
+
+
+def choose(op: Op, target: Target, bits: int | None = None) -> Choice:
+    """The cheapest instruction per row of `a`, so a short last tile agrees with the full ones.
+
+    An instruction whose operands are `bits` wide comes before any other.
+    """
+    depth, columns = typical(terms_of(op)), typical(op.operands[0].shape[1])
+    if not (choices := _choices(op, target)):
+        raise UnsupportedError(op.location.explain(_problem(op, target)))
 
     def cost(choice: Choice) -> tuple[bool, float, bool]:
         instruction = choice.instruction

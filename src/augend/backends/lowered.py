@@ -12,6 +12,7 @@ from augend.passes.prove import Proof
 if TYPE_CHECKING:
     from augend.backends.npu.estimate.clocks import QueueTimes
     from augend.backends.npu.plan import Plan
+    from augend.graph.host_stages import Staged
 
 
 class Lowered(NamedTuple):
@@ -21,6 +22,8 @@ class Lowered(NamedTuple):
     engine: Verified
     plans: Sequence[Plan] = ()
     """The chosen plan comes first. A CPU has none."""
+    staged: Staged | None = None
+    """If the host runs part of the program. All the other fields then describe the chip's part."""
 
     @property
     def times(self) -> QueueTimes | None:

@@ -72,7 +72,7 @@ class _Lowering:
             from augend.kernels.routines import emit_routine  # Few programs have one.
 
             operands = [self.arrays[value] for value in first.operands]
-            emit_routine(self._call, self.machine.target, first, operands, y)
+            emit_routine(self._call, first, operands, y)
         elif is_product(first):
             self._product(first, epilogue, y)
         elif first.attrs.get("at_once"):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from augend.analysis.ranges import Chain, Hull, RangeWalk, Sum, Total
+from augend.check.refusals import advice_on_overflow, is_in_a_model
 from augend.errors import AccumulatorOverflowError, AugendError, Witness
 from augend.host.float_modes import in_default_modes
 from augend.ir import Function, Op, Span, Value
@@ -133,6 +134,8 @@ def refusal(
             f"clamp it to {low} to {high} with ag.maximum and ag.minimum, or add it to the "
             f"result{check}"
         )
+    if is_in_a_model(acc.location):
+        message = f"{message.partition('. Make')[0]}. {advice_on_overflow(can_check)}"
     return AccumulatorOverflowError(
         acc.location.explain(message),
         range=hull,

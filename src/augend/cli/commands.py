@@ -228,20 +228,27 @@ def bench(model: str | None, sizes: dict[str, int], **flags: Any) -> None:
 @click.option("-o", "--output", "folder", required=True, metavar="FOLDER", help="Where to write.")
 @click.option("--no-phases", is_flag=True, help="Use events alone, for older Ascend assemblers.")
 @click.option("--overwrite", is_flag=True, help="Replace the export's files in FOLDER.")
+@click.option("--host", metavar="T", help="The CPU for an NPU's host stages. Default: cpu:generic.")
 @_compile_flags
-def export(model: str, folder: str, no_phases: bool, overwrite: bool, **flags: Any) -> None:
+def export(
+    model: str, folder: str, no_phases: bool, overwrite: bool, host: str | None, **flags: Any
+) -> None:
     """Write MODEL for the target's own toolchain."""
     from augend.api.program import unwrap
     from augend.cli.models import Model
     from augend.driver import exporting
     from augend.export.manifest import evidence
+    from augend.export.stages import FOLDERS
     from augend.host.files import check_folder
 
     check_folder(Path(folder), overwrite)
     source = Model(model, output=Path(folder) if overwrite else None)
     program = source.build(_given(model, flags))
-    exporting.export(unwrap(program), folder, not no_phases, overwrite, source.files)
+    exporting.export(unwrap(program), folder, not no_phases, overwrite, source.files, host)
     say(f"Exported for {program.target.name}. To build and run it, see {Path(folder, 'README.md')}")
+    for stage in program.report.to_dict().get("host_stages", ()):
+        steps = " or ".join(step["what"] for step in stage["steps"])
+        say(f"It cannot {steps}, so the host runs {Path(folder, FOLDERS[stage['when']])} too.")
     say(evidence(program.target))
 
 

@@ -6,21 +6,30 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from augend.backends.lowered import Lowered
 from augend.check.engine import Verified
+from augend.driver.hosting import host_options, run_stages
 from augend.driver.options import Options
 from augend.driver.pipeline import lower
 from augend.driver.program import CompiledProgram
-from augend.driver.simulating import simulate
-from augend.driver.targets import adds_pairs
+from augend.driver.simulating import chip_run, simulate
+from augend.driver.targets import adds_pairs, find_target
 from augend.errors import InputError, UnsupportedError
 from augend.export import exporter_for
-from augend.export.folder import Run, folder_contents
+from augend.export.folder import Run, folder_contents, seeded_vectors
 from augend.export.source import Source
+from augend.export.stages import FOLDERS, stage_facts, stage_usage
+from augend.graph.host_stages import Place
 from augend.host.files import check_folder, refuse_to_overwrite, write_folder
+from augend.ir import Value
 from augend.ir.inequalities import highest
 from augend.numerics.arguments import as_flag
+from augend.numerics.dtypes import Array
+from augend.targets.record import Target
+
+_PORTABLE = "cpu:generic"
 
 
 def export(
@@ -29,6 +38,7 @@ def export(
     phases: bool,
     overwrite: bool,
     protected: Sequence[str] = (),
+    host: str | Target | None = None,
 ) -> None:
     """Even with `overwrite`, it never replaces the program's source files, or `protected` ones."""
     options = program.options
@@ -37,26 +47,77 @@ def export(
     phases, overwrite = as_flag(phases, "phases"), as_flag(overwrite, "overwrite")
     if not options.verify:
         raise UnsupportedError("only a verified program is exported; compile without verify=False")
-    exporter = exporter_for(options.target)
+    exporter_for(options.target)  # Refuses a record that has none, before any work is done.
+    if (cpu := find_target(host or _PORTABLE)).is_simulated:
+        raise InputError(f"the host must be a CPU, such as {_PORTABLE}, and not {cpu.name}")
     check_folder(Path(folder), overwrite)
     _check_bounded(program)
 
     lowered = program.lower() if phases else lower(program.function, options, phases=False)
-    runnable = program.runnable_options()
-    is_exact = runnable == options or not _adds_in_pairs(lowered.engine)
-    sizes, _ = program.signature.example({})
-    source = Source.of(lowered.engine, phases, is_exact, sizes)._replace(graph=lowered.source)
-    printed = exporter(source)
-    if options.target.is_simulated:
-        run: Run = partial(simulate, lowered.engine, program.slots)
+    if lowered.staged:
+        files = _in_stages(program, lowered, phases, cpu)
     else:
-        run = (program if runnable == options else CompiledProgram(program.function, runnable)).run
-    files = folder_contents(source, printed, _manifest_options(options), run)
+        files = _in_one_piece(program, lowered, phases)
     if overwrite:
         protected = [*protected, *program.source_files()]
         for name in files:
             refuse_to_overwrite(Path(folder, name), protected)
     write_folder(Path(folder), files, overwrite)
+
+
+def _in_one_piece(
+    program: CompiledProgram, lowered: Lowered, phases: bool
+) -> dict[str, str | bytes]:
+    options, runnable = program.options, program.runnable_options()
+    is_exact = runnable == options or not _adds_in_pairs(lowered.engine)
+    sizes, _ = program.signature.example({})
+    source = Source.of(lowered.engine, phases, is_exact, sizes)._replace(graph=lowered.source)
+    printed = exporter_for(options.target)(source)
+    if options.target.is_simulated:
+        run: Run = partial(simulate, lowered.engine, program.slots)
+    else:
+        run = (program if runnable == options else CompiledProgram(program.function, runnable)).run
+    shapes = [tensor.shape for tensor in source.tensors if tensor.role in ("in", "inout")]
+    vectors = seeded_vectors(lowered.source, shapes, run)
+    return folder_contents(source, printed, _manifest_options(options), vectors)
+
+
+def _in_stages(
+    program: CompiledProgram, lowered: Lowered, phases: bool, cpu: Target
+) -> dict[str, str | bytes]:
+    """The chip's export, with a C export for each host stage in a folder inside it."""
+    staged, on_cpu = lowered.staged, host_options(program.options, cpu)
+    assert staged is not None
+    runs: dict[Place, Run] = {"chip": chip_run(lowered)}
+    sources: dict[Place, Source] = {"chip": Source.of(lowered.engine, phases)}
+    sources["chip"] = sources["chip"]._replace(graph=lowered.source)
+    for stage in staged.on_host:
+        here = program.on_host(stage)
+        runs[stage.place], sources[stage.place] = (
+            here.run,
+            Source.of(lower(here.source, on_cpu).engine),
+        )
+    printed = {place: exporter_for(each.program.target)(each) for place, each in sources.items()}
+    printed["chip"] = printed["chip"]._replace(
+        usage=f"{stage_usage(staged, sources)}\n\n{printed['chip'].usage.strip()}",
+        facts={**printed["chip"].facts, **stage_facts(staged, sources)},
+    )
+    tensors: dict[Value, Array] = {}
+
+    def run(inputs: Sequence[Array]) -> Sequence[Array]:
+        tensors.update(run_stages(staged, runs, inputs))
+        return ()
+
+    seeded_vectors(staged.whole, [slot.shape for slot in program.slots if slot.role == "in"], run)
+    files: dict[str, str | bytes] = {}
+    for stage in staged.stages:
+        inputs, outputs = ([tensors[p.value] for p in own] for own in (stage.inputs, stage.results))
+        place, options = stage.place, program.options if stage.place == "chip" else on_cpu
+        own = folder_contents(
+            sources[place], printed[place], _manifest_options(options), (inputs, outputs)
+        )
+        files |= {PurePosixPath(FOLDERS[place], name).as_posix(): own[name] for name in own}
+    return files
 
 
 def _check_bounded(program: CompiledProgram) -> None:

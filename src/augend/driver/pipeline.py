@@ -7,16 +7,20 @@ from augend.backends.lowered import Lowered
 from augend.backends.lowering import emit_kernels
 from augend.check.phases import check_phases
 from augend.check.races import check_races
+from augend.check.refusals import is_in_a_model, with_advice_on_models
 from augend.check.types import check_types, check_unplanned
 from augend.check.use_once import check_use_once
 from augend.driver.backends import backend_for
 from augend.driver.options import Options
 from augend.driver.progress import report_pass
+from augend.errors import CapacityError
 from augend.graph.common_subexpressions import share_subexpressions
 from augend.graph.decompose import decompose
 from augend.graph.folding import fold_constants
 from augend.graph.fusion import fuse
+from augend.graph.host_stages import Staged, split_off_host_stages
 from augend.graph.layout import lay_out
+from augend.graph.lookups import recognize_lookups
 from augend.graph.qdq import propagate_quantization
 from augend.graph.recognize_attention import recognize_attention
 from augend.graph.recognize_composites import recognize_composites
@@ -31,6 +35,7 @@ from augend.passes.promote_buffers import promote_buffers
 from augend.passes.prove import prove
 from augend.passes.scratch import drop_fills
 from augend.runtime.memory import collecting_rarely
+from augend.targets.record import Target
 
 
 def simplify(graph: Function, watch: Watch | None = None) -> Function:
@@ -64,6 +69,7 @@ def lower(
 ) -> Lowered:
     backend, then = backend_for(options), PassRunner(function, watch, report_pass)
     then(with_precision, options)
+    then.function, staged = for_target(then.function, options.target)
     source = then.function
     backend.check_source(source)
 
@@ -77,7 +83,14 @@ def lower(
     then.function, proof = prove(then.function, options.overflow, options.target, source)
     then.finished("prove")
 
-    return Lowered(source, proof, *backend.lower(then, phases))
+    try:
+        return Lowered(source, proof, *backend.lower(then, phases), staged)
+    except CapacityError as error:
+        if options.target.is_simulated and any(
+            is_in_a_model(op.location) for op in source.body.ops
+        ):
+            raise with_advice_on_models(error) from None
+        raise
 
 
 def with_precision(function: Function, options: Options) -> Function:
@@ -99,8 +112,15 @@ def with_precision(function: Function, options: Options) -> Function:
         )
     if precision.winograd:
         function = backend_for(options).allow_winograd(function)
-    check_types(function, target)
     return function
+
+
+def for_target(function: Function, target: Target) -> tuple[Function, Staged | None]:
+    """The part that the target itself runs, and the stages if its host must run the rest."""
+    staged = split_off_host_stages(function, target)
+    own = staged.chip if staged else function
+    check_types(own, target)
+    return own, staged
 
 
 def _to_tile(then: PassRunner, backend: Backend[object]) -> None:
@@ -109,14 +129,16 @@ def _to_tile(then: PassRunner, backend: Backend[object]) -> None:
         then(keep_subnormals)
     if then.function.level != "graph":
         return
+    if is_npu := backend.target.is_simulated:
+        then(recognize_lookups, backend.target)
     then(choose_kernels, backend.machine)
-    then(fuse, backend.row_cache_bytes)
+    then(fuse, backend.row_cache_bytes, is_npu)
     then(lay_out)
     then(emit_kernels, backend.block_shape, backend.machine)
 
 
 def to_tile(function: Function, options: Options) -> Function:
     """The tile level of a function whose precision is settled."""
-    then = PassRunner(function)
+    then = PassRunner(for_target(function, options.target)[0])
     _to_tile(then, backend_for(options))
     return then.function

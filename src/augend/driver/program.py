@@ -35,8 +35,10 @@ from augend.targets.record import Target
 
 if TYPE_CHECKING:
     from augend.backends.lowered import Lowered
+    from augend.graph.host_stages import Place, Stage
     from augend.report.measuring import Measurement
     from augend.runtime.scripted import ScriptedExecutable
+    from augend.sim import Device
 
 Shapes = Mapping[str, Sequence[int | Dim]]
 Code = tuple[Compiled, Sequence[Array] | None]
@@ -64,6 +66,7 @@ class CompiledProgram:
         self._function = simplified(function) if isinstance(function, Function) else function
         self.options, self.target = options, options.target
         self._lowered: tuple[Values, Lowered] | None = None
+        self._on_host: dict[Place, CompiledProgram] = {}
         self._executable: Executable | DynamicExecutable | ScriptedExecutable | None = None
         if self.target.is_simulated:
             _check_fixed_sizes(self.source, self.target)
@@ -184,11 +187,27 @@ class CompiledProgram:
     def run(self, inputs: Sequence[Any]) -> tuple[Array, ...]:
         """Calls a CPU program, or simulates an NPU program on a fresh device."""
         if self.target.is_simulated:
-            from augend.driver.simulating import simulate
-
-            return simulate(self.lower().engine, self.slots, inputs)
+            return self.simulate(inputs)
         outputs = self.executable(*inputs)
         return outputs if isinstance(outputs, tuple) else (outputs,)
+
+    def simulate(self, inputs: Sequence[Any], chip: Device | None = None) -> tuple[Array, ...]:
+        from augend.driver.simulating import simulate, simulate_stages
+
+        lowered = self.lower()
+        if lowered.staged is None:
+            return simulate(lowered.engine, self.slots, inputs, chip)
+        runs = {stage.place: self.on_host(stage).run for stage in lowered.staged.on_host}
+        return simulate_stages(lowered, runs, self.slots, inputs, chip)
+
+    def on_host(self, stage: Stage) -> CompiledProgram:
+        """One of an NPU program's host stages, compiled for this machine."""
+        from augend.driver.hosting import host_options
+
+        if stage.place not in self._on_host:
+            options = host_options(self.options, plain_host())
+            self._on_host[stage.place] = CompiledProgram(stage.graph, options)
+        return self._on_host[stage.place]
 
     def runnable_options(self) -> Options:
         """The program's options, with this machine in place of a CPU that it cannot run."""
@@ -205,27 +224,38 @@ class CompiledProgram:
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Interprets the program on `inputs`, and records each sum's actual range and error."""
         from augend.driver.pipeline import with_precision
+        from augend.graph.host_stages import split_off_host_stages
         from augend.report.measuring import measure_sums
 
         source, slots = self.specialized(inputs)
         arguments = binding.check(slots, binding.arrange(slots, inputs, None))
         function = with_precision(source, self.options)
         options = self.runnable_options()._replace(overflow="check", verify=True)
+        staged = split_off_host_stages(function, self.target)
+        graphs = [stage.graph for stage in staged.on_host] if staged else []
+        on_host = {op.location for graph in graphs for op in graph.body.ops if "name" in op.attrs}
 
         def run_graph(graph: Function, arrays: Sequence[Array], precision: Precision) -> Array:
-            return CompiledProgram(graph, options._replace(precision=precision)).run(arrays)[0]
+            own = options._replace(precision=precision)
+            if graph.body.ops[-1].location in on_host:
+                own = own._replace(target=plain_host())
+            return CompiledProgram(graph, own).run(arrays)[0]
 
         with show_progress(function.name, f"measuring its sums for {self.target.name}"):
             return measure_sums(function, arguments, self.facts["report"], self.target, run_graph)
 
     def _describe_npu(self) -> tuple[Facts, bytes]:
         """The cache's entry for an NPU program, which has a report but no machine code."""
+        from augend.driver.hosting import with_host_stages
         from augend.report.describing import describe
 
         lowered, precision = self.lower(), self.options.precision
         findings = lowered.engine.findings
         assert findings is not None
-        return describe(lowered, precision, findings.used_bytes, findings.cores_used), b""
+        report = describe(lowered, precision, findings.used_bytes, findings.cores_used)
+        stages = lowered.staged.on_host if lowered.staged else []
+        hosts = {stage.place: self.on_host(stage).facts["report"] for stage in stages}
+        return with_host_stages(report, lowered.staged, hosts), b""
 
 
 class Origin(Protocol):

@@ -18,9 +18,11 @@ from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import identity
 from augend.ir.sizes import most, typical
 from augend.numerics import orders
+from augend.numerics.dtypes import i64
 
 _NEAR = 32
 """So many ops after a value, its users are taken not to meet again."""
+_FEW_COPIES = 16
 
 
 def reduces_in_loops(op: Op) -> bool:
@@ -36,8 +38,9 @@ def _is_held(value: Value) -> bool:
 
 
 class _Fuse(Rewriter):
-    def __init__(self, graph: Function, regions: list[Region]) -> None:
+    def __init__(self, graph: Function, regions: list[Region], spreads_first: bool) -> None:
         super().__init__(graph)
+        self.spreads_first = spreads_first
         self.users, self.order = users_of(graph), {op: n for n, op in enumerate(graph.body.ops)}
         self.written = {param.value for param in graph.params if param.is_written}
         self.grouped = {op for region in regions for op in region.ops}
@@ -86,6 +89,10 @@ class _Fuse(Rewriter):
         builder.location = product.location
         if product.name == "conv":
             self._hold(product.operands[1])  # Each pixel is read for every tap.
+        for op in epilogue:
+            for value in (v for v in op.operands if v not in group.back):
+                if self._is_costly_to_spread(value, op):
+                    self._hold(value)
         (self.new[product.result],) = self.copy(product)
         for op in epilogue:
             operands = [
@@ -119,7 +126,7 @@ class _Fuse(Rewriter):
             self._hold(result)
 
     def _other(self, op: Op) -> None:
-        is_stored = op.name in ("pad", "concat") or is_routine(op)
+        is_stored = op.name in ("pad", "concat", "lookup") or is_routine(op)
         for value in () if is_stored or op.name == "load" else op.operands:
             if self._is_repeated(value, op):
                 self._hold(value)
@@ -139,11 +146,18 @@ class _Fuse(Rewriter):
             map(is_slow, tree(tile))
         ):
             return True
-        if is_view and user.window.may_overlap:
+        if self._is_costly_to_spread(value, user) or (is_view and user.window.may_overlap):
             return True
         # Each view computes its source again, so shared views of views would multiply the work.
         is_shared = is_view and len(self.users[value]) > 1
         return is_shared and any(op.name == "view" and not _is_held(op.result) for op in tree(tile))
+
+    def _is_costly_to_spread(self, value: Value, user: Op) -> bool:
+        """Whether `user` broadcasts a value that a vector unit would be slow to compute again."""
+        if not self.spreads_first or prod(value.shape) * _FEW_COPIES > prod(user.result.shape):
+            return False
+        steps = (op for op in tree(self.new[value]) if is_elementwise(op))
+        return any(is_slow(op) or op.operands[0].dtype is i64 for op in steps)
 
     def _is_computed_twice(self, op: Op) -> bool:
         """Whether its users fail to meet again in one expression, in which they would share it."""
@@ -160,6 +174,12 @@ class _Fuse(Rewriter):
         return True
 
 
-def fuse(graph: Function, row_cache_bytes: int | None = None) -> Function:
-    """Steps along rows are fused only if a cache of `row_cache_bytes` is there to hold the rows."""
-    return _Fuse(graph, row_regions(graph, row_cache_bytes) if row_cache_bytes else []).run()
+def fuse(
+    graph: Function, row_cache_bytes: int | None = None, spreads_first: bool = False
+) -> Function:
+    """Steps along rows are fused only if a cache of `row_cache_bytes` is there to hold the rows.
+
+    With `spreads_first`, the target broadcasts an expression's loads and then computes it all.
+    """
+    regions = row_regions(graph, row_cache_bytes) if row_cache_bytes else []
+    return _Fuse(graph, regions, spreads_first).run()

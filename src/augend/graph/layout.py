@@ -45,7 +45,7 @@ class _Layout:
                 self._pad(pad, buffer)
             elif concat := value.made_by("concat"):
                 self._concat(concat, buffer)
-            elif value.op and is_routine(value.op):
+            elif value.op and (is_routine(value.op) or value.op.name == "lookup"):
                 result = self._result(buffer, reshaped=True)
                 self.placed[buffer] = self._new(buffer, buffer.shape) if result is None else result
                 self._store(self.placed[buffer], self._computed(value)[value])
@@ -74,6 +74,8 @@ class _Layout:
             for value in op.operands if op.name == "view" and op.window.may_overlap else slid:
                 if isinstance(arrays[value], Tile):
                     arrays[value] = self.placed[value] = self._held(arrays[value])
+            for value in op.operands if op.name == "lookup" else ():
+                arrays[value] = self._dense(arrays[value])
             if op.name == "view":
                 arrays[op.result] = arrays[op.operands[0]].view(op.window)
             else:
@@ -103,6 +105,15 @@ class _Layout:
         is_dense = (op := tile.made_by("reduce")) and not op.attrs.get("at_once")
         place = self._new(tile, tile.shape, None if is_dense else strides_of(tile))
         self._store(place, array)
+        return place
+
+    def _dense(self, matrix: Symbolic) -> Symbolic:
+        """The matrix as it lies in a row-major buffer, which may have to be a new one."""
+        tile = matrix.read()
+        load = tile.made_by("load")
+        if load and load.window.strided()[1] == Window.whole(tile.shape).strided()[1]:
+            return matrix
+        self._store(place := self._new(tile, tile.shape), matrix)
         return place
 
     def _pad(self, op: Op, buffer: Value) -> None:

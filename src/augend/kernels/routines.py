@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from augend.errors import UnsupportedError
 from augend.ir import Op, ScalarName, Shape
 from augend.ir.attributes import only
 from augend.ir.meanings import combined, overlaps, scan_run
@@ -21,12 +20,10 @@ from augend.lang.sums import is_constant, unfilled
 from augend.lang.trace import current
 from augend.lang.values import Out, Symbolic, Tensor, Tile
 from augend.numerics.dtypes import DType
-from augend.targets.record import Target
 
 _LINES, _COLUMNS = 8, 1024
 """A task of a scan has so many lines of single elements, which wait for each other less than one
 does for itself, or so many columns."""
-_SUBSCRIPTED = {"scatter": "scatter", "argsort": "sort", "suppress": "suppress boxes"}
 
 
 @ag.kernel
@@ -126,14 +123,7 @@ def _combined(op: Op, a: Symbolic, b: Symbolic) -> Any:
     return combined(op.attrs, a, b, _applied)
 
 
-def emit_routine(call: Call, target: Target, op: Op, operands: Sequence[Symbolic], y: Out) -> None:
-    if op.name in _SUBSCRIPTED and target.is_simulated:
-        raise UnsupportedError(
-            op.location.explain(
-                f"{target.name} cannot {_SUBSCRIPTED[op.name]}, as that takes subscripts from an "
-                "array; run this part on the CPU"
-            )
-        )
+def emit_routine(call: Call, op: Op, operands: Sequence[Symbolic], y: Out) -> None:
     if op.name == "recurrence":
         _recurrence(call, op, operands, y)
         return

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import NamedTuple
 
 from augend.analysis.chains import families
 from augend.analysis.ranges import Facts, Hull, Total, find_ranges, join
 from augend.analysis.split_ranges import Split, graph_splits, kernel_ranges, split_refusal
+from augend.check.refusals import advice_on_overflow, is_in_a_model, said_once
 from augend.errors import AccumulatorOverflowError, UnsupportedError
-from augend.ir import Builder, Function, Index, Op, Span, Value, Values, Window
+from augend.ir import Attrs, Builder, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.attributes import without
+from augend.ir.expressions import sources
 from augend.ir.ops import may_fail
 from augend.ir.rewrite import Rewriter
 from augend.ir.sizes import is_dynamic, most
@@ -60,8 +63,9 @@ def prove(
         if not drain.attrs.get("wrap"):
             name = acc.attrs.get("name", "acc")
             named[name] = _merged(named.get(name, total), total)
-    # The refusal and the chunking of a sum beyond i32 both need products of single matrices.
+    # The refusal and the chunking of a long sum both need products of single matrices.
     large = {name for name, total in named.items() if total.hull and not i32.holds(*total.hull)}
+    large |= {acc.attrs.get("name", "acc") for acc in _beyond_f32(facts)}
     if (unstacked := unstack_products(function, large)) is not function:
         return prove(unstacked, overflow, target, source)
     _refuse_splits(splits, overflow, target, can_check)
@@ -75,7 +79,7 @@ def prove(
             if not i64.holds(*total.products):
                 problem = "this sum can need more than 64 bits; narrow its operands with ag.cast"
                 raise UnsupportedError(total.acc.location.explain(problem))
-    _check_exact_in_floats(facts, target)
+    _check_exact_in_floats(function, facts, target)
     sums: dict[str, Hull] = {}
     closed: dict[str, Hull] = {}
     for op, hull in facts.sums.items():
@@ -115,36 +119,74 @@ def _refuse_splits(
 
 def _unproved_sum(cast: Op, hull: Hull, can_check: bool) -> AccumulatorOverflowError:
     instead = 'or compile with overflow="check"' if can_check else "or sum fewer terms"
+    advice = f"Make the weights and the bias constants, {instead}"
     message = (
         f"accumulator {cast.attrs['name']} cannot be proved to fit {cast.result.dtype}: it can be "
-        f"anything from {hull[0]} to {hull[1]}. Make the weights and the bias constants, {instead}"
+        f"anything from {hull[0]} to {hull[1]}. "
+        f"{advice_on_overflow(can_check) if is_in_a_model(cast.location) else advice}"
     )
     return AccumulatorOverflowError(cast.location.explain(message), range=hull)
 
 
-def _check_exact_in_floats(facts: Facts, target: Target) -> None:
-    """f32 holds every partial sum, in any order, if it holds the sum of the terms' magnitudes."""
-    problems = {}
-    for (acc, _), total in facts.totals.items():
-        weight = facts.weights.get(acc, 0)
-        if round(weight * total.terms) > _EXACT_IN_F32:
+def _beyond_f32(facts: Facts) -> dict[Op, Total]:
+    """The integer sums, by their `acc`, that a matrix unit of floats might round.
+
+    f32 holds every partial sum, in any order, if it holds the sum of the terms' magnitudes.
+    """
+    totals = facts.totals.values()
+    return {
+        t.acc: t for t in totals if round(facts.weights.get(t.acc, 0) * t.terms) > _EXACT_IN_F32
+    }
+
+
+def _check_exact_in_floats(function: Function, facts: Facts, target: Target) -> None:
+    """Refuses those that cannot be made in chunks of a useful length either."""
+    problems, totals = [], _beyond_f32(facts)
+    chains = families(function) if totals and function.level == "tile" else {}
+    for acc, total in totals.items():
+        steps = (value.op for value in chains.get(acc.result, ()) if value.op in facts.operands)
+        largest = max((_largest_term(facts.operands[op]) for op in steps if op), default=i64.max)
+        if largest * _SHORTEST_CHUNK <= _EXACT_IN_F32:
+            continue
+        weight = facts.weights[acc]
+        problem = (
+            f"{target.name} has no integer product, and f32 is exact only while the terms' "
+            f"magnitudes sum to {_EXACT_IN_F32}"
+        )
+        if is_in_a_model(acc.location):
+            problem += "; use the model's int8 or f32 form, or another target"
+        else:
             most = int(_EXACT_IN_F32 / weight)
             shorter = f"keep K to {most}, " * bool(most)
-            problems[acc.attrs.get("name", "acc")] = acc.location.explain(
-                f"{target.name} has no integer product, and f32 is exact only while the terms' "
-                f"magnitudes sum to {_EXACT_IN_F32}. Those of accumulator "
-                f"{acc.attrs.get('name', 'acc')} can reach {round(weight * total.terms)}; "
-                f"{shorter}use narrower operands or smaller constant weights, or cast to floats"
+            problem += (
+                f". Those of accumulator {acc.attrs.get('name', 'acc')} can reach "
+                f"{round(weight * total.terms)}; {shorter}use narrower operands or smaller "
+                "constant weights, or cast to floats"
             )
+        problems.append((acc.location, problem))
     if problems:
-        raise UnsupportedError("\n".join(problems.values()))
+        raise said_once(problems)
+
+
+def _narrow_buffers(function: Function, facts: Facts) -> set[Value]:
+    """The kernels' own buffers of i64 whose elements all fit i32."""
+    if function.level != "tile":
+        return set()
+    found = {b for b, hull in facts.held.items() if b.dtype is i64 and hull and i32.holds(*hull)}
+    for op in function.body.walk() if found else ():
+        if op.name in ("gather", "lookup"):
+            found -= sources(op.operands[0])  # A table has to stay a plain load.
+        elif op.name == "store" and op.attrs.keys() != {"window"}:
+            found.discard(op.operands[0])
+    return found
 
 
 class _Apply(Rewriter):
     """Marks unproved ops as checked, drops proved checks, and picks each sum's real type.
 
     A sum within i32 gets an i32 accumulator. Any other may become an i64 tile, to which each `mma`
-    adds chunks that are short enough to be proved in i32.
+    adds chunks that are short enough to be proved in i32. One that a matrix unit of floats would
+    round becomes a tile too, with chunks that f32 holds.
     """
 
     def __init__(self, function: Function, facts: Facts, target: Target) -> None:
@@ -156,6 +198,12 @@ class _Apply(Rewriter):
         self.facts = facts
         self.hulls: dict[Value, Hull | None] = {}
         chains = families(function) if function.level == "tile" else {}
+        self.limit = i32.max if target.multiplies_integers else _EXACT_IN_F32
+        self.weights = {
+            value: facts.weights[acc] for acc in _beyond_f32(facts) for value in chains[acc.result]
+        }
+        """For the sums that f32 might round, a bound on the mean term of each product."""
+        self.narrowed = _narrow_buffers(function, facts)
         self.reaches: dict[Op, int] = {}
         for (acc, drain), total in facts.totals.items():
             self.reaches[acc] = max(self.reaches.get(acc, 0), total.reach)
@@ -165,11 +213,21 @@ class _Apply(Rewriter):
     def rewrite(self, op: Op) -> Values:
         builder = self.builder
         if op.name in ("acc", "mma", "fold", "drain"):
-            hull = self.hulls.get(op.result if op.name == "acc" else op.operands[0])
+            total = op.result if op.name == "acc" else op.operands[0]
+            hull = self.hulls.get(total)
+            if total in self.weights:
+                return [self._wide(op, hull or (i32.min, i32.max))]
             if hull is None or i32.holds(*hull):
                 return [self._narrow(op, hull)]
             return [self._narrow(op, None) if self.sums_in_i64 else self._wide(op, hull)]
-        if op in self.facts.sums and i32.holds(*self.facts.sums[op]):
+        if op.name == "alloc" and op.result in self.narrowed:
+            return self.copy(op, dtype=i32)
+        if op.name == "load" and op.operands[0] in self.narrowed:
+            return [builder.cast(self.copy(op)[0], i64)]
+        if op.name == "store" and op.operands[0] in self.narrowed:
+            builder.store(self.new[op.operands[0]], self._in_i32(op.operands[1]), op.window)
+            return ()
+        if op.name == "reduce" and self._reduces_in_i32(op):
             narrow = builder.emit("reduce", self._in_i32(op.operands[0]), **op.attrs)
             return [builder.cast(narrow, op.result.dtype)]
         # Accesses rest on a symbol's limits, so its check does not depend on any analysis.
@@ -188,6 +246,13 @@ class _Apply(Rewriter):
             attrs = without(op.attrs, "check")
             return builder.append(op.name, *self.mapped(op.operands), **attrs).results
         return self.copy(op)
+
+    def _reduces_in_i32(self, op: Op) -> bool:
+        if op in self.facts.sums:
+            return i32.holds(*self.facts.sums[op])
+        # The range of an extreme includes its start, if there may be no terms.
+        hulls = (self.facts.wide.get(value) for value in (op.operands[0], op.result))
+        return op.result.dtype is i64 and all(hull and i32.holds(*hull) for hull in hulls)
 
     def _needs_only_i32(self, op: Op) -> bool:
         """Whether a proved step on i64 gives the same in i32, which every target is quicker at."""
@@ -232,29 +297,30 @@ class _Apply(Rewriter):
         return builder.cast(result, op.result.dtype) if op.name == "drain" else result
 
     def _wide(self, op: Op, hull: Hull) -> Value:
-        """Rewrites an op of a sum that needs 64 bits, and is kept as a tile."""
+        """Rewrites an op of a sum that is too long for an accumulator, and is kept as a tile."""
         builder, (total, *operands) = self.builder, self.mapped(op.operands)
+        held = i32 if i32.holds(*hull) else i64
         if op.name == "acc":
-            return builder.spread(builder.cast(total, i64), op.result.shape)
+            return builder.spread(builder.cast(total, held, wrap=held is i32), op.result.shape)
         if op.name == "drain":
             dtype, fits = op.result.dtype, op.result.dtype.holds(*hull)
             return builder.cast(total, dtype, check=not fits, what="a sum of products")
         hulls = self.facts.operands.get(op)
         if hulls is None:
             return total  # No path reaches it.
-        largest = max(
-            1, _largest_distance(hulls[0], hulls[2]) * _largest_distance(hulls[1], hulls[3])
-        )
-        terms, chunk, dtype = operands[0].shape[1], i32.max // largest, i32
+        terms, chunk, dtype = operands[0].shape[1], self.limit // _largest_term(hulls), i32
         depth = most(terms)
+        if self.weights.get(op.operands[0], inf) * depth <= self.limit:
+            chunk = depth
         if chunk < min(depth, _SHORTEST_CHUNK):
             chunk, dtype = depth, i64
         chunk = max(1, chunk - chunk % _SHORTEST_CHUNK or chunk) if chunk < depth else max(depth, 1)
 
         def add(running: Value, start: Index, count: int) -> Value:
             part = _chunk(builder, op, operands, start, count, dtype, self._ranges(op))
-            wide = builder.cast(part, i64)
-            return builder.emit("map", running, wide, fn="add", check=not i64.holds(*hull))
+            # Only the total is known to fit i32, and it does so whatever wraps on the way.
+            marks: Attrs = {"wrap": held is i32, "check": not i64.holds(*hull)}
+            return builder.emit("map", running, builder.cast(part, held), **(marks | {"fn": "add"}))
 
         name, whole = builder.index_name("chunk"), depth // chunk
         if is_dynamic(terms):
@@ -268,6 +334,11 @@ class _Apply(Rewriter):
 
 def _largest_distance(values: Hull, zeros: Hull) -> int:
     return max(abs(values[0] - zeros[1]), abs(values[1] - zeros[0]))
+
+
+def _largest_term(hulls: tuple[Hull, ...]) -> int:
+    a, b, zero_a, zero_b = hulls
+    return max(1, _largest_distance(a, zero_a) * _largest_distance(b, zero_b))
 
 
 def _chunk(

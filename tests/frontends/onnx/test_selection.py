@@ -71,7 +71,7 @@ def test_top_k_takes_any_size_and_any_k():
 
 
 def test_an_npu_refuses_to_sort():
-    with pytest.raises(ag.UnsupportedError, match=r"TopK 'v0': trn2 cannot sort"):
+    with pytest.raises(ag.UnsupportedError, match=r"TopK 'v0' and 1 other: trn2 cannot sort"):
         load(both_ends({"x": normal(9)}, {"k": np.int64([2])}), target="trn2")
 
 

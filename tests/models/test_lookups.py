@@ -1,0 +1,67 @@
+"""Embedding lookups on every NPU, against NumPy's indexing."""
+
+import numpy as np
+import pytest
+from frontends.onnx.graphs import integers, load, model, node, normal, results
+from support import NPUS, assert_same, run
+
+import augend as ag
+from augend.graph.lookups import can_look_up
+
+TABLE = normal(300, 384)
+
+
+def is_hosted(program):
+    return bool(program.report.to_dict()["host_stages"])
+
+
+@pytest.mark.parametrize("target", NPUS)
+def test_rows_of_a_large_table(target):
+    ids = np.int32([[0, 299, 7, 7, 150]])
+    program = ag.compile(lambda ids: ag.gather(TABLE, ids), ids, target=target)
+    assert_same(run(program, ids), TABLE[ids])
+    assert is_hosted(program) == (target != "etsoc1" and not can_look_up(program.target))
+    for wrong in -1, 300, 2**31 - 1, -(2**31):
+        with pytest.raises(ag.InputError, match="an index into the table is outside 0 to 299"):
+            program.simulate(np.int32([[0, 1, wrong, 3, 4]]))
+
+
+CASES = {
+    "more ids than partitions": (integers(np.uint8, 1000, 96), (3, 100), 0),
+    "more ids than rows": (normal(2, 384), (1, 40), 0),
+    "odd rows": (integers(np.int8, 2000, 37), (5,), 0),
+    "rows longer than a block": (normal(3, 40_000), (2,), 0),
+    "one id": (TABLE, (), 0),
+    "an inner axis": (normal(3, 100, 40), (6,), 1),
+    "single elements": (normal(20_000), (2, 9), 0),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("case", CASES)
+def test_onnx_gather(case, target):
+    table, shape, axis = CASES[case]
+    count = table.shape[axis]
+    inputs = {"ids": np.asarray(np.random.default_rng(0).integers(-count, count, shape))}
+    proto = model([node("Gather", "table ids", axis=axis)], inputs, {"table": table})
+    program = load(proto, target=target)
+    assert_same(*results(program, inputs), table.take(inputs["ids"], axis))
+    # The last is a valid id once it is cut to 32 bits.
+    for wrong in count, -count - 1, 2**32:
+        with pytest.raises(ag.InputError, match=f"Gather.* is outside {-count} to {count - 1}"):
+            program.simulate({"ids": np.full(shape, wrong)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [name for name in NPUS if name != "xdna2"])
+@pytest.mark.parametrize("ids", ["given", "constant"])
+def test_rows_of_a_computed_table(target, ids):
+    """The product's transpose is the table, so it is not in memory as a lookup needs it."""
+    a, w, rows = integers(np.int8, 96, 16), integers(np.int8, 16, 200), np.int32([199, 0, 31])
+
+    def picked(a, given):
+        return ag.gather(ag.matmul(a, w).T, given if ids == "given" else rows)
+
+    program = ag.compile(picked, a, rows, target=target)
+    assert_same(run(program, a, rows), (a.astype(np.int64) @ w).T[rows])
