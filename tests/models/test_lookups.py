@@ -65,3 +65,20 @@ def test_rows_of_a_computed_table(target, ids):
 
     program = ag.compile(picked, a, rows, target=target)
     assert_same(run(program, a, rows), (a.astype(np.int64) @ w).T[rows])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["trn2", "ascend-a5"])
+@pytest.mark.parametrize(
+    ("pitch", "offset", "step"), [(32, 64, 1), (64, 0, 1), (32, 1, 1), (31, 0, 1), (32, 0, 2)]
+)
+def test_places_that_may_not_be_whole_rows(target, pitch, offset, step):
+    table, ids = normal(32 * 400), np.int32([[0], [150], [3]])
+
+    def places(ids):
+        return ids * pitch + np.arange(offset, offset + 32 * step, step, np.int32)
+
+    program = ag.compile(lambda ids: ag.gather(table, places(ids)), ids, target=target)
+    assert_same(run(program, ids), table[places(ids)])
+    with pytest.raises(ag.InputError, match="an index into the table is outside"):
+        program.simulate(np.int32([[0], [500], [3]]))

@@ -7,19 +7,19 @@ This finds the rows again. Any other gather from a large table is a lookup in ro
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
 from math import prod
 
 import numpy as np
 
+from augend.analysis.ranges import hull_in
 from augend.check.refusals import CUT_SHORT, ONLY_AT_THE_EDGES, is_in_a_model, said_once
+from augend.graph.folding import ConstantRewriter
 from augend.ir import Function, Op, Value, Values
 from augend.ir.expressions import constant_of, operands_of, producer
-from augend.ir.rewrite import Rewriter
 from augend.lang.trace import Trace
 from augend.lang.values import Tile
-from augend.numerics.dtypes import Array, i32
+from augend.numerics.dtypes import i32
 from augend.targets.layout import size_in
 from augend.targets.record import Target
 
@@ -61,12 +61,10 @@ def _multiple(term: Value, width: int) -> tuple[Value, int] | None:
     return None
 
 
-class _Lookups(Rewriter):
+class _Lookups(ConstantRewriter):
     def __init__(self, graph: Function, target: Target) -> None:
         super().__init__(graph)
-        self.target, self.constants = target, graph.constant_values()
-        for param in graph.params:
-            self.builder.unique(param.name)  # So that no new constant takes its name.
+        self.target = target
 
     def rewrite(self, op: Op) -> Values:
         if op.name != "gather" or 0 in op.result.shape:
@@ -90,17 +88,6 @@ class _Lookups(Rewriter):
             found = builder.emit("lookup", matrix, Tile(rows).reshape(prod(rows.shape), 1).read())
             return [Tile(found).reshape(places.shape).read()]
 
-    def _known(self, value: Value) -> Array | None:
-        if (number := constant_of(value)) is not None:
-            return np.asarray(number)
-        op = value.made_by("load", "view")
-        if op is None:
-            return None
-        source = (self.constants.get if op.name == "load" else self._known)(op.operands[0])
-        if source is None:
-            return None
-        return op.window.of(np.broadcast_to(source, op.operands[0].shape), {})
-
     def _row_numbers(self, places: Value, width: int, count: int) -> Value | None:
         """One for each run of `width` places, if each run is a whole row of the table."""
         builder, shape = self.builder, (*places.shape[:-1], 1)
@@ -110,11 +97,11 @@ class _Lookups(Rewriter):
             if (check.attrs["low"], check.attrs["high"]) != (0, count * width - 1):
                 return None
             places = check.operands[0]
-        elif cast:
-            return None
+        elif cast or not self._is_within(places, count * width):
+            return None  # Outside its table a gather takes the nearest element, not row.
         fixed, multiples = -np.arange(width), []
         for term in _addends(places):
-            if (known := self._known(term)) is not None:
+            if (known := self.folder.values(self.new[term])) is not None:
                 fixed = fixed + known
             elif multiple := _multiple(term, width):
                 multiples.append((term, *multiple))
@@ -131,6 +118,10 @@ class _Lookups(Rewriter):
         if check:
             rows = builder.emit("require", rows, **(check.attrs | {"high": count - 1}))
         return builder.spread(builder.cast(rows, i32), shape)
+
+    def _is_within(self, places: Value, size: int) -> bool:
+        low, high = hull_in(self.function, places)
+        return low >= 0 and high < size
 
     def _times(self, term: Value, x: Value, factor: int) -> Value:
         """The term's views, taken of `x * factor`."""
@@ -159,7 +150,4 @@ def recognize_lookups(graph: Function, target: Target) -> Function:
     if not can_look_up(target):
         _check_tables_fit(gathers, target)
         return graph
-    lookups = _Lookups(graph, target)
-    graph, added = lookups.run(), lookups.builder
-    params = sorted((*graph.params, *added.params), key=lambda param: param.role == "result")
-    return replace(graph, params=tuple(params), constants={**graph.constants, **added.constants})
+    return _Lookups(graph, target).run()
