@@ -45,7 +45,7 @@ with _float_modes.DefaultModes():
         where,
         windows,
     )
-    from augend.api.program import Program
+    from augend.api.program import Program, export_all
     from augend.api.simulating import Device, Run
     from augend.errors import (
         AccumulatorOverflowError,
@@ -123,6 +123,7 @@ __all__ = [
     "drain",
     "erf",
     "exp",
+    "export_all",
     "f16",
     "f32",
     "f64",

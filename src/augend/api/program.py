@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -164,6 +164,30 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<augend.Program {self._compiled.facts['name']} for {self.target.name}>"
+
+
+@in_default_modes
+def export_all(
+    programs: Iterable[Program] | Mapping[str, Program],
+    folder: str | PathLike[str],
+    *,
+    phases: bool = True,
+    overwrite: bool = False,
+    host: str | Target | None = None,
+) -> None:
+    """Exports programs of one target so that they link together, each in a folder of its name.
+
+    Those of a sequence are named by their places. On ET-SoC-1, the convolutions among them get one
+    entry point for GGML, which dispatches by shape.
+    """
+    from augend.driver import exporting
+
+    if isinstance(programs, Iterable) and not isinstance(programs, Mapping):
+        programs = {str(place): program for place, program in enumerate(programs)}
+    if not isinstance(programs, Mapping) or not all(type(x) is Program for x in programs.values()):
+        raise InputError("export_all takes a list of programs, or a dict of them by name")
+    compiled = {name: unwrap(program) for name, program in programs.items()}
+    exporting.export_all(compiled, folder, phases, overwrite, host=host)
 
 
 def unwrap(program: Program) -> CompiledProgram:

@@ -50,6 +50,12 @@ def _shapes(
     return shapes or None
 
 
+def _variants(
+    context: click.Context, flag: click.Parameter, texts: tuple[str, ...]
+) -> list[dict[str, tuple[int | Dim, ...]]]:
+    return [_shapes(context, flag, tuple(text.split() or [text])) or {} for text in texts]
+
+
 def _size(text: str) -> int | Dim:
     name, _, most = text.partition(":")
     return int(name) if re.fullmatch(_NUMBER, name) else Dim(name, int(most) if most else None)
@@ -223,17 +229,28 @@ def bench(model: str | None, sizes: dict[str, int], **flags: Any) -> None:
 
 
 @augend.command()
-@click.argument("model")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--target", metavar="T", help=_TARGET_HELP)
 @click.option("-o", "--output", "folder", required=True, metavar="FOLDER", help="Where to write.")
 @click.option("--no-phases", is_flag=True, help="Use events alone, for older Ascend assemblers.")
 @click.option("--overwrite", is_flag=True, help="Replace the export's files in FOLDER.")
 @click.option("--host", metavar="T", help="The CPU for an NPU's host stages. Default: cpu:generic.")
+@click.option("--variant", "variants", multiple=True, callback=_variants, metavar="'NAME=1x128 ...'",
+              help="Export MODEL with these input shapes. May be repeated.")  # fmt: skip
 @_compile_flags
 def export(
-    model: str, folder: str, no_phases: bool, overwrite: bool, host: str | None, **flags: Any
+    models: tuple[str, ...],
+    folder: str,
+    no_phases: bool,
+    overwrite: bool,
+    host: str | None,
+    variants: list[dict[str, Any]],
+    **flags: Any,
 ) -> None:
-    """Write MODEL for the target's own toolchain."""
+    """Write MODEL for the target's own toolchain.
+
+    Several models, or variants of one, go to numbered folders inside FOLDER and link together.
+    """
     from augend.api.program import unwrap
     from augend.cli.models import Model
     from augend.driver import exporting
@@ -242,14 +259,25 @@ def export(
     from augend.host.files import check_folder
 
     check_folder(Path(folder), overwrite)
-    source = Model(model, output=Path(folder) if overwrite else None)
-    program = source.build(_given(model, flags))
-    exporting.export(unwrap(program), folder, not no_phases, overwrite, source.files, host)
-    say(f"Exported for {program.target.name}. To build and run it, see {Path(folder, 'README.md')}")
-    for stage in program.report.to_dict().get("host_stages", ()):
-        steps = " or ".join(step["what"] for step in stage["steps"])
-        say(f"It cannot {steps}, so the host runs {Path(folder, FOLDERS[stage['when']])} too.")
-    say(evidence(program.target))
+    options = _given(models[0], flags)
+    choices = [options | {"shapes": options.get("shapes", {}) | shapes} for shapes in variants]
+    sources = [Model(model, output=Path(folder) if overwrite else None) for model in models]
+    built = [source.build(each) for source in sources for each in choices or [options]]
+    rest = folder, not no_phases, overwrite, [x for source in sources for x in source.files], host
+    if variants or models[1:]:
+        programs = {str(place): program for place, program in enumerate(built)}
+        exporting.export_all({name: unwrap(each) for name, each in programs.items()}, *rest)
+    else:
+        programs = {".": built[0]}
+        exporting.export(unwrap(built[0]), *rest)
+    target = built[0].target
+    say(f"Exported for {target.name}. To build and run it, see {Path(folder, 'README.md')}")
+    for name, program in programs.items():
+        for stage in program.report.to_dict().get("host_stages", ()):
+            steps = " or ".join(step["what"] for step in stage["steps"])
+            own = Path(folder, name, FOLDERS[stage["when"]])
+            say(f"It cannot {steps}, so the host runs {own} too.")
+    say(evidence(target))
 
 
 @augend.command("compile")

@@ -5,6 +5,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,8 @@ def launched(folder, ggml=False):
     """The runner builds the real kernel too, so this also compiles it for RISC-V."""
     manifest = json.loads((folder / "manifest.json").read_text())
     entry = (manifest["ggml"] if ggml else manifest["launches"][0])["entry"]
-    sources = STAND_IN / "card.c", folder / "kernel.c", *[folder / "ggml.c"] * ggml
+    kernels = [folder / each["folder"] for each in manifest["ggml"]["shapes"]] if ggml else [folder]
+    sources = STAND_IN / "card.c", *(x / "kernel.c" for x in kernels), *[folder / "ggml.c"] * ggml
     card = for_this_machine(folder, folder / "card", f"-DENTRY={entry}", *sources)
     return command(sys.executable, folder / "run.py", "--card", card, *["--ggml"] * ggml)
 
@@ -45,6 +47,20 @@ def assert_agrees(folder, ggml=False):
     done = launched(folder, ggml)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
     assert "the same bits" in done.stdout
+
+
+def assert_runs_as_charged(program, folder):
+    """The export gives the simulator's bits, by the instructions and bytes that were estimated."""
+    program.export(folder)
+    assert_agrees(folder)
+    executed, charged = Counter(), program.report.to_dict()["charged"]
+    for line in (folder / "card.counts").read_text().splitlines():
+        count, name = line.split(" ", 1)
+        executed[name] += int(count)
+    moved = {route: totals["bytes"] for route, totals in charged["routes"].items()}
+    expected = Counter(charged["instructions"] | moved)
+    assert executed == expected, (executed - expected, expected - executed)
+    return charged
 
 
 def set_vectors(folder, inputs, outputs):

@@ -5,6 +5,8 @@ The vendor calls a core a shire and a worker a minion. Each minion has two hardw
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from augend.errors import UnsupportedError
 from augend.export.c_syntax import file
 from augend.export.etsoc import ggml
@@ -15,7 +17,8 @@ from augend.export.source import Printed, Source, bundled_text
 from augend.targets.etsoc import ETSOC1
 from augend.targets.record import Fabric, Target
 
-_BUNDLED = ("chip.h", "etsoc.h", "start.S", "boot.S", "link.ld", "run.py", "card.cpp")
+_RUNNER = ("start.S", "boot.S", "link.ld", "run.py", "card.cpp")
+_BUNDLED = ("chip.h", "etsoc.h", *_RUNNER)
 _LARGEST_SCRATCHPAD = 5 << 19
 """What a shire's cache gives to its scratchpad by default."""
 
@@ -32,8 +35,8 @@ pass that program as `--card`. Nobody has tried this on a card.
 | file | holds |
 |---|---|
 | `kernel.h` | `{entry}` and its arguments |
-| `kernel.c`, `steps.h` | the program, and its elementwise steps |
-| `etsoc.h`, `chip.h`, `scalar.h` | tensor operations and barriers; the assembly; arithmetic |
+| `kernel.c`, `steps.h` | the program, and its vector loops |
+| `etsoc.h`, `chip.h`, `scalar.h` | tensor operations and barriers; the assembly; scalar arithmetic |
 | `start.S`, `link.ld` | the kernel's start in user mode, as the firmware launches it |
 | `boot.S` | the start from reset, with no firmware |
 
@@ -43,8 +46,19 @@ so `chip.h` refuses a compiler that could use them.
 
 _GGML_USAGE = """
 `ggml.c` has `entry_point`, which takes the filter, the image and the result as llama.cpp's ET back
-end passes them for `GGML_OP_CONV_2D`. It returns -1 for any other shape, type, stride, padding or
-dilation, and for data that does not start on a 64-byte line. Add `--ggml` to build or run it.
+end passes them for `GGML_OP_CONV_2D`. It runs the shapes in `ggml_supports.h`. It returns -1 for any
+other shape, type, stride, padding or dilation, and for data that does not start on a 64-byte line.
+On the host, include that header after `ggml.h`, and return `ag_et_supports_op(op)` from the back
+end's `supports_op` for that op.
+"""
+
+_JOINT_USAGE = """
+```
+python3 run.py --emulator path/to/sys_emu
+```
+
+This links those kernels into one, and launches each one's test vectors through that entry.
+`--build FOLDER` only builds.
 """
 
 _HEADER = """\
@@ -74,22 +88,38 @@ def write(source: Source) -> Printed:
     kernel = Kernel(source, source.decoded())
     files = {name: bundled_text("etsoc", "bundled", name) for name in _BUNDLED}
     files["kernel.c"], files["kernel.h"] = kernel.text(), _header(source, kernel)
+    headers = ["etsoc.h", "scalar.h"]
     files["scalar.h"] = scalar_header(function)
     files["steps.h"] = file(
-        ["/* The vector instructions of kernel.c, one element at a time. */"],
-        ['#include "etsoc.h"', '#include "scalar.h"'],
+        ["/* The vector ops of kernel.c, and its moves of the sums. */"],
+        [f'#include "{name}"' for name in headers],
         *kernel.steps.definitions(),
     )
-    usage, for_ggml = _USAGE.format(entry=kernel.entry), None
+    usage, for_ggml = _USAGE.format(entry=kernel.entry), dict[str, object]()
     if convolution := ggml.as_convolution(source):
-        files["ggml.c"] = ggml.entry(source, convolution, kernel.entry, kernel.scratch.nbytes)
-        files["ggml.h"], usage = bundled_text("etsoc", "bundled", "ggml.h"), usage + _GGML_USAGE
+        files |= ggml.files({".": convolution})
+        usage += f"{_GGML_USAGE}Add `--ggml` to build or run that entry.\n"
         names = [tensor.name for tensor in convolution.tensors]
-        for_ggml = {"entry": ggml.ENTRY, "tensors": names, "op_params": convolution.op_params}
+        for_ggml = {"tensors": names, "op_params": convolution.op_params}
+        for_ggml |= ggml.facts({".": convolution})
     arguments = [*(tensor.name for tensor in source.tensors), "scratch", "status"]
     launch = {"entry": kernel.entry, "shires": kernel.scratch.cores, "arguments": arguments}
-    facts = {"scratch": {"bytes": kernel.scratch.nbytes, "alignment": LINE}, "ggml": for_ggml}
+    facts = {
+        "scratch": {"bytes": kernel.scratch.nbytes, "alignment": LINE},
+        "ggml": for_ggml or None,
+    }
     return Printed(files, [launch], usage, facts)
+
+
+def join(sources: Mapping[str, Source]) -> Printed:
+    """One entry for those of several exports, by folder, that are GGML's convolution."""
+    found = {folder: ggml.as_convolution(source) for folder, source in sources.items()}
+    convolutions = {folder: each for folder, each in found.items() if each}
+    if not convolutions:
+        return Printed({}, [], "", {"ggml": None})
+    files = {name: bundled_text("etsoc", "bundled", name) for name in _RUNNER}
+    usage, facts = _GGML_USAGE + _JOINT_USAGE, {"ggml": ggml.facts(convolutions)}
+    return Printed(files | ggml.files(convolutions), [], usage, facts)
 
 
 def _check_record(target: Target) -> None:

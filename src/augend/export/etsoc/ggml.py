@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from augend.export.source import Source, Tensor
+from augend.errors import InputError
+from augend.export.etsoc.memory import LINE
+from augend.export.source import Scratch, Source, Tensor, bundled_text
 from augend.ir import Op, Value, Window
 from augend.ir.expressions import constant_of
 from augend.numerics.dtypes import f32
@@ -12,42 +16,103 @@ from augend.numerics.dtypes import f32
 ENTRY = "entry_point"
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _ROLES = ("filter", "image", "result")
+SUPPORTS = "ag_et_supports_op"
 
-_TEXT = """\
-/* GGML_OP_CONV_2D, for the one shape that was planned. Any other fails the launch. */
+_SUPPORTS = """\
+/* The convolutions that ggml.c runs. The host and the kernel both decide by this one table.
+   On the host, in C or C++, include GGML's own ggml.h first. */
+#ifndef AUGEND_GGML_SUPPORTS_H
+#define AUGEND_GGML_SUPPORTS_H
 
-#include "ggml.h"
-#include "kernel.h"
+#include <stdint.h>
 
-static const int64_t filter_ne[] = {shapes[0]};
-static const int64_t image_ne[] = {shapes[1]};
-static const int64_t result_ne[] = {shapes[2]};
-static const int32_t op_params[] = {op_params};
-static _Alignas(64) char scratch[{scratch_bytes}] __attribute__((section(".data")));
+/* Extents are innermost first. `op_params` are the strides, the padding and the dilations. */
+static const struct ag_et_shape {{
+    int64_t filter[4], image[4], result[4];
+    int32_t op_params[6];
+}} ag_et_shapes[] = {{
+{rows}}};
+
+/* Whether it is f32, has these extents, and is dense. */
+static inline int ag_et_fits(const struct ggml_tensor *tensor, const int64_t ne[4]) {{
+    uint64_t stride = 4;
+    for (int axis = 0; axis < 4; stride *= ne[axis++]) {{
+        if (tensor->ne[axis] != ne[axis] || (ne[axis] > 1 && tensor->nb[axis] != stride)) return 0;
+    }}
+    return tensor->type == GGML_TYPE_F32;
+}}
+
+/* Its place in the table, or -1. */
+static inline int ag_et_find(const struct ggml_tensor *filter, const struct ggml_tensor *image,
+                             const struct ggml_tensor *result) {{
+    for (int place = 0; place < {count}; place++) {{
+        const struct ag_et_shape *shape = &ag_et_shapes[place];
+        int fits = ag_et_fits(filter, shape->filter) && ag_et_fits(image, shape->image);
+        for (int n = 0; n < 6; n++) fits = fits && result->op_params[n] == shape->op_params[n];
+        if (fits && ag_et_fits(result, shape->result)) return place;
+    }}
+    return -1;
+}}
+
+#ifndef AUGEND_GGML_DEVICE_H
+/* For the back end's supports_op, which runs before tensors have addresses. The back end must align
+   what it allocates to 64 bytes, so only a view can start inside a line. */
+static inline int {supports}(const struct ggml_tensor *op) {{
+    if (op->op != GGML_OP_CONV_2D) return 0;
+    if ((op->src[0]->view_offs | op->src[1]->view_offs | op->view_offs) % 64) return 0;
+    return ag_et_find(op->src[0], op->src[1], op) >= 0;
+}}
+#endif
+
+#endif
+"""
+
+_ENTRY = """\
+/* GGML_OP_CONV_2D, for the shapes in ggml_supports.h. Any other fails the launch. */
+
+#include "ggml_device.h"
+#include "ggml_supports.h"
+{includes}
+static _Alignas(64) char scratch[{scratch_bytes}] __attribute__((section(".data"), unused));
 
 int {entry}(const struct et_ggml_convolution *given, void *environment) {{
+    const struct ggml_tensor *filter = &given->filter, *image = &given->image;
+    const struct ggml_tensor *result = &given->result;
     (void)environment;
-    if (!et_ggml_fits(&given->filter, filter_ne)) return -1;
-    if (!et_ggml_fits(&given->image, image_ne)) return -1;
-    if (!et_ggml_fits(&given->result, result_ne)) return -1;
-    for (unsigned n = 0; n < sizeof op_params / sizeof *op_params; n++) {{
-        if (given->result.op_params[n] != op_params[n]) return -1;
-    }}
-    return {launch}(&(struct {name}_arguments){{
-        .{tensors[0].name} = given->filter.data,
-        .{tensors[1].name} = given->image.data,
-        .{tensors[2].name} = given->result.data,
-        .scratch = scratch,
-    }});
+    if (!et_starts_line(filter) || !et_starts_line(image) || !et_starts_line(result)) return -1;
+    switch (ag_et_find(filter, image, result)) {{
+{cases}    }}
+    return -1;
 }}
+"""
+
+_CASE = """\
+    case {place}:
+        return {name}_launch(&(struct {name}_arguments){{
+            .{tensors[0].name} = filter->data,
+            .{tensors[1].name} = image->data,
+            .{tensors[2].name} = result->data,
+            .scratch = scratch,
+        }});
 """
 
 
 class Convolution(NamedTuple):
     """`op_params` are the strides, the padding and the dilations, each across and then down."""
 
+    source: Source
     tensors: tuple[Tensor, ...]
     op_params: tuple[int, ...]
+
+    @property
+    def extents(self) -> dict[str, tuple[int, ...]]:
+        """By role, the innermost first."""
+        return {role: x.shape[::-1] for role, x in zip(_ROLES, self.tensors, strict=True)}
+
+    @property
+    def row(self) -> str:
+        lists = (f"{{{', '.join(map(str, x))}}}" for x in (*self.extents.values(), self.op_params))
+        return f"    {{{', '.join(lists)}}},\n"
 
 
 def _before_transposing(value: Value, order: tuple[int, ...]) -> Value | None:
@@ -93,20 +158,42 @@ def as_convolution(source: Source) -> Convolution | None:
     found = (named.get(labels.get(buffer)) for buffer in (filter, image, result))
     tensors = tuple(dict.fromkeys(x for x in found if x and x.value.dtype is f32))
     is_plain = [tensor.role for tensor in tensors] == ["in", "in", "out"]
-    return Convolution(tensors, op_params) if is_plain else None
+    return Convolution(source, tensors, op_params) if is_plain else None
 
 
-def _listed(numbers: tuple[int, ...]) -> str:
-    return f"{{{', '.join(map(str, numbers))}}}"
-
-
-def entry(source: Source, convolution: Convolution, launch: str, scratch_bytes: int) -> str:
-    return _TEXT.format(
-        entry=ENTRY,
-        name=source.name,
-        launch=launch,
-        tensors=convolution.tensors,
-        shapes=[_listed(tensor.value.shape[::-1]) for tensor in convolution.tensors],
-        op_params=_listed(convolution.op_params),
-        scratch_bytes=scratch_bytes or 1,
+def files(convolutions: Mapping[str, Convolution]) -> dict[str, str]:
+    """The keys are the folders that their kernels are in."""
+    firsts: dict[str, str] = {}
+    for folder, convolution in convolutions.items():
+        if (first := firsts.setdefault(convolution.row, folder)) != folder:
+            raise InputError(
+                f"the programs {first!r} and {folder!r} are the same convolution, so GGML's entry "
+                "cannot choose between them; leave one out"
+            )
+    own = convolutions.values()
+    cases = (
+        _CASE.format(place=place, name=each.source.name, tensors=each.tensors)
+        for place, each in enumerate(own)
     )
+    entry = _ENTRY.format(
+        entry=ENTRY,
+        includes="".join(f'#include "{PurePosixPath(x, "kernel.h")}"\n' for x in convolutions),
+        scratch_bytes=max(Scratch.of(each.source.decoded(), LINE).nbytes for each in own) or 1,
+        cases="".join(cases),
+    )
+    return {
+        "ggml.c": entry,
+        "ggml_device.h": bundled_text("etsoc", "bundled", "ggml_device.h"),
+        "ggml_supports.h": _SUPPORTS.format(
+            rows="".join(firsts), count=len(own), supports=SUPPORTS
+        ),
+    }
+
+
+def facts(convolutions: Mapping[str, Convolution]) -> dict[str, object]:
+    """For the manifest."""
+    shapes = [
+        {"folder": folder, **each.extents, "op_params": each.op_params}
+        for folder, each in convolutions.items()
+    ]
+    return {"entry": ENTRY, "supports": SUPPORTS, "shapes": shapes}

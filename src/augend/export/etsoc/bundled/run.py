@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 HERE = Path(__file__).resolve().parent
 FLAGS = (
     "-misa-spec=2.2", "-march=rv64im", "-mabi=lp64", "-mcmodel=medany", "-mno-relax", "-std=gnu11",
-    "-O2", "-Wall", "-Wstack-usage=1536", "-ffreestanding", "-fno-strict-aliasing", "-nostdlib",
+    "-O2", "-Wall", "-Wstack-usage=3072", "-ffreestanding", "-fno-strict-aliasing", "-nostdlib",
 )  # fmt: skip
 CHECKERS = ("-mem_check", "-l1_scp_check", "-l2_scp_check", "-flb_check", "-vpurf_check", "-Werror")
 
@@ -35,6 +35,10 @@ class Launch(NamedTuple):
     pointers: list[int]
 
 
+def manifest_of(export: Path) -> Any:
+    return json.loads((export / "manifest.json").read_text())
+
+
 def execute(*command: object, folder: Path) -> None:
     try:
         done = subprocess.run(
@@ -49,20 +53,20 @@ def execute(*command: object, folder: Path) -> None:
     sys.stderr.write(done.stderr.decode(errors="replace"))
 
 
-def build(compiler: str, entry: str, is_ggml: bool, folder: Path) -> None:
+def build(compiler: str, entry: str, sources: list[Path], folder: Path) -> None:
     def link(name: str, address: int, *more: object) -> None:
         script = f"-Wl,--defsym=ORIGIN_ADDRESS={address:#x},--no-warn-rwx-segments"
         execute(compiler, *FLAGS, script, "-T", HERE / "link.ld", "-o", name, *more, folder=folder)
 
-    sources = (HERE / name for name in ["start.S", "kernel.c", *["ggml.c"] * is_ggml])
-    link("kernel.elf", KERNEL, f"-DENTRY={entry}", *sources, "-lgcc")
+    link("kernel.elf", KERNEL, f"-DENTRY={entry}", HERE / "start.S", *sources, "-lgcc")
     addresses = {"KERNEL": KERNEL, "ARGUMENTS": ARGUMENTS, "STACKS": STACKS}
     link(
         "boot.elf", BOOT, *(f"-D{name}={at:#x}" for name, at in addresses.items()), HERE / "boot.S"
     )
 
 
-def prepare(manifest: dict[str, Any], is_ggml: bool) -> Launch:
+def prepare(export: Path, is_ggml: bool) -> Launch:
+    manifest = manifest_of(export)
     memory, places = bytearray(), dict[str, int]()
 
     def place(name: str, size: int, content: bytes = b"") -> None:
@@ -72,7 +76,7 @@ def prepare(manifest: dict[str, Any], is_ggml: bool) -> Launch:
     buffers = {buffer["name"]: buffer for buffer in manifest["buffers"]}
     for name, buffer in buffers.items():
         place(
-            name, buffer["bytes"], (HERE / buffer["file"]).read_bytes() if buffer["file"] else b""
+            name, buffer["bytes"], (export / buffer["file"]).read_bytes() if buffer["file"] else b""
         )
     place("scratch", manifest["scratch"]["bytes"])
     place("status", 4, bytes(4))
@@ -127,17 +131,18 @@ def differences(dtype: str, actual: bytes, expected: bytes) -> list[int]:
     ]
 
 
-def compare(manifest: dict[str, Any], launch: Launch, after: bytes) -> bool:
+def compare(export: Path, launch: Launch, after: bytes) -> bool:
+    manifest = manifest_of(export)
     (status,) = struct.unpack_from("<I", after, launch.places["status"])
     if status:
         claims = {check["status"]: check["what"] for check in manifest["checks"]}
         print(f"failed check {status}: {claims.get(status, 'unknown')}")
     agrees = not status
     for buffer in (buffer for buffer in manifest["buffers"] if buffer["expected"]):
-        expected, start = (HERE / buffer["expected"]).read_bytes(), launch.places[buffer["name"]]
+        expected, start = (export / buffer["expected"]).read_bytes(), launch.places[buffer["name"]]
         wrong = differences(buffer["dtype"], after[start : start + len(expected)], expected)
         verdict = f"{len(wrong)} elements differ, from {wrong[0]} on" if wrong else "the same bits"
-        print(f"{buffer['name']}: {verdict}")
+        print(f"{export.relative_to(HERE) / buffer['name']}: {verdict}")
         agrees &= not wrong
     return agrees
 
@@ -156,22 +161,27 @@ def main() -> int:
     parser.add_argument("--compiler", type=_command, default="riscv64-unknown-elf-gcc")
     parser.add_argument("--ggml", action="store_true", help="enter by ggml.c")
     options = parser.parse_args()
-    manifest = json.loads((HERE / "manifest.json").read_text())
-    if options.ggml and not manifest["ggml"]:
+    manifest = manifest_of(HERE)
+    # Several programs that were exported together have only GGML's entry in common.
+    is_ggml = options.ggml or "programs" in manifest
+    if is_ggml and not manifest["ggml"]:
         parser.error("only a plain f32 convolution has an entry for GGML")
-    (first,) = manifest["launches"]
-    entry = (manifest["ggml"] if options.ggml else first)["entry"]
+    exports = [HERE / each["folder"] for each in manifest["ggml"]["shapes"]] if is_ggml else [HERE]
+    sources = [export / "kernel.c" for export in exports] + [HERE / "ggml.c"] * is_ggml
+    entry = (manifest["ggml"] if is_ggml else manifest["launches"][0])["entry"]
     if options.build:
         options.build.mkdir(parents=True, exist_ok=True)
-        build(options.compiler, entry, options.ggml, options.build)
+        build(options.compiler, entry, sources, options.build)
         return 0
     with tempfile.TemporaryDirectory() as name:
-        folder, launch = Path(name), prepare(manifest, options.ggml)
-        build(options.compiler, entry, options.ggml, folder)
-        (folder / "before.bin").write_bytes(launch.memory)
-        run = on_emulator if options.emulator else on_card
-        run(options.emulator or options.card, launch, first["shires"], folder)
-        return 0 if compare(manifest, launch, (folder / "after.bin").read_bytes()) else 1
+        folder, run, agree = Path(name), on_emulator if options.emulator else on_card, True
+        build(options.compiler, entry, sources, folder)
+        for export in exports:
+            launch, shires = prepare(export, is_ggml), manifest_of(export)["launches"][0]["shires"]
+            (folder / "before.bin").write_bytes(launch.memory)
+            run(options.emulator or options.card, launch, shires, folder)
+            agree &= compare(export, launch, (folder / "after.bin").read_bytes())
+        return 0 if agree else 1
 
 
 if __name__ == "__main__":
