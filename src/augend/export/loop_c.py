@@ -23,6 +23,10 @@ class LoopFunction(VectorFunction, Generic[T]):
     def statements(self, step: T) -> list[str]:
         """It is called in the order of the text."""
 
+    def hints(self, loop: Loop[T]) -> list[str]:
+        """Lines for the compiler, which stand before a loop."""
+        return []
+
     def pointer(self, access: Access) -> str:
         """A `char *`, to the operand's first element."""
         return f"from{access.operand - 1}" if access.operand else "to"
@@ -49,7 +53,7 @@ class LoopFunction(VectorFunction, Generic[T]):
             if isinstance(item, Loop):
                 self._own.add(item.name)
                 head = counting(item.name, 0, self.number(item.trips))
-                lines += block(head, self._block(item.body))
+                lines += [*self.hints(item), *block(head, self._block(item.body))]
             else:
                 lines += self.statements(item)
         return lines

@@ -59,7 +59,7 @@ def active_lanes(point: Sequence[Coordinate], count: int) -> tuple[bool, ...]:
 
 def first_element(operand: Operand) -> Index:
     """Where its window starts, in elements from the start of its buffer as that is stored."""
-    return _place(operand, ())
+    return stored_place(operand, ())
 
 
 def access_at(number: int, operand: Operand, point: Point, count: int, ranges: Ranges) -> Access:
@@ -77,15 +77,39 @@ def access_at(number: int, operand: Operand, point: Point, count: int, ranges: R
 
     def place(lane: int) -> Index:
         at = [first + (lanes[lane] or 0 if lanes else 0) for first, lanes, _ in point]
-        return _place(operand, at).simplify(known)
+        return stored_place(operand, at).simplify(known)
 
     start = place(0)
-    distances = (place(n) - start if used[n] else None for n in range(count))
-    lanes = (at.constant if at is not None and at.is_constant else at for at in distances)
-    return Access(number, start - first_element(operand).simplify(known), tuple(lanes))
+    distances = _in_strips(operand, point, count) or [
+        at.constant if (at := place(n) - start).is_constant else at for n in range(count)
+    ]
+    lanes = tuple(at if is_used else None for at, is_used in zip(distances, used, strict=True))
+    return Access(number, start - first_element(operand).simplify(known), lanes)
 
 
-def _place(operand: Operand, at: Sequence[Index]) -> Index:
+def _in_strips(operand: Operand, point: Point, count: int) -> list[int | Index] | None:
+    """The lanes' distances without arithmetic on indices, which is slow. None unless they lie in
+    one matrix, and always start at the same column of a strip."""
+    (buffer, window), column = operand, operand.window.starts[-1]
+    if len(window.base) != 2 or window.base != buffer.type.shape:
+        return None
+    moves = [[0] * count, [0] * count]
+    for axis, (first, lanes, _) in zip(reversed(window.axes), reversed(point), strict=False):
+        column += first * axis.step if axis.source == 1 else 0
+        for n, lane in enumerate(lanes if axis.step else ()):
+            moves[axis.source][n] += (lane or 0) * axis.step
+    (rows, _), (_, width) = (
+        padded_shape(buffer.memory, buffer.type),
+        block_of(buffer.memory, buffer.type) or (0, 1),
+    )
+    if not (within := column % width).is_constant:
+        return None
+    columns = (divmod(within.constant + across, width) for across in moves[1])
+    pairs = zip(moves[0], columns, strict=True)
+    return [(strip * rows + down) * width + rest - within.constant for down, (strip, rest) in pairs]
+
+
+def stored_place(operand: Operand, at: Sequence[Index]) -> Index:
     """A memory that vector code reaches is plain, or keeps each matrix in strips of columns."""
     buffer, window = operand
     places = list(window.starts)

@@ -40,6 +40,8 @@ class LoopShape(NamedTuple):
     copies: tuple[tuple[int, int], ...] = ()
     terms: int = 1
     masked: bool = False
+    innermost: int | None = None
+    """The axis of the innermost loop, if not the one along which the target is dense."""
 
 
 def extents(work: Vector) -> Shape:
@@ -80,7 +82,9 @@ def build(work: Vector, shape: LoopShape, hoists: int) -> Nest[Step]:
     strides = work.target.window.strided()[1]
     # The checker has shown that the elements can be computed in any order. This one writes the
     # target's cache lines one after another.
-    order = sorted(range(len(sizes)), key=lambda axis: -abs(strides[axis]))
+    order = sorted(
+        range(len(sizes)), key=lambda axis: (axis == shape.innermost, -abs(strides[axis]))
+    )
     builder.cover([(axis, sizes[axis]) for axis in order], {})
     return placed(builder.effects, hoists)
 
