@@ -94,8 +94,8 @@ def test_the_limit_of_exactness():
     a = np.full((1, 1024), -128, np.int8)
     assert run(ag.compile(lambda a: ag.matmul(a, a.T), a, target="trn2"), a) == 2**24
     for k in (1025, 4097):
-        with pytest.raises(ag.UnsupportedError, match="keep K to 1024"):
-            ag.compile(lambda a: ag.matmul(a, a.T), np.full((1, k), 127, np.int8), target="trn2")
+        a = np.full((1, k), 127, np.int8)
+        assert run(ag.compile(lambda a: ag.matmul(a, a.T), a, target="trn2"), a) == k * 127**2
     a, w = np.full((1, 4097), 127, np.int8), np.full((4097, 1), 31, np.int8)
     assert run(ag.compile(lambda a: ag.matmul(a, w), a, target="trn2"), a) == 4097 * 127 * 31
     wide = np.int16([[3001, -2999]])
