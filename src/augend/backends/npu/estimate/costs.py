@@ -111,4 +111,18 @@ def _move(work: Move, target: Target) -> OpTime:
         descriptors, word = work.transfer.descriptors, target.fabric.word_bytes
         return OpTime(sum(cost.cycles(d.runs, d.words * word) for d in descriptors), cost.basis)
     ends = (work.target, work.source) if work.source.buffer.memory.is_global else (work.target,)
-    return OpTime(max(cost.cycles(*_rows(end)) for end in ends), cost.basis)
+    cycles = max(cost.cycles(*_rows(end)) for end in ends)
+    if not _is_scattered(work, target):
+        return OpTime(cycles, cost.basis)
+    size = work.target.window.size
+    loop = Charge(SCALAR, size, size * target.fabric.timing.scalar_cycles, "a move with gaps")
+    return OpTime(cycles + loop.cycles, "guessed", charges=(loop,))
+
+
+def _is_scattered(move: Move, target: Target) -> bool:
+    """Whether its rows have gaps, which the scalar unit must close since the route cannot."""
+    far, near = sorted((move.source, move.target), key=lambda end: not end.buffer.memory.is_global)
+    route = target.fabric.route(move.source.buffer.memory, move.target.buffer.memory)
+    shape = move.target.window.shape
+    is_limited = route and route.largest_stride and near.buffer.memory.holds == "vectors"
+    return bool(is_limited and shape and shape[-1] > 1 and far.strides(shape)[-1] != 1)
