@@ -114,7 +114,8 @@ def _models() -> Iterator[Row]:
     # aws-neuron-sdk, trn1/throughput_data_encoder.csv: BERT-base has 12 layers.
     bert = {(768, 768): 4 * 12, (768, 3072): 12, (3072, 768): 12}
     seconds = partial(_products, "trn1", ag.bf16, 16 * 128, bert)
-    yield Row("trn1: bf16 BERT-base, 16x128 tokens", 3422, "texts/s", 16, seconds)
+    # A kernel has one of the chip's two cores, and each core serves a batch.
+    yield Row("trn1: bf16 BERT-base, 16x128 tokens", 3422, "texts/s", 2 * 16, seconds)
 
     # llama.cpp, pull requests 25659 and 26327. Llama-3.2-1B has 16 layers, and then its logits.
     llama = {(2048, 2048): 2 * 16, (2048, 512): 2 * 16, (2048, 8192): 2 * 16, (8192, 2048): 16}
