@@ -201,6 +201,8 @@ def concat(op: Op, at: Indices, *parts: Array) -> Array:
 
 
 def gather(op: Op, at: Indices, table: Array, indices: Array) -> Array:
+    if table.ndim == 2:
+        return np.take_along_axis(table, np.clip(indices, 0, table.shape[1] - 1), 1)
     return np.asarray(
         (table if table.size else np.zeros(1, table.dtype)).take(indices, mode="clip")
     )

@@ -208,9 +208,10 @@ def concat(attrs: Attrs, first: Type, *others: Type) -> Type:
 
 def gather(attrs: Attrs, table: Type, indices: Type) -> Type:
     _tiles(table, indices)
-    need(
-        len(table.shape) == 1 and table.shape[0], "a table has one axis and is not empty: {}", table
-    )
+    # An instruction may have a table for each row of the indices.
+    by_row = "instruction" in attrs and table.shape[:-1] == indices.shape[:1] == indices.shape[:-1]
+    is_table = (len(table.shape) == 1 or by_row) and table.shape[-1]
+    need(is_table, "a table has one axis and is not empty: {}", table)
     need(indices.dtype is i32, "indices are i32, not {}", indices.dtype)
     return tile(table.dtype, indices.shape)
 

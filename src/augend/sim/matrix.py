@@ -198,6 +198,11 @@ def _in_chains(instruction: Instruction, left: Array, right: Array) -> Array:
     """Exact products are added one by one in f32's precision, and the chains as a tree."""
     assert instruction.chain is not None
     group = 2 if instruction.pair_bits else 1
+    if instruction.pairs_halves and left.shape[-1] == instruction.depth:
+        order = np.arange(instruction.depth).reshape(2, -1).T.ravel()
+        left, right = left[..., order], right[..., order, :]
+    elif instruction.pairs_halves:
+        group = 1
     span, chains = instruction.chain * group, []
 
     def product(k: int) -> Array:
@@ -207,7 +212,7 @@ def _in_chains(instruction: Instruction, left: Array, right: Array) -> Array:
         total = np.zeros(())
         for k in range(first, min(first + span, left.shape[-1]), group):
             term = product(k)
-            if instruction.pair_bits:
+            if instruction.pair_bits and group == 2:
                 other = product(k + 1) if k + 1 < left.shape[-1] else 0
                 term = _to_bits(term + other, instruction.pair_bits)
             total = _to_bits(total + term, 24)

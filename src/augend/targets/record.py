@@ -143,6 +143,8 @@ class Instruction(NamedTuple):
     "stepwise" one is a plain chain of f32 fused multiply-adds."""
     resumes: bool = True
     """Whether it can add to sums that were moved into the accumulator, and not multiplied there."""
+    pairs_halves: bool = False
+    """Whether a pair is a term from each half of the `depth`. Fewer terms are then not paired."""
 
     @property
     def flushes(self) -> bool:
@@ -241,6 +243,8 @@ class Route(NamedTuple):
     lookup: Cost | None = None
     """If set, it can fetch the rows of a table that a column of numbers names, at this cost. The
     numbers are in the memory to which the rows go."""
+    transposed_types: tuple[DType, ...] = ()
+    """The types that it can transpose on their way into a partitioned memory."""
 
     def takes(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         if not self.largest_stride:

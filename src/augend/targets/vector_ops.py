@@ -19,6 +19,7 @@ FORMS = {
     "r": "a row, repeated",
     "c": "a column, repeated",
     "e": "an element, repeated",
+    "x": "a tile in any partitions",
     "s": "a constant",
     "i": "a loop index",
 }
@@ -95,6 +96,8 @@ def forms_of(window: Window, buffer: Shape, shape: Shape) -> str:
     down, across = (0, 0, *window.broadcast(shape).strided()[1])[-2:]
     if rows > 1 and down == 1 and across != 1 and buffer[-1:] != (1,):
         return "T" if across or columns == 1 else ""
+    if columns > 1 and across == 1 and buffer[-1:] == (1,):
+        return "T" if rows == 1 else ""
     is_dense, is_one_row = columns == 1 or across == 1, rows == 1 or down == 0
     has_rows, is_one_column = rows == 1 or down > 0, columns == 1 or across == 0
     holds = {

@@ -16,6 +16,7 @@ from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
 from augend.backends.npu.passes.memory_budget import double_buffer
+from augend.backends.npu.passes.orientation import orient_moves, transpose_constants
 from augend.backends.npu.passes.routes import route_to_queues
 from augend.backends.npu.passes.synchronize import synchronize
 from augend.errors import CapacityError, UnsupportedError
@@ -85,12 +86,14 @@ class QueueBackend(NpuBackend):
         then(unstack_products)
 
     def across_cores(self, then: PassRunner, notes: list[str]) -> None:
+        then(transpose_constants, self.target)
         then(stage_copies)
         then(fold_setup)
         then(distribute, self.target, notes)
 
     def within_core(self, then: PassRunner, budget: float) -> None:
         then(route_to_queues, self.target, budget)
+        then(orient_moves, self.target)
         then(double_buffer, self.target)
         then(plan_memory, self.target)
         then(synchronize, self.target)

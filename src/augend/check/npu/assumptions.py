@@ -148,10 +148,8 @@ def _of_dma(work: Move, fabric: Fabric) -> Iterator[str]:
 def _of_move(work: Move) -> Iterator[str]:
     if work.is_atomic and work.target.buffer.type.dtype.is_float:
         yield "Atomic float adds land in program order; on the chip their order is unknown."
-    if work.target.buffer.memory.partitions and work.target.buffer.memory.holds == "left":
-        yield "A DMA transposes the left operand, whose terms lie across the partitions."
     shape = work.target.window.shape
-    if not shape or shape[-1] < 2:
+    if not shape or shape[-1] < 2 or any(x.buffer.memory.partitions for x in work.operands):
         return
     reads, writes = work.source.strides(shape), work.target.strides(shape)
     start, end = work.source.buffer.memory, work.target.buffer.memory

@@ -76,6 +76,12 @@ class Work:
     def is_atomic(self) -> bool:
         return bool(self.op.attrs.get("atomic"))
 
+    def picks(self, operand: Operand) -> int:
+        """How many elements its gathers take from an operand, or 0 if that is no table."""
+        functions = self.functions if isinstance(self, Vector) else ()
+        gathers = (op for op in functions if op.name == "gather")
+        return sum(prod(op.result.shape) for op in gathers if self.loads[op.operands[0]] is operand)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Move(Work):

@@ -9,6 +9,7 @@ from augend.ir.expressions import constant_of, tree
 from augend.ir.ops import is_elementwise
 from augend.ir.scalar import identity
 from augend.targets.layout import size_in
+from augend.targets.partitions import forms_in
 from augend.targets.record import Target, VectorOp
 from augend.targets.vector_ops import (
     FORMS,
@@ -105,6 +106,8 @@ def _input(work: Work, value: Value, shape: Shape, casts: list[Op]) -> Input:
             raise _too_much(work, "op")
         return Input(dtype, "s" if op.name == "const" else "i", None, op.attrs["value"])
     operand = work.loads[leaf]
+    if operand.buffer.memory.partitions:
+        return Input(dtype, forms_in(operand.end, shape, work.target.end), operand, None)
     return Input(dtype, forms_of(op.window, operand.buffer.type.shape, shape), operand, None)
 
 

@@ -35,6 +35,8 @@ class OpTime(NamedTuple):
     """Its time on the off-chip bus, if none of its `off_chip_bytes` are cached."""
     off_chip_bytes: int = 0
     charges: tuple[Charge, ...] = ()
+    moved: tuple[tuple[str, int], ...] = ()
+    """Its bytes by route, if it is not a move of exactly its window."""
 
 
 def weakest(*bases: Basis) -> Basis:
@@ -64,7 +66,9 @@ def account(
     elements, places = Counter[str](), dict[str, str]()
     busy = defaultdict[str, defaultdict[object, float]](lambda: defaultdict(float))
     for work, count in runs.items():
-        if isinstance(work, Move):
+        for route, size in times[work.op].moved:
+            routes[route].update(moves=count, bytes=count * size)
+        if isinstance(work, Move) and not times[work.op].moved:
             route = f"{work.source.buffer.memory.space} -> {work.target.buffer.memory.space}"
             routes[route].update(moves=count, bytes=count * _bytes_of(work))
         for charge in times[work.op].charges:

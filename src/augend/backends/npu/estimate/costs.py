@@ -7,6 +7,7 @@ from math import prod
 
 from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, scalar_charge, weakest
 from augend.backends.npu.estimate.loops import cached_runs, loop_time
+from augend.backends.npu.estimate.partitions import partitioned_time
 from augend.check.npu.instructions import Lookup, Move, Operand, Product, Vector, Work
 from augend.ir import Op
 from augend.numerics.integers import ceil_div, round_up
@@ -56,6 +57,8 @@ def _with_bus(time: OpTime, work: Work, target: Target, bus: Bus) -> OpTime:
 
 def _on_queue(work: Work, target: Target) -> OpTime:
     fabric = target.fabric
+    if fabric.is_legalized and any(x.buffer.memory.partitions for x in work.operands):
+        return partitioned_time(work, target)
     if isinstance(work, Product):
         unit = work.instruction
         m, k, n = *work.left.window.shape, work.right.window.shape[1]
