@@ -154,3 +154,9 @@ def test_a_sum_that_may_overflow_has_advice_for_a_model():
     )
     assert "Only a CPU can check a sum as it runs" in message
     assert "ag." not in message
+
+
+def test_advice_on_a_model_names_flags():
+    precision = ag.Precision(auto_cast="matmul")
+    text = " ".join(str(load(model(*chain(np.float32)), precision=precision).report).split())
+    assert "auto-cast rounds its operands to bf16; --input FILE shows the error" in text

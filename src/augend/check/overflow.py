@@ -47,7 +47,7 @@ class _Diagnosis(RangeWalk):
         return bool(loop.results) and any(op.name == "mma" for op in loop.walk())
 
     def add(self, op: Op, total: Sum) -> Sum:
-        if total.chain.acc.attrs.get("name", "acc") == self.name:
+        if op.result.dtype.is_integer and total.chain.acc.attrs.get("name", "acc") == self.name:
             step = _Step(op, self.indices, self.factors(op), total)
             self.steps.setdefault(total.chain, []).append(step)
         return super().add(op, total)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from augend.analysis.stages import stages
 from augend.backends.lowered import Lowered
 from augend.backends.npu.passes.moves import memory_of, stores_in
+from augend.check.refusals import is_in_a_model
 from augend.ir import Function, Location, Op, Value
 from augend.ir.expressions import sources
 from augend.ir.failures import claim
@@ -90,6 +91,7 @@ def _private_facts(lowered: Lowered, sums: Sums) -> Facts:
     added = {name: whole.place.brief for name, whole in sums.wholes.items() if whole.place}
     return {
         "is_npu": target.is_simulated,
+        "is_model": any(is_in_a_model(op.location) for op in lowered.source.body.ops),
         "places": {op.attrs["name"]: op.location.brief for op in named} | added,
         "registers": [memory.name for memory in target.memories if memory.registers_of],
         **(times.bottlenecks() if times else {}),

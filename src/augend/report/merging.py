@@ -67,6 +67,7 @@ def merged_report(
         **{key: [] for key in ("padded_slots", "assumes", "stages", "plans")},
         PRIVATE: {
             "is_npu": False,
+            "is_model": True,
             "places": {},
             "registers": [memory.name for memory in target.memories if memory.registers_of],
             "arena_bytes": sum(report[PRIVATE]["arena_bytes"] for report in reports),

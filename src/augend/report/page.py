@@ -9,7 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from augend.report import charts
-from augend.report.answers import accepted, advice, answers, headline, percent, reason
+from augend.report.advice import advice
+from augend.report.answers import accepted, answers, headline, percent, reason
 from augend.report.facts import Facts
 from augend.report.tables import merge_equal, sections
 from augend.wording import printable

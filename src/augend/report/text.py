@@ -14,7 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from augend.report.answers import Answer, accepted, advice, answers, headline, reason
+from augend.report.advice import advice
+from augend.report.answers import Answer, accepted, answers, headline, reason
 from augend.report.facts import Facts
 from augend.report.tables import Section, sections
 from augend.wording import printable
