@@ -57,7 +57,9 @@ def needing_memory(function: Function, deepest: int = DEEPEST) -> set[Value]:
         elif op.name == "gather" and not op.operands[0].made_by("load"):
             held.add(op.operands[0])
         if op.results and not op.blocks:
-            depths[op.result] = 1 + max((depths[v] for v in op.operands), default=0)
+            # One op can become many instructions, which no pass walks by recursion.
+            is_step = op.name != "primitive" and (op.name == "mma" or "instruction" not in op.attrs)
+            depths[op.result] = is_step + max((depths[v] for v in op.operands), default=0)
             if op.name == "copy" or (depths[op.result] > deepest and op.result.type.kind == "tile"):
                 held.add(op.result)
                 depths[op.result] = 0

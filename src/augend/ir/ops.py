@@ -118,7 +118,7 @@ OPS: dict[OpName, OpSpec] = {
     "pad": _op(_GRAPH, "widths / dense", type_rules.pad, meanings.pad),
     "concat": _op(_GRAPH, "axis", type_rules.concat, meanings.concat),
     # Operands: a table of one axis, and indices. One outside it takes the nearest end.
-    "gather": _op(LEVELS, f"/ {_LEGAL}", type_rules.gather, meanings.gather),
+    "gather": _op(LEVELS, "/ instruction", type_rules.gather, meanings.gather),
     # Operands: a matrix, and a column of row numbers that are all within it. Gives those rows.
     "lookup": _op(LEVELS, "", type_rules.lookup, meanings.lookup),
     # The reduced axes stay, with one element.
@@ -179,7 +179,7 @@ OPS: dict[OpName, OpSpec] = {
     # a and b may be equal stacks of matrices, whose products are added in order.
     "mma": _op(_LOOPED, "/ phase ranges instruction imprecise wide", type_rules.mma, meanings.mma),
     # Adds up each row, or with `columns` each column. `fn` may be max or min instead.
-    "fold": _op(_LOOPED, f"/ columns fn {_LEGAL}", type_rules.fold, meanings.fold),
+    "fold": _op(_LOOPED, "/ columns fn instruction", type_rules.fold, meanings.fold),
     "drain": _op(_LOOPED, "/ phase wrap", type_rules.drain, meanings.drain),
     # Synchronisation between an NPU's queues. In program order these do nothing. Without `unit`, an
     # event between the two sides of a core involves every unit.

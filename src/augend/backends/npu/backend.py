@@ -14,6 +14,8 @@ from augend.backends.npu.estimate.clocks import queue_times, times_of
 from augend.backends.npu.passes.corrections import separate_corrections
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.fit_accumulators import fit_accumulators
+from augend.backends.npu.passes.legalize_stores import legalize_written
+from augend.backends.npu.passes.note_ranges import note_ranges
 from augend.backends.npu.passes.place_accumulators import place_accumulators
 from augend.backends.npu.passes.synchronize import phases_to_events, without_flags
 from augend.backends.npu.plan import Plan
@@ -125,6 +127,10 @@ class NpuBackend(Backend[Plan]):
 
     def lower(self, then: PassRunner, phases: bool) -> tuple[Verified, Sequence[Plan]]:
         self.legalize(then)
+        if then.function.level == "engine":
+            then(legalize_written, self.target)
+        elif self.target.fabric.is_legalized:
+            then(note_ranges)
         function, target = then.function, self.target
         if function.level == "engine":
             function = function if phases else phases_to_events(function, target)

@@ -15,6 +15,7 @@ from augend.backends.npu.block_model import BlockModel, ranked_blocks, spreading
 from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
+from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.passes.memory_budget import double_buffer
 from augend.backends.npu.passes.orientation import orient_moves, transpose_constants
 from augend.backends.npu.passes.routes import route_to_queues
@@ -94,6 +95,7 @@ class QueueBackend(NpuBackend):
     def within_core(self, then: PassRunner, budget: float) -> None:
         then(route_to_queues, self.target, budget)
         then(orient_moves, self.target)
+        then(legalize_stores, self.target)
         then(double_buffer, self.target)
         then(plan_memory, self.target)
         then(synchronize, self.target)

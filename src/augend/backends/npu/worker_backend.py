@@ -5,6 +5,7 @@ from __future__ import annotations
 from augend.backends.backend import PassRunner
 from augend.backends.npu.backend import NpuBackend, NpuImplicitGemm
 from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
+from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.workers.convolution import RowBlocked
 from augend.backends.npu.workers.distribute import assign_to_workers, spread_over_cores
 from augend.backends.npu.workers.packing import double_buffer, pack_operands
@@ -35,6 +36,7 @@ class WorkerBackend(NpuBackend):
         """All the workers of a core take part in each of its stores."""
         then(pack_operands, self.target, budget)
         then(assign_to_workers, self.target)
+        then(legalize_stores, self.target)
         then(double_buffer, self.target)
         then(plan_memory, self.target)
         then(synchronize_workers, self.target)

@@ -7,6 +7,7 @@ from typing import Unpack
 
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
+from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.lookups import look_up
 from augend.backends.npu.passes.memory_budget import MemoryBudget, budget_for
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
@@ -26,7 +27,7 @@ class _Route(Rewriter):
     def __init__(self, function: Function, target: Target, usable: float) -> None:
         super().__init__(function, "engine")
         self.target, self.timeline = target, Timeline(function)
-        memory = target.memory_for("accumulators")
+        self.legalizer, memory = Legalizer(function, target), target.memory_for("accumulators")
         self.sums = [
             (self.timeline.start[buffer.op], until, size_in(memory, buffer.type))
             for buffer, until in last_uses(self.timeline).items()
@@ -51,7 +52,7 @@ class _Route(Rewriter):
 
         def compute(buffer: Value, tile: Value, /, **attrs: Unpack[Attrs]) -> None:
             attrs.setdefault("window", Window.whole(buffer.shape))
-            VectorJob(mover, budget, buffer, tile, attrs).emit()
+            VectorJob(mover, budget, self.legalizer, buffer, tile, attrs).emit()
 
         if mma := product_of(value):
             staging = Staging(mover, mma, budget.scopes)
@@ -80,4 +81,5 @@ class _Route(Rewriter):
 
 
 def route_to_queues(function: Function, target: Target, usable: float) -> Function:
-    return _Route(function, target, usable).run()
+    route = _Route(function, target, usable)
+    return route.legalizer.finished(route.run())

@@ -5,22 +5,30 @@ A programmable core computes a block's whole expression at once. Other units tak
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from math import prod
 
+import numpy as np
+
+from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.memory_budget import MemoryBudget, needs_of
 from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, slice_of
+from augend.backends.npu.passes.selection import Selector
+from augend.backends.npu.passes.steps import Steps
 from augend.errors import CapacityError
-from augend.ir import ZERO, Attrs, Index, Op, Type, Value, Window
+from augend.host.forks import cached_property
+from augend.ir import ZERO, Attrs, Index, Op, Shape, Type, Value, Window
 from augend.ir.expressions import NeedsCopy, Restrictor, initial_value, sources, tree
 from augend.ir.window import REPEAT, Axis
+from augend.numerics.dtypes import boolean
 from augend.numerics.integers import ceil_div
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.descriptors import End, Unmovable
 from augend.targets.layout import size_in
-from augend.targets.vector_ops import queue_for
+from augend.targets.vector_ops import is_bitcast, queue_for
 
 _FEWEST_TERMS_AT_ONCE = 128
 _ELEMENTS_WORTH_A_UNIT = 1024
@@ -102,7 +110,24 @@ class _Steps:
         return builder.load(total)
 
 
-def _most_held(ops: list[Op]) -> int:
+def _most_held(tiles: list[tuple[Op, Shape, int | None]], sizes: dict[Op, int]) -> int:
+    """The most bytes of results that are live at once, with the ops in this order."""
+    owner: dict[Op | None, Op | None] = {}
+    last_use: dict[Op | None, Op] = {}
+    for op, _, _ in tiles:
+        last_use.update((owner.get(value.op), op) for value in op.operands)
+        owner[op] = owner[op.operands[0].op] if is_bitcast(op) else op
+    freed = Counter[Op]()
+    for op, size in sizes.items():
+        freed[last_use.get(op, op)] += size
+    held = most = 0
+    for op, _, _ in tiles:
+        most = max(most, held := held + sizes.get(op, 0))
+        held -= freed[op]
+    return most
+
+
+def _most_live(ops: list[Op]) -> int:
     """The register pressure: how many results are live at once, with the ops in this order."""
     last_use = {value.op: op for op in ops for value in op.operands}
     held: set[Op] = set()
@@ -118,7 +143,13 @@ class VectorJob:
     """Emits one store, whose attributes are `attrs`, as a `job` of independent blocks."""
 
     def __init__(
-        self, mover: Mover, budget: MemoryBudget, buffer: Value, value: Value, attrs: Attrs
+        self,
+        mover: Mover,
+        budget: MemoryBudget,
+        legalizer: Legalizer,
+        buffer: Value,
+        value: Value,
+        attrs: Attrs,
     ) -> None:
         self.mover, self.builder, self.budget = mover, mover.builder, budget
         self.buffer, self.attrs, self.window = buffer, attrs, attrs["window"]
@@ -131,6 +162,11 @@ class VectorJob:
         spread = Window.whole(value.shape).broadcast(self.shape)
         self.value = Restrictor(self.builder).part(value, spread)
         self._across_partitions()
+        self.legalizer, self.is_in_steps = legalizer, self.fabric.is_legalized and not self.is_fused
+        if self.fabric.is_legalized:
+            legal = legalizer.expression(self.builder, self.value)
+            spread = Window.whole(legal.shape).broadcast(self.shape)
+            self.value = Restrictor(self.builder).part(legal, spread)
         folds = (op for op in tree(self.value) if op.name == "fold")
         self.terms = max((op.operands[1].shape[_summed_axis(op)] for op in folds), default=1)
         long = [axis for axis, n in enumerate(self.shape) if n > 1 or len(self.shape) == 2]
@@ -169,6 +205,8 @@ class VectorJob:
         """Whether a block's tiles fit their shares, however they are placed."""
         if self.is_fused:
             return self._fits_fused(block)
+        if self.is_in_steps:
+            return self._fits_in_steps(block)
         first = self._window([ZERO] * len(self.outer), [ZERO] * 2, block)
         value = Restrictor(self.builder).part(self.value, first)
         folds = (op for op in tree(value) if op.name == "fold")
@@ -186,9 +224,43 @@ class VectorJob:
         between = sum(computed.values())
         if computed and not summed:
             # Each tile that is held can also leave a gap that is just too small for the next.
-            between = min(between, 2 * _most_held(list(computed)) * max(computed.values()))
+            between = min(between, 2 * _most_live(list(computed)) * max(computed.values()))
         moved = max(loaded, size_in(self.memory, value.type))
         return moved <= self.share and between <= self.share * (_SHARES - 4)
+
+    @cached_property
+    def _tiles(self) -> list[tuple[Op, Shape, int | None]]:
+        """Each op of a whole matrix, the shape in which it differs, and any summed axis."""
+        first = self._window([ZERO] * len(self.outer), [ZERO] * 2, self.extents)
+        ops = tree(Restrictor(self.builder).part(self.value, first))
+        folds = (op for op in ops if op.name == "fold")
+        summed = {op: _summed_axis(fold) for fold in folds for op in tree(fold.operands[1])}
+        shapes: dict[Value, Shape] = {}
+        for op in ops:
+            if op.name == "load":
+                shapes[op.result] = op.window.distinct_shape
+            elif op.name in ("fold", "drain") or op.result.dtype is boolean:
+                shapes[op.result] = op.result.shape
+            else:
+                spread = (shapes[x] for x in op.operands[op.name == "gather" :])
+                shapes[op.result] = np.broadcast_shapes((), *spread)
+        return [(op, shapes[op.result], summed.get(op)) for op in ops]
+
+    def _fits_in_steps(self, block: list[int]) -> bool:
+        loaded, computed, whole = 0, dict[Op, int](), 0
+        for op, shape, summed in self._tiles:
+            most = [self.terms if axis == summed else n for axis, n in enumerate(block)]
+            # A table has one axis, and is needed whole.
+            shape = tuple(map(min, shape, most)) if len(shape) == 2 else shape
+            size = size_in(self.memory, Type("tile", op.result.dtype, shape))
+            loaded += size * (op.name == "load")
+            if op.name not in ("load", "const", "index", "acc", "fold") and not is_bitcast(op):
+                computed[op] = size
+                whole = max(whole, size)
+        # An instruction may need two operands broadcast, and each tile can leave a gap.
+        between = min(2 * _most_held(self._tiles, computed), sum(computed.values())) + 2 * whole
+        result = size_in(self.memory, Type("tile", self.buffer.dtype, tuple(block)))
+        return max(loaded, result) <= self.share and between <= self.share * (_SHARES - 4)
 
     def _fits_fused(self, block: list[int]) -> bool:
         """A DMA's limits decide the buffers' sizes, so this emits the blocks to measure them."""
@@ -291,6 +363,9 @@ class VectorJob:
     def _block(self, window: Window, unit: int) -> None:
         builder, mover = self.builder, self.mover
         value = Restrictor(builder).part(self.value, window)
+        if self.is_in_steps:
+            self._block_in_steps(value, window, unit)
+            return
         steps = _Steps(mover, unit, self.terms)
         # With all its loads first, a block takes one turn at the buffers that they fill.
         for op in tree(value, stop=lambda op: op.name == "drain"):
@@ -309,3 +384,27 @@ class VectorJob:
             out, layout = mover.outgoing(self.buffer, where, unit)
             steps.instruction(out, result, layout)
             mover.send(builder.load(out, layout), self.buffer, layout, **attrs)
+
+    def _block_in_steps(self, value: Value, window: Window, unit: int) -> None:
+        builder, mover, fetched = self.builder, self.mover, dict[Op, Value]()
+
+        def fetch(load: Op) -> Value:
+            if is_on_chip(load.operands[0]):
+                return load.result
+            return fetched.get(load) or mover.fetched_once(load, mover.inward("vectors"), unit)
+
+        # With all its loads first, a block takes one turn at the buffers that they fill.
+        for op in tree(value, stop=lambda op: op.name == "drain"):
+            if op.name == "load":
+                fetched[op] = fetch(op)
+        steps = Steps(Selector(builder, self.legalizer.catalogue, unit), self.terms, fetch)
+        where = Restrictor.select(value, self.window, window)
+        if is_on_chip(self.buffer):
+            steps.store((self.buffer, where), value)
+        elif self.gathered:
+            steps.store(out := steps.selector.temporary(value.dtype, value.shape), value)
+            mover.move(self.gathered, builder.load(*out), window=window, unit=unit)
+        else:
+            steps.store(out := mover.outgoing(self.buffer, where, unit), value)
+            attrs = self.attrs | {"window": where, "unit": unit}
+            mover.send(builder.load(*out), self.buffer, out[1], **attrs)

@@ -1,0 +1,18 @@
+"""The ways to compute a step that a record does not list. Importing a file registers its rules."""
+
+from augend.backends.npu.legalize.rules import (
+    casts,
+    division,
+    elementary,
+    floats,
+    folds,
+    integers,
+    narrow_floats,
+    rescale,
+    wide,
+)
+
+__all__ = [
+    "casts", "division", "elementary", "floats", "folds", "integers", "narrow_floats", "rescale",
+    "wide",
+]  # fmt: skip
