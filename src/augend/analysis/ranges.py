@@ -151,6 +151,8 @@ class RangeWalk(Walk[State]):
     def visit(self, op: Op) -> States:
         if op.name == "store":
             self._store(op)
+        if op.name == "guard":
+            self.facts.unproved[op] = None
         if not op.results:
             return ()
         if op.name == "acc":
@@ -214,6 +216,8 @@ class RangeWalk(Walk[State]):
                     source, op.operands[0].shape, op.window, self.indices
                 )
         assert is_elementwise(op)
+        if op.name in ("primitive", "guard"):
+            return self._limit(op, None)
         operands = [self.tile(value) for value in op.operands]
         if op.name == "map" and op.attrs.get("wrap") and self.function.level == "tile":
             operands = [bounds and _coarse_if_large(bounds) for bounds in operands]

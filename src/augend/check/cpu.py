@@ -22,7 +22,9 @@ def unplanned(op: Op, problem: str) -> KernelError:
 
 
 def check_op(op: Op, target: Target) -> None:
-    if op.name in ("barrier", "job") or {"lane", "slot", "phase"} & op.attrs.keys():
+    names_a_step = "instruction" in op.attrs and op.name not in ("mma", "fold")
+    is_for_queues = op.name in ("barrier", "job", "primitive", "guard") or names_a_step
+    if is_for_queues or {"lane", "slot", "phase"} & op.attrs.keys():
         raise unplanned(op, f"this is for an NPU, and {target.name} is a CPU")
     if op.attrs.get("cores") == 1:
         raise refuse(op, "a loop on threads has at least 2 cores; leave cores out")

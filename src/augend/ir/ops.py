@@ -87,7 +87,7 @@ OPS: dict[OpName, OpSpec] = {
     ),
     # A vector instruction whose meaning is in `ir/primitives.py`.
     "primitive": _op(
-        _LOOPED,
+        _ENGINE,
         "kind dtype / wrap instruction",
         type_rules.primitive,
         meanings.primitive,
@@ -95,7 +95,7 @@ OPS: dict[OpName, OpSpec] = {
     ),
     # Raises if any element of its first operand is not zero, and passes its last operand on.
     "guard": _op(
-        _LOOPED,
+        _ENGINE,
         "what problem check / overflow instruction",
         type_rules.guard,
         meanings.guard,
@@ -236,8 +236,9 @@ def is_routine(op: Op) -> bool:
 
 def may_fail(op: Op) -> bool:
     """Whether an op's types alone leave room for a value outside its limits."""
-    if op.attrs.get("wrap"):
-        return False
+    # An instruction that does not wrap is only chosen where its result has been proved to fit.
+    if op.attrs.get("wrap") or op.attrs.get("instruction", "scalar") != "scalar":
+        return op.name == "guard"
     match op.name:
         case "map":
             return op.result.dtype.is_integer and SCALARS[op.attrs["fn"]].may_overflow

@@ -43,6 +43,7 @@ def describe(
     if lowered.source.level == "engine":
         notes.append(
             "this is engine IR, in which whatever is marked wrap is taken as written, unproved"
+            + ", as is a vector op that names its instruction" * target.is_simulated
         )
     axes = lowered.source.dimension_axes()
     dimensions = [

@@ -121,7 +121,7 @@ class _Lowering:
         if op.name == "cast":
             return self._cast(op, *operands)
         if op.name == "require":
-            return self._limited(op, *operands, op.attrs["low"], op.attrs["high"])
+            return self._limited(op, operands[0], op.attrs["low"], op.attrs["high"])
         if op.name == "rescale":
             x, multiplier, shift, zero = operands
             scaling = multiplier.within(0, i32.max), shift.within(MIN_SHIFT, MAX_SHIFT)

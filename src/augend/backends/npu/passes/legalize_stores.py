@@ -128,7 +128,6 @@ def legalize_written(function: Function, target: Target) -> Function:
         stores = _Stores(function, target, most, is_scalar)
         if not stores.pending:
             return function
-        stores.legalizer.constants.clear()  # The user's own moves bring all that the chip reads.
         made = stores.run()
         if (places := _addresses(made, stores.owners, target)) is None:
             continue

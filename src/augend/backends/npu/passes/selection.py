@@ -52,7 +52,7 @@ class Held(NamedTuple):
         return Held(buffer, window._replace(shape=window.distinct_shape), buffer.dtype)
 
 
-def sample(name: Any, *dtypes: DType, **attrs: Any) -> Op:
+def sample(name: Any, /, *dtypes: DType, **attrs: Any) -> Op:
     """An op on operands of these types, by which instructions are looked up."""
     builder = Builder("", "engine")
     operands = [builder.const(0, dtype, (1, 1)) for dtype in dtypes]

@@ -52,7 +52,7 @@ def _by_power_of_two(e: Emitter, a: Term, b: Term) -> Term:
     need(a.dtype is f32 and b.number is not None)
     fraction, exponent = frexp(b.number)
     need(abs(fraction) == 0.5 and abs(exponent) < _BIAS - 1)
-    return a * (1 / b.number)
+    return e("mul", a, 1 / b.number)
 
 
 @rule("div", floats=True)
@@ -128,5 +128,5 @@ def _remainder(e: Emitter, a: Term, quotient: Term, b: Term, low: int, high: int
 @rule("mod")
 def _modulo(e: Emitter, a: Term, b: Term) -> Term:
     if b.number is not None and b.number & b.number - 1 == 0:
-        return a & b.number - 1
+        return a & b.low - 1
     return _remainder(e, a, a // b, b, 0, b.high)

@@ -218,10 +218,10 @@ def _logically(e: Emitter, x: Term, count: Term) -> Term:
     if count.number is None:
         flips = -(x < 0)
         return shifted((x ^ flips).within(0, i32.max)) ^ flips
-    bias = -(x.low >> count.number)
-    if x.high + (bias << count.number) <= i32.max:
-        return shifted(x + (bias << count.number)) - bias
-    return shifted(x ^ i32.min) - (1 << 31 - count.number)
+    bias = -(x.low >> count.low)
+    if x.high + (bias << count.low) <= i32.max:
+        return shifted(x + (bias << count.low)) - bias
+    return shifted(x ^ i32.min) - (1 << 31 - count.low)
 
 
 @rule("shr")
