@@ -209,7 +209,9 @@ class Dma(NamedTuple):
     """The engine that reads and writes one memory. Lengths and strides are in words.
 
     It has `channels` each way, and they have equal shares of the `descriptors`. A descriptor walks
-    up to `dimensions` axes, of which the inner two count up to `largest_count`.
+    up to `dimensions` axes, of which the inner two count up to `largest_count`. It can start from
+    so many addresses in turn, its `iterations`, and waits on one of the tile's `locks`. A task is a
+    chain of descriptors, run up to `repeats` times, and a channel has so many tasks `queued`.
     """
 
     memory: str
@@ -220,6 +222,10 @@ class Dma(NamedTuple):
     largest_stride: int
     largest_length: int
     evidence: Evidence
+    locks: int = 16
+    iterations: int = 64
+    repeats: int = 256
+    queued: int = 4
 
 
 class Route(NamedTuple):

@@ -89,6 +89,8 @@ class Timing(NamedTuple):
     last_level: LastLevelCache | None = None
     scalar_cycles: float = 0
     """For one step on one element in a scalar loop, or 0 if the chip has no scalar unit."""
+    command_cycles: float = 0
+    """For the command processor to write one register of a DMA engine."""
 
     def move(self, source: str, target: str) -> Cost:
         return next(cost for *ends, cost in self.moves if ends == [source, target])

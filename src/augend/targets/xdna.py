@@ -121,6 +121,7 @@ _DMAS = (
         largest_stride=1 << 17,
         largest_length=(1 << 17) - 1,
         evidence=_LIMITS,
+        locks=64,
     ),
     Dma(
         "core",

@@ -1,5 +1,6 @@
 """Builds and runs an export as its README says, with the stand-ins in place of AMD's tools."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -27,8 +28,24 @@ def compiled(folder):
     return library
 
 
-def _modules(design, load_and_run):
+def _built(folder):
+    """The files that the README's aiecc line makes. It may use only options that 1.4.3 has."""
+    (line,) = re.findall(r"^aiecc (.*) design\.mlir$", (folder / "README.md").read_text(), re.M)
+    options = dict(word.partition("=")[::2] for word in line.split())
+    outputs = [x.removeprefix("--get-") for x in options if x.startswith("--get-")]
+    assert set(outputs) <= {"xclbin", "npu-insts", "full-elf"}
+    assert set(options) == {x for name in outputs for x in (f"--get-{name}", f"--{name}-name")}
+    return {name: folder / options[f"--{name}-name"] for name in outputs}
+
+
+def _modules(folder, design, load_and_run):
     module = Names(operation=Names(verify=lambda: True))
+
+    def kernel(xclbin_path=None, insts_path=None, *, kernel_name="MLIR_AIE", elf_path=None):
+        given = {"xclbin": xclbin_path, "npu-insts": insts_path, "full-elf": elf_path}
+        assert {name: path for name, path in given.items() if path} == _built(folder.resolve())
+        assert kernel_name == ("main:sequence" if elf_path else "MLIR_AIE")
+        assert elf_path or len(design.devices) == 1
 
     def tensor(array, dtype, device):
         assert (array.dtype, device) == (dtype, "npu")
@@ -41,29 +58,36 @@ def _modules(design, load_and_run):
         ),
         "aie.dialects": Names(aie=design.aie(), aiex=design.aiex()),
         "aie.extras.context": Names(mlir_mod_ctx=lambda: nullcontext(Names(module=module))),
-        "aie.ir": Names(Attribute=Names(parse=str)),
+        "aie.ir": Names(
+            Attribute=Names(parse=str), FlatSymbolRefAttr=Names(get=str), InsertionPoint=lambda x: x
+        ),
         "aie.iron.controlflow": Names(range_=lambda count: [0]),
-        "aie.utils.npukernel": Names(NPUKernel=lambda xclbin_path, insts_path: None),
+        "aie.utils.npukernel": Names(NPUKernel=kernel),
     }
 
 
-def run_export(folder, orders=ORDERS, edit=lambda design: None):
-    """The exit status of its run.py. `edit` may damage the recorded design."""
+def launched(folder, orders=ORDERS, edit=lambda device: None):
+    """The array after run.py, with the `status` of that. `edit` may damage the recorded design."""
     design, remaining = Design(), list(orders)
 
     def load_and_run(kernel, tensors):
         array.launch([tensor.numpy() for tensor in tensors], remaining.pop(0), len(remaining))
 
     with (
-        mock.patch.dict(sys.modules, _modules(design, load_and_run)),
+        mock.patch.dict(sys.modules, _modules(folder, design, load_and_run)),
         mock.patch.object(sys, "path", [str(folder), *sys.path]),
         mock.patch.object(sys, "dont_write_bytecode", True),
     ):
         runpy.run_path(str(folder / "design.py"), run_name="__main__")
-        edit(design)
+        edit(design.devices["main"])
         array = Array(design, compiled(folder))
         try:
             runpy.run_path(str(folder / "run.py"), run_name="__main__")
         except SystemExit as exit:
-            return exit.code
-    raise AssertionError("run.py did not exit")
+            array.status = exit.code
+    return array
+
+
+def run_export(folder, orders=ORDERS, edit=lambda device: None):
+    """The exit status of its run.py."""
+    return launched(folder, orders, edit).status

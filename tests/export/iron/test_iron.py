@@ -42,7 +42,7 @@ def test_the_common_cases(case, tmp_path):
 def test_multicasts_on_a_ragged_grid(bits, orders, tmp_path):
     a, b = position_coded(200, 523, 1), position_coded(523, 331, 90)
     assert_replays(product(a, b, (-2, 3), only(bits), constant=True), tmp_path, orders)
-    assert "tile.row" in (tmp_path / "design.py").read_text()
+    assert re.search(r"route\(.*, \[.*\), .*\]", (tmp_path / "design.py").read_text())
     (a,) = (x for name, x in arrays_of(tmp_path, "file").items() if name.startswith("in_"))
     assert_same(*arrays_of(tmp_path, "expected").values(), wide_matmul(a, b, -2, 3))
 
@@ -133,15 +133,15 @@ def test_the_runner_reports_a_failed_check_and_a_wrong_element(tmp_path, capsys)
     assert f"status 1: {manifest_of(tmp_path)['checks'][0]['what']}" in capsys.readouterr().err
 
 
-def without_acquires(design):
-    for kind, task, *_ in design.commands:
-        if kind == "start" and task.port[1] == "S2MM":
-            task.blocks[0].locks.clear()
+def without_acquires(device):
+    for _, tile, block in (command for command in device.commands if command[0] == "write"):
+        if tile.row == 1 and block.locks:
+            del block.locks["acquire"]
 
 
-def without_awaits(design):
-    is_kept = lambda kind, task, *_: kind not in ("await", "free") or task.port[0].row != 1  # noqa: E731
-    design.commands[:] = [command for command in design.commands if is_kept(*command)]
+def without_awaits(device):
+    is_kept = lambda kind, port, *_: kind != "await" or port[0].row == 0  # noqa: E731
+    device.commands[:] = [command for command in device.commands if is_kept(*command)]
 
 
 @slow

@@ -15,6 +15,14 @@ DOUBLE = f"op.store(t, op.map(op.load(t), op.load(t), fn='add', wrap=True), lane
 FILL = f"op.store(t, op.const(value=7, dtype=i32, shape=()), lane={CORE})"
 SEND = f"hand({CORE}, {OUT}, 2)", f"move(y <- t, {OUT})"
 
+RUNNING_AHEAD = (
+    "t = alloc(i32, (80,), 'core', 0)",
+    "for i in range(80):",
+    f"    op.store(t[i:i + 1], op.const(value=7, dtype=i32, shape=(1,)), lane={CORE})",
+    f"    hand({CORE}, {OUT}, i % 2)",
+    f"    move(y[i:i + 1] <- t[i:i + 1], {OUT})",
+)
+
 
 def export(source, folder):
     function = source.parse()
@@ -63,6 +71,9 @@ PLANS = {
         f"    hand({IN}, {CORE}, 1)",
         *SEND,
     ),
+    "signals that no move needs": plan(
+        T, FILL, "for i in range(80):", f"    hand({CORE}, {IN}, i % 2)", *SEND
+    ),
 }
 
 
@@ -81,7 +92,7 @@ def test_it_gives_the_simulators_bits(name, tmp_path):
             "waits for event 0 above its signal",
         ),
         (
-            plan(T, FILL, "for i in range(80):", f"    hand({CORE}, {IN}, i % 2)", *SEND),
+            Source("x: in i32(8,), y: result i32(80,)", "\n".join(RUNNING_AHEAD)),
             "more often than a lock counts",
         ),
     ],

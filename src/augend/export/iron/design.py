@@ -1,85 +1,134 @@
-"""Prints the DMA queues as Python, from which `dataflow` builds the IRON design."""
+"""Prints the command processor's lists as Python, from which `dataflow` builds the IRON design."""
 
 from __future__ import annotations
 
-import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-from augend.check.npu.instructions import Move, Operand
-from augend.export.c_syntax import Scope, indented
-from augend.export.iron.halves import Half
-from augend.ir import Index, Op
-from augend.ir.grid import core_of, wave_of
+from augend.check.npu.dma.chains import Descriptor
+from augend.check.npu.dma.commands import Await, Command, Commands, SetLock, Start, Write
+from augend.check.npu.dma.wiring import Port, Tile
+from augend.export.c_syntax import indented
+from augend.export.iron.places import Places
+from augend.export.iron.routes import TOKEN_IDS, Route
 
-_DESIGN = '''\
-"""The moves and events of {entry}. `python design.py` prints the design as MLIR.
+_FIRST_ROWS = {"dram": 0, "memory tile": 1, "core": 2}
+_WORD = 4
+_ODD_DESCRIPTORS = 24
+"""A memory tile's even channels reach the descriptors below this, and its odd ones the rest."""
 
-A move names its queue, and the buffer and byte of each end. Each of its descriptors then has two
-offsets, the bytes in a run, and for each axis a count and two strides.
+_HEAD = '''\
+"""The routes, locks and DMA tasks of {name}. `python design.py` prints the design as MLIR.
+
+A tile is a column and a row, and a channel adds a direction and a number. A descriptor has its
+number, its buffer, and an offset, sizes and strides in words. A first of four sizes is its
+iteration. A lock comes with the amount to acquire or release.
 """
 
+from dataflow.builder import BD, mlir
+
+ARGUMENTS = {arguments}
 SIZES = {sizes}
-
-
-def plan(array):
-{body}
-
-
-if __name__ == "__main__":
-    from dataflow.builder import mlir
-
-    print(mlir(plan, "{entry}", SIZES))
 '''
 
 
-class _PythonScope(Scope):
-    def text(self, index: Index) -> str:
-        return str(index.substitute({old: Index.of(new) for old, new in self.names.items()}))
+def design_text(
+    name: str, places: Places, images: Mapping[str, tuple[Commands, Mapping[Route, int | None]]]
+) -> str:
+    """`images` are by the name of their cores' entry."""
+    parts = [_HEAD.format(name=name, arguments=places.arguments, sizes=places.sizes)]
+    for number, (entry, (commands, routes)) in enumerate(images.items()):
+        printer = _Printer(commands, routes, places)
+        bodies = {"configure": printer.configuration(entry), "run": printer.sequence()}
+        for verb, body in bodies.items():
+            lines = [f"def {verb}_{number}(npu):", *indented(body)]
+            parts.append("\n".join(lines) + "\n")
+    pairs = ", ".join(f"(configure_{n}, run_{n})" for n in range(len(images)))
+    parts.append(f'if __name__ == "__main__":\n    print(mlir([{pairs}], ARGUMENTS, SIZES))\n')
+    return "\n\n".join(parts).replace("'", '"')
 
-    def loop(self, name: str, start: str, stop: str, body: list[str]) -> list[str]:
-        limits = f"{start}, {stop}".removeprefix("0, ")
-        return [f"for {name} in range({limits}):", *indented(body)]
 
-    def branch(self, condition: Index, then: list[str], otherwise: list[str]) -> list[str]:
-        lines = [f"if {self.text(condition)}:", *indented(then)]
-        return [*lines, "else:", *indented(otherwise)] if otherwise else lines
+def _tile(tile: Tile) -> tuple[int, int]:
+    return tile.column, _FIRST_ROWS[tile.memory] + tile.row
 
 
-class Design(Half):
-    OUTERMOST = _PythonScope()
-    BARRIER = "array.barrier()"
-    INNER_BARRIER = "array.run()", BARRIER, "on = array.core(0)"
+def _channel(port: Port) -> tuple[int, int, str, int]:
+    return *_tile(port.tile), "MM2S" if port.sends else "S2MM", port.channel
 
-    def text(self) -> str:
-        body, sizes = "\n".join(indented(self.lines())), json.dumps(self.places.sizes)
-        return _DESIGN.format(entry=self.source.name, sizes=sizes, body=body)
 
-    def alone(self, body: list[str]) -> list[str]:
-        return ["on = array.core(0)", *body, "array.run()"]
+def _first_numbers(
+    shares: Mapping[tuple[bool, int], int], memory: str
+) -> dict[tuple[bool, int], int]:
+    """The first descriptor of each channel."""
+    firsts, taken = {}, Counter[int]()
+    for (sends, channel), share in sorted(shares.items()):
+        half = channel % 2 * _ODD_DESCRIPTORS * (memory == "memory tile")
+        firsts[sends, channel], taken[half] = half + taken[half], taken[half] + share
+    return firsts
 
-    def over_cores(self, loop: Op, inner: Scope, body: list[str]) -> list[str]:
-        core, wave = inner.text(core_of(loop)), inner.text(wave_of(loop))
-        width = f"columns={loop.attrs['grid'].columns}" if "grid" in loop.attrs else ""
-        body = [f"on = array.core({core}, wave={wave})", *body]
-        return [*self.OUTERMOST.loops(loop.spans, body), f"array.run({width})"]
 
-    def step(self, op: Op, scope: Scope) -> list[str]:
-        if op in self.program.ends:
-            other, event = op.attrs.get("to") or op.attrs["source"], scope.text(op.attrs["event"])
-            return [f'on.{op.name}("{op.attrs["lane"]}", "{other}", {event})']
-        move = self.program.work.get(op)
-        if not isinstance(move, Move) or move.transfer is None:
-            return []
-        source = self._place(move.source, move.transfer.source, scope)
-        target = self._place(move.target, move.transfer.target, scope)
-        head = f'"{move.queue.spec.name}", {source}, {target}'
-        pieces = [
-            str((each.source, each.target, each.run, list(map(tuple, each.axes))))
-            for each in move.transfer.descriptors
+class _Printer:
+    def __init__(
+        self, commands: Commands, routes: Mapping[Route, int | None], places: Places
+    ) -> None:
+        self._commands, self._routes, self._bases = commands, routes, places.bases
+        self._firsts = {name: _first_numbers(own, name) for name, own in commands.shares.items()}
+
+    def configuration(self, entry: str) -> Iterator[str]:
+        commands, locks = self._commands, defaultdict[Tile, dict[int, int]](dict)
+        for (tile, number), value in sorted(commands.initial.items()):
+            locks[tile][number] = value
+        yield from (f"npu.locks({_tile(tile)}, {values})" for tile, values in locks.items())
+        for (source, targets), packet in self._routes.items():
+            ends = f"{_channel(source)}, {list(map(_channel, targets))}"
+            yield f"npu.route({ends}{'' if packet is None else f', packet={packet}'})"
+        awaited = {each.port.tile for each in commands if isinstance(each, Await)}
+        for column, row in sorted(map(_tile, awaited)):
+            yield f"npu.tokens({column, row}, packet={TOKEN_IDS[row]})"
+        yield f"npu.cores({entry!r}, {list(map(_tile, commands.cores))})"
+
+    def sequence(self) -> Iterator[str]:
+        for stretch in self._commands.stretches:
+            yield f"# Stage {stretch.barriers}"
+            for command in stretch.commands:
+                yield from self._command(command)
+
+    def _number(self, port: Port, number: int) -> int:
+        return self._firsts[port.tile.memory][port.sends, port.channel] + number
+
+    def _command(self, command: Command) -> Sequence[str]:
+        match command:
+            case SetLock(tile, number, value):
+                return [f"npu.set_lock({_tile(tile)}, {number}, {value})"]
+            case Await(port):
+                return [f"npu.wait({_channel(port)})"]
+            case Start(port, first, task, has_token):
+                more = f", repeats={task.repeats}" * (task.repeats > 1) + ", token=True" * has_token
+                return [f"npu.start({_channel(port)}, {self._number(port, first)}{more})"]
+        assert isinstance(command, Write)
+        port, numbers, chain = command
+        texts = [self._descriptor(port, *each) for each in zip(numbers, chain, strict=True)]
+        if len(texts) == 1:
+            return [f"npu.write({_channel(port)}, {texts[0]})"]
+        return [f"npu.write({_channel(port)},", *indented(f"{text}," for text in texts), ")"]
+
+    def _descriptor(self, port: Port, number: int, descriptor: Descriptor) -> str:
+        buffer, byte = self._bases.get(descriptor.buffer, (descriptor.buffer, 0))
+        dimensions = list(descriptor.dimensions)
+        if descriptor.iteration[0] > 1:
+            dimensions[:0] = [descriptor.iteration, *[(1, 0)] * (3 - len(dimensions))]
+        sizes, strides = map(list, zip(*dimensions, strict=True))
+        fields = [
+            self._number(port, number),
+            repr(buffer),
+            byte // _WORD + descriptor.offset,
+            sizes,
         ]
-        if len(pieces) == 1:
-            return [f"on.move({head}, {pieces[0]})"]
-        return [f"on.move({head},", *indented(f"{piece}," for piece in pieces), ")"]
-
-    def _place(self, operand: Operand, offset: Index, scope: Scope) -> str:
-        buffer, byte = self.places[operand.buffer]
-        return f'("{buffer}", {scope.text(byte + offset)})'
+        fields += [strides] * (len(strides) > 1)
+        named = {
+            "acquire": descriptor.acquire and tuple(descriptor.acquire),
+            "release": descriptor.release and tuple(descriptor.release),
+            "packet": self._routes.get(Route(port, descriptor.route)),
+        }
+        fields += [f"{name}={value}" for name, value in named.items() if value is not None]
+        return f"BD({', '.join(map(str, fields))})"

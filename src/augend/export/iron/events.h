@@ -4,50 +4,51 @@
 #include <aie_api/aie.hpp>
 #include <stdint.h>
 
-// dataflow/sequence.py is the other side of this protocol. Buffers are touched only in functions
-// that are never inlined, which keeps each access between its wait and its signal.
+// Buffers are touched only in functions that are never inlined, which keeps each access between
+// its wait and its signal.
 class Core {
 public:
-    Core(int32_t *memory, int32_t *mail, const uint32_t &status)
-        : memory_((char *)memory), mail_(mail), status_(status) {}
+    Core(int32_t place, int32_t *memory, int32_t *mail)
+        : place_(place), memory_((char *)memory), mail_(mail) {}
 
     template <typename T>
     T *at(int32_t byte) const { return (T *)(memory_ + byte); }
 
-    void enter() {
-        if (is_busy_) return;
-        await(GO, 0);
-        for (int event = 0; event < EVENTS; event++) heard_[event] = 0;
-        is_busy_ = true;
-    }
+    int32_t number() const { return number_; }
+    uint32_t &status() { return status_; }
 
-    // To the lanes of a DMA channel, through its lock.
+    void wait(int lock) { acquire_greater_equal(OWN_LOCKS + lock, 1); }
     void signal(int lock) { release(OWN_LOCKS + lock, 1); }
 
-    void wait(int event) { await(event, heard_[event]++); }
+    // Ends the last stage. If this core is among the next one's, it waits to be told to start.
+    __attribute__((noinline)) bool enter(int32_t columns, int32_t cores) {
+        if (is_busy_) report();
+        int32_t column = place_ & (COLUMNS - 1);
+        number_ = (uint32_t)place_ / COLUMNS * columns + column;
+        is_busy_ = column < columns && number_ < cores;
+        if (is_busy_) wait(GO);
+        return is_busy_;
+    }
 
     void barrier() {
-        if (!is_busy_) return;
-        for (int word = 0; word <= GO; word++) mail_[word] = 0;
-        mail_[STATUS] = (int32_t)status_;
-        is_busy_ = false;
-        signal(STATUS_LOCK);
+        report();
+        wait(GO);
     }
+
+    // Every core reports at the end, whether it was busy or not.
+    void finish() { report(); }
 
 private:
-    enum { EVENTS = 16, GO = 16, STATUS = 17, STATUS_LOCK = 3, OWN_LOCKS = 48 };
+    enum { COLUMNS = 8, GO = 1, STATUS = 2, OWN_LOCKS = 48 };
 
-    void await(int word, int32_t heard) {
-        while (mail_[word] == heard) {
-#ifdef AG_WHILE_WAITING
-            AG_WHILE_WAITING();
-#endif
-        }
+    __attribute__((noinline)) void report() {
+        *mail_ = (int32_t)status_;
+        signal(STATUS);
     }
 
+    int32_t place_, number_ = 0;
     char *memory_;
     volatile int32_t *mail_;
-    const uint32_t &status_;
-    int32_t heard_[EVENTS];
+    uint32_t status_ = 0;
     bool is_busy_ = false;
 };

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from augend.check.npu.buffers import Buffer
+from augend.check.npu.dma.stages import Addresses
 from augend.check.npu.program import Program
 from augend.check.npu.resources import regions_of
-from augend.export.iron.dataflow.array import COLUMNS, HOST_BUFFERS, ROWS, WORD
 from augend.export.source import Source
-from augend.ir import Index
+from augend.ir import Index, Value
 from augend.numerics.integers import round_up
 
+MOST_ARGUMENTS = 16
+"""aiecc refuses a sequence with more."""
+
 _ALIGNMENT = 64
-NUMBER, ROW = "on.number", "on.row"
-"""Indices for a core's number and its row."""
 
 
 class Place(NamedTuple):
@@ -23,32 +24,47 @@ class Place(NamedTuple):
 
 
 class Places:
-    """The host's scratch buffer starts with a status word for each core."""
+    """Each of the caller's buffers is an argument. The constants share one, and "scratch" starts
+    with the cores' status words. If there are too many buffers, the smallest share "tensors".
 
-    def __init__(self, source: Source, program: Program) -> None:
-        self.sizes = dict.fromkeys((*HOST_BUFFERS, "core", "memory tile"), 0)
-        self._places: dict[Buffer, Place] = {}
-        self._take("scratch", COLUMNS * ROWS * WORD)
-        for tensor in source.tensors:
-            host = "constants" if tensor.role == "const" else "tensors"
-            byte = Index(self._take(host, tensor.nbytes))
-            self._places[program.buffers[tensor.value]] = Place(host, byte)
-        used = dict.fromkeys(buffer for _, buffer in program.uses() if not buffer.param)
-        for holds, copies in (("shared", 1), ("private", program.cores)):
-            buffers = [buffer for buffer in used if buffer.memory.holds == holds]
-            pitch = round_up(max((buffer.end for buffer in buffers), default=0), _ALIGNMENT)
-            first = Index.of(NUMBER) * pitch * (copies > 1) + self._take("scratch", pitch * copies)
-            self._places |= {buffer: Place("scratch", first + buffer.start) for buffer in buffers}
-        for buffer, part in regions_of(program).items():
-            first, memory = Index.of(ROW) * part.pitch + part.start, buffer.memory.physical
-            self._places[buffer] = Place("memory", first + buffer.start)
-            self.sizes[memory] = max(self.sizes[memory], part.end)
-        self.sizes = {name: round_up(n or 1, _ALIGNMENT) for name, n in self.sizes.items()}
+    `arguments` has the bytes of each argument, `sizes` those used of each tile's memory, and
+    `bases` the place of each buffer that descriptors name.
+    """
+
+    def __init__(self, source: Source, program: Program, status_words: int) -> None:
+        self._regions, self._word = regions_of(program), program.target.fabric.word_bytes
+        self.sizes = dict.fromkeys(("core", "memory tile"), _ALIGNMENT)
+        for buffer, region in self._regions.items():
+            memory = buffer.memory.physical
+            self.sizes[memory] = max(self.sizes[memory], round_up(region.end, _ALIGNMENT))
+        own = [tensor for tensor in source.variables if tensor.nbytes]
+        shared = {"constants" for x in source.tensors if x.role == "const" and x.nbytes}
+        if len(own) > (room := MOST_ARGUMENTS - len(shared) - 1):
+            largest = sorted(own, key=lambda tensor: -tensor.nbytes)[: room - 1]
+            own = [tensor for tensor in own if tensor in largest]
+        self._exact = {tensor.name: tensor.value.type.nbytes for tensor in own}
+        self.arguments = {tensor.name: tensor.nbytes for tensor in own}
+        self.bases: dict[Value | str, tuple[str, int]] = {x.value: (x.name, 0) for x in own}
+        for tensor in (tensor for tensor in source.tensors if tensor not in own):
+            argument = "constants" if tensor.role == "const" else "tensors"
+            place = self._take(argument, tensor.nbytes) if tensor.nbytes else ("scratch", 0)
+            self.bases[tensor.value] = place
+        self.bases["status"] = self._take("scratch", status_words * self._word)
+        self.bases["scratch"] = self._take("scratch", Addresses(program).scratch_bytes)
 
     def __getitem__(self, buffer: Buffer) -> Place:
-        return self._places[buffer]
+        """For a buffer in a core's memory."""
+        return Place("memory", buffer.start + self._regions[buffer].start)
 
-    def _take(self, host: str, nbytes: int) -> int:
-        start = self.sizes[host]
-        self.sizes[host] += round_up(nbytes, _ALIGNMENT)
-        return start
+    def _take(self, argument: str, nbytes: int) -> tuple[str, int]:
+        start = self.arguments.get(argument, 0)
+        self.arguments[argument] = start + round_up(nbytes, _ALIGNMENT)
+        return argument, start
+
+    def listed(self) -> list[dict[str, Any]]:
+        """The arguments, for the manifest. A DMA moves whole words, so the last word's `padding`
+        is read too, and that of a result is overwritten."""
+        return [
+            {"name": name, "bytes": nbytes, "padding": nbytes - self._exact.get(name, nbytes)}
+            for name, nbytes in self.arguments.items()
+        ]

@@ -6,7 +6,7 @@
 
 namespace stand_in {
 
-enum { WAITING = -1, MISALIGNED = -2, WRONG_MODE = -3, STACK = 1 << 16 };
+enum { ACQUIRING = 1 << 8, MISALIGNED = -2, WRONG_MODE = -3, STACK = 1 << 16 };
 
 struct Thread {
     ucontext_t context;
@@ -40,7 +40,7 @@ extern "C" void start_core(Entry *function, int32_t number, int32_t *memory, int
     makecontext(&thread.context, launches, 0);
 }
 
-// Gives the lock that the core releases next, or why it stopped.
+// Gives the lock that the core releases or acquires next, or why it stopped.
 extern "C" int resume_core(int32_t number) {
     running = threads + number;
     swapcontext(&host, &running->context);
@@ -53,7 +53,9 @@ inline void check_alignment(const void *address, unsigned bytes) {
 
 }  // namespace stand_in
 
-#define AG_WHILE_WAITING() stand_in::pause(stand_in::WAITING)
+inline void acquire_greater_equal(unsigned lock, unsigned count) {
+    while (count--) stand_in::pause(stand_in::ACQUIRING + lock);
+}
 
 inline void release(unsigned lock, unsigned count) {
     while (count--) stand_in::pause(lock);

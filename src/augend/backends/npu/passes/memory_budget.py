@@ -20,6 +20,7 @@ from augend.backends.npu.passes.distribute import invariants_of
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, stores_in
 from augend.backends.npu.passes.products import Staging
+from augend.backends.npu.passes.slots import alternating_slots
 from augend.ir import ZERO, Block, Builder, Function, Index, Op, Ranges, Value
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources
@@ -36,6 +37,8 @@ Needs: TypeAlias = Counter[tuple[Memory, int]]
 _UNLIMITED = 1 << 62
 _VECTOR_SHARE, _GATHERED_SHARE = 1 / 4, 1 / 2
 """The largest shares of a column's memory for vector ops, and for staging whole results."""
+_NEARLY = 0.85
+"""A chunk of K that divides it is preferred, down to this share of the longest that fits."""
 _DOUBLED = ("staging", "left", "right", "vectors")
 """Accumulators are not doubled. A finished matmul sets Ascend's unit flag until its result is
 stored, and the vendor's documents disagree on whether a core may have two such results at once."""
@@ -148,6 +151,11 @@ class _Allocator:
         if most > (limit := self.target.fabric.largest_extent):
             most = max(limit // unit, 1) * unit
         terms = _deepest(lambda terms: self._fits(needs(terms)), unit, most) or unit
+        if self.target.fabric.dmas:
+            # With equal chunks, one descriptor serves the whole loop.
+            near = range(terms, int(terms * _NEARLY) - 1, -unit)
+            equal = (n for n in near if n and not any(x.staging.terms % n for x in products))
+            terms = next(equal, terms)
         if len(products) == 1 or self._fits(needs(terms)):
             self.held |= needs(terms)
         return terms
@@ -207,7 +215,7 @@ def double_buffer(function: Function, target: Target) -> Function:
     drain = target.fabric.route(target.memory_for("accumulators"), target.memory_for("shared"))
     # A result that is staged on its way out already has its accumulator as a second slot. The
     # memory is better spent on longer chunks of the operands.
-    staged = _staged_results(function, target)
+    staged, loops_of = _staged_results(function, target), dict[Op, list[Op]]()
     for op, enclosing in Timeline(function).around.items():
         if op.name != "alloc" or len(queues[op.result]) < 2:
             continue
@@ -219,5 +227,9 @@ def double_buffer(function: Function, target: Target) -> Function:
             # so that the next drain can overlap the reading of the previous result.
             is_doubled = bool(loops and drain and drain.lane in queues[op.result])
         if is_doubled:
-            edits.attrs[op] = {"slot": _slot(loops)}
+            loops_of[op] = loops
+    slots = {op: _slot(loops) for op, loops in loops_of.items()}
+    if target.fabric.dmas:
+        slots = alternating_slots(function, {op: queues[op.result] for op in slots})
+    edits.attrs.update((op, {"slot": slot}) for op, slot in slots.items())
     return edits.run()

@@ -1,1 +1,1 @@
-"""Builds an IRON design from the printed moves. It is copied into each export, without Augend."""
+"""Builds an IRON design from the commands. It is copied into each export, without Augend."""

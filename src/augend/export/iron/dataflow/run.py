@@ -17,7 +17,12 @@ LAUNCHES = 2
 
 def main(folder: Path) -> int:
     manifest = json.loads((folder / "manifest.json").read_text())
-    kernel = NPUKernel(folder / "final.xclbin", folder / "insts.bin")
+    if manifest["images"] == 1:
+        kernel = NPUKernel(folder / "final.xclbin", folder / "insts.bin")
+    else:
+        kernel = NPUKernel(
+            elf_path=folder / "aie.elf", kernel_name=manifest["launches"][0]["entry"]
+        )
     for _ in range(LAUNCHES):
         problems = _problems(folder, manifest, _launched(folder, manifest, kernel))
         if problems:
@@ -39,7 +44,7 @@ def _launched(folder: Path, manifest: Any, kernel: Any) -> dict[str, Any]:
 
 
 def _problems(folder: Path, manifest: Any, hosts: dict[str, Any]) -> list[str]:
-    if status := int(hosts["scratch"].view(np.uint32)[: manifest["cores"]].max()):
+    if status := int(hosts["scratch"].view(np.uint32)[: manifest["status_words"]].max()):
         claims = {check["status"]: check["what"] for check in manifest["checks"]}
         return [f"status {status}: {claims.get(status, 'a core did not report')}"]
     problems = []

@@ -1,13 +1,12 @@
-"""The streams that a sequence needs. A channel with several partners uses packets."""
+"""The streams that a list of commands needs. A channel with several partners uses packets."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from .array import Port, Unprintable
-from .sequence import Command, Start, Transfer
+from augend.check.npu.dma.commands import Commands, Write
+from augend.check.npu.dma.wiring import Port, Unschedulable
 
 TOKEN_IDS = (15, 26, 27, 29, 30, 31)
 """For each row, the packets in which its tiles report a finished task."""
@@ -19,10 +18,6 @@ class Route(NamedTuple):
     source: Port
     targets: tuple[Port, ...]
 
-    @staticmethod
-    def of(transfer: Transfer) -> Route:
-        return Route(transfer.source.port, tuple(task.port for task in transfer.targets))
-
     @property
     def ports(self) -> tuple[Port, ...]:
         return self.source, *self.targets
@@ -33,9 +28,10 @@ class Route(NamedTuple):
         return set(range(min(columns), max(columns) + 1))
 
 
-def routes_of(commands: Iterable[Command]) -> dict[Route, int | None]:
+def routes_of(commands: Commands) -> dict[Route, int | None]:
     """Each route's packet number, or None for a circuit."""
-    routes = sorted({Route.of(each.transfer) for each in commands if isinstance(each, Start)})
+    writes = (each for each in commands if isinstance(each, Write) and each.port.sends)
+    routes = sorted({Route(write.port, each.route) for write in writes for each in write.chain})
     users = Counter(port for route in routes for port in route.ports)
     numbers: dict[Route, int | None] = {}
     for route in sorted(routes, key=lambda route: -len(route.columns)):
@@ -51,5 +47,8 @@ def _number(route: Route, given: dict[Route, int | None]) -> int:
     near = Counter(n for other, n in given.items() if other.columns & route.columns)
     free = [number for number in _DATA_IDS if number not in taken]
     if not free:
-        raise Unprintable(f"more routes meet near {route.source.tile} than packets have numbers")
+        raise Unschedulable(
+            f"more routes meet in column {route.source.tile.column} than packets have numbers; "
+            "export it in smaller parts"
+        )
     return min(free, key=near.__getitem__)
