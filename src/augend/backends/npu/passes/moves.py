@@ -11,6 +11,7 @@ from itertools import pairwise
 from operator import sub
 from typing import Any
 
+from augend.backends.npu.passes.dense_rows import DenseRows
 from augend.errors import UnsupportedError
 from augend.ir import ZERO, Builder, Index, Op, Shape, Type, Value, Window
 from augend.ir.expressions import Restrictor, sources, tree
@@ -117,7 +118,11 @@ class Mover:
                 f"{destination.name}; use another type, or another target"
             )
             raise UnsupportedError(self.builder.location.explain(problem))
-        self.builder.store(buffer, value, **attrs, lane=route.lane)
+        if route.largest_stride and "vectors" in (source.holds, destination.holds):
+            window = attrs.pop("window", None) or Window.whole(buffer.shape)
+            DenseRows(self.builder, target, route, **attrs).emit(buffer, window, value)
+        else:
+            self.builder.store(buffer, value, **attrs, lane=route.lane)
 
     def fetched(self, value: Value, memory: Memory, unit: int | None = None) -> Value:
         """The same tile, read from a new buffer in `memory`."""
