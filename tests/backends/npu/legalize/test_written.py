@@ -110,3 +110,14 @@ def test_legal_ir_compiles_to_itself(target):
     again = ag.compile(ag.parse(first.ir("engine")), x, target=target)
     assert again.ir("engine") == first.ir("engine")
     assert_same(run(again, x), wide_rescale(np.rint(x / 3).astype(int), 1234567891, 36))
+
+
+@pytest.mark.parametrize(("fn", "dtype"), [("max", np.int32), ("min", np.int64)])
+def test_extremes_that_f32_cannot_tell_apart(fn, dtype):
+    """Trainium folds only floats."""
+    rng, info = np.random.default_rng(0), np.iinfo(dtype)
+    x = rng.integers(info.min, info.max, (6, 1), dtype) ^ rng.integers(0, 9, (6, 40), dtype)
+    x[0, :2] = info.min, info.max
+    expected = getattr(x, fn)(1, keepdims=True)
+    generated = ag.compile(lambda x: getattr(ag, fn)(x, axis=1, keepdims=True), x, target="trn2")
+    assert_same(run(generated, x), expected)

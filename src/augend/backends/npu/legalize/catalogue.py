@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from augend.backends.npu.legalize.terms import holds
+from augend.backends.npu.legalize.terms import types_holding
 from augend.numerics.dtypes import BY_NAME, DType, boolean, f32, i8, i16, u8, u16
 from augend.targets.record import Target, VectorOp
 from augend.targets.vector_ops import COMMUTATIVE, FREE, SCALAR, listing, matched_forms
@@ -49,7 +49,11 @@ def _admits(entry: VectorOp, low: float, high: float) -> bool:
 class Catalogue:
     def __init__(self, target: Target) -> None:
         self.target, self.fabric, self.types = target, target.fabric, tuple(BY_NAME.values())
-        self._listing = listing(self.fabric)
+        self._listing = {
+            key: [entry for entry in entries if entry.mnemonic != SCALAR]
+            for key, entries in listing(self.fabric).items()
+        }
+        self._found: dict[object, list[VectorOp]] = {}
         self._is_partitioned = bool(target.memory_for("vectors").partitions)
         casts = (entry for entry in self.fabric.vector_ops if entry.name.startswith("cast"))
         self._limited = [entry for entry in casts if entry.domain]
@@ -68,7 +72,7 @@ class Catalogue:
         return cost.cycles(_ROWS, _COLUMNS * size) / (_ROWS * _COLUMNS)
 
     def entries(self, name: str, dtype: DType) -> list[VectorOp]:
-        return [e for e in self._listing.get((name, dtype), ()) if e.mnemonic != SCALAR]
+        return self._listing.get((name, dtype), [])
 
     def find(
         self,
@@ -79,22 +83,23 @@ class Catalogue:
         limits: tuple[float, float] = (-float("inf"), float("inf")),
     ) -> VectorOp | None:
         """The cheapest entry for such operands that overflows in one of these ways."""
-        orders = (forms, forms[::-1]) if name in COMMUTATIVE else (forms,)
-        usable = (
-            entry
-            for entry in self.entries(name, dtype)
-            if (not overflows or entry.overflow in overflows)
-            and _admits(entry, *limits)
-            and any(all(matched_forms(entry, order)) for order in orders)
-        )
-        return min(usable, key=lambda entry: self.cost(entry, dtype), default=None)
+        if (key := (name, dtype, (*forms,), *overflows)) not in self._found:
+            orders = (forms, forms[::-1]) if name in COMMUTATIVE else (forms,)
+            usable = (
+                entry
+                for entry in self.entries(name, dtype)
+                if (not overflows or entry.overflow in overflows)
+                and any(all(matched_forms(entry, order)) for order in orders)
+            )
+            self._found[key] = sorted(usable, key=lambda entry: self.cost(entry, dtype))
+        return next((entry for entry in self._found[key] if _admits(entry, *limits)), None)
 
     def _hop(self, entry: VectorOp, source: DType, dtype: DType) -> Hop:
         return Hop(dtype, entry, self.cost(entry, max(source, dtype, key=lambda t: t.bits)))
 
     def exact_routes(self, source: DType, low: int, high: int) -> Routes:
         """For an integer within these limits, through types that hold it."""
-        types = tuple(dtype for dtype in self.types if holds(dtype, low, high))
+        types = types_holding(low, high)
 
         def hops(here: DType) -> Iterator[Hop]:
             for dtype in types:
@@ -121,7 +126,7 @@ class Catalogue:
         """
 
         def hops(here: DType) -> Iterator[Hop]:
-            for dtype in (t for t in self.types if holds(t, goal.min, goal.max)):
+            for dtype in types_holding(goal.min, goal.max):
                 if dtype.is_float and here is source and not is_whole:
                     continue
                 widens = dtype.is_float or (here.is_integer and dtype.holds(here.min, here.max))
@@ -131,3 +136,13 @@ class Catalogue:
         if (key := (source, goal, is_whole)) not in self._routes:
             self._routes[key] = _cheapest_routes(source, hops)
         return self._routes[key].get(goal, (0, ()))[1]
+
+
+_LAST: list[Catalogue] = []
+
+
+def catalogue_of(target: Target) -> Catalogue:
+    """One compile plans many times over, and a record is slow to hash. So the last one is kept."""
+    known = next((each for each in _LAST if each.target is target), None) or Catalogue(target)
+    _LAST[:] = [known]
+    return known

@@ -14,7 +14,14 @@ import numpy as np
 
 from augend.backends.npu.legalize.catalogue import SATURATING, Catalogue, Hop
 from augend.backends.npu.legalize.folding import COMPARISONS, LIMITS, folded, unchanged
-from augend.backends.npu.legalize.terms import Node, Term, Unreachable, holds, in_order, need
+from augend.backends.npu.legalize.terms import (
+    Node,
+    Term,
+    Unreachable,
+    in_order,
+    need,
+    types_holding,
+)
 from augend.ir import Location, Op
 from augend.ir.scalar import SCALARS
 from augend.numerics.dtypes import Array, DType, as_dtype, boolean, f32, i32
@@ -61,6 +68,8 @@ class Emitter:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.fabric, self.location = catalogue, catalogue.fabric, Location()
+        self.is_last = False
+        """Whether the op in hand gives what is stored, so that it must end in its own type."""
         self._serials, self._depth = count(), 0
         self._nodes: dict[Hashable, Node] = {}
         self._steps: dict[Hashable, Term | None] = {}
@@ -133,8 +142,11 @@ class Emitter:
         low, high = LIMITS[name](*terms)
         numbers = terms[name == "where" :]
         least, most = min(low, *(x.low for x in numbers)), max(high, *(x.high for x in numbers))
-        types = (t for t in self.catalogue.types if holds(t, least, most))
-        types = (t for t in types if not (t.is_float and name in _ONLY_ON_INTEGER_TYPES))
+        types = (
+            t
+            for t in types_holding(least, most)
+            if not (t.is_float and name in _ONLY_ON_INTEGER_TYPES)
+        )
         if name in ("shl", "shr"):
             types = (t for t in types if terms[1].high < t.bits)
         for dtype in self.by_cost(name, types, terms):
@@ -268,7 +280,7 @@ class Emitter:
     def _literal(self, x: Term, values: Array, dtype: DType) -> Node:
         if dtype is boolean and self.fabric.masks:
             # Only a comparison makes a mask.
-            types = (t for t in self.catalogue.types if t is not boolean and x.fits(t))
+            types = (t for t in x.types if t is not boolean)
             if not (ranked := self.by_cost("lt", types, [self.constant(0), x])):
                 raise Unreachable
             return self.listed("lt", ranked[0], 0, x)

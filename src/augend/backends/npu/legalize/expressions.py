@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any, cast
 
 from augend.backends.npu.legalize import rules as rules
-from augend.backends.npu.legalize.catalogue import Catalogue
+from augend.backends.npu.legalize.catalogue import catalogue_of
 from augend.backends.npu.legalize.emitter import Emitter, signed
 from augend.backends.npu.legalize.folding import LIMITS
 from augend.backends.npu.legalize.terms import Node, Term, Unreachable, in_order, need
@@ -55,7 +55,7 @@ class _Lowering:
 
     def run(self, value: Value) -> Node:
         for op in tree(value):
-            self.e.location = op.location
+            self.e.location, self.e.is_last = op.location, op is value.op
             try:
                 self.terms[op.result] = self._lowered(op)
             except Unreachable:
@@ -258,7 +258,7 @@ class Legalizer:
     """Serves one pass over a function, to which `finished` adds the tables that it has made."""
 
     def __init__(self, function: Function, target: Target) -> None:
-        self.target, self.catalogue = target, Catalogue(target)
+        self.target, self.catalogue = target, catalogue_of(target)
         self.constants = function.constant_values()
         self._tables: dict[Hashable, Value] = {}
 

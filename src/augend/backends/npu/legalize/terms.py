@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from augend.ir import Location, Op
-from augend.numerics.dtypes import Array, DType, bf16, f16, f32, f64, i32
+from augend.numerics.dtypes import BY_NAME, Array, DType, bf16, f16, f32, f64, i32
 from augend.numerics.floats import FORMATS
 
 
@@ -55,6 +56,11 @@ def holds(dtype: DType, low: int, high: int) -> bool:
     return dtype.holds(low, high)
 
 
+@lru_cache(maxsize=4096)
+def types_holding(low: int, high: int) -> tuple[DType, ...]:
+    return tuple(dtype for dtype in BY_NAME.values() if holds(dtype, low, high))
+
+
 def _operator(name: str, is_reversed: bool = False) -> Callable[[Term, Any], Term]:
     return lambda a, b: a.apply(name, b, a) if is_reversed else a.apply(name, a, b)
 
@@ -95,6 +101,10 @@ class Term:
     @property
     def is_word(self) -> bool:
         return i32.holds(self.low, self.high)
+
+    @property
+    def types(self) -> tuple[DType, ...]:
+        return types_holding(self.low, self.high)
 
     def fits(self, dtype: DType) -> bool:
         return holds(dtype, self.low, self.high)

@@ -45,8 +45,8 @@ def _by_clamping(e: Emitter, x: Term, dtype: DType) -> Term:
         x = e("clamp", x, low=dtype.min, high=dtype.max)
     else:
         x = e("min", e("max", x, dtype.min), dtype.max)
-    # It will be stored, so the cost of narrowing it counts.
-    if not x.is_constant and dtype.bits < 32:
+    # If it is stored next, the cost of narrowing it counts.
+    if e.is_last and not x.is_constant and dtype.bits < 32:
         x = Term(e, None, x.low, x.high, {dtype: e.held(x, dtype)} | x.nodes)
     return x
 
@@ -78,7 +78,8 @@ def _rounded_by_casts(e: Emitter, x: Term, dtype: DType, is_number: bool = False
 def _clamped_first(e: Emitter, x: Term, dtype: DType, is_number: bool = False) -> Term:
     x, top = e("cast", x, dtype=f32), dtype.max + (dtype.bits > _EXACT_BITS)
     x = e("max", x if is_number else _without_nan(e, x), float(dtype.min))
-    return e("min", e("nearest", e("min", x, float(top)), low=dtype.min, high=top), dtype.max)
+    whole = e("nearest", e("min", x, float(top)), low=dtype.min, high=top)
+    return e("saturate", whole, dtype=dtype)
 
 
 @rule("nearest", floats=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from augend.backends.npu.legalize.emitter import Emitter, rule
 from augend.backends.npu.legalize.rules.wide import digits
-from augend.backends.npu.legalize.terms import Term, Unreachable, holds, need
+from augend.backends.npu.legalize.terms import Term, Unreachable, need, types_holding
 from augend.ir import Shape
 from augend.numerics.dtypes import DType, f32, i32
 from augend.numerics.floats import FORMATS
@@ -53,16 +53,15 @@ def _of_integers(
     if fn != "add" and start.number == (dtype.min if fn == "max" else dtype.max):
         start = e.constant(terms.low if fn == "max" else terms.high)
     low, high = _limits(start, terms, fn, count)
-    sources = [t for t in e.catalogue.types if terms.fits(t)]
 
     def into(types: tuple[DType, DType], wrap: bool) -> Term:
         node = _listed(e, start, terms, types, **options, wrap=wrap).nodes[types[1]]
         return e.term(node) if wrap else e.term(node, low, high)
 
-    totals = [(t, False) for t in e.catalogue.types if holds(t, low, high)]
+    totals = [(t, False) for t in types_holding(low, high)]
     if fn == "add" and not dtype.holds(low, high):
         totals += [(t, True) for t in e.catalogue.types if t.is_integer and t.bits >= dtype.bits]
-    pairs = [((s, t), wrap) for s in sources for t, wrap in totals if start.fits(t)]
+    pairs = [((s, t), wrap) for s in terms.types for t, wrap in totals if start.fits(t)]
     with suppress(Unreachable):
         return e.cheapest(partial(into, types, wrap) for types, wrap in pairs if _folds(*types))
     if fn == "min":
@@ -121,8 +120,7 @@ def _from_integers(e: Emitter, indices: Term, table: Term) -> Term:
         return e.term(_gathered(e, indices, table, dtype).nodes[dtype], table.low, table.high)
 
     with suppress(Unreachable):
-        types = (t for t in e.catalogue.types if table.fits(t))
-        return e.cheapest(partial(as_type, dtype) for dtype in types)
+        return e.cheapest(partial(as_type, dtype) for dtype in table.types)
     need(not table.is_word)
     total = e.constant(0)
     for digit, at in digits(table, 22):

@@ -56,7 +56,7 @@ def _wrap(e: Emitter, x: Term, dtype: DType) -> Term:
     x, mask = e("wrap", x, dtype=i32), (1 << dtype.bits) - 1
     if (other := OTHER_SIGN[dtype]) in x.nodes:
         return e.term(e.bitcast(x.nodes[other], dtype))
-    sources = (t for t in e.catalogue.types if t.is_integer and x.fits(t))
+    sources = (t for t in x.types if t.is_integer)
     for source in e.by_cost(f"cast to {dtype}", sources, [x]):
         with suppress(Unreachable):
             return e.term(e.listed("cast", source, x, to=dtype, wrap=True))

@@ -84,7 +84,7 @@ def _by_estimate(
     product = e("cast", x, dtype=f32) * floats(multiplier, e.constant(-32 - dropped))
     # This is within a half of the high word plus a half.
     near = product - e("cast", low, dtype=f32) * 2.0**-32
-    high = near - 0.5 + 1.5 * WHOLE - 1.5 * WHOLE
+    high = e.cheapest([lambda: e("floor", near), lambda: near - 0.5 + 1.5 * WHOLE - 1.5 * WHOLE])
     scaled = (high + 0.5) * floats(e.constant(1), 32 - shift)
     shifted = scaled if zero.number == 0 else scaled + e("cast", zero, dtype=f32)
     return e("saturate", shifted, dtype=dtype, is_number=True)
