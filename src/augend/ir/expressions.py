@@ -139,6 +139,9 @@ class Restrictor:
         if op.name == "lookup":
             return self.rows(op, window)
         if op.name == "drain":
+            if (fold := op.operands[0].made_by("fold")) and "instruction" in fold.attrs:
+                # Legal code may compare terms with their own fold, which that op then broadcasts.
+                window = window._replace(shape=window.distinct_shape)
             return self.builder.emit("drain", self.sums(op.operands[0], window), **op.attrs)
         raise NeedsCopy(value)
 

@@ -108,7 +108,7 @@ def rescale(
 def primitive(op: Op, at: Indices, *operands: Array) -> Array:
     dtype = op.result.dtype
     made = PRIMITIVES[op.attrs["kind"]].meaning(dtype, *(x[..., None] for x in operands))[..., 0]
-    return made if op.attrs["kind"] in ("copy", "bitcast") else narrow(op, made, dtype)
+    return made if op.attrs["kind"] in ("copy", "transpose", "bitcast") else narrow(op, made, dtype)
 
 
 def guard(op: Op, at: Indices, *operands: Array) -> Array:

@@ -62,6 +62,8 @@ def _of_numbers(larger: bool) -> Primitive:
 PRIMITIVES: dict[str, Primitive] = {
     # Also a fill, a broadcast or a transpose, by the form of its operand.
     "copy": Primitive(1, lambda dtype, x: x),
+    # A copy that the matrix unit makes, into the accumulators.
+    "transpose": Primitive(1, lambda dtype, x: x),
     "bitcast": Primitive(1, lambda dtype, x: x.view(dtype.numpy)),
     "lshr": Primitive(2, _logical_shift),
     # These two may give a wider type than they take. The second rounds floats once.

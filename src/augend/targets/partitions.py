@@ -21,6 +21,9 @@ Lie = Literal["aligned", "shifted", "row", "transposed", "strided", "scattered"]
 """Where a tile's rows are: in successive partitions from the first, or from another; all in the
 first; along the partitions; each in a partition, but not successive ones; or none of these."""
 
+QUADRANT = 32
+"""A vector instruction that takes elements to other partitions has only so many."""
+
 
 class _Step(NamedTuple):
     matrices: int = 0
@@ -103,7 +106,9 @@ def is_flipped(end: End) -> bool:
 def forms_in(end: End, shape: Shape, target: End) -> str:
     """The letters of `vector_ops.FORMS` for an operand of an instruction that writes `target`."""
     shape, flip = as_matrix(shape), is_flipped(target)
-    lie = lie_of(end, shape, flip) if is_aligned(target) else "shifted"
+    # A fold's direction is the engine's own, so its result cannot be flipped.
+    can_write = is_aligned(target) and (not flip or shape == as_matrix(target.window.shape))
+    lie = lie_of(end, shape, flip) if can_write else "shifted"
     if lie != "aligned":
         return {"row": "rx", "transposed": "Tx"}.get(lie, "x")
     pieces = Pieces(shape, flip, 1, 1)
@@ -160,16 +165,6 @@ class Pieces(NamedTuple):
     @property
     def count(self) -> int:
         return sum(count for count, _, _ in self.sizes())
-
-
-QUADRANT = 32
-"""Elements change partitions only in instructions that take so many."""
-
-
-def pieces_for(forms: str, target: End, terms: End | None = None) -> Pieces:
-    """The pieces of a vector instruction whose operands have these `forms`. A fold has `terms`."""
-    columns = QUADRANT * ("T" in forms)
-    return Pieces.of(terms or target, columns or QUADRANT * ("r" in forms), columns)
 
 
 class Transfers(NamedTuple):

@@ -6,7 +6,10 @@ Trainium 2 on the two cores of a logical NeuronCore, each with the HBM stack tha
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 from augend.numerics.dtypes import (
     DType,
@@ -25,6 +28,7 @@ from augend.numerics.dtypes import (
     u8,
     u16,
 )
+from augend.numerics.floats import FORMATS
 from augend.targets.record import (
     Assumption,
     Evidence,
@@ -42,7 +46,6 @@ from augend.targets.timing import Bus, Cost, Timing
 
 _GUIDES = Evidence("documented", "Neuron SDK 2.32, the NKI architecture guides")
 _ISA = Evidence("documented", "Neuron SDK 2.32, nki.isa; cycles from its 2.26 pages")
-_ROUTINE = Evidence("guessed", "NKI has no such instruction; exports carry a routine for it")
 _SEMAPHORES = Evidence("guessed", "the vendor's compiler inserts them, and gives no count")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
 _NKI = Toolchain(
@@ -70,20 +73,26 @@ _RESERVED = 17 * _KIB
 
 _SBUF = ("vectors", "left", "right")
 _QUEUES = (
-    Lane("tensor", "core"),
+    Lane("tensor", "core", reaches=("vectors", "accumulators")),
     Lane("vector", "core", reaches=(*_SBUF, "accumulators")),
     Lane("scalar", "core", reaches=(*_SBUF, "accumulators")),
     Lane("gpsimd", "core", reaches=_SBUF),
     Lane("dma.in", "core"),
     Lane("dma.out", "core"),
 )
-_RECIPROCAL = "The reciprocal that starts a division is within a few units in the last place."
+_TILE = "tgc"
+"""An engine takes any stride within a partition, even none."""
+_ASSUMPTIONS = (
+    Assumption(("reciprocal",), (f32,), "The reciprocal is rounded correctly."),
+    Assumption(("max", "min"), (f32,), "A maximum or minimum with NaN is NaN."),
+)
 _SHORT = (boolean, i8, u8, i16, u16)
 _INTEGERS = (*_SHORT, i32, i64)
 
 
 class _Chip(NamedTuple):
-    """Clock rates are in GHz and transfer rates in GB/s. `columns` is the widest f32 product."""
+    """Clock rates are in GHz, and GpSimd has the scalar engine's. Transfer rates are in GB/s.
+    `columns` is the widest f32 product."""
 
     generation: int
     cores: int
@@ -92,6 +101,7 @@ class _Chip(NamedTuple):
     partition_kib: int
     tensor_rate: float
     vector_rate: float
+    scalar_rate: float
     dma_rate: float
     columns: int
 
@@ -113,6 +123,7 @@ def _instructions(chip: _Chip, fp8_types: tuple[DType, ...]) -> tuple[Instructio
             (_PARTITIONS, min(chip.columns, 2048)),
             _ISA,
             pair_bits=11 if is_double else None,
+            pairs_halves=is_double,
             chain=32,
             limit=(_PARTITIONS, depth, chip.columns * 4 // total.itemsize),
         )
@@ -124,56 +135,122 @@ def _instructions(chip: _Chip, fp8_types: tuple[DType, ...]) -> tuple[Instructio
     )
 
 
-def _vector_ops(floats: tuple[DType, ...]) -> tuple[VectorOp, ...]:
-    """The first matching entry applies. f32 is exact on short integers, and GpSimd on i32."""
+def _dma(chip: _Chip) -> Cost:
+    """The guide calls runs of under 256 bytes overhead-bound. We take them to cost 256."""
+    rate = chip.dma_rate / chip.tensor_rate
+    return Cost(1300 * chip.tensor_rate, rate, "documented", least_per_row=256 / rate)
 
-    def ops(names: str, types: tuple[DType, ...], queue: str | None = None) -> list[VectorOp]:
-        return [VectorOp(name, types, _ISA, queue) for name in names.split()]
 
-    def routines(names: str, types: tuple[DType, ...], steps: int) -> list[VectorOp]:
-        return [VectorOp(name, types, _ROUTINE, steps=steps) for name in names.split()]
-
-    arithmetic, native = "add sub mul neg abs max min lt le eq ne", (*_SHORT, i32, *floats)
-    casts = [f"cast to {to}" for to in native]
-    return (
-        VectorOp("fold columns", floats, _ISA, "gpsimd"),
-        *ops("fold", floats),
-        *ops(arithmetic, (*_SHORT, *floats)),
-        *ops(arithmetic, (i32,), "gpsimd"),
-        *ops("and or xor where", native),
-        *ops("exp log tanh erf sqrt", floats, "scalar"),
-        *(VectorOp(name, native, _ISA) for name in casts),
-        *(VectorOp(name, (i64,), _ROUTINE, steps=10) for name in casts),
-        VectorOp("cast to i64", native, _ROUTINE, steps=10),
-        *routines(f"{arithmetic} and or xor where", (i64,), 30),
-        *routines("shl shr require fold", _INTEGERS, 30),
-        *routines("rescale", _INTEGERS, 100),
-        *routines("floordiv mod", _INTEGERS, 1200),
-        *routines("div", floats, 40),
-    )
+def _engine(chip: _Chip, clock: float, start: int, each: int) -> Cost:
+    """`start` of an engine's cycles, and `each` for each element of a partition."""
+    slower = chip.tensor_rate / clock
+    return Cost(start * slower, 4 * _PARTITIONS / (each * slower), "documented")
 
 
 def _timing(chip: _Chip) -> Timing:
     """In the tensor engine's cycles. Nothing is published on barriers or on submitting."""
-    slower = chip.tensor_rate / chip.vector_rate
-    dma = Cost(
-        start=1300 * chip.tensor_rate,
-        bytes_per_cycle=chip.dma_rate / chip.tensor_rate,
-        basis="documented",
-    )
     return Timing(
         hertz=chip.tensor_rate * 1e9,
-        moves=(("HBM", "SBUF", dma), ("SBUF", "HBM", dma)),
-        vector=Cost(
-            start=100 * slower, bytes_per_cycle=4 * _PARTITIONS / slower, basis="documented"
-        ),
-        unlisted_ops=8,
+        moves=(("HBM", "SBUF", _dma(chip)), ("SBUF", "HBM", _dma(chip))),
+        vector=_engine(chip, chip.vector_rate, 100, 1),
+        unlisted_ops=0,
         product_start=0,
         barrier_cycles=5000,
         submission_seconds=10e-6,
         basis="guessed",
         bus=Bus(chip.hbm_rate / chip.tensor_rate, run_bytes=0, basis="documented"),
     )
+
+
+def _listed(
+    mnemonic: str, names: str, types: tuple[DType, ...], *forms: str, **fields: Any
+) -> list[VectorOp]:
+    entry = VectorOp("", types, _ISA, mnemonic=mnemonic, forms=forms)._replace(**fields)
+    return [entry._replace(name=name) for name in names.split(", ")]
+
+
+def _arithmetic(chip: _Chip, native: tuple[DType, ...]) -> list[VectorOp]:
+    """The vector and scalar engines compute in f32, and convert any type as they read and write."""
+    twice, eight = (_engine(chip, chip.vector_rate, 100, n) for n in (2, 8))
+    in_f32 = partial(_listed, converts=native)
+    activation = partial(in_f32, lane="scalar", cost=_engine(chip, chip.scalar_rate, 100, 1))
+    binary = "add, sub, mul, max, min, lt, le, eq, ne"
+    return [
+        *in_f32("tensor_scalar", binary, (f32,), _TILE, "si"),
+        *in_f32("tensor_scalar", "sub, lt, le", (f32,), "si", _TILE),
+        # The operand that has a number for each partition is never converted.
+        *_listed("tensor_scalar", binary, (f32,), _TILE, "c"),
+        *_listed("tensor_scalar", "sub, lt, le", (f32,), "c", _TILE),
+        *in_f32("tensor_tensor", binary, (f32,), _TILE, _TILE, cost=twice),
+        *in_f32("tensor_scalar", "abs, neg", (f32,), _TILE),
+        *in_f32("reciprocal", "reciprocal", (f32,), _TILE, cost=eight),
+        *in_f32("tensor_reduce", "fold add, fold max, fold min", (f32,), _TILE),
+        *activation("activation", "exp, tanh, erf", (f32,), _TILE),
+        *activation("activation", "log", (f32,), _TILE, domain=(2.0**-64, 2.0**64)),
+        *activation("activation", "sqrt", (f32,), _TILE, domain=(2.0**-116, 2.0**118)),
+    ]
+
+
+def _gpsimd(chip: _Chip, native: tuple[DType, ...]) -> list[VectorOp]:
+    def ops(each: int, *listed: Any, **fields: Any) -> list[VectorOp]:
+        cost = _engine(chip, chip.scalar_rate, 150, each)._replace(basis="guessed")
+        return _listed(*listed, lane="gpsimd", cost=cost, **fields)
+
+    across, slab = "fold add columns, fold max columns", (_PARTITIONS, 1 << 16)
+    return [
+        *ops(2, "tensor_tensor", "add, sub, mul, max, min", (i32,), _TILE, _TILE),
+        *ops(16, "tensor_partition_reduce", across, (f32,), _TILE, converts=native, limit=slab),
+        *ops(8, "nc_n_gather", "gather", native, "t", _TILE),
+    ]
+
+
+def _on_bits(chip: _Chip, native: tuple[DType, ...]) -> list[VectorOp]:
+    """What moves and combines bits without converting them. An i64 is only stored, as two i32."""
+    twice = _engine(chip, chip.vector_rate, 100, 2)
+    integers, stored = (*_SHORT, i32), (*native, i64)
+    joining, choosing = (
+        partial(_listed, cost=_engine(chip, chip.vector_rate, 200, n)) for n in (1, 3)
+    )
+    return [
+        *_listed("memset", "copy", native, "si"),
+        *_listed("tensor_copy", "copy", stored, _TILE),
+        *_listed("nc_stream_shuffle", "copy", stored, "r"),
+        *_listed("nc_transpose", "copy", native, "T"),
+        *_listed("dma_copy", "copy", stored, "x", cost=_dma(chip)),
+        *_listed("tensor_scalar", "and, or, xor", integers, _TILE, "s"),
+        *_listed("tensor_tensor", "and, or, xor", integers, _TILE, _TILE, cost=twice),
+        *_listed("tensor_scalar", "shl, lshr", (u8, u16, i32), _TILE, "s"),
+        *_listed("tensor_tensor", "shl, lshr", (u8, u16, i32), _TILE, _TILE, cost=twice),
+        *choosing("memset+tensor_copy_predicated", "where", native, _TILE, _TILE, "si"),
+        *choosing("memset+tensor_copy_predicated", "where", native, _TILE, "si", _TILE),
+        *choosing("tensor_copy+tensor_copy_predicated", "where", native, _TILE, _TILE, _TILE),
+        *_listed("tensor_copy", "low_word to i32, high_word to i32", (i64,), _TILE),
+        *joining("tensor_copy+tensor_copy", "join_words to i64", (i32,), _TILE, _TILE),
+        *choosing("scalar_tensor_tensor+tensor_copy", "guard", (boolean,), "e"),
+    ]
+
+
+def _transposes(chip: _Chip) -> list[VectorOp]:
+    """The tensor engine multiplies by the identity. Before Trainium 2 that takes as long as any
+    f32 product, and spreads an infinity or a NaN."""
+    is_product, largest = chip.generation < 3, FORMATS[f32].largest
+    each = 4 if is_product else 2
+    cost = Cost(0, 4 * _PARTITIONS / each, "documented", least_per_row=64 * each / _PARTITIONS)
+    domain = (-largest, largest) if is_product else None
+    fields = {"lane": "tensor", "cost": cost, "domain": domain, "limit": (_PARTITIONS,) * 2}
+    return _listed("nc_transpose", "transpose", (f32,), "T", **fields)
+
+
+def _casts(native: tuple[DType, ...]) -> Iterator[VectorOp]:
+    """They go through f32, so an i32 would be rounded twice on its way to bf16 or tf32."""
+    for to in (dtype for dtype in native if dtype is not boolean):
+        types = tuple(t for t in native if t is not to and not (t is i32 and to in (bf16, tf32)))
+        yield from _listed("tensor_copy", f"cast to {to}", types, _TILE, overflow="clamps")
+
+
+def _vector_ops(chip: _Chip, native: tuple[DType, ...]) -> tuple[VectorOp, ...]:
+    groups = _on_bits(chip, native), _arithmetic(chip, native), _gpsimd(chip, native)
+    return *chain(*groups), *_transposes(chip), *_casts(native)
 
 
 def _trainium(name: str, chip: _Chip) -> Target:
@@ -195,11 +272,15 @@ def _trainium(name: str, chip: _Chip) -> Target:
     )
     casts = tuple((source, to) for source in floats for to in floats)
     parts = ("SBUF", "SBUF.left", "SBUF.right")
+    native = (*_SHORT, i32, *floats)
+    transposed = tuple(t for t in native if t.itemsize > 1 and chip.generation >= 3)
+    inward = Route("HBM", "", "dma.in", _ISA, casts, transposed_types=transposed)
     fabric = Fabric(
         cores=chip.cores,
         lanes=_QUEUES,
         routes=(
-            *(Route("HBM", part, "dma.in", _ISA, casts) for part in parts),
+            inward._replace(target="SBUF", lookup=_dma(chip)._replace(basis="guessed")),
+            *(inward._replace(target=part) for part in parts[1:]),
             *(Route(part, "HBM", "dma.out", _ISA, casts) for part in parts),
         ),
         links=(_LINK,),
@@ -207,11 +288,11 @@ def _trainium(name: str, chip: _Chip) -> Target:
         vector_lane="vector",
         relay_lane="gpsimd",
         largest_extent=max(2048, 2 * chip.columns),
-        vector_ops=_vector_ops(floats),
+        vector_ops=_vector_ops(chip, native),
         vector_types=(*_INTEGERS, *floats),
         timing=_timing(chip),
         free_casts=True,
-        assumptions=(Assumption(("div",), floats, _RECIPROCAL),),
+        assumptions=_ASSUMPTIONS,
     )
     cores = "a pair of NeuronCores" if chip.cores > 1 else "one NeuronCore"
     description = f"AWS Trainium {name[-1]}: {cores} of version {chip.generation}"
@@ -221,7 +302,7 @@ def _trainium(name: str, chip: _Chip) -> Target:
 
 
 TRAINIUM_TARGETS = (
-    _trainium("trn1", _Chip(2, 1, 16, 410, 192, 2.8, 1.12, 272, 512)),
-    _trainium("trn2", _Chip(3, 2, 24, 750, 224, 2.4, 0.96, 368, 512)),
-    _trainium("trn3", _Chip(4, 2, 36, 1175, 256, 2.4, 1.2, 528, 4096)),
+    _trainium("trn1", _Chip(2, 1, 16, 410, 192, 2.8, 1.12, 1.4, 272, 512)),
+    _trainium("trn2", _Chip(3, 2, 24, 750, 224, 2.4, 0.96, 1.2, 368, 512)),
+    _trainium("trn3", _Chip(4, 2, 36, 1175, 256, 2.4, 1.2, 1.2, 528, 4096)),
 )

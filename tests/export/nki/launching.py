@@ -5,6 +5,7 @@ import json
 import os
 import runpy
 import sys
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -60,3 +61,29 @@ def launch(folder, *inputs):
 
         given = kernel(*map(argument, plan["arguments"]))
         return [*map(output, plan["results"], given if isinstance(given, tuple) else [given])]
+
+
+def latest():
+    """The stand-in's record of the last launch."""
+    return sys.modules["nki.launches"].Launch.latest
+
+
+def assert_charged_as_executed(program):
+    """Compares the last launch with the program's estimate, and gives what was executed."""
+    report, launched = program.report.to_dict(), latest()
+    charged, executed, moved = report["charged"], launched.executed.copy(), launched.moved.copy()
+    assert len(launched.cores) == report["cores_used"]
+    assert charged["scalar_loops"] == []
+    # A barrier is charged as a stage's end, and the status word as part of the launch.
+    del executed["core_barrier"]
+    if report["checks"]:
+        executed -= Counter(memset=len(launched.cores), dma_copy=len(launched.cores))
+        moved["SBUF", "HBM"] -= 4 * len(launched.cores)
+    instructions, routes = Counter(), Counter()
+    for name, count in charged["instructions"].items():
+        instructions["nc_matmul" if name.startswith("matmul.") else name] += count
+    for name, route in charged["routes"].items():
+        routes[*(end.split(".")[0].split()[0] for end in name.split(" -> "))] += route["bytes"]
+    assert executed == instructions, (executed, instructions)
+    assert moved == routes, (moved, routes)
+    return executed

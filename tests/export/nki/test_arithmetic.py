@@ -1,11 +1,11 @@
-"""The bundled routines against the CPU's native code, on values at the edges of their types."""
+"""Exported arithmetic against the CPU's native code, on values at the edges of their types."""
 
 import operator
 
 import numpy as np
 import pytest
 from export.export_cases import manifest_of
-from export.nki.launching import launch
+from export.nki.launching import assert_charged_as_executed, launch
 from support import edgy, wide_rescale
 
 import augend as ag
@@ -19,8 +19,10 @@ def slow(*values):
 
 
 def assert_as_on_the_cpu(folder, function, *inputs):
-    ag.compile(function, *inputs, target="trn2").export(folder, overwrite=True)
+    program = ag.compile(function, *inputs, target="trn2")
+    program.export(folder, overwrite=True)
     expected, actual = ag.compile(function, *inputs)(*inputs), launch(folder, *inputs)
+    assert_charged_as_executed(program)
     expected = expected if isinstance(expected, tuple) else (expected,)
     assert actual[len(expected) :] in ([], [0])
     for mine, theirs in zip(actual, expected, strict=False):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from check.npu.programs import Source
 from export.export_cases import CASES, LONG, exported, manifest_of
-from export.nki.launching import STAND_IN, launch, run_runner
+from export.nki.launching import STAND_IN, assert_charged_as_executed, latest, launch, run_runner
 from numerics.exactly import doubles
 
 import augend as ag
@@ -27,6 +27,7 @@ def assert_exported(folder, function, *inputs, target="trn2", rtol=0):
     expected = program.simulate(*(x.copy() for x in inputs)).outputs
     actual = launch(folder, *inputs)
     assert actual[len(expected) :] in ([], [0])
+    assert_charged_as_executed(program)
     for mine, theirs in zip(actual, expected, strict=False):
         assert (mine.dtype, mine.shape) == (theirs.dtype, theirs.shape)
         np.testing.assert_allclose(doubles(mine), doubles(theirs), rtol=rtol, atol=rtol)
@@ -39,9 +40,12 @@ def assert_exported(folder, function, *inputs, target="trn2", rtol=0):
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=pytest.mark.slow if case in LONG else ()) for case in CASES]
 )
-def test_the_common_cases_pass_their_runner(case, target, tmp_path):
-    exported(case, tmp_path, target=target)
+def test_the_common_cases_pass_their_runner_and_execute_what_was_charged(case, target, tmp_path):
+    program = ag.compile(*CASES[case](), target=target)
+    program.export(tmp_path)
     assert run_runner(tmp_path) == 0
+    assert_charged_as_executed(program)
+    assert ("SBUF", "SBUF") not in latest().moved
 
 
 @pytest.mark.parametrize(
@@ -53,7 +57,7 @@ def test_the_common_cases_pass_their_runner(case, target, tmp_path):
         ("trn2", ag.f32, "TF32_TF32_F32", 140, "nl.tfloat32"),
         ("trn3", ag.bf16, "BF16_BF16_BF16", 300, "nl.bfloat16, buffer=nl.psum"),
         ("trn2", ag.fp8_e5m2, "ANY_F8_ANY_F8_F32_FAST_ACCUM", 601, "double_row"),
-        ("trn3", ag.fp8_e4m3, "ANY_F8_ANY_F8_F32_FAST_ACCUM", 200, "double_row"),
+        ("trn3", ag.fp8_e4m3, "ANY_F8_ANY_F8_F32_FAST_ACCUM", 456, "double_row"),
         ("trn2", ag.u8, None, 130, "nl.bfloat16"),
     ],
 )
@@ -129,8 +133,10 @@ def test_tiles_too_wide_for_a_share_keep_all_their_rows(tmp_path):
     ("model", "target"), [("ad01", "trn1"), ("kws", "trn2"), ("resnet8", "trn3")]
 )
 def test_mlperf_tiny_has_the_simulators_bits(model, target, shared, tmp_path, capsys):
-    ag.load(shared / "models" / f"{model}_int8.tosa", target=target).export(tmp_path)
+    program = ag.load(shared / "models" / f"{model}_int8.tosa", target=target)
+    program.export(tmp_path)
     assert run_runner(tmp_path) == 0
+    assert_charged_as_executed(program)
     assert "has the simulator's bits" in capsys.readouterr().out
 
 
@@ -173,8 +179,7 @@ BY_HAND = Source(
 )
 
 
-def test_a_write_from_the_middle_of_the_partitions_is_refused(tmp_path):
-    program = ag.compile(BY_HAND.parse(), whole((8, 4), np.float32), target="trn2")
-    with pytest.raises(ag.UnsupportedError, match=r"NKI cannot .*from a multiple of 128"):
-        program.export(tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+def test_rows_from_the_middle_of_the_partitions_are_moved_by_a_dma(tmp_path):
+    x = whole((8, 4), np.float32)
+    assert "dst=sbuf2[3:5, :], src=sbuf1[0:2, :]" in assert_exported(tmp_path, BY_HAND.parse(), x)
+    np.testing.assert_array_equal(launch(tmp_path, x)[0], x[[0, 1, 2, 0, 1, 5, 6, 7]])

@@ -12,6 +12,7 @@ from augend.ir import Index, Op, Shape, Value, Window
 from augend.ir.phases import AccPhase, StorePhase
 from augend.numerics.dtypes import DType
 from augend.targets.descriptors import End, Transfer
+from augend.targets.partitions import QUADRANT, Pieces
 from augend.targets.record import Instruction, Lane, Scope, VectorOp
 
 
@@ -145,3 +146,12 @@ class Vector(Work):
     """Where a store is one instruction, its operands. A fold's are only its terms."""
     output_dtype: DType | None = None
     """The type as which that instruction writes its target."""
+
+    @property
+    def pieces(self) -> Pieces:
+        """In a partitioned memory, the parts that each take an instruction."""
+        (function,), (first, *_) = self.functions, self.inputs
+        if first.operand and function.name == "fold":
+            return Pieces.of(first.operand.end)
+        most = {"r": (QUADRANT, 0), "T": (QUADRANT, QUADRANT)}.get(first.form, (0, 0))
+        return Pieces.of(self.target.end, *most if function.attrs.get("kind") == "copy" else ())

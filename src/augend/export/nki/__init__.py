@@ -1,8 +1,7 @@
-"""Exports for Trainium: an NKI 0.6 package with the kernel and its routines, and a runner."""
+"""Exports for Trainium: an NKI 0.6 package with the kernel, and a runner."""
 
 from __future__ import annotations
 
-import re
 from textwrap import fill
 
 from augend.check.npu.program import Program
@@ -13,11 +12,11 @@ from augend.export.nki.text import STATUS, host_type
 from augend.export.source import Printed, Source, bundled_text, cannot_export
 from augend.ir import Value
 from augend.ir.expressions import tree
-from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import FORMATS
 
-_ROUTINES = ("casts", "floats", "limbs", "tiles")
+_IMPORTS = "import nki\nimport nki.isa as nisa\nimport nki.language as nl"
 _LEAST_TOLERANCE = 1e-4
+_INEXACT = ("activation", "reciprocal")
 
 _COMMANDS = """With the Neuron SDK, NumPy and ml_dtypes installed:
 
@@ -37,8 +36,7 @@ def _usage(name: str, tolerance: float, cores: int) -> str:
         "one more axis. An argument that is also a result is updated in place. `status` has a word "
         "for each core. One other than 0 means that a check failed, and that the outputs are not "
         "to be used.",
-        "NKI's compiler places the tiles and inserts the semaphores. Steps that NKI has no "
-        "instruction for are routines, beside the kernel.",
+        "NKI's compiler places the tiles and inserts the semaphores.",
     ]
     if cores > 1:
         paragraphs.append(
@@ -54,7 +52,7 @@ def _tolerance(program: Program) -> float:
     unsure, tolerance = set[Value](), _LEAST_TOLERANCE
     for work in program.work.values():
         ops = tree(work.op.operands[1])
-        is_own = any(op.name == "drain" or op.attrs.get("fn") in ROUTINES for op in ops)
+        is_own = any(op.name == "drain" or op.attrs.get("instruction") in _INEXACT for op in ops)
         if is_own or any(operand.buffer.value in unsure for operand in work.loads.values()):
             unsure.add(work.target.buffer.value)
             if (dtype := work.target.buffer.type.dtype).is_float:
@@ -70,19 +68,11 @@ def write(source: Source) -> Printed:
             "in NKI each alloc is a new tile, so this one cannot stay resident; "
             "allocate it before the loop that reuses it",
         )
-    body = "\n".join(Kernel(source, program).lines())
-    called = [module for module in _ROUTINES if re.search(rf"\b{module}\.", body)]
-    head = [
-        f'"""{name} for {target.name}, written by Augend."""\n',
-        "import nki\nimport nki.isa as nisa\nimport nki.language as nl\n",
-        *([f"from . import {', '.join(called)}\n"] if called else []),
-    ]
+    head = f'"""{name} for {target.name}, written by Augend."""\n\n{_IMPORTS}\n\n'
     files = {
-        f"{name}/__init__.py": "\n".join([*head, "", body, ""]),
+        f"{name}/__init__.py": "\n".join([head, *Kernel(source, program).lines(), ""]),
         "run.py": bundled_text("nki", "bundled", "run.py"),
     }
-    if called:
-        files |= {f"{name}/{x}.py": bundled_text("nki", "bundled", f"{x}.py") for x in _ROUTINES}
     launch = {
         "module": name,
         "function": name,

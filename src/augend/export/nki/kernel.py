@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from itertools import groupby
 
-from augend.check.npu.instructions import Move, Product, Vector
+from augend.check.npu.instructions import Lookup, Move, Product, Vector
 from augend.check.npu.program import Program
 from augend.export.nki.cores import barriers_before
-from augend.export.nki.moves import print_move, print_product
+from augend.export.nki.moves import print_lookup, print_move, print_product
 from augend.export.nki.places import Places, hbm_text, tile_text
-from augend.export.nki.text import STATUS, Text
+from augend.export.nki.text import STATUS, VECTOR, Text
 from augend.export.nki.vectors import print_vector
 from augend.export.source import Source, Tensor
 from augend.ir import Op, Type
@@ -36,10 +36,7 @@ def results(source: Source) -> list[Tensor]:
 class Kernel:
     def __init__(self, source: Source, program: Program) -> None:
         self.source, self.program, self.text = source, program, Text(source.checks)
-        products = (work for work in self.program.work.values() if isinstance(work, Product))
-        doubled = (work for work in products if work.instruction.pair_bits)
-        paired = {operand.buffer for work in doubled for operand in (work.left, work.right)}
-        self.places = Places(self.text, paired)
+        self.places = Places(self.text)
         self.used = {buffer.value for _, buffer in self.program.uses() if buffer.size}
 
     def lines(self) -> list[str]:
@@ -52,7 +49,7 @@ class Kernel:
             words = Type("buffer", i32, (self.program.cores, 1))
             text.line(f"final_{STATUS} = {hbm_text(words, STATUS)}")
             text.line(f"{STATUS} = {tile_text((1, 1), i32)}")
-            text.call("nisa.memset", dst=STATUS, value=0, engine="nisa.engine.vector")
+            text.call("nisa.memset", dst=STATUS, value=0, engine=VECTOR)
         if self.program.cores > 1:
             self._on_cores(source.program.function.body.ops)
         else:
@@ -104,8 +101,10 @@ class Kernel:
 
     def _work(self, op: Op) -> None:
         match self.program.work[op]:
+            case Lookup() as lookup:
+                print_lookup(self.places, lookup)
             case Move() as move:
-                print_move(self.places, move)
+                print_move(self.places, move, self.program.target.fabric)
             case Product() as product:
                 print_product(self.places, product)
             case Vector() as vector:

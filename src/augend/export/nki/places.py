@@ -1,13 +1,13 @@
-"""Addresses a window's elements in NKI's tensors, a piece of at most 128 partitions at a time.
+"""Addresses a window's elements in NKI's tensors, one instruction's piece at a time.
 
-A matrix on the chip is cut into slabs of 128 rows, which lie side by side in the partitions. A left
-operand is stored transposed. For `double_row`, even and odd terms have slabs of their own.
+A matrix on the chip is a tile of three axes: partitions, slabs and elements. With one slab it has
+two. `targets/partitions.py` has decided the pieces, so each of them is a slice.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from math import prod
 from typing import NamedTuple
 
@@ -17,41 +17,48 @@ from augend.export.nki.text import Text, host_type, type_text
 from augend.ir import ONE, ZERO, Index, Shape, Type, Value
 from augend.numerics.dtypes import DType, i64, tf32
 from augend.numerics.integers import ceil_div
+from augend.targets.partitions import Pieces, as_matrix, is_stored_transposed
 
 PARTITIONS = 128
-LIMBS = 4
-"""An i64 is stored as this many u16."""
 
 
 class Piece(NamedTuple):
-    """`rows` by `columns` elements of a tile of `shape`, from `corner`. Rows take partitions."""
+    """`rows` by `columns` elements of a tile of `shape`, from `corner`, in each of some `slabs`.
+
+    Rows take partitions. If it `is_flipped`, they are the tile's last axis.
+    """
 
     shape: Shape
     corner: tuple[Index, ...]
     rows: Index
     columns: Index
-    is_transposed: bool = False
+    is_flipped: bool = False
+    slabs: int = 1
 
-    @property
-    def extents(self) -> str:
-        return f"({self.rows}, {self.columns})"
-
-
-class Strided(NamedTuple):
-    """A piece's offset and strides, in elements of a row-major buffer."""
-
-    first: Index
-    row_stride: int
-    column_stride: int
+    def flipped(self) -> Piece:
+        """The same elements, for a buffer that has them the other way round."""
+        return self._replace(rows=self.columns, columns=self.rows, is_flipped=not self.is_flipped)
 
 
-def as_matrix(shape: Shape) -> Shape:
-    return (1, 1, *shape)[-max(len(shape), 2) :]
+def cut(text: Text, pieces: Pieces) -> Iterator[Piece]:
+    """Opens the loops over a tile's pieces. What is printed for each piece stands inside them."""
+    (height, width), flip = pieces.extents, pieces.is_flipped
+    with ExitStack() as loops:
+        outer = [loops.enter_context(text.in_runs("m", n, 1))[0] for n in pieces.shape[:-2]]
+        if pieces.joins_slabs:
+            slabs, rest = divmod(height, PARTITIONS)
+            runs = [(ZERO, Index(PARTITIONS), slabs), (Index(height - rest), Index(rest), 1)]
+        else:
+            runs = [(*loops.enter_context(text.in_runs("p", height, pieces.rows)), 1)]
+        left, columns = loops.enter_context(text.in_runs("f", width, pieces.columns))
+        for top, rows, slabs in (run for run in runs if run[1] != ZERO):
+            corner = *outer, *((left, top) if flip else (top, left))
+            yield Piece(pieces.shape, corner, rows, columns, flip, slabs)
 
 
 def hbm_shape(type: Type) -> Shape:
-    """A tensor has one to five axes."""
-    shape = (*type.shape, LIMBS) if type.dtype is i64 else type.shape or (1,)
+    """A tensor has one to five axes. The host passes an i64 as four u16."""
+    shape = (*type.shape, 4) if type.dtype is i64 else type.shape or (1,)
     return shape if len(shape) <= 5 else (prod(shape[:-4]), *shape[-4:])
 
 
@@ -62,123 +69,89 @@ def hbm_text(type: Type, name: str = "") -> str:
     return f"nl.ndarray(shape={hbm_shape(type)}, dtype=nl.{dtype}, buffer=nl.{memory})"
 
 
-def tile_text(shape: tuple[Index | int, ...], dtype: DType, memory: str = "sbuf") -> str:
-    shape = (*shape, LIMBS) if dtype is i64 else shape
+def tile_text(shape: Shape, dtype: DType, memory: str = "sbuf") -> str:
+    """An i64 is two i32."""
+    shape = (*shape, 2) if dtype is i64 else shape
     return f"nl.ndarray(shape={shape}, dtype={type_text(dtype)}, buffer=nl.{memory})"
 
 
-@contextmanager
-def pieces(
-    text: Text, shape: Shape, most: tuple[int, int], is_transposed: bool = False
-) -> Iterator[Piece]:
-    """Loops over a tile in pieces of at `most` so many rows and columns."""
-    shape, order = as_matrix(shape), -1 if is_transposed else 1
-    height, width = shape[-2:][::order]
-    with ExitStack() as loops:
-        outer = [loops.enter_context(text.in_runs("m", n, 1))[0] for n in shape[:-2]]
-        top, rows = loops.enter_context(text.in_runs("p", height, most[0]))
-        left, columns = loops.enter_context(text.in_runs("f", width, most[1]))
-        yield Piece(shape, (*outer, *(top, left)[::order]), rows, columns, is_transposed)
-
-
-def is_left(buffer: Buffer) -> bool:
-    return buffer.memory.holds == "left"
+def _tile_shape(buffer: Buffer) -> tuple[int, int, int]:
+    """Partitions, slabs, and the elements of each."""
+    *outer, rows, columns = as_matrix(buffer.type.shape)
+    rows, columns = (columns, rows) if is_stored_transposed(buffer.memory) else (rows, columns)
+    return min(rows, PARTITIONS), prod(outer) * ceil_div(rows, PARTITIONS), columns
 
 
 class Places:
     """`names` has each buffer's name in the text, and `indices` each loop index's expression."""
 
-    def __init__(self, text: Text, paired: set[Buffer]) -> None:
-        self.text, self.paired = text, paired
+    def __init__(self, text: Text) -> None:
+        self.text = text
         self.names: dict[Value, str] = {}
         self.indices: dict[str, Index] = {}
 
     def index(self, index: Index) -> Index:
         return index.substitute(self.indices)
 
-    def _tile_shape(self, buffer: Buffer) -> tuple[int, int, int]:
-        """Partitions, slabs, and the elements of each."""
-        *outer, rows, columns = as_matrix(buffer.type.shape)
-        rows, columns = (columns, rows) if is_left(buffer) else (rows, columns)
-        parts = 2 if buffer in self.paired else 1
-        rows = ceil_div(rows, parts)
-        return min(rows, PARTITIONS), prod(outer) * ceil_div(rows, PARTITIONS) * parts, columns
-
     def declare(self, buffer: Buffer, is_shared: bool = False) -> None:
         if buffer.memory.is_global:
             name = self.names[buffer.value] = self.text.new_name("hbm")
             self.text.line(f"{name} = {hbm_text(buffer.type, name * is_shared)}")
             return
-        partitions, slabs, columns = self._tile_shape(buffer)
+        partitions, slabs, columns = _tile_shape(buffer)
         shape = (partitions, slabs, columns) if slabs > 1 else (partitions, columns)
         memory = "psum" if buffer.memory.holds == "accumulators" else "sbuf"
-        self.names[buffer.value] = self.text.let(
-            memory, tile_text(shape, buffer.type.dtype, memory)
-        )
+        name = self.names[buffer.value] = self.text.new_name(memory)
+        self.text.line(f"{name} = {tile_text(shape, buffer.type.dtype, memory)}")
 
-    def strided(self, operand: Operand, piece: Piece) -> Strided:
+    def _strided(self, operand: Operand, piece: Piece) -> tuple[Index, int, int]:
+        """A piece's offset, and the strides of its rows and columns, in a row-major buffer."""
         offset, strides = operand.window.broadcast(piece.shape).strided()
         first = self.index(offset)
         for start, stride in zip(piece.corner, strides, strict=True):
             first += start * stride
-        row_stride, column_stride = strides[-2:][:: -1 if piece.is_transposed else 1]
-        return Strided(
-            first, row_stride * (piece.rows != ONE), column_stride * (piece.columns != ONE)
-        )
+        down, across = strides[-2:][:: -1 if piece.is_flipped else 1]
+        return first, down if piece.rows != ONE else 1, across if piece.columns != ONE else 1
 
-    def in_hbm(self, buffer: Buffer, strided: Strided, piece: Piece, copy: str = "") -> str:
-        """The piece as an access pattern of the buffer, or of a `copy` of it."""
-        name, dtype = copy or self.names[buffer.value], buffer.type.dtype
-        unit = LIMBS if dtype is i64 else 1
-        row_stride = strided.row_stride if piece.rows != ONE else 1
-        column_stride = strided.column_stride if piece.columns != ONE else 1
-        pattern = [[row_stride * unit, piece.rows], [column_stride * unit, piece.columns]]
-        pattern += [[1, LIMBS]] * (dtype is i64)
-        viewed = f", dtype={type_text(dtype)}" * (dtype is tf32)
-        return f"{name}.ap(pattern={pattern}, offset={strided.first * unit}{viewed})"
+    def in_hbm(self, operand: Operand, piece: Piece, transposed: bool = False, by: str = "") -> str:
+        """The piece as an access pattern. `by` is a tile with the number of each row to take."""
+        (first, down, across), dtype = self._strided(operand, piece), operand.buffer.type.dtype
+        slabs = [(down * PARTITIONS, piece.slabs)] * (piece.slabs > 1)
+        axes = [(down, piece.rows), *slabs, (across, piece.columns)][:: -1 if transposed else 1]
+        words = 2 if dtype is i64 else 1
+        pattern = [[step * words, count] for step, count in axes] + [[1, 2]] * (dtype is i64)
+        more = f", dtype={type_text(dtype)}" * (dtype in (tf32, i64))
+        more += f", vector_offset={by}, indirect_dim=0" * bool(by)
+        name = self.names[operand.buffer.value]
+        return f"{name}.ap(pattern={pattern}, offset={first * words}{more})"
 
     def _divided(self, index: Index, divisor: int) -> tuple[Index, Index]:
         whole = (index // divisor).simplify(self.text.ranges) if divisor > 1 else index
         return whole, (index - whole * divisor).simplify(self.text.ranges)
 
-    def on_chip(
-        self, buffer: Buffer, strided: Strided, piece: Piece, by_dma: bool = False
-    ) -> str | None:
-        """The piece as a slice, if it is one. Only a DMA can start at any partition."""
+    def on_chip(self, operand: Operand, piece: Piece, viewed: str = "", word: str = ":") -> str:
+        """The piece as a slice, perhaps `viewed` as another type. Of an i64, it takes `word`."""
+        buffer, (first, _, step) = operand.buffer, self._strided(operand, piece)
         *_, height, width = as_matrix(buffer.type.shape)
-        row, column = self._divided(strided.first, width)
+        row, column = self._divided(first, width)
         matrix, row = self._divided(row, height)
-        pitches = width, 1
-        if is_left(buffer):
-            row, column, height, width, pitches = column, row, width, height, (1, width)
+        if is_stored_transposed(buffer.memory):
+            row, column, height, step = column, row, width, ceil_div(step, width)
         slab, top = self._divided(row, PARTITIONS)
-        step, askew = divmod(strided.column_stride, pitches[1])
-        step = step if piece.columns != ONE else 1
-        stop = column + (piece.columns - 1) * step + 1
-        has_adjacent_rows = piece.rows == ONE or strided.row_stride == pitches[0]
-        is_slice = has_adjacent_rows and step > 0 and not askew
-        ends = (row + piece.rows, height), (top + piece.rows, PARTITIONS), (stop, width)
-        if not (is_slice and all(self._stays_within(*pair) for pair in ends)):
-            return None
-        if buffer in self.paired or not (by_dma or top == ZERO):
-            return None
         slab += matrix * ceil_div(height, PARTITIONS)
-        columns = f"{column}:{stop}" + f":{step}" * (step > 1)
-        return self.sliced(buffer, f"{top}:{top + piece.rows}", str(slab), columns)
+        partitions, slabs, length = _tile_shape(buffer)
+        keys = [
+            _slice(top, piece.rows, 1, partitions),
+            *[str(slab) if piece.slabs == 1 else _slice(slab, piece.slabs, 1, slabs)] * (slabs > 1),
+            _slice(column, piece.columns if step else ONE, step or 1, length),
+            *[word] * (buffer.type.dtype is i64),
+        ]
+        text = self.names[buffer.value] + f".view({viewed})" * bool(viewed)
+        text += f"[{', '.join(keys)}]" * (set(keys) != {":"})
+        return text if step else f"{text}.broadcast({1 + (piece.slabs > 1)}, {piece.columns})"
 
-    def sliced(self, buffer: Buffer, rows: str, slab: str, columns: str) -> str:
-        partitions, slabs, width = self._tile_shape(buffer)
-        name, keys = self.names[buffer.value], [rows, slab, columns]
-        if slabs == 1 and (rows, columns) == (f"0:{partitions}", f"0:{width}"):
-            return name
-        keys = keys if slabs > 1 else keys[::2]
-        return f"{name}[{', '.join([*keys, ':'] if buffer.type.dtype is i64 else keys)}]"
 
-    def _stays_within(self, end: Index, limit: int) -> bool:
-        """Whether `end <= limit`. Either side of a minimum in `end` bounds it from above."""
-        candidates = [end]
-        for atom, factor in end.terms:
-            if not isinstance(atom, str) and atom.kind == "min" and factor > 0:
-                rest = end - Index(0, {atom: factor})
-                candidates += [rest + side * factor for side in (atom.left, atom.right)]
-        return any(each.bounds(self.text.ranges)[1] <= limit for each in candidates)
+def _slice(start: Index, count: Index | int, step: int, extent: int) -> str:
+    stop = start + (Index.of(count) - 1) * step + 1
+    is_whole = (start, stop, step) == (ZERO, Index(extent), 1)
+    return ":" if is_whole else f"{start}:{stop}" + f":{step}" * (step > 1)

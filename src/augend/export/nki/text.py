@@ -7,15 +7,13 @@ from contextlib import contextmanager
 from itertools import count
 from math import isfinite
 
-from augend.errors import UnsupportedError
-from augend.export.source import cannot_export
 from augend.ir import ZERO, Index, Op
 from augend.ir.index import combine
 from augend.numerics.dtypes import DType, boolean, i64, tf32
 from augend.numerics.integers import ceil_div
 
 STATUS = "status"
-VECTOR, GPSIMD = "nisa.engine.vector", "nisa.engine.gpsimd"
+VECTOR = "nisa.engine.vector"
 _WIDTH = 100
 
 
@@ -25,15 +23,12 @@ def host_type(dtype: DType) -> str:
 
 
 def type_text(dtype: DType) -> str:
-    return "nl.tfloat32" if dtype is tf32 else f"nl.{host_type(dtype)}"
+    """On the chip, where an i64 is two i32."""
+    return "nl." + {tf32: "tfloat32", i64: "int32"}.get(dtype, host_type(dtype))
 
 
 def float_text(number: float) -> str:
     return repr(float(number)) if isfinite(number) else f'float("{number}")'
-
-
-def unsupported(op: Op, problem: str) -> UnsupportedError:
-    return cannot_export(op, f"NKI cannot {problem}")
 
 
 class Text:
@@ -51,11 +46,6 @@ class Text:
     def new_name(self, word: str) -> str:
         return f"{word}{next(self._numbers)}"
 
-    def let(self, word: str, value: str) -> str:
-        name = self.new_name(word)
-        self.line(f"{name} = {value}")
-        return name
-
     def call(self, function: str, **arguments: object) -> None:
         """By keyword, since positions have moved between releases."""
         parts = [f"{key}={value}" for key, value in arguments.items() if value is not None]
@@ -66,11 +56,8 @@ class Text:
         for text in (f"{function}(", *(f"    {part}," for part in parts), ")"):
             self.line(text)
 
-    def tensor_tensor(self, dst: str, a: str, op: str, b: str, engine: str = VECTOR) -> None:
-        self.call("nisa.tensor_tensor", dst=dst, data1=a, data2=b, op=f"nl.{op}", engine=engine)
-
-    def fail_if(self, failed: str, op: Op) -> None:
-        self.line(f"tiles.fail({STATUS}, {failed}, {self._checks.index(op) + 1})")
+    def status_for(self, check: Op) -> int:
+        return self._checks.index(check) + 1
 
     @contextmanager
     def block(self, head: str) -> Iterator[None]:

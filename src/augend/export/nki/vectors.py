@@ -1,213 +1,157 @@
-"""Prints a vector op: as one NKI instruction where there is one, and else as a bundled routine."""
+"""Prints a vector op as the NKI instruction that it names, once for each of its pieces."""
 
 from __future__ import annotations
 
-from augend.check.npu.instructions import Vector
-from augend.export.nki import integers
-from augend.export.nki.moves import slice_of
-from augend.export.nki.operands import Operands
-from augend.export.nki.places import PARTITIONS, Piece, Places, as_matrix, pieces
-from augend.export.nki.text import GPSIMD, VECTOR, float_text, type_text, unsupported
-from augend.ir import ONE, ZERO, Op, Value
-from augend.ir.expressions import before_widening, initial_value
-from augend.numerics.dtypes import boolean, f32, i32, i64
-from augend.numerics.floats import FORMATS
+from augend.check.npu.instructions import Input, Operand, Vector
+from augend.export.nki.moves import print_dma
+from augend.export.nki.places import Piece, Places, cut
+from augend.export.nki.text import STATUS, VECTOR, float_text, type_text
+from augend.ir import ONE, ZERO, Index
+from augend.numerics.dtypes import DType, i32
+from augend.targets.partitions import QUADRANT
 
-ROUTINE_COLUMNS = 256
-"""Limits the size of a routine's temporary tiles. An f32 also adds this many limbs exactly."""
-
-_ACTIVATIONS = ("exp", "log", "tanh", "erf", "sqrt")
-_ROUTINES = {"div": "quotient", "floor": "floor", "rint": "rint"}
-
-
-def _bare(value: Value) -> Value:
-    """Strips casts that widen a float, since the engines compute in f32 anyway."""
-    while (source := before_widening(value)) is not value:
-        value = source
-    return value
+_OPERATORS = {
+    "sub": "subtract", "mul": "multiply", "max": "maximum", "min": "minimum",
+    "lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal",
+    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+    "shl": "left_shift", "lshr": "right_shift", "neg": "multiply",
+}  # fmt: skip
+"""NKI's names, where they are not ours."""
+_SECOND_OPERANDS = {"abs": "0.0", "neg": "-1.0"}
+_WORDS = {"low_word": "0", "high_word": "1"}
 
 
-class Instruction(Operands):
-    """Prints one piece of a store."""
+class _Instruction:
+    """One piece of a store. Each mnemonic in the record has a method."""
 
-    @property
-    def engine(self) -> str:
-        return GPSIMD if self.instruction.queue.spec.name == "gpsimd" else VECTOR
+    def __init__(self, places: Places, work: Vector, piece: Piece) -> None:
+        self.places, self.work, self.piece, self.inputs = places, work, piece, work.inputs
+        ((self.function, entry),) = work.entries.items()
+        words = entry.name.split()
+        self.name, self.engine = words[words[0] == "fold"], f"nisa.engine.{work.queue.spec.name}"
+        self.operator = f"nl.{_OPERATORS.get(self.name, self.name)}"
 
-    def tile(self, value: Value) -> str:
-        if value.made_by("load", "const", "index"):
-            return super().tile(value)
-        name = self.text.let("tile", f"tiles.fresh({self.piece.extents}, {type_text(value.dtype)})")
-        self.assign(name, value)
-        return name
+    def _call(self, mnemonic: str, **arguments: object) -> None:
+        self.places.text.call(f"nisa.{mnemonic}", **arguments)
 
-    def _floats(self, value: Value) -> str:
-        """A dense f32 tile of its own, whose bits a routine can view."""
-        return f"tiles.copy({self.tile(_bare(value))}, nl.float32)"
+    def _tile(self, operand: Operand, dtype: DType, piece: Piece, word: str = ":") -> str:
+        """Shifts are on unsigned words, so that none can be taken for an arithmetic one."""
+        is_shift = dtype is i32 and self.name in ("shl", "lshr")
+        viewed = "nl.uint32" if is_shift else type_text(dtype)
+        is_own = viewed == type_text(operand.buffer.type.dtype)
+        return self.places.on_chip(operand, piece, "" if is_own else viewed, word)
 
-    def _copy(self, dst: str, src: str) -> None:
-        self.text.call("nisa.tensor_copy", dst=dst, src=src, engine=self.engine)
+    def _dst(self, piece: Piece | None = None, word: str = ":") -> str:
+        assert self.work.output_dtype is not None
+        return self._tile(self.work.target, self.work.output_dtype, piece or self.piece, word)
 
-    def assign(self, dst: str, value: Value) -> None:
-        op = value.op
-        assert op is not None
-        if integers.takes_limbs(op):
-            integers.assign(self, dst, op)
-        elif (number := self.number(value)) is not None:
-            self.text.call("nisa.memset", dst=dst, value=number, engine=self.engine)
-        elif op.name == "cast":
-            self._cast(dst, op)
-        elif op.name == "map":
-            self._map(dst, op)
-        elif op.name == "gather":
-            table, indices = self.table(op), self.tile(op.operands[1])
-            self._copy(dst, f"tiles.gathered({table}, {indices})")
-        else:
-            self._copy(dst, self.tile(op.operands[0] if op.name == "require" else value))
+    def _text(self, given: Input, piece: Piece | None = None, word: str = ":") -> str:
+        if given.operand is not None:
+            return self._tile(given.operand, given.dtype, piece or self.piece, word)
+        if isinstance(given.number, Index):
+            index = self.places.index(given.number)
+            return f"float({index})" if given.dtype.is_float else str(index)
+        number = given.dtype.numpy.type(given.number)
+        return float_text(float(number)) if given.dtype.is_float else str(int(number))
 
-    def _cast(self, dst: str, op: Op) -> None:
-        source, dtype = _bare(op.operands[0]), op.result.dtype
-        is_plain = not (op.attrs.get("saturate") or op.attrs.get("truncate"))
-        if is_plain and dtype.is_float and source.dtype is f32 and source.made_by("map"):
-            self.assign(dst, source)
-        elif dtype is boolean:
-            self._with_scalar(dst, source, "not_equal", "0.0")
-        elif op.attrs.get("truncate"):
-            dropped = FORMATS[f32].fraction_bits - FORMATS[dtype].fraction_bits
-            self._copy(dst, f"floats.truncated({self._floats(source)}, {dropped})")
-        elif dtype.is_float and op.attrs.get("saturate"):
-            largest = float_text(FORMATS[dtype].largest)
-            self._copy(dst, f"floats.clamped({self._floats(source)}, {largest})")
-        elif source.dtype.is_float and dtype.is_integer:
-            self._rounded(dst, op, source)
-        else:
-            self._copy(dst, self.tile(source))
+    def memset(self, place: int = 0) -> None:
+        self._call("memset", dst=self._dst(), value=self._text(self.inputs[place]), engine=VECTOR)
 
-    def _rounded(self, dst: str, op: Op, source: Value) -> None:
-        dtype = op.result.dtype
-        is_plain = not (op.attrs.get("check") or op.attrs.get("saturate") or dtype is i64)
-        tile = self.tile(source) if is_plain else self.text.let("tile", self._floats(source))
-        if op.attrs.get("check"):
-            failed = f"floats.outside({tile}, {float(dtype.min)}, {float(dtype.max + 1)})"
-            self.text.fail_if(failed, op)
-        tile = f"floats.without_nan({tile})" if op.attrs.get("saturate") else tile
-        if dtype is i64:
-            self.text.line(f"limbs.store({dst}, casts.from_float({tile}))")
-        else:
-            self._copy(dst, tile)
+    def tensor_copy(self, place: int = 0, word: str = ":") -> None:
+        src = self._text(self.inputs[place], word=_WORDS.get(self.name, ":"))
+        self._call("tensor_copy", dst=self._dst(word=word), src=src, engine=VECTOR)
 
-    def _with_scalar(
-        self, dst: str, value: Value, fn: str, scalar: str, is_reversed: bool = False
-    ) -> None:
-        self.text.call(
-            "nisa.tensor_scalar",
-            dst=dst,
-            data=self.tile(value),
-            op0=f"nl.{fn}",
-            operand0=scalar,
+    def tensor_copy_tensor_copy(self) -> None:
+        for place, word in enumerate(_WORDS.values()):
+            self.tensor_copy(place, word)
+
+    def nc_stream_shuffle(self) -> None:
+        src = self._text(self.inputs[0], self.piece._replace(rows=ONE))
+        self._call("nc_stream_shuffle", dst=self._dst(), src=src, shuffle_mask=f"[0] * {QUADRANT}")
+
+    def nc_transpose(self) -> None:
+        data = self._text(self.inputs[0], self.piece.flipped())
+        self._call("nc_transpose", dst=self._dst(), data=data, engine=self.engine)
+
+    def tensor_tensor(self) -> None:
+        a, b = map(self._text, self.inputs)
+        self._call(
+            "tensor_tensor", dst=self._dst(), data1=a, data2=b, op=self.operator, engine=self.engine
+        )
+
+    def tensor_scalar(self) -> None:
+        is_reversed = "t" not in self.work.entries[self.function].forms[0]
+        data, *rest = self.inputs[:: -1 if is_reversed else 1]
+        column = self.piece._replace(columns=ONE)
+        self._call(
+            "tensor_scalar",
+            dst=self._dst(),
+            data=self._text(data),
+            op0=self.operator,
+            operand0=self._text(rest[0], column) if rest else _SECOND_OPERANDS[self.name],
             reverse0=is_reversed or None,
             engine=VECTOR,
         )
 
-    def _with_tiles(self, dst: str, a: str, fn: str, b: str, engine: str = VECTOR) -> None:
-        self.text.tensor_tensor(dst, a, integers.OPERATORS[fn], b, engine)
+    def activation(self) -> None:
+        self._call("activation", dst=self._dst(), op=self.operator, data=self._text(self.inputs[0]))
 
-    def _map(self, dst: str, op: Op) -> None:
-        fn, values = op.attrs["fn"], [*map(_bare, op.operands)]
-        if fn == "where":
-            tiles = ", ".join(map(self.tile, op.operands))
-            self._copy(dst, f"tiles.where({tiles})")
-        elif fn in _ROUTINES:
-            self._copy(dst, f"floats.{_ROUTINES[fn]}({', '.join(map(self._floats, values))})")
-        elif fn in _ACTIVATIONS:
-            self.text.call("nisa.activation", dst=dst, op=f"nl.{fn}", data=self.tile(values[0]))
-        elif fn in ("and", "or", "xor"):
-            self._with_tiles(dst, self.tile(values[0]), fn, self.tile(values[1]))
-        elif values[0].dtype is i32:
-            self._on_words(dst, op)
-        elif len(values) == 1:
-            self._with_scalar(dst, values[0], *(("abs", "0.0"), ("multiply", "-1.0"))[fn == "neg"])
-        else:
-            self._in_f32(dst, fn, *values)
+    def reciprocal(self) -> None:
+        self._call("reciprocal", dst=self._dst(), data=self._text(self.inputs[0]))
 
-    def _in_f32(self, dst: str, fn: str, a: Value, b: Value) -> None:
-        """That is exact for integers of up to 16 bits, too."""
-        for tile, other in ((a, b), (b, a)):
-            if (scalar := self.scalar(other)) is not None:
-                self._with_scalar(dst, tile, integers.OPERATORS[fn], scalar, tile is not a)
-                return
-        left, right = self.tile(a), self.tile(b)
-        if self.is_in_psum(a) and self.is_in_psum(b):
-            right = f"tiles.copy({right}, nl.float32)"
-        self._with_tiles(dst, left, fn, right)
+    def tensor_reduce(self) -> None:
+        dst, data = self._dst(self.piece._replace(columns=ONE)), self._text(self.inputs[0])
+        self._call("tensor_reduce", dst=dst, op=self.operator, data=data, axis=1, keepdims=True)
 
-    def _on_words(self, dst: str, op: Op) -> None:
-        """GpSimd is exact only if every tile has 32 bits."""
-        fn, tiles = op.attrs["fn"], [*map(self.tile, op.operands)]
-        zeros = f"tiles.full({self.piece.extents}, 0, nl.int32)"
-        if op.result.dtype is boolean:
-            self._copy(dst, f"tiles.exact({tiles[0]}, nl.{integers.OPERATORS[fn]}, {tiles[1]})")
-        elif fn == "abs":
-            negated = f"tiles.exact({zeros}, nl.subtract, {tiles[0]})"
-            self._with_tiles(dst, tiles[0], "max", negated, GPSIMD)
-        elif fn == "neg":
-            self._with_tiles(dst, zeros, "sub", tiles[0], GPSIMD)
-        else:
-            self._with_tiles(dst, tiles[0], fn, tiles[1], GPSIMD)
+    def tensor_partition_reduce(self) -> None:
+        dst, data = self._dst(self.piece._replace(rows=ONE)), self._text(self.inputs[0])
+        self._call("tensor_partition_reduce", dst=dst, op=self.operator, data=data)
 
-    def fold(self, total: str, op: Op) -> None:
-        """Adds the current piece of the terms to `total`."""
-        fn, terms = op.attrs.get("fn", "add"), op.operands[1]
-        axis = 0 if op.attrs.get("columns") else 1
-        if op.result.dtype.is_integer and (fn == "add" or op.result.dtype.bits > 16):
-            integers.fold(self, total, op, axis)
-            return
-        tile = self.tile(_bare(terms))
-        reduced = f"tiles.reduced({tile}, nl.{integers.OPERATORS[fn]}, {axis})"
-        if (fn, axis) == ("min", 0):
-            reduced = f"tiles.least_of_columns({tile})"
-        self._with_tiles(total, total, fn, reduced)
+    def nc_n_gather(self) -> None:
+        table, indices = (each.operand for each in self.inputs)
+        assert table is not None
+        assert indices is not None
+        length, top = table.window.shape[-1], self.piece.corner[-2]
+        rows = Piece((self.piece.shape[-2], length), (top, ZERO), self.piece.rows, Index(length))
+        self._call(
+            "nc_n_gather",
+            dst=self._dst(),
+            data=self._text(self.inputs[0], rows),
+            indices=self.places.on_chip(indices, self.piece, "nl.uint32"),
+        )
 
+    def memset_tensor_copy_predicated(self) -> None:
+        """The target first takes one choice: the number, if there is one."""
+        first = 2 if self.inputs[1].operand else 1
+        (self.tensor_copy if self.inputs[first].operand else self.memset)(first)
+        self._call(
+            "tensor_copy_predicated",
+            dst=self._dst(),
+            src=self._text(self.inputs[3 - first]),
+            predicate=self._text(self.inputs[0]),
+            reverse_pred=first == 1 or None,
+        )
 
-def _store(places: Places, work: Vector, value: Value, width: int) -> None:
-    with pieces(places.text, work.target.window.shape, (PARTITIONS, width)) as piece:
-        dst = slice_of(places, work.op, work.target, piece)
-        Instruction(places, work, piece).assign(dst, value)
+    tensor_copy_tensor_copy_predicated = memset_tensor_copy_predicated
 
-
-def _elementwise(places: Places, work: Vector, value: Value) -> None:
-    """Prints all columns at once, and does it again in narrower pieces if that took a routine."""
-    lines, width = places.text.lines, as_matrix(work.target.window.shape)[-1]
-    start = len(lines)
-    _store(places, work, value, width)
-    calls = (module in line for line in lines[start:] for module in ("tiles.", "limbs."))
-    if width > ROUTINE_COLUMNS and any(calls):
-        del lines[start:]
-        _store(places, work, value, ROUTINE_COLUMNS)
-
-
-def _fold(places: Places, work: Vector, fold: Op) -> None:
-    start, shape = initial_value(fold), fold.operands[1].shape
-    if work.loads.get(start) != work.target:
-        _elementwise(places, work, start)
-    if 0 in shape:
-        return
-    by_columns = bool(fold.attrs.get("columns"))
-    width = shape[1] if fold.result.dtype.is_float and not by_columns else ROUTINE_COLUMNS
-    with pieces(places.text, shape, (PARTITIONS, width)) as piece:
-        top, left = piece.corner
-        sums = Piece(fold.result.shape, (top, ZERO), piece.rows, ONE)
-        if by_columns:
-            sums = Piece(fold.result.shape, (ZERO, left), ONE, piece.columns)
-        total = slice_of(places, work.op, work.target, sums)
-        Instruction(places, work, piece).fold(total, fold)
+    def scalar_tensor_tensor_tensor_copy(self) -> None:
+        """Raises the status word to the check's number if it has failed."""
+        self._call(
+            "scalar_tensor_tensor",
+            dst=STATUS,
+            data=self._text(self.inputs[0]),
+            op0="nl.multiply",
+            operand0=float(self.places.text.status_for(self.function)),
+            op1="nl.maximum",
+            operand1=STATUS,
+        )
+        self.tensor_copy()
 
 
 def print_vector(places: Places, work: Vector) -> None:
-    value = work.op.operands[1]
-    if not any(function.name == "fold" for function in work.functions):
-        _elementwise(places, work, value)
-    elif value.made_by("drain"):
-        _fold(places, work, work.functions[0])
-    else:
-        raise unsupported(work.op, "convert a sum as it is taken; store it first")
+    (entry,), first = work.entries.values(), work.inputs[0].operand
+    if first and entry.mnemonic == "dma_copy":
+        print_dma(places, first, work.target)
+        return
+    for piece in cut(places.text, work.pieces):
+        getattr(_Instruction(places, work, piece), entry.mnemonic.replace("+", "_"))()

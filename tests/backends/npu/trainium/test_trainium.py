@@ -28,7 +28,8 @@ def test_a_ragged_product_keeps_to_the_instructions_limits(target, cores, kib):
     program = ag.compile(ag.matmul, a, b, target=target)
     assert_same(program.simulate(a, b).outputs[0], doubles(a) @ doubles(b), np.float32)
     assert memories(program)["SBUF"]["capacity_bytes"] == 128 * kib * 1024
-    assert memories(program)["PSUM"]["used_bytes"] == 128 * 2048
+    # On trn1 the left operand is transposed through a second bank.
+    assert memories(program)["PSUM"]["used_bytes"] == 128 * 2048 * (2 if target == "trn1" else 1)
     large = np.zeros((4096, 4096), ag.bf16)
     facts = ag.compile(ag.matmul, large, large, target=target).report.to_dict()
     assert (facts["cores_used"], facts["instructions"]) == (cores, ["matmul.bf16"])
@@ -73,7 +74,8 @@ def test_the_array_sums_in_chains_and_double_row_rounds_pairs():
 
     assert one("matmul.f32", [2**24] + [1] * 63) == 2**24 + 32
     assert one("matmul.fp8_e5m2", [2**12, 1]) == 2**12 + 1
-    assert one("matmul.fp8_e5m2.double_row", [2**12, 1]) == 2**12
+    assert one("matmul.fp8_e5m2.double_row", [2**12, *[0] * 127, 1, *[0] * 127]) == 2**12
+    assert one("matmul.fp8_e5m2.double_row", [2**12, 1, *[0] * 254]) == 2**12 + 1
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
@@ -149,8 +151,9 @@ def test_only_a_product_starts_a_group():
     assert_refused(
         GROUP.edit(start=""), ag.ProtocolError, "nothing has written", "add", target=TRN2
     )
+    fill = f"op.primitive({ZERO}, kind='copy', dtype=f32, instruction='memset')"
     zeroed = GROUP.edit(
-        start="op.store(c, op.const(value=0.0, dtype=f32, shape=()), lane='vector')",
+        start=f"op.store(c, {fill}, lane='vector')",
         between="hand('vector', 'tensor', 1)",
     )
     assert_refused(zeroed, ag.ProtocolError, "no product has written", "add", "start", target=TRN2)
@@ -178,17 +181,6 @@ def test_sums_across_partitions_and_functions_have_their_engines():
     )
     for result, expected in zip(run(program, x), (np.exp(x).sum(0), (x @ x.T).sum(0)), strict=True):
         np.testing.assert_allclose(result, expected, rtol=1e-5)
-
-
-def test_a_routine_is_priced_as_its_instructions_and_reported():
-    x = np.ones((128, 4096), np.int32)
-    plain, rescaled = (
-        ag.compile(step, x, target="trn1").report.to_dict()
-        for step in (lambda x: ag.maximum(x, 0), lambda x: ag.rescale(x, 2**30, 40))
-    )
-    assert rescaled["estimate"]["cycles"] > 10 * plain["estimate"]["cycles"]
-    assert "rescale on i32" in str(rescaled["assumes"])
-    assert "undocumented" not in str(plain["assumes"])
 
 
 def test_a_promoted_tile_that_overflows_its_partitions_is_retiled():

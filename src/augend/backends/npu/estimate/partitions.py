@@ -6,7 +6,7 @@ from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, we
 from augend.check.npu.instructions import Lookup, Move, Product, Vector, Work
 from augend.numerics.dtypes import i64
 from augend.numerics.integers import ceil_div, round_up
-from augend.targets.partitions import Transfers, pieces_for, transfers
+from augend.targets.partitions import Transfers, transfers
 from augend.targets.paths import move_cost
 from augend.targets.record import Target
 from augend.targets.timing import Cost
@@ -47,11 +47,12 @@ def _product(work: Product, partitions: int) -> OpTime:
 def _vector(work: Vector, default: Cost, partitions: int) -> OpTime:
     """Idle lanes take as long as busy ones, and a narrow element as long as 4 bytes."""
     ((function, entry),), first = work.entries.items(), work.inputs[0].operand
-    cost, forms = entry.cost or default, "".join(each.form for each in work.inputs)
-    if first and "x" in forms:
-        return _dma(work, transfers(first.end, work.target.end), cost, partitions)
-    terms = first.end if first and function.name == "fold" else None
-    pieces = pieces_for(forms, work.target.end, terms)
+    cost, pieces = entry.cost or default, work.pieces
+    if first and work.inputs[0].form == "x":
+        route = f"{first.buffer.memory.physical} -> {work.target.buffer.memory.physical}"
+        moved = route, work.target.window.size * work.target.buffer.type.dtype.itemsize
+        time = _dma(work, transfers(first.end, work.target.end), cost, partitions)
+        return time._replace(moved=(moved,))
     size = _LANE_BYTES * (2 if function.result.dtype is i64 else 1)
     cycles = sum(n * cost.cycles(partitions, size * columns) for n, _, columns in pieces.sizes())
     basis = weakest(cost.basis, entry.evidence.kind)

@@ -1,17 +1,26 @@
 """Gets tiles into a partitioned memory the right way round, without a DMA for each element.
 
 Constants are transposed at compile time. Other tiles are transposed by the DMA if it can, and
-otherwise move as they lie and are transposed by a vector instruction.
+otherwise move as they lie and are transposed by the matrix unit or the vector unit.
 """
 
 from __future__ import annotations
 
+from augend.analysis.dependences import Timeline
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
-from augend.ir import Function, Op, Value, Values, Window
+from augend.ir import Attrs, Function, Index, Op, Value, Values, Window
 from augend.ir.expressions import Restrictor, producer, sources
 from augend.ir.rewrite import Rewriter
-from augend.targets.partitions import as_matrix, transfers
-from augend.targets.record import Target
+from augend.numerics.dtypes import DType, f32, u8, u16
+from augend.passes.memory import last_uses
+from augend.passes.split import in_2d_blocks
+from augend.targets.layout import size_in
+from augend.targets.partitions import QUADRANT, Pieces, as_matrix, is_aligned, is_flipped, transfers
+from augend.targets.record import Target, VectorOp
+from augend.targets.vector_ops import listing, matched_forms
+
+_FEWEST_QUADRANTS = 4
+"""Up to so many transposes on the vector unit are quicker than a trip through the accumulators."""
 
 
 def _swapped(window: Window) -> Window:
@@ -56,33 +65,92 @@ def transpose_constants(function: Function, target: Target) -> Function:
     return _Pack(function).run() if _has_partitions(target) else function
 
 
+def _has_a_spare_bank(function: Function, target: Target) -> bool:
+    timeline, memory = Timeline(function), target.memory_for("accumulators")
+    lives = [
+        (timeline.start[buffer.op], until, size_in(memory, buffer.type))
+        for buffer, until in last_uses(timeline).items()
+        if buffer.op and buffer.op.attrs.get("memory") == memory.name
+    ]
+    held = (sum(size for first, last, size in lives if first <= now <= last) for now, _, _ in lives)
+    return max(held, default=0) < (memory.capacity or 0)
+
+
 class _Orient(Rewriter):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
         self.target, self.mover = target, Mover(self.builder, target, is_spread=False)
-        self.memory = target.memory_for("vectors")
+        self.memory, self.queue = target.memory_for("vectors"), target.fabric.vector_lane
+        self.listed = listing(target.fabric)
+        self.transposers = self.listed.get(("transpose", f32), ())
+        self.transposers *= _has_a_spare_bank(function, target)
 
     def rewrite(self, op: Op) -> Values:
         load = op.operands[1].made_by("load") if op.name == "store" else None
         if load is None or not self._is_crosswise(op, load):
             return self.copy(op)
-        builder, mover, queue = self.builder, self.mover, self.target.fabric.vector_lane
+        builder, mover = self.builder, self.mover
         buffer, source = self.mapped([op.operands[0], load.operands[0]])
         shape, is_inward = op.window.shape, is_on_chip(buffer)
         # The tile between has its rows the way that they lie off the chip.
-        far = load.window if is_inward else op.window
-        is_swapped = far.strided()[1][-1] != 1
-        held = (*shape[:-2], *shape[-2:][::-1]) if is_swapped else shape
-        between = mover.alloc(buffer.dtype, held, self.memory)
-        layout = _swapped(Window.whole(held)) if is_swapped else Window.whole(held)
-        tile = builder.load(source, load.window)
+        layout = Window.whole(shape)
+        if (load.window if is_inward else op.window).strided()[1][-1] != 1:
+            layout = _swapped(Window.whole(_swapped(layout).shape))
+        between = mover.alloc(buffer.dtype, layout.base, self.memory)
         if is_inward:
-            mover.move(between, tile, window=layout)
-            builder.store(buffer, builder.load(between, layout), op.window, lane=queue)
+            mover.move(between, builder.load(source, load.window), window=layout)
+            self._transpose(buffer, op.window, builder.load(between, layout))
         else:
-            builder.store(between, tile, layout, lane=queue)
+            self._transpose(between, layout, builder.load(source, load.window))
             mover.move(buffer, builder.load(between, layout), window=op.window)
         return ()
+
+    def _transpose(self, buffer: Value, window: Window, tile: Value) -> None:
+        end, unit = end_of(self.target, buffer, window), next(iter(self.transposers), None)
+        is_large = Pieces.of(end, QUADRANT, QUADRANT).count > _FEWEST_QUADRANTS
+        # A unit that takes only finite floats gets a narrow element's bits as a whole number.
+        is_exact = unit and tile.dtype.itemsize in ((1, 2) if unit.domain else (1, 2, 4))
+        if not (unit and is_large and is_exact and len(tile.shape) == 2 and is_aligned(end)):
+            self.builder.store(buffer, tile, window, lane=self.queue)
+        elif is_flipped(end):
+            self._on_matrix_unit(unit, buffer, window, tile)
+        else:
+            turned = Restrictor(self.builder).part(tile, _swapped(Window.whole(tile.shape)))
+            self._on_matrix_unit(unit, buffer, _swapped(window), turned)
+
+    def _on_matrix_unit(self, unit: VectorOp, buffer: Value, window: Window, tile: Value) -> None:
+        """The rows of `tile` lie along the partitions, and so do the columns of `window`."""
+        builder, mover, side = self.builder, self.mover, self.memory.partitions
+        bits = {1: u8, 2: u16, 4: f32}[tile.dtype.itemsize]
+
+        def block(top: Index, rows: int, left: Index, columns: int) -> None:
+            part = Window.block(tile.shape, (top, left), (rows, columns))
+            floats = self._viewed(Restrictor(builder).part(tile, part), bits)
+            if bits is not f32:
+                wide = mover.alloc(f32, part.shape, self.memory)
+                builder.store(wide, self._converted(floats, f32), lane=self.queue)
+                floats = builder.load(wide)
+            bank = mover.alloc(f32, (columns, rows), self.target.memory_for("accumulators"))
+            layout = _swapped(Window.whole(bank.shape))
+            named: Attrs = {"kind": "transpose", "dtype": f32, "instruction": unit.mnemonic}
+            builder.store(bank, builder.emit("primitive", floats, **named), layout, lane=unit.lane)
+            turned = self._viewed(self._converted(builder.load(bank, layout), bits), buffer.dtype)
+            builder.store(buffer, turned, Restrictor.select(tile, window, part), lane=self.queue)
+
+        in_2d_blocks(builder, tile.shape, (side, side), block)
+
+    def _viewed(self, tile: Value, dtype: DType) -> Value:
+        if tile.dtype is dtype:
+            return tile
+        return self.builder.emit("primitive", tile, kind="bitcast", dtype=dtype)
+
+    def _converted(self, tile: Value, dtype: DType) -> Value:
+        name = "copy" if tile.dtype is dtype else f"cast to {dtype}"
+        entry = next(e for e in self.listed[name, tile.dtype] if all(matched_forms(e, "t")))
+        named: Attrs = {"dtype": dtype, "instruction": entry.mnemonic}
+        if tile.dtype is dtype:
+            return self.builder.emit("primitive", tile, kind="copy", **named)
+        return self.builder.emit("cast", tile, **named)
 
     def _is_crosswise(self, store: Op, load: Op) -> bool:
         """Whether a move takes single elements, though they are adjacent in the other direction."""

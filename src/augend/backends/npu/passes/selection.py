@@ -103,14 +103,19 @@ class Selector:
     def _is_a_sum(self, x: Held) -> bool:
         return bool(x.buffer and memory_of(self.target, x.buffer).holds == "accumulators")
 
+    def _end(self, buffer: Value, window: Window) -> End:
+        """As the verifier will see it, without the indices that have only one value here."""
+        known = window.map_starts(lambda start: start.simplify(self.builder.ranges))
+        return end_of(self.target, buffer, known)
+
     def _forms(self, x: Held, shape: Shape, place: Place | None = None) -> str:
         if x.buffer is None:
             return "i" if isinstance(x.source, Index) else "s"
         if not self.memory.partitions:
             return forms_of(x.window, x.buffer.shape, shape)
         fresh = End(self.memory, Type("buffer", x.dtype, shape), Window.whole(shape))
-        target = end_of(self.target, *place) if place else fresh
-        forms = forms_in(end_of(self.target, x.buffer, x.window), shape, target)
+        target = self._end(*place) if place else fresh
+        forms = forms_in(self._end(x.buffer, x.window), shape, target)
         # Only a DMA takes a tile from any partitions, and it cannot read the accumulators.
         return forms.replace("x", "") if self._is_a_sum(x) else forms
 
@@ -119,7 +124,7 @@ class Selector:
         if "+" in entry.mnemonic and any(x.buffer is place[0] for x in operands):
             return False
         if self.memory.partitions and entry.forms != ("x",):
-            end = end_of(self.target, *place)
+            end = self._end(*place)
             if not is_aligned(end) or (is_flipped(end) and entry.name != "copy"):
                 return False
         is_to_sums = memory_of(self.target, place[0]).holds == "accumulators"

@@ -8,7 +8,7 @@ import numpy as np
 from nki.launches import Launch, need
 from nki.tensors import TYPES, Tensor
 
-engine = SimpleNamespace(vector="vector", gpsimd="gpsimd")
+engine = SimpleNamespace(vector="vector", gpsimd="gpsimd", tensor="tensor")
 matmul_perf_mode = SimpleNamespace(double_row="double_row")
 
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
@@ -114,7 +114,10 @@ def dma_transpose(*, dst, src):
 
 def nc_transpose(*, dst, data, engine):
     _issue("nc_transpose", engine, dst, data, is_in_step=False)
-    need(engine == "vector" and max(data.shape) <= 32, "the vector engine takes 32 x 32")
+    need(max(data.shape) <= {"vector": 32, "tensor": 128}[engine], "the tile is too large")
+    if engine == "tensor":
+        need((data.buffer, dst.buffer) == ("sbuf", "psum"), "it goes from SBUF to PSUM")
+        need(Launch.latest.generation >= 3 or np.isfinite(data.array).all(), "trn1 spreads NaN")
     need(dst.dtype == data.dtype and len(data.shape) == 2, "it does not convert")
     _write(dst, _read(data).T.copy())
 
@@ -141,11 +144,11 @@ def memset(*, dst, value, engine="vector"):
         _convert(dst, np.full(dst.shape, value, np.float32))
 
 
-def tensor_copy_predicated(*, dst, src, predicate):
+def tensor_copy_predicated(*, dst, src, predicate, reverse_pred=False):
     _issue("tensor_copy_predicated", "vector", dst, src, predicate)
     need(predicate.dtype in ("uint8", "uint16", "uint32"), "a predicate is unsigned")
     need(src.dtype == dst.dtype and src.shape == predicate.shape, "src is like dst")
-    _write(dst, np.where(_read(predicate) != 0, _read(src), _read(dst)))
+    _write(dst, np.where((_read(predicate) != 0) != reverse_pred, _read(src), _read(dst)))
 
 
 def _on_bits(dst, op, tile, other, engine):
@@ -187,6 +190,13 @@ def tensor_scalar(*, dst, data, op0, operand0, engine, reverse0=False):
         _convert(dst, abs(_floats(data)))
     else:
         _convert(dst, _ARITHMETIC[op0](*(_floats(data), np.float32(operand0))[:: 1 - 2 * reverse0]))
+
+
+def scalar_tensor_tensor(*, dst, data, op0, operand0, op1, operand1):
+    _issue("scalar_tensor_tensor", "vector", dst, data, operand1)
+    need(type(operand0) is float and data.shape == operand1.shape, "a float, and then a tile")
+    first = _ARITHMETIC[op0](_floats(data), np.float32(operand0))
+    _convert(dst, _ARITHMETIC[op1](first, _floats(operand1)))
 
 
 def activation(*, dst, op, data):

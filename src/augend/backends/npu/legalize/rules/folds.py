@@ -43,6 +43,18 @@ def _listed(
     )
 
 
+def _largest(e: Emitter, terms: Term, **options: Any) -> Term:
+    """Of integers that may be too long for f32: the largest leading part, and then the largest last
+    digit among the terms that have it."""
+    if terms.fits(f32):
+        return e("fold", terms.low, terms, **options)
+    width = FORMATS[f32].fraction_bits - 1
+    leading = terms >> width
+    best = _largest(e, leading, **options)
+    last = e("where", e("eq", leading, best), terms & (1 << width) - 1, 0)
+    return ((best << width) + e("fold", 0, last, **options)).within(terms.low, terms.high)
+
+
 @rule("fold")
 def _of_integers(
     e: Emitter, start: Term, terms: Term, fn: str, columns: bool, shape: Shape, dtype: DType
@@ -67,7 +79,9 @@ def _of_integers(
     if fn == "min":
         negated = e("fold", -start, -terms, **options | {"fn": "max"}, dtype=dtype)
         return -negated.within(-high, -low)
-    need(fn == "add")
+    if fn == "max":
+        need(count)
+        return e("max", start, _largest(e, terms, **options, dtype=dtype))
     if start.number != 0:
         return start + e("fold", 0, terms, **options, dtype=dtype)
     # Digits that are short enough for f32 to add exactly.

@@ -1,0 +1,83 @@
+"""How exports use the chip: both cores of a pair, and engines that can transpose."""
+
+import re
+
+import numpy as np
+import pytest
+from export.export_cases import manifest_of
+from export.nki.launching import assert_charged_as_executed, latest, launch
+
+import augend as ag
+
+
+def whole(shape, dtype):
+    return np.random.default_rng(np.prod(shape)).integers(-8, 9, shape).astype(dtype)
+
+
+def executed(folder, function, *inputs, target="trn2"):
+    """The export's first result, and its instructions, which are those that were charged."""
+    program = ag.compile(function, *inputs, target=target)
+    program.export(folder, overwrite=True)
+    return launch(folder, *inputs)[0], assert_charged_as_executed(program)
+
+
+def edit_kernel(folder, pattern, replacement):
+    path = folder / manifest_of(folder)["name"] / "__init__.py"
+    text, count = re.subn(pattern, replacement, path.read_text())
+    assert count
+    path.write_text(text)
+
+
+def test_two_cores_share_the_work_and_need_their_barriers(tmp_path):
+    x = whole((256, 256), np.float32)
+    y, counts = executed(tmp_path, lambda x: (x + 1) @ (x + 1).T, x)
+    np.testing.assert_array_equal(y, (x + 1) @ (x + 1).T)
+    first, second = (core.instructions for core in latest().cores)
+    assert min(first, second) > counts.total() / 3
+    edit_kernel(tmp_path, r"nisa\.core_barrier\(.*", "pass")
+    with pytest.raises(Exception, match=r"the cores race|has not been written"):
+        launch(tmp_path, x)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction"),
+    [
+        ("trn2", ag.bf16, "dma_transpose"),
+        ("trn1", ag.bf16, "nc_transpose"),
+        ("trn3", ag.fp8_e5m2, "nc_transpose"),
+    ],
+)
+def test_a_left_operand_is_transposed_exactly(target, dtype, instruction, tmp_path):
+    """The tensor engine of trn1 would spread the infinity to the other rows."""
+    a, b = whole((40, 300), dtype), np.ones((300, 8), dtype)
+    a[3, 5] = np.inf
+    y, counts = executed(tmp_path, ag.matmul, a, b, target=target)
+    np.testing.assert_array_equal(y, a.astype(np.float32) @ b.astype(np.float32))
+    assert {name for name in counts if "transpose" in name} == {instruction}
+
+
+def test_constants_are_transposed_at_compile_time(tmp_path):
+    w, x = whole((20, 24), np.float32), whole((24, 30), np.float32)
+    for product in (lambda x: ag.matmul(w, x), lambda x: ag.matmul(x.T, w.T)):
+        y, counts = executed(tmp_path, product, x, target="trn1")
+        np.testing.assert_array_equal(y if len(y) == 20 else y.T, w @ x)
+        assert not any("transpose" in name for name in counts)
+
+
+def test_a_dma_of_single_elements_costs_more_than_a_dense_one():
+    x = np.ones((128, 1024), np.float32)
+    dense, strided = (
+        ag.compile(step, x, target="trn1").report.to_dict()["plans"][0]["moving"]["dma.in"]
+        for step in (lambda x: x[:, :512] + 1, lambda x: x[:, ::2] + 1)
+    )
+    # 1300 ns, and then 272 GB/s, at which an element takes as long as 256 bytes.
+    assert dense == round(2.8 * (1300 + 128 * 512 * 4 / 272))
+    assert strided == round(2.8 * (1300 + 128 * 512 * 256 / 272))
+
+
+def test_the_stand_in_refuses_a_logarithm_outside_its_range(tmp_path):
+    x = np.float32([1, 0])
+    ag.compile(ag.exp, x, target="trn1").export(tmp_path)
+    edit_kernel(tmp_path, r"nl\.exp", "nl.log")
+    with pytest.raises(Exception, match="log is invalid"):
+        launch(tmp_path, x)
