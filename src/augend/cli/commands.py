@@ -235,8 +235,8 @@ def bench(model: str | None, sizes: dict[str, int], **flags: Any) -> None:
 @click.option("--no-phases", is_flag=True, help="Use events alone, for older Ascend assemblers.")
 @click.option("--overwrite", is_flag=True, help="Replace the export's files in FOLDER.")
 @click.option("--host", metavar="T", help="The CPU for an NPU's host stages. Default: cpu:generic.")
-@click.option("--variant", "variants", multiple=True, callback=_variants, metavar="'NAME=1x128 ...'",
-              help="Export MODEL with these input shapes. May be repeated.")  # fmt: skip
+@click.option("--variant", "variants", multiple=True, callback=_variants, metavar="NAME=1x128",
+              help="Export MODEL with these shapes, apart by spaces. May be repeated.")  # fmt: skip
 @_compile_flags
 def export(
     models: tuple[str, ...],

@@ -47,10 +47,12 @@ class VectorFunction:
             return "reduce"
         return "compute" if self.work.functions else "copy" if self._sources else "fill"
 
+    def pointers(self) -> list[str]:
+        return ["char *to", *(f"const char *{name}" for name in self._sources.values())]
+
     def lines(self) -> list[str]:
         """The text that follows the function's name."""
-        body = self.body()
-        parameters = ["char *to", *(f"const char *{name}" for name in self._sources.values())]
+        body, parameters = self.body(), self.pointers()
         parameters += [f"{type} {name}" for (type, _), name in self.indices.items()]
         parameters += ["uint32_t *status"] * self.can_fail
         return block(f"({', '.join(parameters)})", body)

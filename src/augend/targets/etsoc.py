@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from augend.numerics.dtypes import DType, bf16, boolean, f16, f32, i8, i16, i32, i64, u8, u16
+from augend.targets.etsoc_packed import ISSUE_CYCLES, PACKED_OPS
 from augend.targets.record import (
     Assumption,
     Evidence,
@@ -14,7 +15,6 @@ from augend.targets.record import (
     Target,
     Tiling,
     Toolchain,
-    VectorOp,
 )
 from augend.targets.timing import Bus, Caches, Cost, Timing
 
@@ -79,14 +79,6 @@ _ROUTES = (
     *(Route(memory, _REGISTERS, "hart0", _PACKED) for memory in (_L2, _DRAM)),
 )
 
-_INTEGERS = (i8, u8, i16, u16, i32)
-_ARITHMETIC = "add sub mul neg abs min max lt le eq ne where fold gather"
-_VECTOR_OPS = (
-    *(VectorOp(name, (*_INTEGERS, f32), _PACKED) for name in _ARITHMETIC.split()),
-    *(VectorOp(name, _INTEGERS, _PACKED) for name in ("and", "or", "xor", "shl", "shr")),
-    *(VectorOp(f"cast to {to}", (*_INTEGERS, f16, f32), _PACKED) for to in (*_INTEGERS, f16, f32)),
-)
-
 # Rates are those that et-soc1-prototyping measured at 600 MHz, shared out over 1,024 minions. A
 # hart reads DRAM at the rate of L3, and the bus sees each byte of a stage once.
 _HERTZ = 600e6
@@ -110,10 +102,11 @@ _TIMING = Timing(
     bus=Bus(76e9 / _HERTZ, run_bytes=0, basis="measured"),
     caches=Caches(
         reach=((_L2, _FROM_L2), (_DRAM, _FROM_L3)),
-        through=Cost(start=0, bytes_per_cycle=0.8, basis="guessed", least_per_row=16),
+        through=Cost(start=0, bytes_per_cycle=4.51e9 * _WORD / 1024 / _HERTZ, basis="measured"),
         upkeep=Cost(start=50, bytes_per_cycle=_LINE, basis="guessed", least_per_row=1),
         barrier_cycles=233,
     ),
+    scalar_cycles=2 * ISSUE_CYCLES,
 )
 
 
@@ -146,7 +139,7 @@ _SIGNS = Assumption(
     (i8, u8),
     "The bits that make an operand unsigned are the emulator's; the SDK's header swaps them.",
 )
-_TYPES = (boolean, *_INTEGERS, i64, f16, bf16, f32)
+_TYPES = (boolean, i8, u8, i16, u16, i32, i64, f16, bf16, f32)
 
 ETSOC1 = Target(
     "etsoc1",
@@ -163,13 +156,14 @@ ETSOC1 = Target(
         vector_lane="hart1",
         relay_lane="hart0",
         largest_extent=_LINE,
-        vector_ops=_VECTOR_OPS,
+        vector_ops=PACKED_OPS,
         vector_types=_TYPES,
         timing=_TIMING,
         workers=32,
         line_bytes=_LINE,
         names=("shire", "minion"),
         assumptions=(_SIGNS,),
+        masks=True,
     ),
     _UNRUN,
     toolchain=_TOOLCHAIN,

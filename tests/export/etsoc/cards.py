@@ -27,7 +27,7 @@ def runner(folder):
 
 
 def for_this_machine(folder, output, *more):
-    flags = "-O1", "-ffp-contract=off", "-fno-strict-aliasing", f"-I{folder}"
+    flags = "-O0", "-ffp-contract=off", "-fno-strict-aliasing", f"-I{folder}"
     built = command("gcc", *flags, "-include", STAND_IN / "chip.h", "-o", output, *more, "-lm")
     assert built.returncode == 0, built.stderr
     return output
@@ -49,9 +49,14 @@ def assert_agrees(folder, ggml=False):
     assert "the same bits" in done.stdout
 
 
-def assert_runs_as_charged(program, folder):
-    """The export gives the simulator's bits, by the instructions and bytes that were estimated."""
+def assert_runs_as_charged(program, folder, *vectors):
+    """The export gives the right bits, by the instructions and bytes that were estimated.
+
+    `vectors` are inputs and outputs, in place of the export's own.
+    """
     program.export(folder)
+    if vectors:
+        set_vectors(folder, *vectors)
     assert_agrees(folder)
     executed, charged = Counter(), program.report.to_dict()["charged"]
     for line in (folder / "card.counts").read_text().splitlines():

@@ -12,7 +12,7 @@ import augend as ag
 pytestmark = needs_compilers
 
 FLOAT_OPCODES = {0x07, 0x27, 0x43, 0x47, 0x4B, 0x4F, 0x53}
-PACKED_MOVES = 0x0B
+PACKED = {0x0B, 0x5B, 0x77, 0x7B}
 
 
 @pytest.fixture(scope="module")
@@ -37,21 +37,20 @@ def linked(folder, name, *flags, origin=0x8005801000):
 
 
 @pytest.mark.parametrize("flags", [["-O2"], ["-O0"], ["-O3", "-flto"]], ids=" ".join)
-def test_only_the_planned_moves_touch_the_accumulators_registers(folder, flags):
+def test_only_the_planned_steps_touch_the_accumulators_registers(folder, flags):
     assert linked(folder, "kernel.elf", *flags).returncode == 0
     listing = command("riscv64-unknown-elf-objdump", "-d", folder / "kernel.elf").stdout
     functions = {
         name: {int(word, 16) for word in re.findall(r"(?m)^ +\w+:\s+(\w{8})\s", body)}
         for name, body in re.findall(r"(?s)<(\w+)[\w.]*>:\n(.*?)(?:\n\n|$)", listing)
     }
-    settling = {word for word in functions.pop("et_settle") if word & 0x7F in FLOAT_OPCODES}
-    assert settling == {0xE000_0053 | n << 15 for n in range(32)}, "each is only read, into x0"
     words = set().union(*functions.values())
     assert 0x801 in {word >> 20 for word in words if word & 0x7F == 0x73}, "it has a multiply"
-    assert {"__mulsf3", "__divsf3"} <= functions.keys()
-    assert FLOAT_OPCODES.isdisjoint(word & 0x7F for word in words)
-    movers = {name for name, own in functions.items() if PACKED_MOVES in {w & 0x7F for w in own}}
-    assert {"et_spill", "et_reload"} <= movers <= {"et_spill", "et_reload", "et_fill"}
+    assert not any(name.startswith("__") for name in functions), "no float is soft"
+    settling = {0xE000_0053 | n << 15 for n in range(32)}
+    assert {word for word in words if word & 0x7F in FLOAT_OPCODES} <= settling
+    packed = {name for name, own in functions.items() if PACKED & {w & 0x7F for w in own}}
+    assert {name.partition("_")[0] for name in packed} == {"spill", "reload", "compute", "copy"}
 
 
 @pytest.mark.parametrize("abi", ["lp64", "lp64f"])

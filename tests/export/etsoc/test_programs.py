@@ -4,8 +4,14 @@ import numpy as np
 import pytest
 from backends.npu.etsoc.chips import SMALL, plan_of, smaller
 from backends.npu.etsoc.test_kernels import blocked
-from export.etsoc.cards import assert_agrees, launched, needs_compilers, set_vectors
-from export.export_cases import CASES, exported, manifest_of
+from export.etsoc.cards import (
+    assert_agrees,
+    assert_runs_as_charged,
+    launched,
+    needs_compilers,
+    set_vectors,
+)
+from export.export_cases import CASES, manifest_of
 from kernels.conv.plain_convolution import wide_conv2d
 
 import augend as ag
@@ -27,8 +33,8 @@ def whole_numbers(shape, dtype, seed=0):
     ],
 )
 def test_the_common_cases(case, tmp_path):
-    exported(case, tmp_path, target="etsoc1")
-    assert_agrees(tmp_path)
+    charged = assert_runs_as_charged(ag.compile(*CASES[case](), target="etsoc1"), tmp_path)
+    assert not charged["scalar_loops"]
 
 
 @slow
@@ -46,18 +52,15 @@ def test_each_strategy_of_the_convolution(dtype, channels, width, streams, outpu
     x, w = whole_numbers((1, channels, 3, width), dtype), whole_numbers((16, channels, 3, 3), dtype)
     program = ag.compile(lambda x, w: ag.conv2d(x, w, padding=1), x, w, target=SMALL)
     assert (plan_of(program)["chunks"] > 1, plan_of(program)["output"]) == (streams, output)
-    program.export(tmp_path)
     expected = wide_conv2d(x, w, padding=1).astype(program.outputs[0].dtype.numpy)
-    set_vectors(tmp_path, [x, w], [expected])
-    assert_agrees(tmp_path)
+    assert_runs_as_charged(program, tmp_path, [x, w], [expected])
 
 
 @slow
 @pytest.mark.parametrize("types", [(np.uint8, np.int8), (np.int8, np.uint8)])
 def test_unsigned_operands_over_a_loop_of_terms(types, tmp_path):
     a, b = np.zeros((5, 400), types[0]), np.zeros((400, 18), types[1])
-    ag.compile(ag.matmul, a, b, target="etsoc1").export(tmp_path)
-    assert_agrees(tmp_path)
+    assert_runs_as_charged(ag.compile(ag.matmul, a, b, target="etsoc1"), tmp_path)
 
 
 @slow
@@ -73,8 +76,9 @@ def test_sums_in_each_shires_own_dram(dtype, tmp_path):
 @slow
 @pytest.mark.parametrize("name", ["ad01", "kws", "resnet8"])
 def test_the_mlperf_tiny_models(name, shared, tmp_path):
-    ag.load(shared / "models" / f"{name}_int8.tosa", target="etsoc1").export(tmp_path)
-    assert_agrees(tmp_path)
+    program = ag.load(shared / "models" / f"{name}_int8.tosa", target="etsoc1")
+    charged = assert_runs_as_charged(program, tmp_path)
+    assert sum(loop["share"] for loop in charged["scalar_loops"]) < 0.05
 
 
 def test_the_runner_reports_wrong_bits_and_failed_checks(tmp_path):

@@ -1,12 +1,13 @@
 """Hand-written engine programs, which say things that the planner never does."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
 from check.npu.programs import assert_refused, inputs_for
 from check.npu.shires import ET, SWAP, chunked, product
-from export.etsoc.cards import assert_agrees, needs_compilers, set_vectors
+from export.etsoc.cards import assert_runs_as_charged, needs_compilers
 
 import augend as ag
 from augend.check.npu.buffers import param_buffer
@@ -34,6 +35,12 @@ PROGRAMS = {
     "more blocks than shires": chunked(2, 33, 1),
     "narrow tensor stores": in_pieces(("0:3", "0:4", "STORE"), ("5:16", "0:8", "STORE")),
     "a block past the cache": in_pieces(("3:9", "2:7", "hart0, through=True")),
+    "a block whose corner varies": product()
+    .sub("y: result", "y: out")
+    .edit(
+        drain="for q in range(3):\n    move(y[q:q + 1, 1:11] <- c[5 * q:5 * q + 1, q:q + 10], hart0, through=True)"
+    ),
+    "all the registers, off their lines": in_pieces(("0:16", "1:16", "hart0, through=True")),
 }
 
 
@@ -48,17 +55,16 @@ def compiled(source):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_they_give_what_their_text_means(name, tmp_path):
     program, inputs = compiled(PROGRAMS[name])
-    program.export(tmp_path)
-    set_vectors(tmp_path, inputs, interpret(PROGRAMS[name].parse(), *(x.copy() for x in inputs)))
-    assert_agrees(tmp_path)
+    outputs = interpret(PROGRAMS[name].parse(), *(x.copy() for x in inputs))
+    assert_runs_as_charged(program, tmp_path, inputs, outputs)
 
 
 def test_what_is_added_to_past_the_caches_is_read_past_them(tmp_path):
     """The vendor's coherence checker stops at a cached read of a line that has changed since."""
     compiled(SWAP)[0].export(tmp_path)
     added = (tmp_path / "steps.h").read_text().partition("compute_")[2]
-    assert "ET_LOAD_THROUGH(((const int32_t *)from1)" in added
-    assert "ET_LOAD_THROUGH(((const int32_t *)from0)" not in added
+    assert re.search(r"f(lw|gw)[lg]_ps\(.*from1", added)
+    assert not re.search(r"f(lw|gw)[lg]_ps\(.*from0", added)
 
 
 def test_an_integer_sum_cannot_go_on_once_it_has_been_read():

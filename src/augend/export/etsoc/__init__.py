@@ -18,7 +18,7 @@ from augend.targets.etsoc import ETSOC1
 from augend.targets.record import Fabric, Target
 
 _RUNNER = ("start.S", "boot.S", "link.ld", "run.py", "card.cpp")
-_BUNDLED = ("chip.h", "etsoc.h", *_RUNNER)
+_BUNDLED = ("chip.h", "etsoc.h", "packed.h", *_RUNNER)
 _LARGEST_SCRATCHPAD = 5 << 19
 """What a shire's cache gives to its scratchpad by default."""
 
@@ -36,7 +36,8 @@ pass that program as `--card`. Nobody has tried this on a card.
 |---|---|
 | `kernel.h` | `{entry}` and its arguments |
 | `kernel.c`, `steps.h` | the program, and its vector loops |
-| `etsoc.h`, `chip.h`, `scalar.h` | tensor operations and barriers; the assembly; scalar arithmetic |
+| `packed.h` | the encodings of the packed instructions in those loops |
+| `etsoc.h`, `chip.h`, `scalar.h` | tensor operations and barriers; the assembly; scalar loops |
 | `start.S`, `link.ld` | the kernel's start in user mode, as the firmware launches it |
 | `boot.S` | the start from reset, with no firmware |
 
@@ -46,10 +47,10 @@ so `chip.h` refuses a compiler that could use them.
 
 _GGML_USAGE = """
 `ggml.c` has `entry_point`, which takes the filter, the image and the result as llama.cpp's ET back
-end passes them for `GGML_OP_CONV_2D`. It runs the shapes in `ggml_supports.h`. It returns -1 for any
-other shape, type, stride, padding or dilation, and for data that does not start on a 64-byte line.
-On the host, include that header after `ggml.h`, and return `ag_et_supports_op(op)` from the back
-end's `supports_op` for that op.
+end passes them for `GGML_OP_CONV_2D`. It runs the shapes in `ggml_supports.h`. It returns -1 for
+any other shape, type, stride, padding or dilation, and for data that does not start on a 64-byte
+line. On the host, include that header after `ggml.h`, and return `ag_et_supports_op(op)` from the
+back end's `supports_op` for that op.
 """
 
 _JOINT_USAGE = """
@@ -88,7 +89,7 @@ def write(source: Source) -> Printed:
     kernel = Kernel(source, source.decoded())
     files = {name: bundled_text("etsoc", "bundled", name) for name in _BUNDLED}
     files["kernel.c"], files["kernel.h"] = kernel.text(), _header(source, kernel)
-    headers = ["etsoc.h", "scalar.h"]
+    headers = ["etsoc.h", "packed.h", "scalar.h"]
     files["scalar.h"] = scalar_header(function)
     files["steps.h"] = file(
         ["/* The vector ops of kernel.c, and its moves of the sums. */"],

@@ -9,14 +9,15 @@ from itertools import groupby
 from operator import mul
 from typing import NamedTuple
 
-from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Move, Operand, Product, Vector, Work
+from augend.backends.npu.packed.routines import Routines
+from augend.check.npu.instructions import Move, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.export.c_syntax import block, call, counting, file
 from augend.export.etsoc.memory import LINE, Scope, bracketed, runs_under
+from augend.export.etsoc.steps import PackedStep, ScalarStep, SumsStep
 from augend.export.etsoc.tensors import Tensors
-from augend.export.source import Scratch, Source
-from augend.export.vector_c import VectorFunction, VectorFunctions
+from augend.export.source import Scratch, Source, cannot_export
+from augend.export.vector_c import VectorFunctions
 from augend.ir import ONE, ZERO, Index, Op, Span
 from augend.ir.index import combine
 from augend.targets.record import Lane
@@ -43,47 +44,9 @@ def _is_for_all_shires(op: Op) -> bool:
     return "cores" in op.attrs or any(map(_is_chip_barrier, op.walk()))
 
 
-def _stored(works: list[Work], is_through: bool) -> set[Buffer]:
-    return {w.target.buffer for w in works if bool(w.op.attrs.get("through")) == is_through}
-
-
-def _read_through(program: Program) -> dict[Op, set[Buffer]]:
-    """For each store, the buffers that it must read uncached, because of stores to their lines.
-
-    An uncached store makes every cached copy of its line stale, though the bytes that are read from
-    it are still right. The vendor's coherence checker works in whole lines, and stops at such a
-    read.
-    """
-    found: dict[Op, set[Buffer]] = {}
-    for top in program.function.body.ops:
-        by_shires = _stored(program.work_in(top), True) if "cores" in top.attrs else set()
-        by_shires = {buffer for buffer in by_shires if buffer.is_shared}
-        for works in (program.work_in(op) for op in top.walk() if "workers" in op.attrs):
-            # What the hart itself has written may still be in its cache, and only there.
-            buffers = (by_shires | _stored(works, True)) - _stored(works, False)
-            found.update((work.op, buffers | _stored([work], True)) for work in works)
-    return found
-
-
-class _Step(VectorFunction):
-    """The buffers in `through` are read uncached."""
-
-    def __init__(self, work: Vector, checks: Sequence[Op], through: set[Buffer]) -> None:
-        super().__init__(work, checks)
-        self._through = through
-
-    def load(self, operand: Operand, element: str) -> str:
-        return f"ET_LOAD_THROUGH({element})" if operand.buffer in self._through else element
-
-    def store(self, element: str, value: str) -> str:
-        if self.work.op.attrs.get("through"):
-            return call("ET_STORE_THROUGH", element, value)
-        return super().store(element, value)
-
-
 class Kernel:
     def __init__(self, source: Source, program: Program) -> None:
-        self._source, self._program, self._through = source, program, _read_through(program)
+        self._source, self._program, self._routines = source, program, Routines(program)
         self.scratch, self.steps = Scratch.of(program, LINE), VectorFunctions()
         self.entry = f"{source.name}_launch"
 
@@ -197,12 +160,24 @@ class Kernel:
         work = program.work.get(op) or program.cache_ops.get(op)
         if not (work and hart.runs(work.queue.spec) and work.target.window.size):
             return []
-        if isinstance(work, Vector):
-            step = _Step(work, self._source.checks, self._through[op])
-            return [self.steps.call(step, [scope.address(x) for x in work.operands], scope)]
-        if isinstance(work, Move | Product):
-            return [hart.tensors.call(work, scope, self._through[op])]
+        if work.queue.spec.issuer and isinstance(work, Move | Product):
+            return [hart.tensors.call(work, scope)]
+        if isinstance(work, Move | Vector):
+            return [self._step(work, scope)]
         return self._cache_op(work, scope)
+
+    def _step(self, work: Move | Vector, scope: Scope) -> str:
+        routine, checks = self._routines.of(work), self._source.checks
+        if isinstance(work, Move):
+            if routine is None:
+                raise cannot_export(
+                    work.op, "the registers move as blocks of 32-bit words; name one"
+                )
+            move = SumsStep(work, routine)
+            return self.steps.call(move, [scope.address(move.far)], scope)
+        uncached = self._routines.uncached[work.op]
+        step = PackedStep(work, checks, routine) if routine else ScalarStep(work, checks, uncached)
+        return self.steps.call(step, [scope.address(x) for x in work.operands], scope)
 
     def _cache_op(self, work: Work, scope: Scope) -> list[str]:
         first, length, axes = runs_under(work.target)

@@ -1,4 +1,4 @@
-"""Where operands lie: as C addresses, as lines of the L1 scratchpad, and as runs of bytes."""
+"""Where operands lie: as C addresses, and as runs of bytes."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from typing import NamedTuple
 from augend.check.npu.instructions import Operand
 from augend.export import c_syntax
 from augend.ir import Index, Value
-from augend.numerics.integers import ceil_div
-from augend.targets.layout import block_of
 
 LINE = 64
 _BASES = {"shared": "at->scratch", "private": "own_scratch", "vectors": "ET_SCRATCHPAD"}
@@ -31,16 +29,6 @@ class Scope(c_syntax.Scope):
 
 def bracketed(text: str) -> str:
     return f"({text})" if " " in text else text
-
-
-def line_and_column(operand: Operand) -> tuple[Index, Index]:
-    """Where a block starts in a minion's own memory, whose matrices are one line wide."""
-    buffer, offset = operand.buffer, operand.window.strided()[0]
-    rows, columns = buffer.type.shape[-2:]
-    height, _ = block_of(buffer.memory, buffer.type) or (1, 1)
-    row = offset // columns
-    line = row // rows * ceil_div(rows, height) + row % rows // height if height > 1 else row
-    return buffer.start // LINE + line, offset % columns
 
 
 class ByteRanges(NamedTuple):

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
-from augend.check.npu.buffers import Buffer
+from augend.backends.npu.packed.routines import line_and_column
 from augend.check.npu.instructions import Move, Operand, Product
 from augend.check.npu.program import Program
 from augend.export.c_syntax import call
-from augend.export.etsoc.memory import LINE, Scope, line_and_column
+from augend.export.etsoc.memory import LINE, Scope
 from augend.export.source import cannot_export
 from augend.ir import ONE, ZERO, Index, Op, Span
 from augend.targets.layout import block_of
 
-_WORD, _REGISTER = 4, 32
 _LAYOUTS = {1: "ET_PLAIN", 2: "ET_INTERLEAVE_16", 4: "ET_INTERLEAVE_8"}
 """By the number of rows in one line."""
 _UNKNOWN = "what follows the iteration"
@@ -27,30 +26,29 @@ class Tensors:
         buffers = (work.target.buffer for work in program.work_in(loop))
         self._lefts = max((b.end for b in buffers if b.memory.holds == "left"), default=0) // LINE
 
-    def call(self, work: Move | Product, scope: Scope, through: Container[Buffer]) -> str:
+    def call(self, work: Move | Product, scope: Scope) -> str:
         if isinstance(work, Product):
             return self._multiply(work, scope)
         if work.target.buffer.memory.holds in ("left", "right"):
             return self._load(work, scope)
-        return self._move_sums(work, scope, through)
+        return self._store(work, scope)
 
     def _line(self, operand: Operand) -> Index:
         return line_and_column(operand)[0] + self._lefts * (operand.buffer.memory.holds == "right")
 
-    def _far(self, move: Move, far: Operand, scope: Scope) -> tuple[str, int, int]:
-        """The address and byte strides of a move's end outside the minion."""
-        down, across = far.strides(move.target.window.shape)
-        if down < 0 and move.queue.spec.issuer:
+    def _far(self, move: Move, far: Operand, scope: Scope) -> tuple[str, int]:
+        """The address of a move's end outside the minion, and the bytes between its rows."""
+        down, _ = far.strides(move.target.window.shape)
+        if down < 0:
             raise cannot_export(
                 move.op, f"{move.queue} has no negative stride; copy the rows first"
             )
-        item = far.buffer.type.dtype.itemsize
-        return scope.address(far), down * item, across * item
+        return scope.address(far), down * far.buffer.type.dtype.itemsize
 
     def _load(self, move: Move, scope: Scope) -> str:
         near = move.target
         height, _ = block_of(near.buffer.memory, near.buffer.type) or (1, 1)
-        address, down, _ = self._far(move, move.source, scope)
+        address, down = self._far(move, move.source, scope)
         lines = scope.text(self._line(near)), near.window.shape[0] // height
         unit = f"ET_{move.queue.spec.name}".upper()
         return call("et_load", unit, _LAYOUTS[height], *lines, address, down)
@@ -74,28 +72,10 @@ class Tensors:
             *map(scope.text, places),
         )
 
-    def _move_sums(self, move: Move, scope: Scope, through: Container[Buffer]) -> str:
-        is_reload, shape = move.target.buffer.memory.per_worker, move.target.window.shape
-        near, far = (move.target, move.source) if is_reload else (move.source, move.target)
-        if not near.is_block(shape) or near.buffer.type.dtype.itemsize != _WORD:
-            raise cannot_export(move.op, "the registers move as blocks of 32-bit words; name one")
-        (rows, columns), (top, left) = shape, map(scope.text, line_and_column(near))
-        address, down, across = self._far(move, far, scope)
-        if move.queue.spec.issuer:
-            return call("et_store", address, down, top, rows, columns)
-
-        is_through = far.buffer in through if is_reload else move.op.attrs.get("through")
-        is_aligned = far.first_byte.is_multiple_of(_REGISTER) and down % _REGISTER == 0
-        if top == left == "0" and not is_through:
-            if is_aligned and across == _WORD and columns * _WORD == LINE:
-                return call("et_reload" if is_reload else "et_spill", address, down, rows)
-            if is_reload and across == 0 and columns == near.buffer.type.shape[-1]:
-                return call("et_fill", address, down, rows)
-        block = f"(struct et_block){{{top}, {left}, {rows}, {columns}}}"
-        way = "ET_THROUGH" if is_through else "ET_CACHED"
-        return call(
-            f"et_{'reload' if is_reload else 'spill'}_block", address, down, across, block, way
-        )
+    def _store(self, move: Move, scope: Scope) -> str:
+        address, down = self._far(move, move.target, scope)
+        top = scope.text(line_and_column(move.source)[0])
+        return call("et_store", address, down, top, *move.target.window.shape)
 
 
 def _choose(condition: Index, then: Index, otherwise: Index) -> Index:

@@ -1,7 +1,8 @@
 /* A card for run.py, with the kernel compiled in. Each hart runs until it needs a credit.
 
    Harts read and write `cached`. Tensor loads and the host see only `settled`, which flushes,
-   uncached stores and drained tensor stores reach. Products of f16 are not the chip's. */
+   uncached stores and drained tensor stores reach. Products of f16 are not the chip's. It
+   leaves its counts of instructions and bytes in a file beside itself. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,8 @@ typedef union { uint8_t bytes[64]; _Float16 f16[32]; float f32[16]; uint32_t u32
 
 static struct Hart {
     ucontext_t context;
-    int credits[2], awaited, is_done;
+    int credits[2], awaited, is_done, mask;
+    long clock, ready[32]; /* When each register may be read. */
     Line l1[48], registers[16], integers[16];
 } *harts, *hart;
 static ucontext_t scheduler;
@@ -51,19 +53,17 @@ void et_max_global(uint32_t *address, uint32_t value) {
     if (value > *address) et_store_global(address, value, 4);
 }
 
-void load_register(int number, const void *from, int step) {
-    NEED((uint64_t)from % (step ? 32 : 4) == 0);
-    for (int n = 0; n < 8; n++) memcpy((char *)hart->registers + 32 * number + 4 * n, (char *)from + 4 * n * step, 4);
-}
+static const char *const ROUTES[2][2] = {
+    {"L2 scratchpad -> vector registers", "DRAM -> vector registers"},
+    {"vector registers -> L2 scratchpad", "vector registers -> DRAM"},
+};
 
-void store_register(int number, void *to) {
-    NEED((uint64_t)to % 32 == 0);
-    memcpy(to, (char *)hart->registers + 32 * number, 32);
-}
+#include "packed.c"
 
 static void load(uint64_t value, uint64_t stride) {
     int rows = (int[]){1, 4, 2}[FIELD(61, 59)], item = 4 / rows;
     NEED(FIELD(58, 53) + FIELD(3, 0) < 48);
+    count("L2 scratchpad -> L1 scratchpad", 64 * (FIELD(3, 0) + 1));
     for (int line = 0; line <= FIELD(3, 0); line++) {
         for (int row = 0; row < rows; row++) {
             char *from = behind((FIELD(47, 0) & -(16 * item)) + (line * rows + row) * (stride & -64));
@@ -75,6 +75,7 @@ static void load(uint64_t value, uint64_t stride) {
 
 static void store(uint64_t value, uint64_t stride) {
     int bytes = 16 * (FIELD(56, 55) + 1), registers = (FIELD(63, 62) + 1) * (bytes == 64 ? 2 : 1);
+    count(ROUTES[1][1], bytes * (FIELD(54, 51) + 1));
     for (int row = 0; row <= FIELD(54, 51); row++) {
         size_t at = ((FIELD(47, 0) + row * stride) & -bytes) - (uint64_t)cached;
         memcpy(cached + at, (char *)hart->registers + 32 * (FIELD(61, 57) + row * registers), bytes);
@@ -84,6 +85,10 @@ static void store(uint64_t value, uint64_t stride) {
 
 static void multiply(uint64_t value) {
     int type = FIELD(3, 1), last = FIELD(50, 47);
+    static const char *const INTEGERS[] = {"ima.i8.i8", "ima.u8.i8", "ima.i8.u8", "ima.u8.u8"};
+    count(type == 0 ? "fma.f32" : type == 1 ? "fma.f16" : INTEGERS[FIELD(22, 21)], 1);
+    NEED(hart->mask == 0xff);
+    for (int number = 0; number < 32; number++) reading(number);
     for (int i = 0; i <= FIELD(54, 51); i++) {
         for (int j = 0; j < 4 * (FIELD(56, 55) + 1); j++) {
             for (int k = 0; k <= last; k++) {
@@ -91,7 +96,7 @@ static void multiply(uint64_t value) {
                 int word = FIELD(46, 43) + k, starts = FIELD(0, 0) && k == 0;
                 float *sum = &hart->registers[i].f32[j];
                 if (type == 0) {
-                    *sum = fmaf(a->f32[word], b->f32[j], starts ? -0.0f : *sum);
+                    *sum = fused(normal(a->f32[word]), normal(b->f32[j]), starts ? -0.0f : normal(*sum));
                 } else if (type == 1) {
                     double first = (double)a->f16[2 * word] * b->f16[2 * j];
                     *sum = (starts ? 0 : *sum) + first + (double)a->f16[2 * word + 1] * b->f16[2 * j + 1];
@@ -119,6 +124,7 @@ static void write_back(uint64_t value, uint64_t stride) {
 uint64_t read_csr(int csr) { return csr == 0xcd0 ? hart - harts : 0; }
 
 uint64_t write_csr(int csr, uint64_t value, uint64_t x31) {
+    hart->clock++;
     NEED((hart - harts) % 2 == 0 || (csr != 0x801 && csr != 0x83f && csr != 0x87f));
     if (csr == 0x801) multiply(value);
     if (csr == 0x83f) load(value, x31);
@@ -155,7 +161,7 @@ static void run(void) {
     hart->is_done = 1;
 }
 
-int main(int count, char **words) {
+int main(int given, char **words) {
     int shires = atoi(words[5]);
     FILE *before = fopen(words[3], "rb");
     fseek(before, 0, SEEK_END);
@@ -165,14 +171,14 @@ int main(int count, char **words) {
     NEED(fread(cached, 1, dram, before) == dram);
     memcpy(settled, cached, dram);
     NEED(fread(arguments, 1, sizeof arguments, fopen(words[2], "rb")));
-    for (int n = 6; n < count; n++) *(uint64_t *)(arguments + atoi(words[n])) += (uint64_t)cached;
+    for (int n = 6; n < given; n++) *(uint64_t *)(arguments + atoi(words[n])) += (uint64_t)cached;
 
     harts = calloc(64 * shires, sizeof *harts);
     for (hart = harts; hart < harts + 64 * shires; hart++) {
         getcontext(&hart->context);
         hart->context.uc_stack = (stack_t){.ss_sp = malloc(STACK), .ss_size = STACK};
         hart->context.uc_link = &scheduler;
-        hart->awaited = -1;
+        hart->awaited = -1, hart->mask = 0xff;
         makecontext(&hart->context, run, 0);
     }
     /* Backwards, so that the order of the program's text hides no missing barrier. */
@@ -184,5 +190,9 @@ int main(int count, char **words) {
         }
     }
     for (hart = harts; hart < harts + 64 * shires; hart++) NEED(hart->is_done);
+    char path[4096];
+    snprintf(path, sizeof path, "%s.counts", words[0]);
+    FILE *counts = fopen(path, "w");
+    for (int n = 0; n < 256; n++) if (counted[n].name) fprintf(counts, "%ld %s\n", counted[n].count, counted[n].name);
     return fwrite(settled, 1, dram, fopen(words[4], "wb")) != dram;
 }

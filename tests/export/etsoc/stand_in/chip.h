@@ -7,18 +7,18 @@
 char *scratchpad(void);
 uint64_t read_csr(int csr);
 uint64_t write_csr(int csr, uint64_t value, uint64_t x31);
-void load_register(int number, const void *from, int step);
-void store_register(int number, void *to);
+void issue(uint32_t bits, uint64_t rs1, uint64_t rs2, int times);
 
 #define ET_SCRATCHPAD scratchpad()
 #define ET_WRITE(csr, value) write_csr(csr, value, 0)
 #define ET_WRITE_WITH_STRIDE write_csr
 #define ET_READ(result, csr) result = read_csr(csr)
 #define ET_SWAP(result, csr, value) result = write_csr(csr, value, 0)
-#define ET_LOAD_REGISTER(number, address) load_register(number, address, 1)
-#define ET_FILL_REGISTER(number, address) load_register(number, address, 0)
-#define ET_SETTLE_REGISTER(number)
-#define ET_STORE_REGISTER store_register
+#define ET_ISSUE(bits) issue(bits, 0, 0, 1)
+#define ET_REPEAT(count, bits) issue(bits, 0, 0, count)
+#define ET_ISSUE_RS1(bits, x) issue(bits, (uint64_t)(x), 0, 1)
+#define ET_ISSUE_RS2(bits, x) issue(bits, 0, (uint64_t)(x), 1)
+#define ET_ISSUE_BOTH(bits, x, y) issue(bits, (uint64_t)(x), (uint64_t)(y), 1)
 
 static inline void et_fence(void) {}
 uint64_t et_read_esr(uint64_t address);

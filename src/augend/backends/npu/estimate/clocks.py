@@ -66,7 +66,7 @@ class QueueTimes:
         program = skeleton.program
         self.target, fabric = program.target, program.target.fabric
         self.cores_used = program.cores
-        self.op_times = op_times(program.work | program.cache_ops, self.target)
+        self.op_times = op_times(program)
         self.memory = memory = MemoryModel(program)
         self.stages: list[Timed]
         if isinstance(skeleton, WorkerSkeleton):

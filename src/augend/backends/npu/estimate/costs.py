@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from math import prod
 
 from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, scalar_charge, weakest
-from augend.backends.npu.estimate.loops import cached_runs, loop_time
+from augend.backends.npu.estimate.loops import loop_time
+from augend.backends.npu.estimate.packed import WorkerTimes
 from augend.backends.npu.estimate.partitions import partitioned_time
 from augend.check.npu.instructions import Lookup, Move, Operand, Product, Vector, Work
+from augend.check.npu.program import Program
 from augend.ir import Op
 from augend.numerics.integers import ceil_div, round_up
 from augend.targets.paths import move_cost, off_chip_bus
@@ -32,9 +33,14 @@ def _vector_rows(operand: Operand) -> tuple[int, int]:
     return round_up(rows, buffer.memory.partitions), 4 * size // buffer.type.dtype.itemsize
 
 
-def op_times(works: Mapping[Op, Work], target: Target) -> dict[Op, OpTime]:
-    bus = off_chip_bus(target)
-    return {op: _with_bus(_on_queue(work, target), work, target, bus) for op, work in works.items()}
+def op_times(program: Program) -> dict[Op, OpTime]:
+    target, times = program.target, dict[Op, OpTime]()
+    bus, workers = off_chip_bus(target), WorkerTimes(program) if target.fabric.has_workers else None
+    for op, work in (program.work | program.cache_ops).items():
+        is_own = workers is not None and not isinstance(work, Product)
+        time = workers.of(work) if workers and is_own else _on_queue(work, target)
+        times[op] = _with_bus(time, work, target, bus)
+    return times
 
 
 def _with_bus(time: OpTime, work: Work, target: Target, bus: Bus) -> OpTime:
@@ -78,10 +84,7 @@ def _on_queue(work: Work, target: Target) -> OpTime:
         return OpTime(route.lookup.cycles(*_rows(work.target)), route.lookup.basis)
     if isinstance(work, Move):
         return _move(work, target)
-    if not isinstance(work, Vector):  # A cache flush or eviction.
-        assert fabric.timing.caches is not None
-        maintenance = fabric.timing.caches.upkeep
-        return OpTime(maintenance.cycles(*cached_runs(work.target, fabric)), maintenance.basis)
+    assert isinstance(work, Vector)
     if fabric.is_programmable:
         return loop_time(work, fabric)
     if fabric.is_legalized:

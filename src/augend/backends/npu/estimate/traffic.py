@@ -102,11 +102,14 @@ class _Access(NamedTuple):
     window: Window
     ranges: Ranges
     runs: int
+    size: int
+    """The elements of one run. Of a table, that is only those that are picked."""
 
     def footprint(self, fixed: int = 0) -> Footprint:
         """The footprint in one iteration of the `fixed` outermost loops."""
         firsts = {name: (low, low) for name, (low, _) in list(self.ranges.items())[:fixed]}
-        return footprint(self.window, {**self.ranges, **firsts}, self.runs)
+        whole = footprint(self.window, {**self.ranges, **firsts}, self.runs)
+        return whole._replace(most=min(whole.most, self.runs * self.size))
 
     def trips(self, loops: int) -> int:
         return prod(high - low + 1 for low, high in list(self.ranges.values())[:loops])
@@ -133,9 +136,7 @@ class Traffic(NamedTuple):
 
 
 def _moved(use: _Use, accesses: Sequence[_Access]) -> int:
-    return use.buffer.type.dtype.itemsize * sum(
-        access.runs * prod(access.window.distinct_shape) for access in accesses
-    )
+    return use.buffer.type.dtype.itemsize * sum(access.runs * access.size for access in accesses)
 
 
 def _miss_ratios(
@@ -207,9 +208,11 @@ class MemoryModel:
         uses: dict[_Use, list[_Access]] = defaultdict(list)
         for work, count in runs.items():
             operands = work.operands if work.op.name == "store" else ()
-            for place, (buffer, window) in enumerate(operands):
+            for place, operand in enumerate(operands):
+                buffer, window = operand
                 if buffer.memory.is_global and window.size and count:
-                    access = _Access(work, window, self._ranges[work.op], count)
+                    size = work.picks(operand) or prod(window.distinct_shape)
+                    access = _Access(work, window, self._ranges[work.op], count, size)
                     uses[_Use(buffer, is_write=place == 0)].append(access)
         return uses
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from augend.check.npu.vector_loops.accesses import Access, Coordinate
@@ -47,6 +48,8 @@ class Step:
     limits: tuple[Coordinate, ...] = ()
     number: float = 0
     variables: frozenset[str] = frozenset()
+    serial: int = field(default_factory=count().__next__)
+    """Steps are made op by op, for all the vectors of an iteration in turn."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 /* Sums stay in f0 to f31 from their first multiply to their store, with C code in between. So the
-   compiler must not know that those registers exist. Its own floats then run in software, which
-   also keeps the subnormals that the chip would flush, and needs no instruction that traps. */
+   compiler must not know that those registers exist. It would also save only 32 of each one's 256
+   bits. The floats of a scalar loop therefore run in software. */
 #ifdef __riscv_flen
 #error "the f registers hold the accumulator; compile with -march=rv64im -mabi=lp64"
 #endif
@@ -30,18 +30,19 @@
 #define ET_SWAP(result, csr, value) \
     __asm__ volatile("csrrw %0, " ET_TEXT(csr) ", %1" : "=r"(result) : "r"(value) : "memory")
 
-/* flw.ps, fsw.ps and fbc.ps: the eight words of register f<number>. The assembler knows no f
-   registers either, and the x register of that number has the same encoding. */
-#define ET_LOAD_REGISTER(number, address) \
-    __asm__ volatile(".insn i 0x0b, 2, x" #number ", 0(%0)" : : "r"(address) : "memory")
-#define ET_STORE_REGISTER(number, address) \
-    __asm__ volatile(".insn s 0x0b, 6, x" #number ", 0(%0)" : : "r"(address) : "memory")
-#define ET_FILL_REGISTER(number, address) \
-    __asm__ volatile(".insn i 0x0b, 0, x" #number ", 0(%0)" : : "r"(address) : "memory")
-
-/* fmv.x.w x0 and a nop. By erratum 1.29, the first read after a load may give old data. */
-#define ET_SETTLE_REGISTER(number) \
-    __asm__ volatile(".insn r 0x53, 0, 0x70, x0, x" #number ", x0\n\tnop")
+/* An instruction of packed.h, by its bits. Its fields rs1 and rs2 may take values of the compiler's.
+   The assembler knows no f registers, and the x register of each number has the same encoding. */
+#define ET_ISSUE(bits) __asm__ volatile(".4byte %0" : : "i"(bits))
+#define ET_REPEAT(count, bits) __asm__ volatile(".fill %0, 4, %1" : : "i"(count), "i"(bits))
+#define ET_FIELDS(bits, sources, rs1, rs2)                                                       \
+    __asm__ volatile(".insn r %0, %1, %2, x%3, " sources                                         \
+                     :                                                                           \
+                     : "i"((bits) & 0x7f), "i"((bits) >> 12 & 7), "i"((bits) >> 25),             \
+                       "i"((bits) >> 7 & 31), rs1, rs2                                           \
+                     : "memory")
+#define ET_ISSUE_RS1(bits, x) ET_FIELDS(bits, "%4, x%5", "r"((int64_t)(x)), "i"((bits) >> 20 & 31))
+#define ET_ISSUE_RS2(bits, x) ET_FIELDS(bits, "x%4, %5", "i"((bits) >> 15 & 31), "r"((int64_t)(x)))
+#define ET_ISSUE_BOTH(bits, x, y) ET_FIELDS(bits, "%4, %5", "r"((int64_t)(x)), "r"((int64_t)(y)))
 
 static inline void et_fence(void) { __asm__ volatile("fence" : : : "memory"); }
 

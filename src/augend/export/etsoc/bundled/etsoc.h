@@ -74,7 +74,7 @@ ET_INLINE void et_store(char *to, uint64_t stride, uint64_t first_row, uint64_t 
     ET_WRITE_WITH_STRIDE(ET_CSR_STORE, skips << 62 | first_row << 58 | shape | (uint64_t)to, stride);
 }
 
-/* A hart's accesses to lines that others write too. Each is of one element. */
+/* A scalar loop's accesses to lines that others write too. Each is of one element. */
 
 #define ET_WITH_BITS(place) union { __typeof__(place) element; uint64_t bits; }
 
@@ -84,71 +84,6 @@ ET_INLINE void et_store(char *to, uint64_t stride, uint64_t first_row, uint64_t 
 #define ET_LOAD_THROUGH(place)                                            \
     (ET_WITH_BITS(place)){.bits = et_load_global((uint64_t)&(place) & -8) \
                                   >> (uint64_t)&(place) % 8 * 8}.element
-
-/* The hart's own moves of the sums. These three take whole rows, at multiples of 32 bytes. */
-
-#define ET_EACH_ROW(X)                                                                          \
-    X(0, 1) X(2, 3) X(4, 5) X(6, 7) X(8, 9) X(10, 11) X(12, 13) X(14, 15) X(16, 17) X(18, 19)  \
-    X(20, 21) X(22, 23) X(24, 25) X(26, 27) X(28, 29) X(30, 31)
-#define ET_ROW(MOVE, second_half, low, high) \
-    if (low < 2 * rows) {                    \
-        MOVE(low, at);                       \
-        MOVE(high, at + second_half);        \
-        at += stride;                        \
-    }
-#define ET_SPILL_ROW(low, high) ET_ROW(ET_STORE_REGISTER, 32, low, high)
-#define ET_RELOAD_ROW(low, high) ET_ROW(ET_LOAD_REGISTER, 32, low, high)
-#define ET_FILL_ROW(low, high) ET_ROW(ET_FILL_REGISTER, 0, low, high)
-#define ET_SETTLE_ROW(low, high) \
-    ET_SETTLE_REGISTER(low);     \
-    ET_SETTLE_REGISTER(high);
-
-ET_OUTLINE void et_settle(void) { ET_EACH_ROW(ET_SETTLE_ROW) }
-
-ET_OUTLINE void et_spill(char *at, int64_t stride, int rows) { ET_EACH_ROW(ET_SPILL_ROW) }
-
-ET_OUTLINE void et_reload(const char *at, int64_t stride, int rows) {
-    ET_EACH_ROW(ET_RELOAD_ROW)
-    et_settle();
-}
-
-/* One word for each row. */
-ET_OUTLINE void et_fill(const char *at, int64_t stride, int rows) {
-    ET_EACH_ROW(ET_FILL_ROW)
-    et_settle();
-}
-
-/* Any other block of the sums goes by way of the stack. */
-struct et_block { int top, left, rows, columns; };
-enum { ET_CACHED, ET_THROUGH };
-
-ET_OUTLINE void et_spill_block(char *to, int64_t down, int64_t across, struct et_block block,
-                               int way) {
-    _Alignas(ET_LINE) uint32_t sums[16][16];
-    et_spill((char *)sums, ET_LINE, block.top + block.rows);
-    for (int i = 0; i < block.rows; i++) {
-        for (int j = 0; j < block.columns; j++) {
-            uint32_t *place = (uint32_t *)(to + i * down + j * across);
-            uint32_t word = sums[block.top + i][block.left + j];
-            if (way == ET_THROUGH) ET_STORE_THROUGH(*place, word);
-            else *place = word;
-        }
-    }
-}
-
-ET_OUTLINE void et_reload_block(const char *from, int64_t down, int64_t across,
-                                struct et_block block, int way) {
-    _Alignas(ET_LINE) uint32_t sums[16][16];
-    et_spill((char *)sums, ET_LINE, block.top + block.rows);
-    for (int i = 0; i < block.rows; i++) {
-        for (int j = 0; j < block.columns; j++) {
-            const uint32_t *place = (const uint32_t *)(from + i * down + j * across);
-            uint32_t word = way == ET_THROUGH ? ET_LOAD_THROUGH(*place) : *place;
-            sums[block.top + i][block.left + j] = word;
-        }
-    }
-    et_reload((char *)sums, ET_LINE, block.top + block.rows);
-}
 
 /* Caches. A shire's harts meet at L2, and the shires at L3. */
 
@@ -252,7 +187,7 @@ ET_OUTLINE void et_drain_when_done(void) {
     ET_WRITE(ET_CSR_CREDIT, ET_RELEASES);
 }
 
-/* Elementwise steps */
+/* For scalar loops */
 
 /* Correctly rounded, one bit at a time. */
 ET_OUTLINE float et_sqrt(float x) {

@@ -6,6 +6,8 @@ from augend.backends.npu.legalize.rules import (
     elementary,
     floats,
     folds,
+    fused,
+    high_products,
     integers,
     narrow_floats,
     rescale,
@@ -13,6 +15,6 @@ from augend.backends.npu.legalize.rules import (
 )
 
 __all__ = [
-    "casts", "division", "elementary", "floats", "folds", "integers", "narrow_floats", "rescale",
-    "wide",
+    "casts", "division", "elementary", "floats", "folds", "fused", "high_products", "integers",
+    "narrow_floats", "rescale", "wide",
 ]  # fmt: skip
