@@ -75,14 +75,18 @@ def entries_for(function: Op, fabric: Fabric) -> tuple[VectorOp, ...]:
     return tuple(e for e in entries if e.mnemonic != SCALAR and (not ways or e.overflow in ways))
 
 
+def rough_steps(function: Op) -> int:
+    """About how many plain steps an op takes, before it has been legalised."""
+    return _SCALAR_STEPS.get(signature(function)[0], 1) + 2 * ("check" in function.attrs)
+
+
 def scalar_entry(function: Op, fabric: Fabric) -> VectorOp | None:
     """The cost of an op in a scalar loop, or None if the chip cannot run one."""
     name, dtype = signature(function)
     for entry in listing(fabric).get((name, dtype), ()):
         if entry.mnemonic == SCALAR:
             return entry
-    steps = _SCALAR_STEPS.get(name, 1) + 2 * ("check" in function.attrs)
-    cycles = steps * fabric.timing.scalar_cycles
+    cycles = rough_steps(function) * fabric.timing.scalar_cycles
     return VectorOp(name, (dtype,), _GUESSED, mnemonic=SCALAR, cycles=cycles) if cycles else None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import augend as ag
+from augend.backends.npu.passes.legalize_stores import legalize_written
 from augend.check.npu import verify_queues
 from augend.interp import interpret
 from augend.sim import Device, launch
@@ -78,7 +79,7 @@ class Source:
 
 
 def verify(source, target=A2, protocol=True):
-    return verify_queues(source.parse(), target, protocol)
+    return verify_queues(legalize_written(source.parse(), target), target, protocol)
 
 
 def assert_names(error, source, words, at, others=()):
@@ -110,7 +111,7 @@ def simulate(function, inputs, target=A2, device=None):
         np.zeros(p.value.shape, p.value.dtype.numpy) if p.role == "result" else next(given).copy()
         for p in params
     ]
-    launch(function, target, arrays, device or Device(target))
+    launch(legalize_written(function, target), target, arrays, device or Device(target))
     return [array for array, param in zip(arrays, params, strict=True) if param.is_written]
 
 

@@ -14,6 +14,7 @@ from check.npu.shires import ET, SWAP, ShireSource, chunked, product
 
 import augend as ag
 from augend.backends.npu.estimate.clocks import QueueTimes
+from augend.backends.npu.passes.legalize_stores import legalize_written
 from augend.check.npu import skeleton_of
 from augend.check.npu.program import decode
 from augend.check.npu.workers import intervals
@@ -45,6 +46,7 @@ def is_well_formed(function):
 
 def judge(function, target, what=""):
     """Whether the checker refuses it, and what goes wrong on an awkward chip."""
+    function = legalize_written(function, target)
     refused, fault = refusal(function, target), Chip(function, target).fault()
     assert refused or not fault, (what, fault)
     assert bool(refused) == bool(refusal(function, target, memoize=False)), what
@@ -204,7 +206,7 @@ def test_loads_take_turns_and_a_fence_waits():
     spans = [span for span in spans if span[0] != "hart1"]
     first = spans[0][1]
     # A load is 16 lines at 4 bytes a cycle. Only the second left one hides behind a multiply.
-    assert [(queue, start - first, end - first) for queue, start, end in spans] == [
+    assert [(queue, round(start - first), round(end - first)) for queue, start, end in spans] == [
         ("load0", 0, 256),
         ("load1", 256, 512),
         ("multiply", 512, 1041),

@@ -27,7 +27,14 @@ def runner(folder):
 
 
 def for_this_machine(folder, output, *more):
-    flags = "-O0", "-ffp-contract=off", "-fno-strict-aliasing", f"-I{folder}"
+    flags = (
+        "-O0",
+        "-ffunction-sections",
+        "-Wl,--gc-sections",
+        "-ffp-contract=off",
+        "-fno-strict-aliasing",
+        f"-I{folder}",
+    )
     built = command("gcc", *flags, "-include", STAND_IN / "chip.h", "-o", output, *more, "-lm")
     assert built.returncode == 0, built.stderr
     return output

@@ -29,17 +29,16 @@ def in_pieces(*pieces):
     return product().sub("y: result", "y: out").edit(drain="\n".join(lines))
 
 
+BY_ROWS = """for q in range(3):
+    move(y[q:q + 1, 1:11] <- c[5 * q:5 * q + 1, q:q + 10], hart0, through=True)"""
+
 PROGRAMS = {
     "the last of a loop's multiplies": INTEGERS,
     "barriers in a loop on one shire": SWAP,
     "more blocks than shires": chunked(2, 33, 1),
     "narrow tensor stores": in_pieces(("0:3", "0:4", "STORE"), ("5:16", "0:8", "STORE")),
     "a block past the cache": in_pieces(("3:9", "2:7", "hart0, through=True")),
-    "a block whose corner varies": product()
-    .sub("y: result", "y: out")
-    .edit(
-        drain="for q in range(3):\n    move(y[q:q + 1, 1:11] <- c[5 * q:5 * q + 1, q:q + 10], hart0, through=True)"
-    ),
+    "a block whose corner varies": product().sub("y: result", "y: out").edit(drain=BY_ROWS),
     "all the registers, off their lines": in_pieces(("0:16", "1:16", "hart0, through=True")),
 }
 

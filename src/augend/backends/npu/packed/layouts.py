@@ -14,7 +14,7 @@ from augend.ir.expressions import tree
 from augend.numerics.integers import ceil_div
 from augend.numerics.orders import PARTIALS
 
-_STEP_CYCLES = 4
+_STEP_CYCLES = 4.0
 """About what an op takes, with the gaps that are left in the schedule."""
 _JOINING_STEPS = 12
 

@@ -52,8 +52,8 @@ def allocate(selected: Selected, literals: int) -> Allocated:
             homes[variable] = Slot(~len(homes))
             continue
         variable.number = max(choices)
-        for each in free[first : last + 1]:
-            each.remove(variable.number)
+        for numbers in free[first : last + 1]:
+            numbers.remove(variable.number)
     for value, variable in variables.items():
         value.number = variable.number
     homes |= {value: homes[variable] for value, variable in variables.items() if variable in homes}

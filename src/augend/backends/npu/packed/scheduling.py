@@ -11,7 +11,8 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate
+
+import numpy as np
 
 from augend.backends.npu.packed.code import (
     ALL_LANES,
@@ -147,7 +148,7 @@ class _Scheduler:
         changes = [len(_local([each.result])) for each in code]
         for places in self.readers.values():
             changes[places[-1]] -= 1
-        self.live = list(accumulate(changes))
+        self.live = np.cumsum(changes)
         """How many local values there would be after each instruction."""
         self.now = 0
 
@@ -178,14 +179,13 @@ class _Scheduler:
     def _takes(self, place: int, oldest: int) -> bool:
         """Whether that instruction can be next. If so, this accounts for its registers."""
         each = self.code[place]
-        live = [n + len(_local([each.result])) for n in (self.now, *self.live[oldest:place])]
+        live = np.concatenate([[self.now], self.live[oldest:place]]) + len(_local([each.result]))
         sources = [self.readers[value] for value in _local(each.sources)]
         for readers in (readers for readers in sources if readers[-1] == place):
-            first = readers[-2] + 1 - oldest if len(readers) > 1 else 0
-            live[first:] = [count - 1 for count in live[first:]]
-        if max(live) > self.registers:
+            live[readers[-2] + 1 - oldest if len(readers) > 1 else 0 :] -= 1
+        if live.max() > self.registers:
             return False
-        self.now, *self.live[oldest:place] = live
+        self.now, self.live[oldest:place] = live[0], live[1:]
         for readers in sources:
             readers.remove(place)
         return True

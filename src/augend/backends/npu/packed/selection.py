@@ -165,7 +165,7 @@ class _Selector:
         assert step.access is not None
         number, item = step.access.operand, step.dtype.itemsize
         window, size = self.work.operands[number].window, min(item, WORD)
-        at = self._binary("fmax.pi", *self._operands(step), 0)
+        at = self._binary("fmax.pi", self._operands(step)[0], 0)
         at = self._binary("fmin.pi", at, window.size - 1)
         if (stride := window.strided()[1][0] * item) != 1:
             at = self._binary("fmul.pi", at, stride)

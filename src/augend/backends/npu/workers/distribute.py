@@ -22,22 +22,30 @@ from augend.ir import Function, Op, Values
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources, tree
 from augend.ir.grid import trip_counts
+from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div
 from augend.passes.split import product_of, store_part
 from augend.targets.record import Target
+from augend.targets.vector_ops import rough_steps
 
-_CYCLES_AN_ELEMENT = 4
+_ACCESS_CYCLES, _STEP_CYCLES = 3, 1
+"""About what a worker takes for each element."""
 
 
-def _elements(top: Op) -> int:
-    """About how many elements the stores in `top` compute."""
+def _cycles(top: Op) -> int:
+    """About how long one worker would take over the stores in `top`."""
     total = 0
     for op, ranges in walk_with_ranges([top], {}):
         if op.name == "store":
-            sizes = (prod(part.result.shape) for part in tree(op.operands[1]))
-            repeats = prod(last + 1 - first for first, last in ranges.values())
-            total += repeats * max(op.window.size, *sizes)
+            own, parts = op.window.size * _ACCESS_CYCLES, tree(op.operands[1])
+            tables = {part.operands[0] for part in parts if part.name == "gather"}
+            for part in parts:
+                if part.name in ("load", "gather") and part.result not in tables:
+                    own += prod(part.result.shape) * _ACCESS_CYCLES
+                elif is_elementwise(part):
+                    own += prod(part.result.shape) * _STEP_CYCLES * rough_steps(part)
+            total += own * prod(last + 1 - first for first, last in ranges.values())
     return total
 
 
@@ -48,8 +56,7 @@ class _Spread(Rewriter):
 
     def _pays(self, op: Op) -> bool:
         """Using other cores costs a barrier before and after."""
-        cycles = _elements(op) * _CYCLES_AN_ELEMENT / self.fabric.workers
-        return cycles > 2 * self.fabric.timing.barrier_cycles
+        return _cycles(op) / self.fabric.workers > 2 * self.fabric.timing.barrier_cycles
 
     def rewrite(self, op: Op) -> Values:
         if op not in self.outermost:

@@ -68,7 +68,8 @@ def executions(nest: Nest[T], times: int = 1) -> Iterator[tuple[T, int]]:
     """Each step in the order of the text, with how often it runs."""
     for item in nest:
         if isinstance(item, Loop):
-            yield from executions(item.body, times * item.trips)
+            body: Nest[T] = item.body
+            yield from executions(body, times * item.trips)
         else:
             yield item, times
 

@@ -190,7 +190,7 @@ ET_OUTLINE void et_drain_when_done(void) {
 /* For scalar loops */
 
 /* Correctly rounded, one bit at a time. */
-ET_OUTLINE float et_sqrt(float x) {
+static inline float et_sqrt(float x) {
     union { float value; uint32_t bits; } both = {x};
     if (!(x > 0)) return x == 0 ? x : __builtin_nanf("");
     if (both.bits >= 0x7f800000) return x;
