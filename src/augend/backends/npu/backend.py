@@ -130,7 +130,7 @@ class NpuBackend(Backend[Plan]):
         if then.function.level == "engine":
             then(legalize_written, self.target)
         elif self.target.fabric.is_legalized:
-            then(note_ranges, self.target)
+            then(note_ranges)
         function, target = then.function, self.target
         if function.level == "engine":
             function = function if phases else phases_to_events(function, target)

@@ -51,6 +51,7 @@ class _Lowering:
         self.terms: dict[Value, Term] = {}
         self.kept: dict[Value, Node] = {}
         """The node of each leaf, and of each op that already named its instruction."""
+        self.loads: dict[tuple[Value, Window], Op] = {}
         self.checks: list[tuple[Op, Term]] = []
 
     def run(self, value: Value) -> Node:
@@ -140,7 +141,8 @@ class _Lowering:
         if op.name == "index":
             node = e.node(dtype, "index", (), {"value": op.index, "dtype": dtype})
             return e.term(node).within(*op.index.bounds(self.ranges))
-        node = self.kept[op.result] = e.node(dtype, "load", (), {}, source=op)
+        first = self.loads.setdefault((op.operands[0], op.window), op)
+        node = self.kept[op.result] = e.node(dtype, "load", (), {}, source=first)
         x, values = self._read(node), self.constants.get(op.operands[0])
         # Programs that differ only in float constants share a report, so those decide nothing.
         if values is None or dtype.is_float or not 0 < values.size <= _LARGEST_TABLE:

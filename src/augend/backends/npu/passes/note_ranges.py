@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from augend.analysis.ranges import find_ranges
-from augend.backends.npu.legalize.extremes import by_digits, needs_digits
-from augend.ir import Function, Op, Value, Values
+from augend.ir import Function, Op, Values
 from augend.ir.ops import OPS, is_elementwise
 from augend.ir.rewrite import Rewriter
-from augend.targets.record import Target
 
 
 def _is_noted(op: Op) -> bool:
@@ -16,9 +14,9 @@ def _is_noted(op: Op) -> bool:
 
 
 class _Note(Rewriter):
-    def __init__(self, function: Function, target: Target) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self.fabric, self.hulls = target.fabric, find_ranges(function, limits={}).wide
+        self.hulls = find_ranges(function, limits={}).wide
 
     def rewrite(self, op: Op) -> Values:
         if not _is_noted(op):
@@ -27,18 +25,11 @@ class _Note(Rewriter):
         if op.name != "reduce":
             return self.copy(op, ranges=tuple(limit for hull in hulls for limit in hull))
         builder, (terms,), ((low, high),) = self.builder, self.mapped(op.operands), hulls
-
-        def reduced(tile: Value) -> Value:
-            return builder.emit("reduce", tile, **op.attrs)
-
-        is_extreme = op.attrs["fn"] != "add" and len(terms.shape) == 2 and 0 not in terms.shape
-        if is_extreme and needs_digits(self.fabric, terms.dtype, low, high):
-            return [by_digits(builder, op.attrs["fn"], terms, reduced)]
         if terms.dtype.bits >= 32 and terms.made_by("load", "view"):
             # With no check, this only states the limits.
             terms = builder.emit("require", terms, low=low, high=high, what="a term")
-        return [reduced(terms)]
+        return [builder.emit("reduce", terms, **op.attrs)]
 
 
-def note_ranges(function: Function, target: Target) -> Function:
-    return _Note(function, target).run() if any(map(_is_noted, function.body.walk())) else function
+def note_ranges(function: Function) -> Function:
+    return _Note(function).run() if any(map(_is_noted, function.body.walk())) else function
