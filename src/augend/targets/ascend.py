@@ -21,6 +21,7 @@ from augend.numerics.dtypes import (
     u8,
     u16,
 )
+from augend.targets.ascend_vectors import vector_ops
 from augend.targets.record import (
     Assumption,
     Evidence,
@@ -33,7 +34,6 @@ from augend.targets.record import (
     Target,
     Tiling,
     Toolchain,
-    VectorOp,
 )
 from augend.targets.timing import Bus, Cost, LastLevelCache, Timing
 
@@ -41,7 +41,6 @@ _LIMITS = Evidence("documented", "pto-isa, buffer_limits.hpp; PyPTO, soc.cpp")
 _PATHS = Evidence("documented", "pto-isa, cube/buffer-hierarchy.md and TSTORE.md")
 _CUBE = Evidence("documented", "pto-isa, TMatmul.hpp; asc-devkit, Mmad.md")
 _EVENTS = Evidence("documented", "pto-isa, scalar/ops/pipeline-sync")
-_VECTOR = Evidence("documented", "pto-isa, the pages of the tile instructions")
 _GLOBAL = Evidence("guessed", "taken to be as large as the program needs")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
 _TOOLCHAIN = Toolchain(
@@ -85,6 +84,9 @@ def _at(gibibytes_per_second: float) -> Cost:
 # model. A5 is taken to be the same. Nothing is published on barriers or on submitting a launch.
 # `make calibrate` fits `product_start`.
 _DRAIN = Cost(start=164, bytes_per_cycle=118, basis="measured", least_per_row=4.45)
+_LOAD = _at(100.9)._replace(step_bytes=32)
+_LOOKUP = _LOAD._replace(start=40, least_per_row=20, basis="guessed")
+"""The scalar unit starts a move for each row."""
 _TIMING = Timing(
     hertz=_HERTZ,
     moves=(
@@ -95,8 +97,8 @@ _TIMING = Timing(
         ("L0C", "GM", _DRAIN),
         ("L0C", "L1", _at(128)),
         ("L0C", "UB", _DRAIN._replace(basis="guessed")),
-        ("GM", "UB", _at(100.9)),
-        ("UB", "GM", _at(188.46)),
+        ("GM", "UB", _LOAD),
+        ("UB", "GM", _at(188.46)._replace(step_bytes=32)),
     ),
     vector=Cost(start=24, bytes_per_cycle=128, basis="documented"),
     unlisted_ops=8,
@@ -104,6 +106,7 @@ _TIMING = Timing(
     barrier_cycles=1000,
     submission_seconds=5e-6,
     basis="guessed",
+    scalar_cycles=10,
 )
 
 # Huawei's Ascend C guide (asc-devkit, l2_cache_split.md) gives about 1.6 TB/s beside an L2 of
@@ -119,47 +122,16 @@ def _timing(cores: int, is_a5: bool) -> Timing:
     return _TIMING._replace(bus=_HBM, last_level=l2)
 
 
-def _vector_ops(table: dict[str, tuple[DType, ...]]) -> tuple[VectorOp, ...]:
-    """Each key lists ops that take the same types."""
-    return tuple(
-        VectorOp(name, types, _VECTOR)
-        for names, types in table.items()
-        for name in names.split(", ")
-    )
-
-
-_A2_VECTOR = {
-    "add, sub, mul, max, min, fold": (i16, i32, f16, f32),
-    "shl, shr": (i8, u8, i16, u16, i32),
-    "where": (i16, u16, i32, f16, bf16, f32),
-    "eq": (i32, f16, f32),
-    "ne, lt, le, div": (f16, f32),
-    "cast to f32": (f16, bf16, i16, i32, i64),
-    "cast to f16": (f32, i8, u8, i16),
-    "cast to i32": (f32, f16, bf16, i64),
-    "cast to i16": (f32, f16, i32),
-    "cast to i8, cast to u8": (f16,),
-    "cast to bf16": (f32,),
-    "cast to i64": (f32, i32),
-}
-_A5_VECTOR = {
-    "add, sub, max, min, where, eq, ne, lt, le": (i8, u8, i16, u16, i32, i64, f16, bf16, f32),
-    "mul": (i16, u16, i32, i64, f16, bf16, f32),
-    "fold": (i16, i32, i64, f16, f32),
-    "shl, shr": (i8, u8, i16, u16, i32, i64),
-    "div": (f16, f32),
-    "cast to f32": (f16, bf16, i16, i32, i64),
-    "cast to f16": (f32, bf16, i8, u8, i16),
-    "cast to i32": (f32, f16, bf16, i8, i16, i64),
-    "cast to i16": (f32, f16, i8, i32),
-    "cast to u16": (u8, i32),
-    "cast to u8": (f16, i16, i32),
-    "cast to i8": (f16,),
-    "cast to bf16": (f32,),
-    "cast to i64": (f32, i32),
-}
-_EXTREMES = Assumption(
-    ("max", "min"), FLOATS, "Float maxima and minima propagate NaN, and order -0 below +0."
+_ASSUMPTIONS = (
+    Assumption(
+        ("max", "min"), FLOATS, "Float maxima and minima propagate NaN, and order -0 below +0."
+    ),
+    Assumption(
+        ("div", "sqrt", "exp", "log"),
+        FLOATS,
+        "The vector unit's div, sqrt, exp and log give the CPU's results. Their errors are not "
+        "documented.",
+    ),
 )
 
 
@@ -188,8 +160,8 @@ def _ascend(
         Route("L0C", "GM", "cube.FIX", _PATHS, narrowing, adds, largest_stride=i32.max),
         Route("L0C", "L1", "cube.FIX", _PATHS, narrowing),
         *([Route("L0C", "UB", "cube.FIX", _PATHS, narrowing)] if is_a5 else []),
-        Route("GM", "UB", "vector.MTE2", _PATHS),
-        Route("UB", "GM", "vector.MTE3", _PATHS, atomic=adds),
+        Route("GM", "UB", "vector.MTE2", _PATHS, largest_stride=i32.max, lookup=_LOOKUP),
+        Route("UB", "GM", "vector.MTE3", _PATHS, atomic=adds, largest_stride=i32.max),
     )
     within_side = partial(Link, events=8, depth=1, per_pair=True, broadcast=False, evidence=_EVENTS)
     links = (
@@ -230,11 +202,12 @@ def _ascend(
         vector_lane="vector.V",
         relay_lane="cube.S",
         largest_extent=4095,
-        vector_ops=_vector_ops(_A5_VECTOR if is_a5 else _A2_VECTOR),
+        vector_ops=vector_ops(is_a5, (*types, i64)),
         vector_types=(*types, i64) if is_a5 else types,
         timing=_timing(cores, is_a5),
         routine_bytes=_ROUTINE_BYTES,
-        assumptions=(_EXTREMES,),
+        assumptions=_ASSUMPTIONS,
+        masks=True,
     )
     description = f"Huawei Ascend {name[-2:].upper()}: {cores} cube and {2 * cores} vector cores"
     toolchain = _TOOLCHAIN._replace(architecture="a5" if is_a5 else "a3")
@@ -251,7 +224,7 @@ def _ascend(
 
 
 # UB's size is the part of 192 or 256 KiB that PyPTO takes to be safe to use. Its top is kept as
-# scratch for the vector ops that take several instructions.
+# scratch for the instructions that need some.
 ASCEND_TARGETS = (
     _ascend("ascend-a2", 24, sums_kib=128, bias_kib=1, vectors_kib=184, is_a5=False),
     _ascend("ascend-a5", 36, sums_kib=256, bias_kib=4, vectors_kib=240, is_a5=True),

@@ -7,6 +7,7 @@ import numpy as np
 from check.npu.interleaving import Model, slowest_schedules
 from check.npu.programs import inputs_for, simulate
 
+from augend.backends.npu.passes.legalize_stores import legalize_written
 from augend.check.npu import skeleton_of, verify_protocol
 from augend.check.npu.program import decode
 from augend.errors import ProtocolError
@@ -63,7 +64,7 @@ def mutants(block, target):
 
 def refusal(function, target, memoize=True):
     try:
-        verify_protocol(skeleton_of(decode(function, target), memoize))
+        verify_protocol(skeleton_of(decode(legalize_written(function, target), target), memoize))
     except ProtocolError as error:
         return str(error)
     return None
@@ -71,6 +72,7 @@ def refusal(function, target, memoize=True):
 
 def compare_mutants(function, target, times=1, most=None, explore=None):
     """Counts the model's verdicts. With `times`, each mutant has that many random changes."""
+    function = legalize_written(function, target)
     rng, inputs = np.random.default_rng(0), inputs_for(function)
     expected, verdicts = interpret(function, *inputs), Counter()
     assert refusal(function, target) is Model(function, target).fault(explore) is None

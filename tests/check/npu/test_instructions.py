@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from check.npu.programs import (
     A2,
@@ -206,14 +207,11 @@ def test_shape_18_two_results_on_the_same_bytes():
     assert_right(in_turn.parse())
 
 
-def test_vector_ops_without_their_types_are_listed_at_once():
-    source = vector("op.map(op.load(u), fn='neg')", "i64", "i64").edit(
-        send="op.store(v, op.map(op.load(u), op.load(v), fn='add'), lane=V)\nmove(y <- v, OUT)"
-    )
-    assert_refused(source, ag.UnsupportedError, "neg on i64 .* add on i64", "compute")
-    assert verify(source, A5, protocol=False).assumes == [
-        "These vector ops take several instructions, whose time is guessed: neg on i64."
-    ]
+def test_an_op_with_no_instruction_is_a_scalar_loop():
+    source = vector("op.map(op.load(u), op.load(u), fn='add', wrap=True)", "i64", "i64")
+    program = ag.compile(source.parse(), np.ones((3, 5), np.int64), target=A2)
+    (loop,) = program.report.to_dict()["charged"]["scalar_loops"]
+    assert (loop["what"], loop["elements"]) == ("add on i64", 15)
 
 
 TRANSPOSED = "op.load(x, window=op.window((16, 16), (0, 0), ((1, 1), (0, 1)), (16, 16)))"
@@ -223,10 +221,13 @@ REVERSED = "op.load(x, window=op.window((3, 5), (0, 4), ((0, 1), (1, -1)), (3, 5
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        (vector("op.map(op.load(u), op.load(u), fn='add')"), []),
-        (vector("op.map(op.load(u), op.load(u), fn='xor')"), ["time is guessed: xor on i32"]),
+        (vector("op.map(op.load(u), op.load(u), fn='max')"), []),
+        (vector("op.map(op.load(u), op.load(u), fn='xor')"), ["i32 vector .* wraps"]),
         (vector("op.map(op.load(u), op.load(u), fn='add', wrap=True)"), ["i32 vector .* wraps"]),
-        (vector("op.map(op.load(u), op.load(u), fn='add', check=True)"), ["status word"]),
+        (
+            vector("op.map(op.load(u), op.load(u), fn='add', check=True)"),
+            ["status word", "wraps", "maxima"],
+        ),
         (
             vector("op.load(u)").edit(fetch=f"op.store(u, {REVERSED}, lane=IN)"),
             ["GM to UB .* stri"],

@@ -14,6 +14,7 @@ from augend.analysis.points import Evaluator, evaluate
 from augend.backends.npu.estimate import queues, traces
 from augend.backends.npu.estimate.clocks import QueueTimes
 from augend.check.index_keys import outer_keys
+from augend.backends.npu.passes.legalize_stores import legalize_written
 from augend.check.npu import protocol, segments, skeleton_of
 from augend.check.npu.program import decode
 from augend.driver.targets import find_target
@@ -39,6 +40,7 @@ def counted(monkeypatch, owner, name, size=lambda *arguments: 1):
 
 
 def assert_same_times(function, target):
+    function = legalize_written(function, target)
     quick, full = (QueueTimes(skeleton_of(decode(function, target), r)) for r in (True, False))
     assert quick.cycles == pytest.approx(full.cycles, abs=1)
     assert quick.estimate()["bound_by"] == full.estimate()["bound_by"]

@@ -66,6 +66,27 @@ def _functions():
     return functions, values((2, 11), np.float32)
 
 
+def _transposes(dtype):
+    def transposes(x):
+        return ag.transpose(x), ag.maximum(x[:, 70::-3], x[:, :24]), ag.max(ag.transpose(x), 1)
+
+    return lambda: (transposes, values((37, 150), dtype))
+
+
+def _masks():
+    def masks(x, keep, n):
+        scores = ag.where(keep & (n != 3), x, -np.inf)
+        return ag.softmax(scores), (n ^ 0x55) | (n >> 3), (x < 0) | keep
+
+    keep = values(21, np.int8) > -90
+    return masks, values((6, 21), np.float32), keep, words((6, 21))
+
+
+def _embeddings(dtype):
+    table = values((300, 70), dtype)
+    return lambda: (lambda ids: ag.gather(table, ids), np.arange(0, 300, 11, dtype=np.int32))
+
+
 @ag.kernel
 def look_up(table: ag.Tensor, at: ag.Tensor, y: ag.Out) -> None:
     for i in range(2):
@@ -112,12 +133,23 @@ MORE = {
         values((2, 9), np.int8),
         values((2, 9), np.float16),
     ),
+    "masks": _masks,
+    "embeddings": _embeddings(np.float32),
+    "byte embeddings": _embeddings(np.int8),
+    "transposed words": _transposes(np.float32),
+    "transposed halves": _transposes(np.float16),
+    "transposed bytes": _transposes(np.int8),
     "sliding": lambda: (sliding, values(32, np.int8), values(30, np.int8), words((5, 6))),
     "long row": lambda: (lambda x: ag.cast(x, ag.i32) * 3 + 1, values(9001, np.int8)),
     "extremes": lambda: (
         lambda x: (ag.max(x, 1), ag.min(x, 0), ag.sum(x, 0, out_dtype=ag.i32)),
         values((11, 45), np.int8),
     ),
+    "tall sums": lambda: (
+        lambda x: (ag.sum(x, 0, out_dtype=ag.i32), ag.sum(ag.cast(x, ag.f32), 0)),
+        values((512, 16), np.int8),
+    ),
+    "wide rows": lambda: (lambda x, y: x - y, values((3, 2500), np.float32), values(2500, "f4")),
     "bf16 steps": lambda: (
         lambda x, n: (x * x + 2, ag.cast(n, ag.bf16)),
         values((3, 20), ml_dtypes.bfloat16),

@@ -7,15 +7,16 @@ orders is a `Race`. It shows that the text is self-consistent, not that the vend
 import json
 import operator
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
-from export.pto import pto_tiles
+from export.pto import pto_tiles, pto_vectors
 from export.pto.pto_tiles import TYPES, Form, places
 
 from augend.numerics.dtypes import as_dtype
 
+NAMES = {"mat": "L1", "left": "L0A", "right": "L0B", "acc": "L0C", "bias": "BT", "vec": "UB"}
 PIPES = ["S", "MTE2", "MTE1", "M", "FIX", "V", "MTE3"]
 KIB = {"mat": 512, "left": 64, "right": 64, "acc": 128, "bias": 1, "vec": 184}
 KIB_ON_A5 = {**KIB, "acc": 256, "bias": 4, "vec": 240}
@@ -48,6 +49,15 @@ class Line(NamedTuple):
 class Tile(NamedTuple):
     form: Form
     address: int
+    is_subview: bool = False
+
+
+class Run(NamedTuple):
+    """`executed` counts each instruction, and the moves and bytes of each route."""
+
+    outputs: dict
+    statuses: list
+    executed: Counter
 
 
 class View(NamedTuple):
@@ -85,8 +95,8 @@ def parse(text):
 
 
 def fitted(value, type):
-    if type == "f32":
-        return np.float32(value)
+    if type.startswith("f"):
+        return TYPES[type](value)
     half = 1 << (32 if type == "index" else int(type[1:])) - 1
     assert type != "index" or -half <= value < half
     return (int(value) + half) % (2 * half) - half
@@ -97,7 +107,7 @@ def arithmetic(line, values):
     if words == ["true"]:
         return True
     if op == "constant":
-        number = fitted(words[0] if line.type == "f32" else int(words[0]), line.type)
+        number = fitted(words[0] if "f" in line.type else int(words[0]), line.type)
         assert np.isfinite(number)
         return number
     if op in BINARY:
@@ -108,14 +118,15 @@ def arithmetic(line, values):
         return fitted(TYPES[words[-3]](values[0]).view(TYPES[line.type]), line.type)
     if op == "sitofp":
         return np.int64(values[0]).astype(np.float32)
-    assert op in ("extui", "extsi", "trunci", "index_cast", "fptosi")
+    assert op in ("extui", "extsi", "trunci", "index_cast", "fptosi", "truncf", "extf")
     return fitted(values[0] % (1 << int(words[-3][1:])) if op == "extui" else values[0], line.type)
 
 
 class Part:
     """The cube of a core, which is `unit` None, or one of its vector cores."""
 
-    def __init__(self, forms, is_a5, core, unit, counters):
+    def __init__(self, forms, is_a5, core, unit, counters, executed):
+        self.executed, self.last = executed, []
         self.forms, self.is_a5, self.core, self.unit = forms, is_a5, core, unit
         self.counters, self.events, self.flags, self.memories = counters, {}, {}, {}
         self.has_ffts = False
@@ -163,11 +174,17 @@ class Part:
     def step(self, line, values):
         op = line.op.removeprefix("pto.")
         pipes = [PIPES.index(p) for p in re.findall(r"PIPE_(\w+)", line.text) if p != "ALL"]
+        if op in ("barrier", "set_flag", "wait_flag"):
+            self.last.append(" ".join([op, *(PIPES[pipe] for pipe in pipes)]))
         match op:
             case "get_block_idx" | "get_subblock_idx":
                 return self.core if op == "get_block_idx" else self.unit
             case "alloc_tile":
                 return Tile(self.forms[line.type], values[0])
+            case "subview":
+                assert values[1:] == [0, 0]
+                assert self.forms[line.type][2:6] == values[0].form.valid * 2
+                return values[0]._replace(is_subview=True)
             case "addptr":
                 return values[0]._replace(offset=values[0].offset + values[1])
             case "make_tensor_view":
@@ -208,10 +225,12 @@ class Part:
         self.clocks[pipe] = np.maximum(self.clocks[pipe], clock)
 
     def access(self, pipe, tile, writes):
-        """The tile's bytes, as its elements."""
+        """The tile's bytes, as its elements. A write spoils the rest of each block."""
         form, size = tile.form, tile.form.rows * tile.form.cols * tile.form.item
-        if form.loc == "vec" and form.rows == 1:
-            size = -(-form.v_col * form.item // 32) * 32
+        blocks = np.arange(size // 32)
+        if form.loc == "vec":
+            blocks = blocks.reshape(form.rows, -1)[: form.v_row, : -(-form.v_col * form.item // 32)]
+            size = 32 * (blocks.max() + 1)
         if form.loc not in self.memories:
             room = (KIB_ON_A5 if self.is_a5 else KIB)[form.loc] * 1024
             times = np.zeros((2, room // 32, len(PIPES)), int)
@@ -219,14 +238,16 @@ class Part:
         stored, times = self.memories[form.loc]
         assert tile.address % {"left": 512, "right": 512, "acc": 1024}.get(form.loc, 32) == 0
         assert 0 <= tile.address <= len(stored) - size
-        used = times[:, tile.address // 32 : (tile.address + size) // 32]
+        blocks = blocks.ravel() + tile.address // 32
         known = self.clocks[pipe].copy()
         if PIPES[pipe] != "V" or self.is_a5:
             known[pipe] = self.ticks[pipe]
-        earlier = used[: 1 + writes]
+        earlier = times[: 1 + writes, blocks]
         if ((earlier > known) & (earlier != self.ticks[pipe] * (np.arange(7) == pipe))).any():
             raise Race(f"{PIPES[pipe]} at byte {tile.address} of {form.loc}")
-        used[int(not writes), :, pipe] = self.ticks[pipe]
+        times[int(not writes), blocks, pipe] = self.ticks[pipe]
+        if writes and PIPES[pipe] != "S":
+            stored.reshape(-1, 32)[blocks] = 0xFF
         return stored[tile.address : tile.address + size].view(TYPES[form.dtype])
 
     def instruction(self, op, values, text):
@@ -237,6 +258,9 @@ class Part:
         kind = "S" if op.endswith("val") else {"vec": "V", "acc": "M"}.get(last, "MTE1")
         pipe = PIPES.index(named.get(op, kind))
         self.ticks[pipe] += 1
+        self.count(op, values)
+        if op == "tcvt":
+            assert all(x.is_subview for x in tiles) or tiles[0].form[2:4] == tiles[1].form[2:4]
         if op == "tgetval":
             value = self.access(pipe, values[0], False)[values[1]]
             return fitted(value, tiles[0].form.dtype)
@@ -262,42 +286,59 @@ class Part:
                 stored + out.array[out.elements()] if "atomic_add" in text else stored
             )
             return None
-        result, elements = (
-            self.computed(op, out.form, forms, data, text),
-            self.access(pipe, out, True),
-        )
-        elements.view(np.uint8)[:] = 0xFF
-        elements[places(out.form)] = result
+        result = self.computed(op, out.form, forms, data, text)
+        self.access(pipe, out, True)[places(out.form)] = result
+        if op in pto_vectors.WITH_SCRATCH:
+            self.access(pipe, ins[-1], True)
         if "acc_phase" in text and out.address in self.flags:
             raise Stall("a product waits for a unit flag that is never cleared")
         if "acc_phase final" in text:
             self.flags[out.address] = self.finished(pipe)
         return None
 
+    def count(self, op, values):
+        """A lookup's rows are one move, as are the pieces of a transposing move to L0A or L0B."""
+        source, target = (
+            NAMES[x.form.loc] if isinstance(x, Tile) else "GM" for x in (values[0], values[-1])
+        )
+        step = (op, target) if source == "L1" else op
+        if op.startswith(("tmatmul", "tgemv")):
+            left = next(x.form for x in values if x.form.loc == "left")
+            self.executed[f"mad.{left.dtype}"] += 1
+        elif op in ("tload", "tstore") or source == "L1":
+            form = values[op == "tload"].form if source != "L1" else values[-1].form
+            item = values[-1].array.itemsize if op == "tstore" else form.item
+            is_more = self.last[-2:] in ([step, "barrier MTE1"], [step, "tgetval"])
+            self.executed[f"{source} -> {target}", "moves"] += not is_more
+            self.executed[f"{source} -> {target}", "bytes"] += form.v_row * form.v_col * item
+        else:
+            self.executed[op] += 1
+        self.last = [*self.last[-1:], step]
+
     def computed(self, op, out, forms, data, text):
         if op == "tload":
             pto_tiles.check_move(out, data[0])
             assert data[0].array.dtype == (np.int8 if "f8" in out.dtype else TYPES[out.dtype])
             return data[0].array[data[0].elements()].view(TYPES[out.dtype])
-        if op == "textract":
+        if op == "textract" and out.loc != "vec":
             assert out.blayout == ("col_major" if self.is_a5 and out.loc == "left" else "row_major")
             return pto_tiles.extract(out, forms[0], *data)
         if out.loc == "bias":
             assert (op, out.rows, out[1:]) == ("tmov", 1, forms[0][1:])
             return data[0]
         if out.loc != "acc":
-            return pto_tiles.vector(op, out, forms, data, text)
+            return pto_vectors.vector(op, out, forms, data, text, self.is_a5)
         start = data.pop(0 if op.endswith(".acc") else 2) if "." in op else 0
         left, right = (form for form in forms if form.loc in ("left", "right"))
         total = start + pto_tiles.product(op, out, left, right, *data)
         return np.clip(total, -(2**31), 2**31 - 1) if out.dtype == "i32" else total
 
 
-def launch(forms, function, is_a5, cores, pointers):
+def launch(forms, function, is_a5, cores, pointers, executed):
     for core in reversed(range(cores)):
         counters = defaultdict(int)
         env = dict(zip(function.uses, pointers, strict=True))
-        parts = (Part(forms, is_a5, core, unit, counters) for unit in (1, None, 0))
+        parts = (Part(forms, is_a5, core, unit, counters, executed) for unit in (1, None, 0))
         running = [part.run(function.blocks[0], dict(env)) for part in parts]
         while running:
             before = counters["steps"], len(running)
@@ -309,7 +350,7 @@ def launch(forms, function, is_a5, cores, pointers):
 
 
 def run(folder, text=None, **inputs):
-    """The written tensors by name, and the statuses that were set."""
+    executed = Counter()
     manifest = json.loads((folder / "manifest.json").read_text())
     forms, functions = parse(text or (folder / "kernel.pto").read_text())
     memory = {
@@ -327,10 +368,10 @@ def run(folder, text=None, **inputs):
         ]
         is_a5 = manifest["toolchain"]["architecture"] == "a5"
         with np.errstate(all="ignore"):
-            launch(forms, functions[each["kernel"]], is_a5, each["cores"], pointers)
+            launch(forms, functions[each["kernel"]], is_a5, each["cores"], pointers, executed)
     outputs = {
         x["name"]: memory[x["name"]].view(as_dtype(x["dtype"]).numpy).reshape(x["shape"])
         for x in manifest["buffers"]
         if x["expected"]
     }
-    return outputs, [int(status) for status in memory["status"].view(np.int32) if status]
+    return Run(outputs, [int(x) for x in memory["status"].view(np.int32) if x], executed)

@@ -1,6 +1,5 @@
 """What pto-isa's tile instructions compute, and the limits that its headers put on them."""
 
-import operator
 from functools import cache
 from typing import NamedTuple
 
@@ -12,17 +11,6 @@ TYPES = {
     "f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32,
     "f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2,
 }  # fmt: skip
-CONVERSIONS = {
-    "f32": "f16 bf16 i16 i32 f8E4M3FN f8E5M2", "f16": "f32 i32 i16 i8 ui8", "bf16": "f32",
-    "i16": "f16 f32", "i32": "f32 i16", "i8": "f16", "ui8": "f16",
-    "f8E4M3FN": "f32", "f8E5M2": "f32",
-}  # fmt: skip
-BINARY = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
-    "max": np.maximum, "min": np.minimum, "shl": operator.lshift, "shr": operator.rshift,
-}  # fmt: skip
-UNARY = {"tabs": np.abs, "tsqrt": np.sqrt, "texp": np.exp, "tlog": np.log}
-ACROSS = {"trowsum": np.add, "trowmax": np.maximum, "trowmin": np.minimum}
 
 
 class Form(NamedTuple):
@@ -109,43 +97,3 @@ def product(name, out, left, right, a, b):
     assert (left.loc, right.loc, out.loc) == ("left", "right", "acc")
     assert (left.dtype, out.dtype) == (right.dtype, "i32" if left.dtype == "i8" else "f32")
     return a.astype(np.float64) @ b.astype(np.float64)
-
-
-def _converted(out, source, x, attributes):
-    assert out.dtype in CONVERSIONS[source.dtype].split()
-    assert "RINT" in attributes
-    if "i" not in out.dtype:
-        assert "OFF" in attributes
-        return x.astype(TYPES[out.dtype])
-    limits = np.iinfo(TYPES[out.dtype])
-    return np.clip(np.rint(np.nan_to_num(x.astype(np.float64))), limits.min, limits.max)
-
-
-def vector(name, out, forms, values, attributes):
-    """`forms` has None for a scalar."""
-    x, source = values[0], forms[0]
-    assert all(form.loc == "vec" for form in (out, *forms) if form)
-    if name == "texpands":
-        assert out.dtype in ("i16", "i32", "f16", "f32")
-        return x
-    if name == "tcvt":
-        assert out[2:] == source[2:]
-        return _converted(out, source, x, attributes)
-    assert out.dtype == source.dtype != "i64"
-    if name in ("trowexpand", "tcolexpand"):
-        assert source.valid == ((out.v_row, 1) if name == "trowexpand" else (1, out.v_col))
-        return x
-    if name in ACROSS:
-        assert out.valid == (source.v_row, 1)
-        return ACROSS[name].reduce(x, 1, x.dtype, keepdims=True)
-    assert all(form == out for form in forms if form)
-    if name == "tmov":
-        return x
-    if name in UNARY:
-        assert out.dtype == "f32"
-        return UNARY[name](x)
-    fn, y = name[1:4], np.asarray(values[1], x.dtype)
-    assert name not in ("tmaxs", "tmins") or out.dtype == "f32"
-    assert (name == f"t{fn}s") == (forms[1] is None)
-    assert out.dtype in {"div": ["f32"], "shl": ["i32"], "shr": ["i32"]}.get(fn, ["i32", "f32"])
-    return BINARY[fn](x, y)

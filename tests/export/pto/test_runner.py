@@ -59,7 +59,7 @@ def folder(tmp_path_factory):
     (launch,) = manifest_of(folder)["launches"]
     signature = ", ".join(f"{C_TYPES[x['type']]} {x['buffer']}" for x in launch["arguments"])
     (folder / "kernel.cpp").write_text(KERNEL % (launch["kernel"], signature))
-    (folder / "cpu_products.h").write_text("")  # The stand-in has no tiles.
+    (folder / "cpu_missing.h").write_text("")  # The stand-in has no tiles.
     (folder / "pto").mkdir()
     (folder / "pto/pto-inst.hpp").write_text(STAND_IN)
     build = ["g++", "-std=c++17", "-pthread", "-D__CPU_SIM", "run.cpp", "-o", "run"]

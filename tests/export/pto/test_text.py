@@ -1,6 +1,8 @@
 """Exported `.pto` text, run by a reader that shares nothing with the exporter."""
 
+import json
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -17,13 +19,33 @@ A2, A5 = "ascend-a2", "ascend-a5"
 
 
 def export(folder, function, *examples, target=A2, phases=True):
-    ag.compile(function, *examples, target=target).export(folder, phases=phases)
+    return export_program(folder, ag.compile(function, *examples, target=target), phases)
+
+
+def export_program(folder, program, phases=True):
+    """The report is of the plan with phases, which has the same instructions and moves."""
+    program.export(folder, phases=phases)
+    (folder / "charged.json").write_text(json.dumps(program.report.to_dict()["charged"]))
     return (folder / "kernel.pto").read_text()
 
 
+def assert_charged(executed, charged):
+    """The scalar unit writes one element for each guard, and for each step of a scalar loop."""
+    wanted = Counter(charged["instructions"])
+    for route, totals in charged["routes"].items():
+        wanted.update({(route, unit): count for unit, count in totals.items()})
+    done = Counter({str(key).replace("f8E", "fp8_e").lower(): n for key, n in executed.items()})
+    wanted = Counter({str(key).lower(): n for key, n in wanted.items()})
+    elements = sum(loop["elements"] for loop in charged["scalar_loops"])
+    assert done.pop("tsetval", 0) == wanted.pop("tgetval", 0) + elements
+    del done["tgetval"]
+    assert done == wanted
+
+
 def assert_runs(folder):
-    outputs, statuses = pto_reader.run(folder)
+    outputs, statuses, executed = pto_reader.run(folder)
     assert not statuses
+    assert_charged(executed, json.loads((folder / "charged.json").read_text()))
     for name, expected in arrays_of(folder, "expected").items():
         if expected.dtype == np.float32:
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -41,7 +63,9 @@ def _variants():
 
 
 @pytest.mark.parametrize(("case", "target", "phases"), list(_variants()))
-def test_the_text_gives_the_simulators_results(tmp_path, case, target, phases):
+def test_the_text_gives_the_simulators_results_and_runs_what_was_charged(
+    tmp_path, case, target, phases
+):
     text = export(tmp_path, *ALL[case](), target=target, phases=phases)
     assert phases or "Phase" not in text
     assert_runs(tmp_path)
@@ -50,7 +74,7 @@ def test_the_text_gives_the_simulators_results(tmp_path, case, target, phases):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "target"), [("ad01", A5), ("resnet8", A2)])
 def test_mlperf_tiny(tmp_path, shared, name, target):
-    ag.load(shared / f"models/{name}_int8.tosa", target=target).export(tmp_path)
+    export_program(tmp_path, ag.load(shared / f"models/{name}_int8.tosa", target=target))
     assert_runs(tmp_path)
 
 

@@ -5,10 +5,12 @@ The runner works on the chip, or on the CPU simulator of the vendor's pto-isa li
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from textwrap import fill
 from typing import Any
 
+from augend.check.npu.instructions import Vector
 from augend.export.c_syntax import call
 from augend.export.pto.context import STATUS, WORKSPACE, Context
 from augend.export.pto.cube import Cube
@@ -16,6 +18,7 @@ from augend.export.pto.kernel import FFTS, launches_of, print_launch
 from augend.export.source import Printed, Source, Tensor, bundled_text
 from augend.numerics.dtypes import f32, tf32
 from augend.numerics.floats import FORMATS
+from augend.targets.vector_ops import SCALAR, signature
 
 _C_TYPES = {
     "i8": "int8_t", "i16": "int16_t", "i32": "int32_t", "i64": "int64_t", "f16": "half",
@@ -74,14 +77,21 @@ def write(source: Source) -> Printed:
         "kernel.pto": context.text.module(f'pto.target_arch = "{architecture}"'),
         "program.h": _launch_table(context, launches),
         "vectors.h": bundled_text("vectors.h"),
-        **{name: bundled_text("pto", name) for name in ("run.cpp", "cpu_cores.h", "cpu_products.h")},
+        **{name: bundled_text("pto", name) for name in ("run.cpp", "cpu_cores.h", "cpu_missing.h")},
     }
     facts = {
         "workspace_bytes": context.workspace.nbytes,
         "status_words": len(source.checks),
-        "on_the_scalar_unit": dict(sorted(context.by_element.items())),
+        "on_the_scalar_unit": dict(sorted(_scalar_loops(context).items())),
     }
     return Printed(written, launches, _usage(context), facts)
+
+
+def _scalar_loops(context: Context) -> Counter[str]:
+    """How many loops the text has on the scalar unit, by what they compute."""
+    vectors = (work for work in context.program.work.values() if isinstance(work, Vector))
+    ops = (op for work in vectors for op, entry in work.entries.items() if entry.mnemonic == SCALAR)
+    return Counter("{} on {}".format(*signature(op)) for op in ops)
 
 
 def _tolerance(tensor: Tensor) -> float:
@@ -112,7 +122,7 @@ def _launch_table(context: Context, launches: Sequence[Mapping[str, Any]]) -> st
 
 
 def _usage(context: Context) -> str:
-    slow = "; ".join(sorted(context.by_element))
+    slow = "; ".join(sorted(_scalar_loops(context)))
     return _USAGE.format(
         version=context.source.toolchain.version,
         architecture=context.source.toolchain.architecture,

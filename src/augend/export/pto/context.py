@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from augend.check.npu.instructions import Operand, Work
 from augend.errors import UnsupportedError
-from augend.export.pto.text import BLOCK_BYTES, CORE, Pointer, Text, Typed, element
+from augend.export.pto.text import CORE, Pointer, Text, Tile, Typed, element, pitch
 from augend.export.source import Scratch, Source, cannot_export
 from augend.ir import Index, Op, Shape
-from augend.numerics.dtypes import i8, i32
+from augend.numerics.dtypes import DType, i8, i32
 from augend.numerics.floats import FP8
 
 WORKSPACE, STATUS = "workspace", "status"
@@ -29,8 +27,6 @@ class Context:
         self.workspace = Scratch.of(self.program, alignment)
         self.arguments: dict[Typed, str] = {}
         """The arguments of the current launch, and the buffer that each points to."""
-        self.by_element: Counter[str] = Counter()
-        """The ops that fall back to the scalar unit, by description."""
         if max(self.workspace.nbytes, *(tensor.nbytes for tensor in source.tensors)) > i32.max:
             raise UnsupportedError(
                 "PTOAS addresses global memory with 32 bits, and this program has a tensor or a "
@@ -38,13 +34,13 @@ class Context:
             )
 
     def scratch(self, work: Work) -> tuple[Index, int]:
-        """The address and size of the vector memory's scratch. One spare block follows it."""
+        """The address and size of the scratch that pto-isa's routines work in."""
         target = self.program.target
         if target.fabric.routine_bytes < _LEAST_SCRATCH:
             advice = f"give the record at least {_LEAST_SCRATCH} routine_bytes"
             raise unsupported(work.op, "this op without room for its steps", advice)
         start = target.memory_for("vectors").capacity or 0
-        return Index(start), target.fabric.routine_bytes - BLOCK_BYTES
+        return Index(start), target.fabric.routine_bytes
 
     def pointer(self, operand: Operand) -> Pointer:
         """To the first element of a window of global memory. The workspace is passed once for each
@@ -59,6 +55,27 @@ class Context:
         start = buffer.start + (0 if buffer.is_shared else Index.of(CORE) * private + shared)
         pointer = self.argument(f"{WORKSPACE}_{element(dtype)}", element(dtype), WORKSPACE)
         return pointer.plus(start // dtype.itemsize + offset)
+
+    def vector_tile(self, work: Work, operand: Operand, dtype: DType) -> Tile:
+        """A window of the vector memory, with a row or column that it repeats taken once. It may be
+        cut from longer rows, between their blocks."""
+        buffer, window = operand
+        shape, width = window.distinct_shape, (1, *buffer.type.shape)[-1]
+        (rows, columns), (down, across) = matrix_shape(work, shape), matrix_strides(operand, shape)
+        offset, block, left = window.strided()[0], pitch(1, dtype), Index()
+        is_aligned = columns == width and offset.is_multiple_of(width)
+        if not is_aligned and window.base[-1:] == (width,):
+            left = window.starts[-1]
+            # Whatever writes part of a block writes all of it.
+            is_last = (left + columns).bounds(self.text.ranges)[0] == width
+            ends_well = columns % block == 0 or is_last or operand != work.target
+            is_aligned = left.is_multiple_of(block) and ends_well
+        if not is_aligned or down not in (0, width) or across not in (0, 1):
+            raise unsupported(work.op, "a window of the vector memory that is not whole rows")
+        place = (offset - left) // width * pitch(width, dtype) + left
+        stored = rows, pitch(width if rows > 1 else columns, dtype)
+        address = buffer.start + place * dtype.itemsize
+        return Tile("vec", address, element(dtype), stored, (rows, columns))
 
     def argument(self, name: str, type: str, buffer: str) -> Pointer:
         self.arguments[Typed(f"%{name}", f"!pto.ptr<{type}>")] = buffer

@@ -18,7 +18,7 @@ from augend.export.pto.context import (
     store_attributes,
     unsupported,
 )
-from augend.export.pto.text import BLOCK_BYTES, Tile, Typed, element
+from augend.export.pto.text import BLOCK_BYTES, Tile, element
 from augend.ir import Index, Window
 from augend.numerics.dtypes import DType
 from augend.numerics.integers import round_up
@@ -168,7 +168,7 @@ class Cube:
             cut = dense._replace(
                 memory="mat", address=source.address + corner[1] * item, layout="nd"
             )
-            self.text.op("textract", dense, cut, *[Typed(self.text.constant(0), "index")] * 2)
+            self.text.extract(dense, cut, Index(), Index())
             return
         shape, valid = list(map(round_up, dense.valid, units)), list(dense.valid)
         # A transposing move writes whole squares. Where that is more than a line of fractals has,
@@ -182,9 +182,7 @@ class Cube:
             at[outer] += first
             address = dense.address + first * line_bytes
             part = dense._replace(address=address, shape=tuple(shape), valid=tuple(valid))
-            self.text.op(
-                "textract", part, source, *(Typed(self.text.index(i), "index") for i in at)
-            )
+            self.text.extract(part, source, *at)
             if step < dense.valid[outer]:
                 self.text.barrier("MTE1")
 

@@ -11,17 +11,19 @@ from math import prod
 from typing import Any
 
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Move, Queue, Vector
+from augend.check.npu.instructions import Move, Queue, Vector, Work
 from augend.check.npu.program import Program
 from augend.check.npu.unroll import in_order
 from augend.export.pto.context import Context, unsupported
 from augend.export.pto.cube import Cube
+from augend.export.pto.scalar_loops import print_loop
 from augend.export.pto.text import CORE
 from augend.export.pto.transfers import transfer
-from augend.export.pto.vector import print_vector
+from augend.export.pto.vector import VectorPrinter
 from augend.ir import Index, Op, Span
 from augend.ir.builder import block_ranges
 from augend.ir.grid import trip_counts
+from augend.targets.vector_ops import SCALAR
 
 FFTS = "ffts"
 """On A2, the address through which a core's sides signal each other."""
@@ -159,11 +161,18 @@ class _Part:
                 self._event(op, *op.attrs["event"].bounds(self.text.ranges))
             elif self.is_cube:
                 self.cube.print(self.program.work[op])
-            elif isinstance(work := self.program.work[op], Vector):
-                print_vector(self.context, work)
             else:
-                assert isinstance(work, Move)
-                transfer(self.context, work)
+                self._on_vector_core(self.program.work[op])
+
+    def _on_vector_core(self, work: Work) -> None:
+        if isinstance(work, Move):
+            transfer(self.context, work)
+            return
+        assert isinstance(work, Vector)
+        if any(entry.mnemonic == SCALAR for entry in work.entries.values()):
+            print_loop(self.context, work)
+        else:
+            VectorPrinter(self.context, work).print()
 
     def _branch(self, op: Op) -> None:
         text, (then, other) = self.text, op.blocks
@@ -214,8 +223,8 @@ class _Part:
     def _within(self, op: Op, event: int) -> None:
         if self.fabric.relay_lane in _ends(op):
             raise unsupported(op, f"an event of {self.fabric.relay_lane} within the cube side")
-        pipes = "".join(f"<PIPE_{_pipe(queue)}>, " for queue in _ends(op))
-        self.text.line(f"pto.{_VERBS[op.name]}_flag[{pipes}<EVENT_ID{event}>]")
+        source, target = map(_pipe, _ends(op))
+        self.text.flag(_VERBS[op.name], source, target, event)
 
     def _across(self, op: Op, event: int) -> None:
         text, queue, verb = self.text, op.attrs["lane"], _VERBS[op.name]

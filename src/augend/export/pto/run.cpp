@@ -12,7 +12,7 @@
 
 #ifdef __CPU_SIM
 #include "cpu_cores.h"
-#include "cpu_products.h"
+#include "cpu_missing.h"
 // Each side is compiled alone, in its own namespace. PTOAS declares a kernel `extern "C" __global__`,
 // so that linkage is spent on another function, or the two copies would share a symbol.
 #undef __global__

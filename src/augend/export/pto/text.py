@@ -127,12 +127,23 @@ class Text:
         self._constants.setdefault("true", "true")
         return self.choice("%true", value, value, type)
 
+    def scalar(self, number: float | Index, type: str) -> Typed:
+        """An integer wraps to the type's width."""
+        if isinstance(number, Index):
+            return Typed(self.integer(number, type), type)
+        if type.startswith("i"):
+            half = 1 << int(type[1:]) - 1
+            number = (int(number) + half) % (2 * half) - half
+        return Typed(self.constant(number, type), type)
+
     def constant(self, number: float, type: str = "index") -> str:
+        if type == "f16" and not isfinite(number):
+            return self.pure(f"arith.truncf {self.constant(number, 'f32')} : f32 to f16")
         if type == "f32" and not isfinite(number):
             # PTOAS cannot print an infinity or a NaN. It also cannot see that this term is zero.
             bits = Index.of(CORE) // (1 << 16) + int(np.float32(number).view(np.int32))
             return self.pure(f"arith.bitcast {self.integer(bits, 'i32')} : i32 to f32")
-        if type == "f32":
+        if type in ("f16", "f32"):
             digits, name = f"{np.float32(number):.8e}", f"f{len(self._constants)}"
         else:
             digits = str(int(number))
@@ -234,7 +245,7 @@ class Text:
         is_shifted = whole and atom.kind == "//"
         return self._binary("addi", value, self.constant(whole)) if is_shifted else value
 
-    def tile(self, tile: Tile) -> Typed:
+    def _type(self, tile: Tile) -> str:
         (rows, columns), (outer, inner) = tile.shape, _LAYOUTS[tile.layout]
         within = "" if tile.valid == tile.shape else f"_in_{rows}x{columns}"
         layout = "" if tile.layout == "nd" else f"_{tile.layout}"
@@ -244,8 +255,17 @@ class Text:
             f"v_row={tile.valid[0]}, v_col={tile.valid[1]}, blayout={outer}, slayout={inner}, "
             f"fractal={1024 if tile.memory == 'acc' else 512}, pad=0>"
         )
-        address = self.integer(tile.address, "i64")
-        return Typed(self.pure(f"pto.alloc_tile addr = {address} : {alias}", tile.memory), alias)
+        return alias
+
+    def tile(self, tile: Tile) -> Typed:
+        address, type = self.integer(tile.address, "i64"), self._type(tile)
+        return Typed(self.pure(f"pto.alloc_tile addr = {address} : {type}", tile.memory), type)
+
+    def subview(self, tile: Tile) -> Typed:
+        """The valid part, as a tile whose type has no padding."""
+        (name, whole), part = self.tile(tile), self._type(tile._replace(shape=tile.valid))
+        cut = f"{name}[{self.constant(0)}, {self.constant(0)}] sizes {list(tile.valid)}"
+        return Typed(self.pure(f"pto.subview {cut} : {whole} -> {part}", tile.memory), part)
 
     def view(self, pointer: Pointer, shape: Shape, stride: int, layout: str = "nd") -> Typed:
         """A view of dense rows `stride` apart or, with the layout "dn", of dense columns."""
@@ -278,6 +298,24 @@ class Text:
         self.line(
             f"pto.{name} ins({names}{inner} : {types}) outs({result.name} : {result.type}){after}"
         )
+
+    def extract(self, out: Tile, source: Tile, *corner: Index) -> None:
+        self.op("textract", out, source, *(Typed(self.index(at), "index") for at in corner))
+
+    def flag(self, verb: str, source: str, target: str, event: int) -> None:
+        self.line(f"pto.{verb}_flag[<PIPE_{source}>, <PIPE_{target}>, <EVENT_ID{event}>]")
+
+    def hand_over(self, source: str, target: str) -> None:
+        """Only for the scalar pipe of a vector core, which has no events in a plan."""
+        for verb in ("set", "wait"):
+            self.flag(verb, source, target, 0)
+
+    @contextmanager
+    def on_scalar_unit(self, pipe: str) -> Iterator[None]:
+        """The scalar unit takes a turn in a pipe's order."""
+        self.hand_over(pipe, "S")
+        yield
+        self.hand_over("S", pipe)
 
     def barrier(self, pipe: str = "ALL") -> None:
         line = f"pto.barrier <PIPE_{pipe}>"

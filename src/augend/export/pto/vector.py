@@ -1,178 +1,186 @@
-"""Picks the steps for each vector op, from the instructions that both A2 and A5 have.
+"""Prints each vector op as the instruction that it names.
 
-Narrow types are computed in i32 or f32. Ops with no such expansion fall back to the scalar unit.
+An elementwise instruction covers whole rows with their padding, so that pto-isa runs it as one
+stretch of memory and not row by row.
 """
 
 from __future__ import annotations
 
+from functools import partial
+from math import prod
+
 import numpy as np
 
-from augend.check.npu.instructions import Vector
-from augend.export.pto import scalar_fallback
-from augend.export.pto.context import Context, matrix_shape
-from augend.export.pto.steps import Step, Steps
-from augend.export.pto.text import Tile, pitch
-from augend.export.pto.transfers import Place
-from augend.ir import Index, Op, Value
-from augend.ir.expressions import initial_value
-from augend.numerics.dtypes import DType, boolean, f16, f32, i8, i16, i32, i64, tf32, u8, u16
-from augend.numerics.rescale import in_32_bits
+from augend.check.npu.instructions import Input, Vector
+from augend.export.pto.context import Context, unsupported
+from augend.export.pto.scalar import Scalar
+from augend.export.pto.scalar_loops import report
+from augend.export.pto.text import BLOCK_BYTES, Tile, Typed, element, pitch
+from augend.ir import Index
+from augend.numerics.dtypes import DType, f32, i32, u8
+from augend.numerics.integers import ceil_div, round_up
 
-_TO_I32 = {boolean: (f16,), i8: (f16,), u8: (f16,), i16: (f32,), i32: ()}
-_BINARY = ("add", "sub", "mul", "max", "min", "div", "shl", "shr")
-_UNARY = {"abs": "tabs", "sqrt": "tsqrt", "exp": "texp", "log": "tlog"}
+_MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne"}
+_TRANSPOSED_SIDE = 16
+"""A2 transposes squares of this many elements, or of 32 bytes if that is more."""
 
 
-def print_vector(context: Context, work: Vector) -> None:
-    routines, shape = _Routines(context, work), matrix_shape(work, work.target.window.shape)
-    target, root = Place.of(work, work.target, shape), work.op.operands[1].op
-    assert root is not None
-    if not work.functions:
-        routines.assign(target, routines.leaf(root.result, shape), shape)
-    elif root.name == "drain":
-        routines.fold(work.functions[0], target, shape)
-    else:
-        routines.assign(target, routines.function(root, shape), shape)
+def _as_integers(tile: Tile, dtype: DType) -> Tile:
+    """The same bytes, in a type that every copy takes."""
+    size = min(dtype.itemsize, 4)
+    shape, valid = ((rows, n * dtype.itemsize // size) for rows, n in (tile.shape, tile.valid))
+    return tile._replace(element=f"i{8 * size}", shape=shape, valid=valid)
 
 
-class _Routines(Steps):
-    def leaf(self, value: Value, shape: tuple[int, int]) -> Step:
-        if value in self.work.loads:
-            return Step(value.dtype, place=Place.of(self.work, self.work.loads[value], shape))
-        assert value.op is not None
-        number = value.op.attrs["value"]
-        if not isinstance(number, Index):
-            stored = np.array(number, value.dtype.numpy)
-            number = float(stored) if value.dtype.is_float else int(stored)
-        return Step(value.dtype, number)
+class VectorPrinter:
+    def __init__(self, context: Context, work: Vector) -> None:
+        self.context, self.text, self.work = context, context.text, work
+        (self.function,) = work.functions
+        self.mnemonic, self.dtype = work.entries[self.function].mnemonic, work.output_dtype
+        self.out = context.vector_tile(work, work.target, self.dtype)
 
-    def assign(self, target: Place, x: Step, shape: tuple[int, int]) -> None:
-        if x.place == target:
-            return
-        if target.dtype is i64 and not x.emit:
-            x = scalar_fallback.each(self, "a copy of i64", i64, lambda value: value, x)
-        elif isinstance(x.number, Index) and x.dtype is not i32:
-            x = scalar_fallback.each(self, "a loop index", x.dtype, lambda value: value, x)
-        elif x.number is not None and x.dtype not in (i32, f32):
-            x = self._filled(x)
-        elif not x.emit:
-            x = self.full(x)
-            x = x if x.emit else self.op("tmov", x)
-        self.run(x, target, shape, by_rows=False)
+    def print(self) -> None:
+        special = {
+            "tcvt": self._convert,
+            "tcmp": self._compare,
+            "tcmps": self._compare,
+            "tsel": self._select,
+            "texpands": self._fill,
+            "tmov": self._copy,
+            "tcolexpand": self._copy,
+            "trowexpand": self._repeat_column,
+            "ttrans": self._transpose,
+            "ttrans+textract": self._transpose,
+            "tmaxs+tmins+tgather": self._gather,
+            "tgetval": self._guard,
+        }
+        plain = self._fold if self.function.name == "fold" else self._elementwise
+        special.get(self.mnemonic, plain)(*self.work.inputs)
+        self._settle()
 
-    def _filled(self, x: Step) -> Step:
-        """Fills by bit pattern, in words of at least two bytes. It may write a row's padding."""
-        word = i32 if x.dtype.itemsize == 4 else i16
-        bits = int(np.full(4, x.number, x.dtype.numpy).view(word.numpy)[0])
+    def _settle(self) -> None:
+        """On A2 the vector pipe does not wait for its own results."""
+        if not self.context.is_a5:
+            self.text.barrier("V")
 
-        def emit(out: Tile) -> None:
-            rows, columns = out.valid
-            words = pitch(columns, x.dtype) * x.dtype.itemsize // word.itemsize
-            self.issue("texpands", Tile.vector(out.address, word, rows, words), bits)
+    def _tile(self, x: Input) -> Tile:
+        assert x.operand is not None
+        return self.context.vector_tile(self.work, x.operand, x.dtype)
 
-        return self.step(x.dtype, emit)
+    def _padded(self, tile: Tile, may_be_cut: bool = False) -> Tile:
+        """With the rest of each row's last block."""
+        rows, columns = tile.valid[0], pitch(tile.valid[1], self.work.inputs[-1].dtype)
+        if columns != tile.shape[1] and not may_be_cut:
+            raise unsupported(self.work.op, "a window of the vector memory that is not whole rows")
+        return tile._replace(valid=(rows, columns))
 
-    def wide(self, x: Step) -> Step:
-        """Converts to i32 or f32. An integer type that has no such conversion stays as it is."""
-        dtype = f32 if x.dtype.is_float else i32 if x.dtype in _TO_I32 else x.dtype
-        if x.number is not None:
-            return Step(dtype, x.number)
-        if x.dtype in (dtype, tf32):
-            return x
-        for through in (*_TO_I32.get(x.dtype, ()), dtype):
-            x = self.convert(x, through)
-        return x
+    def _flat(self, tile: Tile) -> Tile:
+        """All rows as one. On A5 a comparison's tiles must be declared as long as a mask can be."""
+        size = prod(self._padded(tile).valid)
+        return tile._replace(shape=(1, round_up(size, BLOCK_BYTES)), valid=(1, size))
 
-    def narrow(self, x: Step, dtype: DType, truncate: bool = False) -> Step:
-        """Converts back to `dtype`. An f32 is rounded, and an i32 must already be in range."""
-        if dtype is tf32 or truncate:
-            x = scalar_fallback.shortened(self, x, dtype, truncate)
-        if dtype in (i32, f32, tf32):
-            return x
-        if x.number is not None and not dtype.is_float:
-            return Step(dtype, x.number)
-        for through in () if dtype.is_float else (f32,) if dtype is i16 else (f32, f16):
-            x = self.convert(x, through)
-        return self.convert(x, dtype)
+    def _scalar(self, x: Input, sign: int = 1) -> Typed:
+        assert x.number is not None
+        return self.text.scalar(x.number * sign, element(x.dtype))
 
-    def wrapped(self, x: Step, dtype: DType) -> Step:
-        if dtype is u8:
-            return self.binary("sub", x, self.binary("shl", self.binary("shr", x, 8), 8))
-        spare = i32.bits - dtype.bits
-        return self.binary("shr", self.binary("shl", x, spare), spare)
+    def _scratch(self, like: Tile, offset: int = 0) -> Tile:
+        return like._replace(address=self.context.scratch(self.work)[0] + offset)
 
-    def clamped(self, x: Step, low: Step | int, high: Step | int) -> Step:
-        return self.binary("min", self.binary("max", x, low), high)
+    def _elementwise(self, *inputs: Input) -> None:
+        sign = -1 if self.function.attrs.get("fn") == "sub" else 1
+        # A row's instruction has a limit, so it may be given a part of each row.
+        padded = partial(self._padded, may_be_cut=self.mnemonic.startswith("tcolexpand"))
+        ins = (padded(self._tile(x)) if x.operand else self._scalar(x, sign) for x in inputs)
+        self.text.op(self.mnemonic, padded(self.out), *ins)
 
-    def function(self, op: Op, shape: tuple[int, int]) -> Step:
-        dtype, attrs = op.result.dtype, op.attrs
-        if op.name == "gather":
-            table = self.work.loads[op.operands[0]]
-            place = Place.of(self.work, table, table.window.shape)
-            return scalar_fallback.gathered(self, place, self.leaf(op.operands[1], shape))
-        operands = [self.leaf(value, shape) for value in op.operands]
-        if op.name == "require" and not attrs.get("check"):
-            return operands[0]
-        is_plain = not attrs.get("check") and {u16, i64}.isdisjoint(
-            value.dtype for value in (*op.operands, op.result)
-        )
-        made = self._on_vectors(op, operands) if is_plain else None
-        if made is not None:
-            return made
-        widened = [self.wide(x) if x.dtype.is_float else x for x in operands]
-        made = scalar_fallback.function(self, op, widened)
-        return self.narrow(made, dtype, bool(attrs.get("truncate"))) if dtype.is_float else made
+    def _convert(self, x: Input) -> None:
+        pairs = (self.out, self.dtype), (self._tile(x), x.dtype)
+        tiles = [tile._replace(element="ui8") if dtype is u8 else tile for tile, dtype in pairs]
+        rounding = "FLOOR" if self.function.attrs.get("fn") == "floor" else "RINT"
+        saturates = "OFF" if self.dtype.is_float else "ON"
+        modes = f"rmode = #pto<round_mode {rounding}>, sat_mode = #pto<saturation_mode {saturates}>"
+        # PTOAS wants tiles of one shape, but rows of different types are padded differently.
+        is_alike = tiles[0].shape == tiles[1].shape
+        self.text.op("tcvt", *(tiles if is_alike else map(self.text.subview, tiles)), inner=modes)
 
-    def _on_vectors(self, op: Op, operands: list[Step]) -> Step | None:
-        dtype, fn, wide = op.result.dtype, op.attrs.get("fn"), list(map(self.wide, operands))
-        made: Step | None = None
-        if op.name == "cast":
-            made = self._cast(op, wide[0])
-        elif op.name == "rescale" and (dtype is not i32 or wide[3].number == 0):
-            made = in_32_bits(self.binary, wide, dtype, op.attrs["rounding"] == "double")
-        elif fn in _BINARY:
-            made = self.binary(fn, *wide)
-        elif fn == "neg":
-            made = self.binary("mul", wide[0], Step(wide[0].dtype, -1))
-        elif fn == "abs" and dtype.is_integer:
-            made = self.binary("max", wide[0], self.binary("mul", wide[0], -1))
-        elif fn in _UNARY:
-            made = self.op(_UNARY[fn], self.full(wide[0]))
-        elif fn in ("and", "or") and dtype is boolean:
-            made = self.binary("min" if fn == "and" else "max", *wide)
-        if made is None:
-            return None
-        made = self.wrapped(made, dtype) if op.attrs.get("wrap") else made
-        return self.narrow(made, dtype, bool(op.attrs.get("truncate")))
+    def _mask(self, tile: Tile, of: Tile) -> Tile:
+        """A bit for each element of a flat tile, in the first bytes of a tile of booleans."""
+        return Tile("vec", tile.address, "ui8", of.shape, (1, ceil_div(of.valid[1], 8)))
 
-    def _cast(self, op: Op, x: Step) -> Step | None:
-        source, dtype, saturates = op.operands[0].dtype, op.result.dtype, op.attrs.get("saturate")
-        if dtype is boolean or (saturates and (source.is_float or dtype.is_float)):
-            return None
-        if source.is_float:
-            return x if dtype.is_float else self.convert(x, i32)
-        if dtype.is_float:
-            rounds_twice = source is i32 and dtype not in (f32, f16)
-            return None if rounds_twice else self.convert(x, f32)
-        return self.clamped(x, dtype.min, dtype.max) if saturates else x
+    def _compare(self, a: Input, b: Input) -> None:
+        test = self.function.attrs["fn"]
+        if a.operand is None:
+            a, b, test = b, a, _MIRRORED[test]
+        first = self._flat(self._tile(a))
+        second = self._flat(self._tile(b)) if b.operand else self._scalar(b)
+        mode = f"cmpMode = #pto<cmp {test}>"
+        self.text.op(self.mnemonic, self._mask(self.out, first), first, second, inner=mode)
 
-    def fold(self, op: Op, target: Place, shape: tuple[int, int]) -> None:
-        """Reduces into the target, piece by piece. Sums of columns take one row at a time."""
-        terms, fn = op.operands[1], op.attrs.get("fn", "add")
-        self.assign(target, self.leaf(initial_value(op), shape), shape)
-        whole, by_columns = matrix_shape(self.work, terms.shape), bool(op.attrs.get("columns"))
-        if 0 in whole:
-            return
-        place = target._replace(down=not by_columns, across=by_columns)
-        # Each piece of the total is as large as what is added to it, so nothing is repeated.
-        total = Step(target.dtype, place=place, is_column=not by_columns)
-        self.keep_as_it_is(total)
-        x = self.leaf(terms, whole)
-        if not {u16, i64}.isdisjoint((x.dtype, total.dtype)):
-            made = scalar_fallback.folded(self, fn, total, x)
-        else:
-            x = self.full(self.wide(x))
-            made = self.binary(fn, self.wide(total), x if by_columns else self.across(fn, x))
-            wraps = fn == "add" and total.dtype.is_integer
-            made = self.narrow(self.wrapped(made, total.dtype) if wraps else made, total.dtype)
-        self.run(made, place, whole, by_rows=by_columns)
+    def _select(self, condition: Input, *choices: Input) -> None:
+        out, tiles = self._flat(self.out), (self._flat(self._tile(x)) for x in choices)
+        spare = self._scratch(Tile.vector(Index(), i32, 1, 8))
+        self.text.op("tsel", out, self._mask(self._tile(condition), out), *tiles, spare)
+
+    def _fill(self, x: Input) -> None:
+        """A narrow type is filled by words, since A2 cannot fill bytes."""
+        number, dtype = x.number, self.dtype
+        assert number is not None
+        if not isinstance(number, Index) and not (dtype is f32 and np.isfinite(number)):
+            number, dtype = int(np.full(4, number, dtype.numpy).view(np.int32)[0]), i32
+        rows, columns = self._padded(self.out).valid
+        words = Tile.vector(self.out.address, dtype, rows, columns * self.dtype.itemsize // 4)
+        self.text.op("texpands", words, self.text.scalar(number, words.element))
+
+    def _copy(self, x: Input) -> None:
+        tiles = (_as_integers(self._padded(tile), x.dtype) for tile in (self.out, self._tile(x)))
+        self.text.op(self.mnemonic, *tiles)
+
+    def _repeat_column(self, x: Input) -> None:
+        tiles = (_as_integers(tile, x.dtype) for tile in (self.out, self._tile(x)))
+        self.text.op("trowexpand", *tiles)
+
+    def _transpose(self, x: Input) -> None:
+        assert x.operand is not None
+        turned = x.operand._replace(window=x.operand.window.transpose((1, 0)))
+        source = self.context.vector_tile(self.work, turned, x.dtype)
+        type = "f32" if x.dtype.itemsize == 4 else f"i{x.dtype.bits}"
+        out, source = (tile._replace(element=type) for tile in (self.out, source))
+        rows, columns = out.valid
+        width = round_up(columns, max(_TRANSPOSED_SIDE, pitch(1, x.dtype)))
+        wide = self._scratch(out._replace(shape=(rows, width)))
+        is_direct = self.mnemonic == "ttrans"
+        start = 0 if is_direct else rows * width * x.dtype.itemsize
+        size = 1, max(pitch(rows, x.dtype) * width, prod(source.shape))
+        if start + size[1] * x.dtype.itemsize > self.context.scratch(self.work)[1]:
+            raise unsupported(self.work.op, "a transpose of rows this long", "use smaller tiles")
+        spare = self._scratch(out._replace(shape=size, valid=size), start)
+        self.text.op("ttrans", out if is_direct else wide, source, spare)
+        if not is_direct:
+            self._settle()
+            blocks = (x._replace(valid=(rows, pitch(columns, f32))) for x in (out, wide))
+            self.text.extract(*blocks, Index(), Index())
+
+    def _gather(self, table: Input, indices: Input) -> None:
+        text, entries, given = self.text, self._tile(table), self._padded(self._tile(indices))
+        inside = self._scratch(given)
+        for name, source, limit in ("tmaxs", given, 0), ("tmins", inside, entries.valid[1] - 1):
+            text.op(name, inside, source, text.scalar(limit, "i32"))
+            self._settle()
+        # pto-isa pays for each row, and needs its last operand only for narrower types.
+        size = 1, prod(given.shape)
+        out, inside = (x._replace(shape=size, valid=size) for x in (self.out, inside))
+        text.op("tgather", out, entries, inside, out._replace(element="i32"))
+
+    def _fold(self, *inputs: Input) -> None:
+        terms = self._tile(inputs[-1])
+        dense = Tile.vector(Index(), self.dtype, *terms.valid)
+        spare = [self._scratch(dense)] if self.work.entries[self.function].scratch else []
+        in_pairs = "isBinary = true" if self.mnemonic == "tcolsum" else ""
+        self.text.op(self.mnemonic, self.out, terms, *spare, inner=in_pairs)
+
+    def _guard(self, failed: Input) -> None:
+        text, tile = self.text, self._tile(failed)
+        with text.on_scalar_unit("V"):
+            value = Scalar(text, text.get(tile, Index()), tile.element)
+            text.set(self.out, Index(), value.name)
+            report(self.context, self.work, self.function, value.differs(0))

@@ -78,7 +78,7 @@ def test_the_anomaly_model_gives_the_cpus_bits(target, shared):
         assert_same(npu.simulate(x, device=device).outputs[0], cpu(x), np.int8)
 
 
-@pytest.mark.parametrize(("target", "cores"), [("ascend-a2", 24), ("ascend-a5", 32)])
+@pytest.mark.parametrize(("target", "cores"), [("ascend-a2", 20), ("ascend-a5", 32)])
 def test_a_512_cubed_product_is_spread_over_the_cores(target, cores):
     rng = np.random.default_rng(1)
     a, b = edgy(rng, (512, 512), np.int8), edgy(rng, (512, 512), np.int8)

@@ -236,15 +236,15 @@ class Selector:
         is_ready = x.buffer and own == shape and "t" in self._forms(x, shape)
         return self.copy(x, shape) if place and self.memory.partitions and not is_ready else None
 
-    def _piece(self, entry: VectorOp, operands: Sequence[Held], shape: Shape) -> Shape:
-        """The largest part of a tile that one instruction takes."""
+    def _piece(self, op: Op, entry: VectorOp, operands: Sequence[Held], shape: Shape) -> Shape:
+        """The largest part of a tile that one instruction takes. A fold's has all of its terms."""
         limits = (entry.limit or shape)[2 - len(shape) if entry.limit else 0 :]
         piece = list(map(min, shape, limits))
         widest = max((x.dtype for x in operands), key=lambda dtype: dtype.bits)
         while entry.scratch and prod(piece) > 1:
             if size_in(self.memory, Type("tile", widest, (*piece,))) <= self.fabric.routine_bytes:
                 break
-            axis = 0 if piece[0] > 1 else -1
+            axis = 1 - summed_axis(op) if op.name == "fold" else 0 if piece[0] > 1 else -1
             piece[axis] = 1 << (piece[axis] - 1).bit_length() - 1
         return tuple(piece)
 
@@ -280,7 +280,7 @@ class Selector:
         def emit_block(*sides: Any) -> None:
             emit(Window.block(shape, sides[::2], sides[1::2]))
 
-        if (piece := self._piece(entry, operands, shape)) == shape:
+        if (piece := self._piece(op, entry, operands, shape)) == shape:
             emit(Window.whole(shape))
         elif len(shape) == 1:
             in_blocks(builder, "part", shape[0], piece[0], emit_block)

@@ -1,4 +1,4 @@
-"""The ops that no vector instruction can do. The scalar unit does them while the pipes wait."""
+"""Arithmetic on the scalar unit, and what each op computes there."""
 
 from __future__ import annotations
 
@@ -6,16 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from augend.export.pto.context import STATUS
-from augend.export.pto.steps import Step, Steps
-from augend.export.pto.text import Text, Tile, element
-from augend.export.pto.transfers import Place
+from augend.export.pto.text import Text
 from augend.ir import Index, Op
 from augend.numerics import rescale
-from augend.numerics.dtypes import DType, as_dtype, boolean, f32, i32, i64, tf32
+from augend.numerics.dtypes import DType, boolean, f32, i64
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import FORMATS
-from augend.targets.vector_ops import vector_name
 
 _SIGN = 1 << 31
 
@@ -88,6 +84,11 @@ class Scalar:
         """A NaN stays."""
         return where(self < low, low, where(self > high, high, self))
 
+    def as_index(self, last: int) -> Index:
+        """The nearest place from 0 to `last`."""
+        name = self.clamped(0, last).to("index_cast", "index").name
+        return self.text.bind(name, name, 0, last)
+
 
 def where(condition: Scalar, a: Any, b: Any) -> Scalar:
     """If both are numbers, they are floats."""
@@ -126,112 +127,22 @@ def nearest(x: Scalar) -> Scalar:
     return where(size < whole, copysign(size + whole - whole, x), x)
 
 
-def _offset_in(tile: Tile, row: Index, column: Index) -> Index:
-    """An axis of one element is repeated."""
-    return row * (tile.shape[1] * (tile.valid[0] > 1)) + column * (tile.valid[1] > 1)
-
-
-def _read(steps: Steps, x: Step, tile: Tile | float | Index, row: Index, column: Index) -> Scalar:
-    """One element of a step's tile, as an i64 or an f32."""
-    type = "f32" if x.dtype.is_float else "i64"
-    if not isinstance(tile, Tile):
-        return Scalar(steps.text, *steps.scalar(tile, type))
-    value = Scalar(steps.text, steps.text.get(tile, _offset_in(tile, row, column)), tile.element)
-    return value.to("extsi" if x.dtype.min else "extui", type)
-
-
-def each(
-    steps: Steps, what: str, dtype: DType, compute: Callable[..., Scalar], *operands: Step
-) -> Step:
-    """A step that applies `compute` to one element of each operand at a time."""
-    steps.context.by_element[what] += 1
-
-    def emit(out: Tile, *tiles: Any) -> None:
-        text = steps.text
-        columns = max(tile.valid[1] for tile in (out, *tiles) if isinstance(tile, Tile))
-        text.barrier()
-        with text.repeat(out.valid[0]) as row, text.repeat(columns) as column:
-            pairs = zip(operands, tiles, strict=True)
-            value = compute(*(_read(steps, x, tile, row, column) for x, tile in pairs))
-            stored = value.to("trunci", out.element)
-            text.set(out, _offset_in(out, row, column), stored.name)
-        text.barrier()
-
-    return steps.step(dtype, emit, *operands)
-
-
-def gathered(steps: Steps, table: Place, indices: Step) -> Step:
-    bits = as_dtype(f"i{table.dtype.bits}")
-    entries = table._replace(dtype=bits).tile(Index(), Index(), 1, table.columns)
-
-    def entry(index: Scalar) -> Scalar:
-        text, last = steps.text, table.columns - 1
-        at = index.clamped(0, last).to("index_cast", "index").name
-        return Scalar(text, text.get(entries, text.bind(at, at, 0, last)), entries.element)
-
-    made = each(steps, "gather", bits, entry, indices)
-
-    def emit(out: Tile, *tiles: Any) -> None:
-        assert made.emit is not None
-        made.emit(out._replace(element=element(bits)), *tiles)
-
-    return steps.step(table.dtype, emit, indices)
-
-
-def folded(steps: Steps, fn: str, total: Step, terms: Step) -> Step:
-    """A reduction that adds each term straight into `total`, which is also its target."""
-    if terms.number is not None or (terms.place and not terms.place.across):
-        terms = each(steps, "a repeated term", terms.dtype, lambda value: value, terms)
-    return each(steps, f"fold on {total.dtype}", total.dtype, _MAPS[fn], total, terms)
-
-
-def shortened(steps: Steps, x: Step, dtype: DType, truncate: bool) -> Step:
+def shortened(x: Scalar, dtype: DType, truncate: bool) -> Scalar:
     """An f32 with only the fraction bits of `dtype`."""
-    dropped = FORMATS[f32].fraction_bits - FORMATS[dtype].fraction_bits
-
-    def cut(value: Scalar) -> Scalar:
-        bits = value.bits()
-        bits = bits if truncate else bits + (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
-        return where(value.equals(value), (bits >> dropped << dropped).from_bits(), float("nan"))
-
-    return each(steps, f"cast to {dtype}", tf32 if dtype is tf32 else f32, cut, x)
-
-
-def function(steps: Steps, op: Op, operands: list[Step]) -> Step:
-    """Any elementwise op, with its check. Float operands and results are f32."""
-
-    def compute(*values: Scalar) -> Scalar:
-        value, has_failed = _checked(op, *values)
-        if op.attrs.get("check"):
-            _report(steps, op, has_failed())
-        return value
-
-    checked = ", checked" if op.attrs.get("check") else ""
-    what = f"{vector_name(op)} on {op.operands[-1].dtype}{checked}"
-    dtype = f32 if op.result.dtype.is_float else op.result.dtype
-    return each(steps, what, dtype, compute, *operands)
-
-
-def _report(steps: Steps, op: Op, has_failed: Scalar) -> None:
-    """Each check has its own status word, so cores that fail together write the same value."""
-    context, text = steps.context, steps.text
-    status, (scratch, size) = context.source.checks.index(op) + 1, context.scratch(steps.work)
-    word = Tile.vector(scratch + size, i32, 1, 1)
-    with text.region(f"scf.if {has_failed.name}"):
-        text.set(word, Index(), text.constant(status, "i32"))
-        text.barrier()
-        pointer = context.argument(STATUS, "i32", STATUS).plus(status - 1)
-        text.op("tstore", text.view(pointer, (1, 1), 1), word)
-        text.barrier()
+    bits, dropped = x.bits(), FORMATS[f32].fraction_bits - FORMATS[dtype].fraction_bits
+    bits = bits if truncate else bits + (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
+    return where(x.equals(x), (bits >> dropped << dropped).from_bits(), float("nan"))
 
 
 def _outside(x: Scalar, low: int, high: int) -> Scalar:
     return x.clamped(max(low, i64.min), min(high, i64.max)).differs(x)
 
 
-def _checked(op: Op, *values: Scalar) -> tuple[Scalar, Callable[[], Scalar]]:
+def computed(op: Op, *values: Scalar) -> tuple[Scalar, Callable[[], Scalar]]:
     """The op's result, and a function that prints the test of whether its check fails."""
     dtype, attrs, x = op.result.dtype, op.attrs, values[0]
+    if op.name == "guard":
+        return values[-1], lambda: x.differs(0)
     if op.name == "require":
         return x, lambda: _outside(x, attrs["low"], attrs["high"])
     if op.name == "cast" and x.type == "f32" and dtype.is_integer:
@@ -247,7 +158,7 @@ def _checked(op: Op, *values: Scalar) -> tuple[Scalar, Callable[[], Scalar]]:
     elif attrs["fn"] in ROUTINES:
         made = ROUTINES[attrs["fn"]](Singles(), x)
     else:
-        made = _MAPS[attrs["fn"]](*values)
+        made = MAPS[attrs["fn"]](*values)
     if dtype is i64 and op.name == "map":
         return made, lambda: _OVERFLOWS[attrs["fn"]](made, *values)
     return made, lambda: _outside(made, dtype.min, dtype.max)
@@ -276,7 +187,7 @@ def _rounded_to_odd(x: Scalar) -> Scalar:
 
 def _rescaled(op: Op, x: Scalar, *scaling: Scalar) -> Scalar:
     def step(fn: str, *operands: Any) -> Scalar:
-        return (where if fn == "where" else _MAPS[fn])(*map(x.like, operands))
+        return (where if fn == "where" else MAPS[fn])(*map(x.like, operands))
 
     is_double, is_wide = op.attrs["rounding"] == "double", op.operands[0].dtype is i64
     result: Scalar = rescale.in_64_bits(step, (x, *scaling), op.result.dtype, is_double, is_wide)
@@ -297,20 +208,29 @@ def _floor(x: Scalar) -> Scalar:
     return where(nearest(x) > x, nearest(x) - 1.0, nearest(x))
 
 
+def _extreme(a: Scalar, b: Scalar, takes_a: Scalar, signs: Callable[..., Scalar]) -> Scalar:
+    """A NaN wins, and `signs` settles a tie of two zeros."""
+    if a.type != "f32":
+        return where(takes_a, a, b)
+    tie = signs(a.bits(), b.bits()).from_bits()
+    return where(takes_a, a, where(a.equals(b), tie, where(a.differs(a), a, b)))
+
+
 def _product_overflows(made: Scalar, a: Scalar, b: Scalar) -> Scalar:
     is_safe = (a + 1).clamped(0, 1).equals(a + 1)
     negated = where(a.equals(-1), b.equals(i64.min), a.differs(a))
     return where(is_safe, negated, (made / where(is_safe, 1, a)).differs(b))
 
 
-_MAPS: dict[str, Callable[..., Scalar]] = {
+MAPS: dict[str, Callable[..., Scalar]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "neg": lambda x: x * -1,
-    "abs": lambda x: where(x < 0, x * -1, x),
+    "abs": lambda x: copysign(x, 1.0) if x.type == "f32" else where(x < 0, x * -1, x),
     "floor": lambda x: copysign(_floor(x), x),
     "rint": nearest,
+    "div": operator.truediv,
     "floordiv": _floor_divided,
     "mod": lambda a, b: a - _floor_divided(a, b) * b,
     "shl": lambda a, b: a << (b & 63),
@@ -318,8 +238,8 @@ _MAPS: dict[str, Callable[..., Scalar]] = {
     "and": operator.and_,
     "or": operator.or_,
     "xor": operator.xor,
-    "max": lambda a, b: where(a > b, a, b),
-    "min": lambda a, b: where(a < b, a, b),
+    "max": lambda a, b: _extreme(a, b, a > b, operator.and_),
+    "min": lambda a, b: _extreme(a, b, a < b, operator.or_),
     "lt": operator.lt,
     "le": operator.le,
     "eq": Scalar.equals,
