@@ -8,6 +8,7 @@ The planner, the verifier, the estimate and the exporter all ask here, so they c
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import Literal, NamedTuple
@@ -96,6 +97,7 @@ def lie_of(end: End, shape: Shape, is_flipped: bool = False) -> Lie:
     return "strided" if across.stays else "scattered"
 
 
+@lru_cache(maxsize=1024)
 def is_flipped(end: End) -> bool:
     """Whether the columns of a window, and not its rows, lie in successive partitions."""
     shape, good = end.window.shape, ("aligned", "shifted")
@@ -103,6 +105,7 @@ def is_flipped(end: End) -> bool:
     return is_stored_transposed(end.memory) if plain == flipped else flipped
 
 
+@lru_cache(maxsize=1024)
 def forms_in(end: End, shape: Shape, target: End) -> str:
     """The letters of `vector_ops.FORMS` for an operand of an instruction that writes `target`."""
     shape, flip = as_matrix(shape), is_flipped(target)
@@ -122,6 +125,7 @@ def forms_in(end: End, shape: Shape, target: End) -> str:
     return "".join(letter for letter, is_so in holds.items() if is_so) + "x"
 
 
+@lru_cache(maxsize=1024)
 def is_aligned(end: End) -> bool:
     """Whether an engine can write the window."""
     return lie_of(end, end.window.shape, is_flipped(end)) == "aligned"

@@ -5,9 +5,10 @@ import re
 import numpy as np
 import pytest
 from export.export_cases import manifest_of
-from export.nki.launching import assert_charged_as_executed, latest, launch
+from export.nki.launching import assert_charged_as_executed, latest, launch, run_runner
 
 import augend as ag
+from benchmarks.networks import onnx_file, seeded_inputs
 
 
 def whole(shape, dtype):
@@ -81,3 +82,23 @@ def test_the_stand_in_refuses_a_logarithm_outside_its_range(tmp_path):
     edit_kernel(tmp_path, r"nl\.exp", "nl.log")
     with pytest.raises(Exception, match="log is invalid"):
         launch(tmp_path, x)
+
+
+def test_rows_of_a_table_come_by_indirect_dma(tmp_path):
+    table, ids = whole((300, 384), np.float32), np.arange(150, dtype=np.int32) * 7 % 300
+    y, _ = executed(tmp_path, lambda ids: ag.gather(table, ids), ids)
+    np.testing.assert_array_equal(y, table[ids])
+    assert latest().moved["HBM", "SBUF"] < 1.1 * y.nbytes
+    ids[9] = 300
+    assert launch(tmp_path, ids)[1] > 0
+
+
+@pytest.mark.networks
+@pytest.mark.parametrize("name", ["resnet18-any-size", "minilm-int8"])
+def test_published_networks_execute_what_was_charged(name, tmp_path):
+    inputs = seeded_inputs(name, length=8)
+    shapes = {k: (1, 3, 32, 32) if k == "image" else x.shape for k, x in inputs.items()}
+    program = ag.load(onnx_file(name), shapes=shapes, target="trn2")
+    program.export(tmp_path)
+    assert run_runner(tmp_path) == 0
+    assert_charged_as_executed(program)

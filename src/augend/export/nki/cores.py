@@ -11,6 +11,10 @@ from augend.check.npu.program import Program
 from augend.ir import Op, Value
 
 
+def is_spread(op: Op) -> bool:
+    return op.attrs.get("cores", 1) > 1
+
+
 def _has_barrier(op: Op) -> bool:
     return any(part.name == "barrier" for part in op.walk())
 
@@ -29,7 +33,6 @@ def barriers_before(program: Program) -> dict[Op, list[Value]]:
                 if buffer.is_shared and buffer.can_change:
                     accesses[buffer.value].append((place, number == 0))
     edges = [n + after for n, top in enumerate(tops) if _has_barrier(top) for after in (0, 1)]
-    is_spread = [top.attrs.get("cores", 1) > 1 for top in tops]
 
     found: dict[Op, list[Value]] = defaultdict(list)
     for tensor, own in accesses.items():
@@ -38,7 +41,7 @@ def barriers_before(program: Program) -> dict[Op, list[Value]]:
             rivals = (
                 earlier
                 for earlier, wrote in unordered
-                if (wrote or writes) and (is_spread[earlier] or is_spread[place])
+                if (wrote or writes) and (is_spread(tops[earlier]) or is_spread(tops[place]))
             )
             edge = max((edge for edge in edges if edge <= place), default=0)
             if any(earlier < edge for earlier in rivals):

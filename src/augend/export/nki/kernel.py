@@ -12,7 +12,7 @@ from itertools import groupby
 
 from augend.check.npu.instructions import Lookup, Move, Product, Vector
 from augend.check.npu.program import Program
-from augend.export.nki.cores import barriers_before
+from augend.export.nki.cores import barriers_before, is_spread
 from augend.export.nki.moves import print_lookup, print_move, print_product
 from augend.export.nki.places import Places, hbm_text, tile_text
 from augend.export.nki.text import STATUS, VECTOR, Text
@@ -63,30 +63,36 @@ class Kernel:
         return ["@nki.jit", f"def {source.name}(", *parameters, "):", *text.lines]
 
     def _on_cores(self, ops: Sequence[Op]) -> None:
-        """Both cores declare every shared tensor and reach every barrier."""
+        """Both cores declare what both use, and reach every barrier."""
         text, places, barriers = self.text, self.places, barriers_before(self.program)
         text.line("core = nl.program_id(0)")
-        allocs = {op: self.program.buffers[op.result] for op in ops if op.name == "alloc"}
-        for buffer in (buffer for buffer in allocs.values() if buffer.value in self.used):
+        spread = self.program.work_in(*filter(is_spread, ops))
+        common = {operand.buffer.value.op for work in spread for operand in work.operands}
+        for op in (op for op in ops if op in common):
+            buffer = self.program.buffers[op.result]
             places.declare(buffer, is_shared=buffer.is_shared)
         stretch, keys = 0, {}
         for op in ops:
             stretch += op in barriers
-            keys[op] = stretch, op.attrs.get("cores", 1) > 1
-        for (_, is_spread), group in groupby(ops, keys.__getitem__):
+            keys[op] = stretch, is_spread(op)
+        for (_, on_both), group in groupby(ops, keys.__getitem__):
             steps = list(group)
             for tensor in barriers.get(steps[0], ()):
                 text.call("nisa.core_barrier", data=places.names[tensor], cores=(0, 1))
-            if any(map(self._prints, steps)):
-                with nullcontext() if is_spread else text.block("if core == 0"):
-                    self._ops([op for op in steps if op not in allocs])
+            steps = [op for op in steps if op not in common]
+            if any(self._prints(op) or self._declares(op) for op in steps):
+                with nullcontext() if on_both else text.block("if core == 0"):
+                    self._ops(steps)
+
+    def _declares(self, op: Op) -> bool:
+        return op.name == "alloc" and op.result in self.used
 
     def _prints(self, op: Op) -> bool:
         return any(each.name == "store" and each.window.size for each in op.walk())
 
     def _ops(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            if op.name == "alloc" and op.result in self.used:
+            if self._declares(op):
                 self.places.declare(self.program.buffers[op.result])
             elif not self._prints(op):
                 continue
@@ -116,7 +122,7 @@ class Kernel:
             for span in op.spans:
                 limits = places.index(span.start), places.index(span.stop)
                 places.indices[span.name] = loops.enter_context(self.text.loop("i", *limits))
-            if op.attrs.get("cores", 1) > 1 and self.program.cores > 1:
+            if is_spread(op) and self.program.cores > 1:
                 loops.enter_context(self.text.block(f"if core == {places.index(core_of(op))}"))
             self._ops(op.blocks[0].ops)
         places.indices = outer

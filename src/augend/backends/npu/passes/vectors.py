@@ -139,6 +139,13 @@ def _most_live(ops: list[Op]) -> int:
     return most
 
 
+def _is_cheaper_to_repeat(window: Window, partitions: int) -> bool:
+    """Whether a move should give each partition its own copy of a row. That takes no more memory,
+    and saves the vector unit from spreading it."""
+    is_a_row = len(window.shape) == 2 and window.distinct_shape[0] == 1
+    return is_a_row and 1 < window.shape[0] <= partitions and window.strided()[1][1] in (0, 1)
+
+
 class VectorJob:
     """Emits one store, whose attributes are `attrs`, as a `job` of independent blocks."""
 
@@ -174,17 +181,25 @@ class VectorJob:
         self.extents = [1 if axis < 0 else self.shape[axis] for axis in self.axes]
 
     def _across_partitions(self) -> None:
-        """Reshapes one long row to use all partitions, since it takes its bytes in all anyway."""
-        count, size = self.memory.partitions, self.window.size
-        if not count or size % count or size not in self.shape:
-            return
-        if any(map(is_on_chip, (self.buffer, *sources(self.value)))):
+        """Gives the partitions as many rows as it can: a tile takes its bytes and its time in all.
+
+        One long row is cut up. Outer axes are joined, or else the longest comes next to last.
+        """
+        count, size, shape = self.memory.partitions, self.window.size, self.shape
+        if not (count and size) or any(map(is_on_chip, (self.buffer, *sources(self.value)))):
             return  # Only a move can take elements to other partitions.
-        shape = count, size // count
-        if (window := self.window.reshape(shape)) is not None:
-            with suppress(NeedsCopy):
-                self.value = Restrictor(self.builder).part(self.value, Window.whole(shape))
-                self.window, self.shape = window, shape
+        long = [axis for axis, n in enumerate(shape) if n > 1]
+        views = [Window.whole((count, size // count))] * (len(long) == 1 and size % count == 0)
+        if len(long) > 2:
+            rows, width = max(long[-2::-1], key=lambda n: min(shape[n], count)), shape[long[-1]]
+            order = sorted(range(len(shape)), key=lambda n: (n == long[-1], n == rows))
+            views = [Window.whole((size // width, width)), Window.whole(shape).transpose(order)]
+        for view in views:
+            if (window := self.window.select(view)) is not None:
+                with suppress(NeedsCopy):
+                    self.value = Restrictor(self.builder).part(self.value, view)
+                    self.window, self.shape = window, view.shape
+                    return
 
     def emit(self) -> None:
         builder = self.builder
@@ -391,7 +406,13 @@ class VectorJob:
         def fetch(load: Op) -> Value:
             if is_on_chip(load.operands[0]):
                 return load.result
-            return fetched.get(load) or mover.fetched_once(load, mover.inward("vectors"), unit)
+            if load in fetched:
+                return fetched[load]
+            if _is_cheaper_to_repeat(load.window, self.memory.partitions):
+                columns = (load.window.shape[0], load.window.distinct_shape[1])
+                rows = builder.load(load.operands[0], load.window._replace(shape=columns))
+                return mover.fetched(rows, self.memory, unit)
+            return mover.fetched_once(load, mover.inward("vectors"), unit)
 
         # With all its loads first, a block takes one turn at the buffers that they fill.
         for op in tree(value, stop=lambda op: op.name == "drain"):
