@@ -25,6 +25,18 @@ def _op(name: str, mnemonic: str, *types: DType, **more: Any) -> VectorOp:
     return VectorOp(name, types, mnemonic=mnemonic, lanes=_LANES, **fields)
 
 
+def _at(elements_a_second: float) -> float:
+    """A minion's cycles for a vector, if 1,024 share this rate at 600 MHz. Its two harts take turns
+    at the cache, but past it the second adds nothing to the rate."""
+    return _LANES * 1024 * 600e6 / elements_a_second
+
+
+def _gather(mnemonic: str, *types: DType, **more: Any) -> VectorOp:
+    """It takes offsets in bytes, as i32."""
+    domain = 0, i32.max // types[0].itemsize
+    return _op("gather", mnemonic, *types, cycles=2 * _at(452e9), domain=domain, **more)
+
+
 _INTEGERS = {
     "add": "fadd.pi", "sub": "fsub.pi", "mul": "fmul.pi", "mul_high": "fmulh.pi",
     "min": "fmin.pi", "max": "fmax.pi", "shl": "fsll.pi", "shr": "fsra.pi", "lshr": "fsrl.pi",
@@ -46,9 +58,10 @@ _ARITHMETIC = (
     _op("abs", "fsgnjx.ps", f32),
     _op("where", "fcmov.ps", i32, f32, boolean),
     _op("guard", "fcmov.ps+fmax.pi", boolean, i32),
-    _op("gather", "fgw.ps", i32, f32, i64, cycles=2 * 10.89),
-    _op("gather", "fgh.ps", i16, u16, f16, bf16, cycles=2 * 10.89, evidence=_LIKE_ANOTHER),
-    _op("gather", "fgb.ps", i8, u8, cycles=2 * 10.89, evidence=_LIKE_ANOTHER),
+    _gather("fgw.ps", i32, f32),
+    _gather("fgw.ps", i64),
+    _gather("fgh.ps", i16, u16, f16, bf16, evidence=_LIKE_ANOTHER),
+    _gather("fgb.ps", i8, u8, evidence=_LIKE_ANOTHER),
 )
 
 _FOLDS = tuple(
@@ -81,11 +94,6 @@ def _others(what: str, mnemonics: str, cycles: float, guessed: str = "") -> list
     return [_op(what, name, i32, cycles=cycles, evidence=basis) for name, basis in evidence.items()]
 
 
-def _at(elements_a_second: float) -> float:
-    """The two harts of each of 1,024 minions share this limit, at 600 MHz."""
-    return _LANES * 1024 * 600e6 / elements_a_second
-
-
 _OTHERS = (
     *_others("immediate", "faddi.pi fandi.pi fslli.pi fsrli.pi fsrai.pi", ISSUE_CYCLES),
     *_others("broadcast", "fbci.pi fbcx.ps", ISSUE_CYCLES, guessed="fbc.ps"),
@@ -97,10 +105,6 @@ _OTHERS = (
     *_others("within 32 bytes", "fg32w.ps", 2 * _at(1786e9), guessed="fg32b.ps fg32h.ps"),
     *_others("within 32 bytes", "", 2 * _at(1786e9), guessed="fsc32b.ps fsc32h.ps fsc32w.ps"),
     *_others("scatter", "fscw.ps", 2 * _at(452e9), guessed="fscb.ps fsch.ps"),
-    *_others("from L2", "flwl.ps", 1 / 0.022),
-    *_others("to L2", "fswl.ps", 1 / 0.017),
-    *_others("from L2", "fgwl.ps", _at(19.6e9), guessed="fgbl.ps fghl.ps"),
-    *_others("to L2", "fscwl.ps", _at(14.5e9), guessed="fscbl.ps fschl.ps"),
     *_others("from L3", "fgwg.ps", _at(6.46e9), guessed="fgbg.ps fghg.ps"),
     *_others("to L3", "fscwg.ps", _at(4.51e9), guessed="fscbg.ps fschg.ps"),
     *_others("from L3", "", _at(6.46e9) / _LANES, guessed="flwg.ps"),

@@ -62,8 +62,8 @@ def test_what_is_added_to_past_the_caches_is_read_past_them(tmp_path):
     """The vendor's coherence checker stops at a cached read of a line that has changed since."""
     compiled(SWAP)[0].export(tmp_path)
     added = (tmp_path / "steps.h").read_text().partition("compute_")[2]
-    assert re.search(r"f(lw|gw)[lg]_ps\(.*from1", added)
-    assert not re.search(r"f(lw|gw)[lg]_ps\(.*from0", added)
+    assert re.search(r"f(lw|gw)g_ps\(.*from1", added)
+    assert not re.search(r"f(lw|gw)g_ps\(.*from0", added)
 
 
 def test_an_integer_sum_cannot_go_on_once_it_has_been_read():

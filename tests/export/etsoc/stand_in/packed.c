@@ -84,10 +84,8 @@ static const char *const ACCESSES[2][128] = {
     {[0x04] = "fg32b.ps", [0x08] = "fg32h.ps", [0x10] = "fg32w.ps", [0x24] = "fgb.ps",
      [0x28] = "fgh.ps", [0x30] = "fgw.ps", [0x44] = "fsc32b.ps", [0x48] = "fsc32h.ps",
      [0x50] = "fsc32w.ps", [0x64] = "fscb.ps", [0x68] = "fsch.ps", [0x70] = "fscw.ps"},
-    {[0x08] = "flwl.ps", [0x09] = "flwg.ps", [0x28] = "fswl.ps", [0x29] = "fswg.ps",
-     [0x40] = "fgbl.ps", [0x41] = "fgbg.ps", [0x44] = "fghl.ps", [0x45] = "fghg.ps",
-     [0x48] = "fgwl.ps", [0x49] = "fgwg.ps", [0x60] = "fscbl.ps", [0x61] = "fscbg.ps",
-     [0x64] = "fschl.ps", [0x65] = "fschg.ps", [0x68] = "fscwl.ps", [0x69] = "fscwg.ps"},
+    {[0x09] = "flwg.ps", [0x29] = "fswg.ps", [0x41] = "fgbg.ps", [0x45] = "fghg.ps",
+     [0x49] = "fgwg.ps", [0x61] = "fscbg.ps", [0x65] = "fschg.ps", [0x69] = "fscwg.ps"},
 };
 
 static const char *accessed(uint32_t value, uint64_t rs1, uint64_t rs2) {
@@ -106,7 +104,6 @@ static const char *accessed(uint32_t value, uint64_t rs1, uint64_t rs2) {
         NEED(at % size == 0);
         char *far = behind(at), *from = far && is_uncached ? far : (char *)at;
         int is_dram = at - (uint64_t)cached < dram;
-        NEED(!is_uncached || !far || (funct7 & 1) == is_dram);
         if (far) count(ROUTES[is_store][is_dram], size);
         if (!is_store) loaded[n].i = size == 1 ? *(int8_t *)from : size == 2 ? *(int16_t *)from : *(int32_t *)from;
         else memcpy(from, stored + n, size), memcpy((char *)at, stored + n, size);

@@ -16,6 +16,7 @@ from augend.ir import Op
 from augend.numerics.integers import ceil_div
 from augend.targets.layout import block_of
 from augend.targets.paths import move_cost
+from augend.targets.record import VectorOp
 from augend.targets.vector_ops import scalar_entry
 
 _SOFT_FLOAT_STEPS = 20
@@ -90,8 +91,8 @@ class WorkerTimes:
         return OpTime(sum(each.cycles for each in charges), "guessed", charges=tuple(charges))
 
     def _scalar_charge(self, op: Op, elements: int) -> Charge:
-        entry = scalar_entry(op, self.fabric)
-        assert entry is not None
+        unlisted = VectorOp("", (), self.target.evidence, cycles=self.fabric.timing.unlisted_ops)
+        entry = scalar_entry(op, self.fabric) or unlisted
         is_soft = any(value.dtype.is_float for value in (*op.operands, op.result))
         cycles = entry.cycles * (_SOFT_FLOAT_STEPS if is_soft else 1)
         return scalar_charge(op, entry._replace(cycles=cycles), elements)

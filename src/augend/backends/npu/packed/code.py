@@ -13,6 +13,8 @@ from augend.ir import Index
 LANES, WORD, REGISTERS = 8, 4, 32
 VECTOR = LANES * WORD
 ALL_LANES = (1 << LANES) - 1
+FARTHEST = (1 << 31) - 1
+"""A lane's offset in bytes is an i32."""
 
 Offsets: TypeAlias = tuple[int | None, ...]
 """Each lane's distance in bytes from an address, or None for a lane that is not used."""
@@ -98,9 +100,9 @@ def mask_of(used: Sequence[bool]) -> int:
     return sum(is_used << lane for lane, is_used in enumerate(used))
 
 
-Reach: TypeAlias = Literal["", "l", "g"]
-"""A mnemonic's letter for where an access is served: the worker's own cache, the core's (local),
-or the one that all cores share (global)."""
+Reach: TypeAlias = Literal["", "g"]
+"""A mnemonic's letter for an access that passes the caches by. Those with "l", which stop at L2,
+would be quicker in the scratchpad, but the vendor's coherence checker loses track of them there."""
 
 
 class Placement(NamedTuple):
@@ -114,8 +116,7 @@ class Placement(NamedTuple):
     def of(operand: Operand, is_uncached: bool) -> Placement:
         start = operand.first_byte
         alignment = gcd(VECTOR, *(factor for _, factor in start.terms))
-        uncached: Reach = "g" if operand.buffer.memory.is_global else "l"
-        return Placement(alignment, start.constant % alignment, uncached if is_uncached else "")
+        return Placement(alignment, start.constant % alignment, "g" if is_uncached else "")
 
     def at(self, offset: Index) -> Placement:
         alignment = gcd(self.alignment, *(factor for _, factor in offset.terms))

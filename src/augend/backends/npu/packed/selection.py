@@ -15,6 +15,7 @@ import numpy as np
 
 from augend.backends.npu.packed.code import (
     DENSE,
+    FARTHEST,
     LANES,
     WORD,
     Address,
@@ -33,6 +34,7 @@ from augend.backends.npu.packed.code import (
 )
 from augend.check.npu.instructions import Vector
 from augend.check.npu.vector_loops.steps import Loop, Nest, Step
+from augend.errors import CapacityError
 from augend.ir import Op
 from augend.ir.expressions import tree
 from augend.numerics.dtypes import DType, boolean, i32
@@ -157,8 +159,14 @@ class _Selector:
         for word, value in enumerate(values):
             address = Address(operand, start * item + word * WORD)
             form = form_of(self.places[operand].at(address.offset), offsets, size, is_store)
+            self._check_reach(max(abs(at or 0) for at in offsets))
             table = form.table and self._literal(form.table)
             self._code.append(access(form, value, address, offsets, size, table))
+
+    def _check_reach(self, distance: int) -> None:
+        if distance > FARTHEST:
+            problem = "a gather or a scatter reaches only 2 GiB from its first element"
+            raise CapacityError(self.work.op.location.explain(f"{problem}; split the array"))
 
     def _lookup(self, step: Step) -> tuple[Register, ...]:
         """It clamps the indices of all lanes, so those past a short vector's end are safe too."""
@@ -167,7 +175,9 @@ class _Selector:
         window, size = self.work.operands[number].window, min(item, WORD)
         at = self._binary("fmax.pi", self._operands(step)[0], 0)
         at = self._binary("fmin.pi", at, window.size - 1)
-        if (stride := window.strided()[1][0] * item) != 1:
+        stride = window.strided()[1][0] * item
+        self._check_reach(abs(stride) * (window.size - 1))
+        if stride != 1:
             at = self._binary("fmul.pi", at, stride)
         mnemonic = f"fg{'bh w'[size - 1]}{self.places[number].reach}.ps"
         values = tuple(Register() for _ in range(0, item, WORD))

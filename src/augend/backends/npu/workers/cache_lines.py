@@ -8,7 +8,7 @@ from math import gcd, prod
 from augend.ir import Builder, Index, Shape, Span, Window
 from augend.numerics.integers import ceil_div, round_up
 
-UNCACHED_ON_CHIP, UNCACHED_OFF_CHIP = 4, 16
+_UNCACHED_PENALTY = 16
 """About how many times longer an element takes if its line is shared, and so cannot be cached."""
 
 
@@ -45,12 +45,11 @@ def _cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
     return tuple(sizes)
 
 
-def part_shape(window: Window, count: int, per_line: int, penalty: float) -> Shape:
-    """The shape of at most `count` parts. They start on lines if they can, unless that makes them
-    more than `penalty` times larger."""
+def part_shape(window: Window, count: int, per_line: int, must_keep_lines: bool = False) -> Shape:
+    """The shape of at most `count` parts. They start on lines, where that is possible and cheap."""
     loose, aligned = (_cut(window, count, per_line, keeps) for keeps in (False, True))
-    is_cheap = prod(aligned) <= max(penalty * prod(loose), per_line)
-    return aligned if starts_lines(window, per_line) and is_cheap else loose
+    is_cheap = prod(aligned) <= max(_UNCACHED_PENALTY * prod(loose), per_line)
+    return aligned if starts_lines(window, per_line) and (is_cheap or must_keep_lines) else loose
 
 
 def in_parts(

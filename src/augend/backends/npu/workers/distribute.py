@@ -8,15 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from math import inf, prod
+from math import prod
 
-from augend.backends.npu.passes.moves import is_on_chip, stores_in
-from augend.backends.npu.workers.cache_lines import (
-    UNCACHED_OFF_CHIP,
-    UNCACHED_ON_CHIP,
-    in_parts,
-    part_shape,
-)
+from augend.backends.npu.passes.moves import stores_in
+from augend.backends.npu.workers.cache_lines import in_parts, part_shape
 from augend.backends.npu.workers.products import WorkerProduct, direct_stores
 from augend.ir import Function, Op, Values
 from augend.ir.builder import walk_with_ranges
@@ -67,7 +62,7 @@ class _Spread(Rewriter):
             return self.copy(op)
         builder, (buffer, value), shape = self.builder, self.mapped(op.operands), op.window.shape
         per_line = self.fabric.per_line(buffer.dtype)
-        sizes = part_shape(op.window, self.fabric.cores, per_line, UNCACHED_OFF_CHIP)
+        sizes = part_shape(op.window, self.fabric.cores, per_line)
         cores = prod(ceil_div(extent, size) for extent, size in zip(shape, sizes, strict=True))
         store = partial(store_part, builder, op, buffer, value)
         in_parts(builder, shape, sizes, store, cores=cores)
@@ -130,9 +125,7 @@ class _Assign(Rewriter):
         builder, workers = self.builder, self.fabric.workers
         buffer, value = self.mapped(op.operands)
         per_line, queue = self.fabric.per_line(buffer.dtype), self._queue_for(op)
-        penalty = UNCACHED_ON_CHIP if is_on_chip(buffer) else UNCACHED_OFF_CHIP
-        must_keep_lines = op.operands[0] in self.by_lines
-        sizes = part_shape(op.window, workers, per_line, inf if must_keep_lines else penalty)
+        sizes = part_shape(op.window, workers, per_line, op.operands[0] in self.by_lines)
         store = partial(store_part, builder, replace(op, attrs={**op.attrs, "lane": queue}))
         in_parts(builder, op.window.shape, sizes, partial(store, buffer, value), workers=workers)
 

@@ -67,13 +67,11 @@ enum {
 #define fbci_pi(d, n) ET_ISSUE((uint32_t)(n) << 12 | (d) << 7 | 0x5f)
 #define fbcx_ps(d, x) ET_ISSUE_RS1(ET_R(0x0b, 0, 3, d, 0, 0), x)
 
-/* Whole vectors. The forms with l and g pass by the hart's cache, and those with g the shire's. */
+/* Whole vectors. Here and below, the forms that end in g pass the caches by. */
 #define fbc_ps(d, at) ET_ISSUE_RS1(ET_R(0x0b, 0, 0, d, 0, 0), at)
 #define flw_ps(d, at) ET_ISSUE_RS1(ET_R(0x0b, 0, 2, d, 0, 0), at)
 #define fsw_ps(a, at) ET_ISSUE_RS1(ET_R(0x0b, 0, 6, 0, 0, a), at)
-#define flwl_ps(d, at) ET_ISSUE_RS1(ET_R(0x0b, 0x08, 7, d, 0, 0), at)
 #define flwg_ps(d, at) ET_ISSUE_RS1(ET_R(0x0b, 0x09, 7, d, 0, 0), at)
-#define fswl_ps(a, at) ET_ISSUE_RS1(ET_R(0x0b, 0x28, 7, a, 0, 0), at)
 #define fswg_ps(a, at) ET_ISSUE_RS1(ET_R(0x0b, 0x29, 7, a, 0, 0), at)
 
 /* Gathers and scatters within 32 bytes. `pattern` has each lane's distance from `at`. */
@@ -94,12 +92,6 @@ enum {
 #define fscb_ps(...) ET_INDEXED(0x64, 1, __VA_ARGS__)
 #define fsch_ps(...) ET_INDEXED(0x68, 1, __VA_ARGS__)
 #define fscw_ps(...) ET_INDEXED(0x70, 1, __VA_ARGS__)
-#define fgbl_ps(...) ET_INDEXED(0x40, 7, __VA_ARGS__)
-#define fghl_ps(...) ET_INDEXED(0x44, 7, __VA_ARGS__)
-#define fgwl_ps(...) ET_INDEXED(0x48, 7, __VA_ARGS__)
-#define fscbl_ps(...) ET_INDEXED(0x60, 7, __VA_ARGS__)
-#define fschl_ps(...) ET_INDEXED(0x64, 7, __VA_ARGS__)
-#define fscwl_ps(...) ET_INDEXED(0x68, 7, __VA_ARGS__)
 #define fgbg_ps(...) ET_INDEXED(0x41, 7, __VA_ARGS__)
 #define fghg_ps(...) ET_INDEXED(0x45, 7, __VA_ARGS__)
 #define fgwg_ps(...) ET_INDEXED(0x49, 7, __VA_ARGS__)
