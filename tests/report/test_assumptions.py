@@ -18,7 +18,7 @@ F32, I32, I8, U8 = (np.ones((16, 16), t) for t in (np.float32, np.int32, np.int8
         ("ascend-a5", "NaN", lambda a: ag.min(a, 1), (F32,), True),
         ("ascend-a2", "NaN", lambda a: ag.sum(a, 1), (F32,), False),
         ("ascend-a2", "NaN", lambda a, b: ag.maximum(a, b), (I32, I32), False),
-        ("xdna2", "IEEE", lambda a, b: a * b, (F32, F32), True),
+        ("xdna2", "IEEE", lambda a, b: a + b, (F32, F32), True),
         ("xdna2", "IEEE", lambda a: ag.sum(a, 1), (F32,), True),
         ("xdna2", "IEEE", lambda a: ag.cast(a, ag.f32), (I32,), True),
         ("xdna2", "IEEE", lambda a: ag.cast(a, ag.f32), (I8,), False),

@@ -46,6 +46,10 @@ def _multiply(dtype: DType, a: Array, b: Array) -> Array:
     return np.asarray(_unbounded(a) * _unbounded(b))
 
 
+def _multiply_round(dtype: DType, a: Array, b: Array, count: Array) -> Array:
+    return np.asarray(a.astype(np.int64) * b + (np.int64(1) << count >> 1) >> count)
+
+
 def _round_shift(dtype: DType, x: Array, count: Array) -> Array:
     halves = _unbounded(x) * 2 >> count.astype(np.int64)
     return np.asarray(np.minimum(np.maximum(halves + 1 >> 1, dtype.min), dtype.max))
@@ -70,6 +74,9 @@ PRIMITIVES: dict[str, Primitive] = {
     "mul": Primitive(2, _multiply),
     "mul_add": Primitive(3, _multiply_add),
     "mul_high": Primitive(2, lambda dtype, a, b: _multiply(dtype, a, b) >> dtype.bits),
+    # The exact product is shifted right by the third operand. The second adds a half first.
+    "mul_shift": Primitive(3, lambda dtype, a, b, n: a.astype(np.int64) * b >> n),
+    "mul_round": Primitive(3, _multiply_round),
     # Adds a half, shifts right and saturates.
     "round_shift": Primitive(2, _round_shift),
     "low_word": Primitive(1, lambda dtype, x: x.astype(np.int32)),

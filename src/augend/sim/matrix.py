@@ -84,6 +84,17 @@ def stepwise(start: Array | None, left: Array, right: Array) -> Array:
     return total
 
 
+def flushing(start: Array | None, left: Array, right: Array) -> Array:
+    """The same, but subnormal operands and sums count as zero."""
+    total = _flushed(np.zeros((), np.float32) if start is None else start)
+    left, right = (_flushed(x.astype(np.float32)) for x in (left, right))
+    if all(map(_is_ordinary, (left, right, total))):
+        return stepwise(total, left, right)
+    for x, y in zip(*_by_term(left, right), strict=True):
+        total = _flushed(exact.fused_multiply_add(x, y, total))
+    return total
+
+
 def _is_ordinary(values: Array) -> bool:
     """Whether the values' sizes rule out a subnormal or infinite sum of their products."""
     sizes = abs(values)
@@ -156,7 +167,7 @@ def _add_three(total: Array, products: Array, exponents: Array) -> Array:
     return np.asarray(cut)
 
 
-_ADDERS = {"fused": fused, "truncating": truncating, "stepwise": stepwise}
+_ADDERS = {"fused": fused, "truncating": truncating, "stepwise": stepwise, "flushing": flushing}
 
 
 def multiply_add(instruction: Instruction, start: Array | None, left: Array, right: Array) -> Array:

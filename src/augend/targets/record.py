@@ -136,11 +136,12 @@ class Instruction(NamedTuple):
     """If known, how many float products are added one by one before such sums are joined."""
     limit: tuple[int, int, int] | None = None
     """The most rows, terms and columns of one product."""
-    adder: Literal["fused", "truncating", "stepwise"] | None = None
+    adder: Literal["fused", "truncating", "stepwise", "flushing"] | None = None
     """If known, how float products join the sum, in ascending order. A "fused" adder takes one at
     a time and rounds to nearest; a "truncating" one takes two, and rounds toward zero. Both flush
     subnormals, skip a word of zeros, and start an overwriting product with no addend. A
-    "stepwise" one is a plain chain of f32 fused multiply-adds."""
+    "stepwise" one is a plain chain of f32 fused multiply-adds, and a "flushing" one is the same
+    but for subnormals."""
     resumes: bool = True
     """Whether it can add to sums that were moved into the accumulator, and not multiplied there."""
     pairs_halves: bool = False
@@ -149,7 +150,7 @@ class Instruction(NamedTuple):
     @property
     def flushes(self) -> bool:
         """Whether subnormal operands reach it, and count as zero."""
-        return self.adder in ("fused", "truncating")
+        return self.adder in ("fused", "truncating", "flushing")
 
     @property
     def products_per_cycle(self) -> float:

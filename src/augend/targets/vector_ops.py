@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from augend.ir import Op, Shape, Window
-from augend.numerics.dtypes import DType
+from augend.numerics.dtypes import DType, f32, i32
 from augend.targets.record import Evidence, Fabric, VectorOp
 
 FREE, SCALAR = "free", "scalar"
@@ -88,6 +88,18 @@ def scalar_entry(function: Op, fabric: Fabric) -> VectorOp | None:
             return entry
     cycles = rough_steps(function) * fabric.timing.scalar_cycles
     return VectorOp(name, (dtype,), _GUESSED, mnemonic=SCALAR, cycles=cycles) if cycles else None
+
+
+def rough_cycles(function: Op, fabric: Fabric) -> float:
+    """For one element of an op that is not yet legalised, on a core with one processor."""
+    if not (fabric.has_one_processor and fabric.is_legalized):
+        return fabric.timing.emulated_cycles * is_emulated(function, fabric)
+    name, dtype = signature(function)
+    wide, known = f32 if dtype.is_float else i32, listing(fabric)
+    # A third of a routine's steps are multiplies, and those take most of its time.
+    ways = {("mul", wide): _SCALAR_STEPS.get(name, 1) / 3, (name, wide): 1, (name, dtype): 1}
+    entries = ((entry, ways[key]) for key in reversed(ways) for entry in known.get(key, ()))
+    return next((times * x.cycles / x.lanes for x, times in entries if x.lanes), 0)
 
 
 def is_bitcast(op: Op | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from augend.numerics.dtypes import DType, bf16, boolean, f32, i8, i16, i32, i64, u8, u16
+from augend.numerics.dtypes import DType, bf16, boolean, f32, i8, i16, i32, i64, u8
 from augend.targets.record import (
     Assumption,
     Dma,
@@ -18,9 +18,9 @@ from augend.targets.record import (
     Target,
     Tiling,
     Toolchain,
-    VectorOp,
 )
 from augend.targets.timing import Bus, Cost, Timing
+from augend.targets.xdna_vectors import INTEGERS, SCALAR_CYCLES, VECTOR_OPS
 
 _MODEL = Evidence("documented", "mlir-aie, AIETargetModel.h and its architecture notes")
 _LIMITS = Evidence("documented", "mlir-aie, verifyStridesWraps; channels from a user's comment")
@@ -135,23 +135,13 @@ _DMAS = (
     ),
 )
 
-_INTEGERS = (i8, u8, i16, u16, i32)
-_VECTOR_OPS = (
-    *(
-        VectorOp(name, _INTEGERS, _API)
-        for name in "add sub mul neg abs min max and or xor lt le eq ne where fold".split()  # noqa: SIM905
-    ),
-    *(VectorOp(f"cast to {dtype}", _INTEGERS, _API) for dtype in _INTEGERS),
-)
-
 _HERTZ = 1.8e9
 # The rate is from a user's trace; the start is unknown.
 _STREAM = Cost(start=64, bytes_per_cycle=8, basis="guessed")
 
 # `make calibrate` fits `_RELOAD`, the bus's rate, the submission and the bf16 instruction.
 # `run_bytes` charges each contiguous run one extra DRAM burst, which reproduces the measured 25%
-# slowdown of a row-major B. `emulated_cycles`, for soft floats, is the measured time of a scalar
-# cast of one element.
+# slowdown of a row-major B.
 _RELOAD = 9.8
 _TIMING = Timing(
     hertz=_HERTZ,
@@ -168,7 +158,7 @@ _TIMING = Timing(
     submission_seconds=70.6e-6,
     basis="guessed",
     bus=Bus(64e9 / _HERTZ, run_bytes=64, basis="measured"),
-    emulated_cycles=47,
+    scalar_cycles=SCALAR_CYCLES,
 )
 
 
@@ -186,15 +176,15 @@ _INSTRUCTIONS = (
     *(_mac(a, b, i32, (8, 8, 8)) for a in (i8, u8) for b in (i8, u8)),
     # The i16 instruction accumulates in 64 bits. A sum that is proved to fit i32 is stored as that.
     *(_mac(i16, i16, total, (4, 4, 8)) for total in (i32, i64)),
-    # aie_api makes it of eight elementwise multiply-adds.
-    _mac(bf16, bf16, f32, (4, 8, 8), _BF16)._replace(adder="stepwise"),
+    # aie_api makes it of eight elementwise multiply-adds. AMD's manual AM020 rules out subnormals.
+    _mac(bf16, bf16, f32, (4, 8, 8), _BF16)._replace(adder="flushing"),
 )
 _ROUNDING = Assumption(
-    ("add", "sub", "mul", "div", "sqrt", "rint", "exp", "log", "tanh", "erf"),
-    (bf16, f32),
-    "Scalar f32 arithmetic rounds as IEEE 754 does.",
+    ("add", "sub", "cast to bf16"),
+    (f32,),
+    "The accumulators round f32, and treat infinities and NaNs, as IEEE 754 does.",
 )
-_TYPES = (boolean, *_INTEGERS, i64, bf16, f32)
+_TYPES = (boolean, *INTEGERS, i64, bf16, f32)
 
 XDNA2 = Target(
     "xdna2",
@@ -211,14 +201,15 @@ XDNA2 = Target(
         vector_lane="core",
         relay_lane="core",
         largest_extent=1016,
-        vector_ops=_VECTOR_OPS,
+        vector_ops=VECTOR_OPS,
         vector_types=_TYPES,
         timing=_TIMING,
         columns=8,
         dmas=_DMAS,
         word_bytes=_WORD,
-        emulated_types=(bf16, f32),
-        assumptions=(_ROUNDING, _ROUNDING._replace(ops=("cast to f32",), types=(i32, i64))),
+        assumptions=(_ROUNDING, _ROUNDING._replace(ops=("cast to f32",), types=(i32,))),
+        masks=True,
+        program_bytes=16 * _KIB,
     ),
     _UNRUN,
     toolchain=Toolchain(

@@ -106,10 +106,11 @@ def _of_vector(work: Vector) -> Iterator[str]:
 
 def _of_product(work: Product) -> Iterator[str]:
     instruction, buffer = work.instruction, work.target.buffer
-    if instruction.adder == "stepwise":
+    if instruction.adder in ("stepwise", "flushing"):
+        subnormals = "count subnormals as zero" if instruction.flushes else "keep subnormals"
         yield (
             "The matrix unit adds exact products in ascending order, as the vendor's library does. "
-            "Each addition is taken to round to nearest, and to keep subnormals."
+            f"Each addition is taken to round to nearest, and to {subnormals}."
         )
     elif instruction.adder:
         yield (

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from augend.check.npu.core_code.images import check_fits
 from augend.check.npu.dma import commands_of
 from augend.check.npu.dma.commands import Start
 from augend.check.npu.dma.wiring import Unschedulable
 from augend.check.npu.program import Program
 from augend.errors import UnsupportedError
 from augend.export.iron.design import design_text
-from augend.export.iron.kernels import Kernels
 from augend.export.iron.places import Places
 from augend.export.iron.routes import routes_of
+from augend.export.iron.stages import HEADERS, kernels_text
 from augend.export.scalar_header import scalar_header
 from augend.export.source import Printed, Source, bundled_text
+from augend.targets.record import Fabric
+from augend.targets.vector_ops import SCALAR
 from augend.targets.xdna import XDNA2
 
 _XCLBIN = "--get-xclbin --xclbin-name=final.xclbin --get-npu-insts --npu-insts-name=insts.bin"
@@ -50,6 +53,8 @@ def write(source: Source) -> Printed:
     except Unschedulable as reason:
         name = source.program.function.name
         raise UnsupportedError(f"{name} cannot be exported for IRON: {reason}") from None
+    for image in images:
+        check_fits(program, image.stages, image.code_bytes)
     is_one = len(images) == 1
     names = [source.name if is_one else f"{source.name}_{n}" for n in range(len(images))]
     status_words = sum(len(image.cores) for image in images)
@@ -58,9 +63,8 @@ def write(source: Source) -> Printed:
     routed = dict(zip(names, zip(images, routes, strict=True), strict=True))
     files = {
         "design.py": design_text(source.name, places, routed),
-        "kernels.cc": Kernels(source, program, places, entries).text(),
-        "core.h": bundled_text("iron", "core.h"),
-        "events.h": bundled_text("iron", "events.h"),
+        "kernels.cc": kernels_text(source, program, places, entries),
+        **{header: bundled_text("iron", header) for header in HEADERS},
         "scalar.h": scalar_header(program.function),
         "run.py": bundled_text("iron", "dataflow", "run.py"),
         "dataflow/__init__.py": bundled_text("iron", "dataflow", "__init__.py"),
@@ -72,6 +76,7 @@ def write(source: Source) -> Printed:
         "cores": max(len(image.cores) for image in images),
         "status_words": status_words,
         "images": len(images),
+        "code_bytes": [image.code_bytes for image in images],
         "routes": max(map(len, routes)),
         "moves": sum(isinstance(command, Start) for image in images for command in image),
     }
@@ -93,6 +98,8 @@ def _check_record(program: Program) -> None:
         and all(a.locks <= b.locks for a, b in zip(fabric.dmas, chip.dmas, strict=True))
         and fabric.cores <= chip.cores
         and set(target.instructions) <= set(XDNA2.instructions)
+        and _calls(fabric) <= _calls(chip)
+        and fabric.program_bytes <= chip.program_bytes
         and all(
             (memory.capacity or 0) <= memories.get(memory._replace(capacity=None), -1)
             for memory in target.memories
@@ -102,3 +109,8 @@ def _check_record(program: Program) -> None:
             f"{target.name} has wiring, memories or instructions that XDNA2 lacks, so it cannot "
             "be exported for IRON; change only what it has less of"
         )
+
+
+def _calls(fabric: Fabric) -> set[tuple[object, ...]]:
+    listed = (op for op in fabric.vector_ops if op.mnemonic not in ("", SCALAR))
+    return {(op.name, op.types, op.mnemonic, op.forms, op.flushes, op.overflow) for op in listed}

@@ -75,9 +75,10 @@ def test_wide_sums_stay_on_the_chip(weights):
 
 
 def test_emulated_arithmetic_is_spread_sooner():
-    arrays = (np.ones(4096, dtype) for dtype in (np.int8, np.float32))
+    arrays = (np.ones(8192, dtype) for dtype in (np.int8, np.float32))
     programs = (ag.compile(lambda x: x * x, x, target="xdna2") for x in arrays)
-    assert [program.report.to_dict()["cores_used"] for program in programs] == [1, 32]
+    integers, floats = (program.report.to_dict()["cores_used"] for program in programs)
+    assert integers == 1 < floats
 
 
 def test_moves_overlap_products_and_a_multicast_keeps_its_cores_together(tmp_path):

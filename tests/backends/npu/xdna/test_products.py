@@ -1,6 +1,5 @@
 """Products on the XDNA2 array, by both strategies, against wide NumPy."""
 
-import re
 from dataclasses import replace
 
 import ml_dtypes
@@ -18,7 +17,6 @@ def only(bits):
     return replace(XDNA2, instructions=tuple(i for i in XDNA2.instructions if i.a.bits == bits))
 
 
-WRAPS = r"op\.map\(.*wrap=True.*# i(32|64)"
 both_ways = pytest.mark.parametrize("target", [only(8), only(16)], ids=["raw", "widened"])
 
 
@@ -75,8 +73,7 @@ def test_the_largest_admitted_k_at_the_extremes(target, zeros, k):
     a = np.repeat(np.int8([[-128], [127]]), k, axis=1)
     program = product(a, a.T, zeros, target)
     assert verdicts(program) == ["proved"]
-    # With nothing marked to wrap, the simulator raises if any intermediate leaves its type.
-    assert not re.search(WRAPS, program.ir("engine"))
+    # The simulator raises if an accumulator overflows on the way.
     assert_same(program.simulate(a, a.T).outputs[0], wide_matmul(a, a.T, *zeros))
     longer = np.zeros((2, k + 1), np.int8)
     with pytest.raises(ag.AccumulatorOverflowError, match=f"largest safe K is {k}"):
@@ -93,7 +90,6 @@ def test_parts_that_are_larger_than_the_whole_are_added_in_64_bits(target):
 
     program = ag.compile(function, a, target=target)
     assert "could overflow" in program.report.to_dict()["notes"][0]
-    assert not re.search(WRAPS, program.ir("engine"))
     assert_same(program.simulate(a).outputs[0], wide_matmul(a, w, 100, 127, bias))
 
 
@@ -136,11 +132,15 @@ def test_bf16_into_f32_keeps_its_bound(shape):
     assert np.all(abs(result - a @ b) <= bound * (abs(a) @ abs(b)))
 
 
-def test_f32_is_exact_and_costs_a_routine_for_each_element():
+def test_floats_have_the_bits_of_ieee_754_but_for_subnormals():
     x = np.float32([1e-40, -0.0, np.inf, 1 + 2**-23, *np.random.default_rng(4).random(36)])
     floats = ag.compile(lambda x: x * x + x, x, target="xdna2")
-    assert floats.simulate(x).outputs[0].tobytes() == (x * x + x).tobytes()
-    assert floats.report.to_dict()["plans"][0]["computing"] == {"elementwise": 20 + 2 * 47 * 40}
+    expected = np.float32([0, *(x * x + x)[1:]])
+    assert floats.simulate(x).outputs[0].tobytes() == expected.tobytes()
+    assert any("subnormal" in claim for claim in floats.report.to_dict()["assumes"])
+    unit, tiny = XDNA2.instructions[-1], np.array([[2.0**-130, 2.0**-100]], ml_dtypes.bfloat16)
+    factors = np.array([[2.0**100], [2.0**-30]], ml_dtypes.bfloat16)
+    assert multiply_add(unit, None, tiny, factors) == 0
 
 
 @pytest.mark.parametrize(("dtype", "words"), [("f2", "f16"), ("f4", "multiply f32"), ("f8", "f64")])

@@ -6,12 +6,11 @@
 
 namespace stand_in {
 
-enum { ACQUIRING = 1 << 8, MISALIGNED = -2, WRONG_MODE = -3, STACK = 1 << 16 };
+enum { ACQUIRING = 1 << 8, MISALIGNED = -2, STACK = 1 << 16 };
 
 struct Thread {
     ucontext_t context;
     int32_t number, *memory, *mail;
-    int modes_set;
     char stack[STACK];
 };
 
@@ -34,7 +33,7 @@ inline void launches() {
 extern "C" void start_core(Entry *function, int32_t number, int32_t *memory, int32_t *mail) {
     Thread &thread = threads[number];
     entry = function;
-    thread.number = number, thread.memory = memory, thread.mail = mail, thread.modes_set = 0;
+    thread.number = number, thread.memory = memory, thread.mail = mail;
     getcontext(&thread.context);
     thread.context.uc_stack = {thread.stack, 0, STACK};
     makecontext(&thread.context, launches, 0);

@@ -124,7 +124,10 @@ class QueueTimes:
         emulated = (w for w in vectors if any(is_emulated(op, fabric) for op in w.functions))
         share = sum(critical[work] for work in emulated) / max(self.cycles, 1)
         if fabric.is_legalized:
-            share = sum(loop["share"] for loop in self.charged()["scalar_loops"])
+            loops = sum(loop["share"] for loop in self.charged()["scalar_loops"])
+            own = (w for w in critical if isinstance(w, Vector))
+            calling = (w for w in own if any(entry.code_bytes for entry in w.entries.values()))
+            share = max(loops, sum(critical[work] for work in calling) / max(self.cycles, 1))
         # Pickled reports have the key with "lanes".
         return {"slowest": slowest, "computing_lanes": sorted(queues), "emulated": share}
 

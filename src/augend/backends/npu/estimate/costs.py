@@ -5,13 +5,14 @@ from __future__ import annotations
 from math import prod
 
 from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, scalar_charge, weakest
+from augend.backends.npu.estimate.cores import product_time, vector_time
 from augend.backends.npu.estimate.loops import loop_time
 from augend.backends.npu.estimate.packed import WorkerTimes
 from augend.backends.npu.estimate.partitions import partitioned_time
 from augend.check.npu.instructions import Lookup, Move, Operand, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.ir import Op
-from augend.numerics.integers import ceil_div, round_up
+from augend.numerics.integers import round_up
 from augend.targets.paths import move_cost, off_chip_bus
 from augend.targets.record import Fabric, Target
 from augend.targets.timing import Bus
@@ -72,9 +73,10 @@ def _on_queue(work: Work, target: Target) -> OpTime:
         # Integer products are compared with the best integer peak, even if they were widened.
         peers = (other for other in target.instructions if other.acc.is_integer)
         peak = max(other.products_per_cycle for other in (peers if unit.acc.is_integer else [unit]))
-        blocks = ceil_div(m, unit.rows) * ceil_div(k, unit.depth) * ceil_div(n, unit.columns)
-        charge = Charge(unit.name, blocks if fabric.has_one_processor else 1, cycles)
-        return OpTime(cycles, unit.evidence.kind, m * k * n / peak, charges=(charge,))
+        charges: tuple[Charge, ...] = (Charge(unit.name, 1, cycles),)
+        if fabric.has_one_processor:
+            cycles, charges = product_time(work, fabric)
+        return OpTime(cycles, unit.evidence.kind, m * k * n / peak, charges=charges)
     if isinstance(work, Lookup):
         route = fabric.route(
             work.table.buffer.memory, work.rows.buffer.memory, work.queue.spec.name
@@ -85,6 +87,8 @@ def _on_queue(work: Work, target: Target) -> OpTime:
     if isinstance(work, Move):
         return _move(work, target)
     assert isinstance(work, Vector)
+    if fabric.has_one_processor and fabric.is_legalized:
+        return vector_time(work, target)
     if fabric.is_programmable:
         return loop_time(work, fabric)
     if fabric.is_legalized:

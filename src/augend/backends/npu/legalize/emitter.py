@@ -24,7 +24,7 @@ from augend.backends.npu.legalize.terms import (
 )
 from augend.ir import Location, Op
 from augend.ir.scalar import SCALARS
-from augend.numerics.dtypes import Array, DType, as_dtype, boolean, f32, i32
+from augend.numerics.dtypes import Array, DType, as_dtype, boolean, f32, i16, i32
 from augend.numerics.floats import rounded
 from augend.targets.record import VectorOp
 
@@ -114,12 +114,13 @@ class Emitter:
         if dtype is None and (same := unchanged(name, terms)) is not None:
             return same
         ways = [partial(way, self, *terms, **options) for way in _RULES[name, dtype is not None]]
-        if name in SCALARS and (name != "where" or boolean in terms[0].nodes):
+        # Making a mask can cost more than doing without one, and so can widening before a product.
+        may_widen = name == "mul" and dtype is None and self.catalogue.entries(f"mul to {i32}", i16)
+        if may_widen or (name == "where" and boolean not in terms[0].nodes):
+            ways.insert(0, partial(self.directly, name, *terms))
+        elif name in SCALARS:
             with suppress(Unreachable):
                 return self.directly(name, *terms)
-        elif name == "where":
-            # Making a mask can cost more than doing without one.
-            ways.insert(0, partial(self.directly, name, *terms))
         result = self.cheapest(ways)
         return result.within(*limits) if limits else result
 

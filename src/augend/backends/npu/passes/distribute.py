@@ -19,7 +19,7 @@ from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.passes.split import product_of, stripe
 from augend.targets.descriptors import overruns
 from augend.targets.record import Target
-from augend.targets.vector_ops import is_emulated
+from augend.targets.vector_ops import rough_cycles
 
 _CYCLES_WORTH_A_CORE, _ELEMENTS_A_CYCLE = 4096, 4
 
@@ -78,10 +78,8 @@ class _Stripe(Rewriter):
         parts = tree(op.operands[1]) if op.name == "store" and op in self.cores else []
         if parts and not any(is_on_chip(v) for part in (op, *parts) for v in part.operands):
             elements = max(op.window.size, *(prod(part.result.shape) for part in parts))
-            routines = sum(is_elementwise(p) and is_emulated(p, self.fabric) for p in parts)
-            cycles = elements * (
-                1 / _ELEMENTS_A_CYCLE + routines * self.fabric.timing.emulated_cycles
-            )
+            steps = sum(rough_cycles(p, self.fabric) for p in parts if is_elementwise(p))
+            cycles = elements * (1 / _ELEMENTS_A_CYCLE + steps)
             count = min(self.cores[op], int(cycles // _CYCLES_WORTH_A_CORE))
             buffer, value = self.mapped(op.operands)
             unit = self.fabric.word_bytes

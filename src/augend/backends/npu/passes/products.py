@@ -115,8 +115,11 @@ class ProductJob:
             by_column = add(by_column, term)
         total = add(builder.load(self.sums), by_column)
         if 0 in self.totals:
-            row_sums = partial(add, builder.load(self.totals[0]))
-            total = add(total, wrapping.row_term(row_sums, zero_b))
+            term = wrapping.row_term(partial(add, builder.load(self.totals[0])), zero_b)
+            if constant_of(zero_b) is not None:  # Once for each row, and not for each vector of it.
+                builder.store(self.totals[0], term, lane=self.staging.fabric.vector_lane)
+                term = builder.load(self.totals[0])
+            total = add(total, term)
         return total
 
     def _emit_level(self, operands: Sequence[Value], start: Index, level: int) -> None:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from augend.check.errors import too_large
 from augend.check.npu.core_code.loops import likeness
 from augend.check.npu.core_code.products import clearings
 from augend.check.npu.core_code.sizes import (
@@ -64,6 +65,20 @@ def images(program: Program, stages: Sequence[Stage]) -> tuple[Image, ...]:
         held |= parts
         found[-1] = Image(slice(found[-1].stages.start, number + 1), found[-1].nbytes + added)
     return tuple(found)
+
+
+def check_fits(program: Program, stages: Sequence[Stage], nbytes: int) -> None:
+    """Refuses an image that is too large, which then has just one stage with code."""
+    room = program.target.fabric.program_bytes
+    if room and nbytes > room:
+        works = (work for stage in stages for work in program.work_in(*stage.ops))
+        own = (work for work in works if isinstance(work, Product | Vector))
+        largest = max(own, key=lambda work: sum(function_of(work, program.target).parts.values()))
+        raise too_large(
+            largest.op,
+            f"this step and those that run with it take about {nbytes} bytes of code, but a core "
+            f"of {program.target.name} holds {room}; export it as several programs",
+        )
 
 
 class _Sizer:

@@ -18,6 +18,7 @@ from augend.check.npu.core_code.tally import (
     Tally,
     cycles_of,
     registers,
+    words,
 )
 from augend.check.npu.instructions import Operand, Vector
 from augend.check.npu.vector_loops.accesses import first_element
@@ -36,10 +37,9 @@ _SHORTEST_PIPELINED, _MOST_PIPELINED = 4, 16
 
 
 def is_scalar(work: Vector) -> bool:
-    """Whether it takes one element at a time. No vector has 64-bit lanes, even for a copy."""
+    """Whether it takes one element at a time, on the scalar unit."""
     entries = (work.entries.get(op) for op in work.functions if not is_bitcast(op))
-    is_wide = any(operand.buffer.type.dtype.itemsize > 4 for operand in work.operands)
-    return is_wide or any(entry is None or entry.mnemonic == SCALAR for entry in entries)
+    return any(entry is None or entry.mnemonic == SCALAR for entry in entries)
 
 
 class Totals(NamedTuple):
@@ -76,7 +76,7 @@ class VectorCode:
         if step.kind in ("pad", "swap"):
             return Counter({SHUFFLE: registers(LANES * size)})
         if step.kind in ("const", "index"):
-            return Counter({SHUFFLE: int(step not in self.immediates)})
+            return Counter({SHUFFLE: words(size) * (step not in self.immediates)})
         return Counter({CALL: 1} if entry and entry.code_bytes else {})
 
     def totals(self, nest: Nest[Step] | None = None) -> Totals:
@@ -167,7 +167,7 @@ def _candidates(work: Vector) -> Iterator[LoopShape]:
     """Lanes along one axis, or in rows that are as wide as a strip or as the store."""
     sizes = extents(work)
     blocks = (block_of(x.buffer.memory, x.buffer.type) for x in work.operands)
-    widths = {block[1] for block in blocks if block}
+    widths = {side for block in blocks for side in block or ()}
     last = next((n for n in reversed(sizes) if n > 1), 1)
     widths |= {width for width in (4, 8, 16) if last % LANES and width < 2 * last < 12 * width}
     yield from shapes(work, LANES)

@@ -18,6 +18,7 @@ from augend.check.npu.core_code.tally import (
     Tally,
     cycles_of,
     registers,
+    words,
 )
 from augend.numerics.integers import ceil_div
 
@@ -36,6 +37,7 @@ _ORDERS: dict[Order, Sequence[int]] = {
 with the left halves of its rows of 8 first."""
 
 _SHORTEST_ACCESS, _BLOCK_BYTES = 16, 32
+_MOST_INLINED = 4
 
 
 class Pattern(NamedTuple):
@@ -56,7 +58,9 @@ class Pattern(NamedTuple):
     order: Order
 
     def is_routine(self, is_store: bool) -> bool:
-        return self.form != "aligned" and (self.count > 1 or (is_store and self.form == "runs"))
+        if self.form == "aligned" or (is_store and self.form == "runs"):
+            return self.form == "runs"
+        return self.count > (1 if self.form == "elements" else _MOST_INLINED)
 
     def tally(self, itemsize: int, is_store: bool) -> Tally:
         count, whole = self.count, registers(LANES * itemsize)
@@ -64,10 +68,11 @@ class Pattern(NamedTuple):
         if self.form == "aligned":
             tally[STORE if is_store else LOAD] = count * registers(self.run * itemsize)
             tally[SHUFFLE] = count * (self.run * itemsize == _SHORTEST_ACCESS) * (2 - is_store)
+            tally[SHUFFLE] += whole * (words(itemsize) > 1)
         elif self.form == "elements":
-            tally[ELEMENT] = count
+            tally[ELEMENT] = count * words(itemsize)
         elif self.form == "repeats":
-            tally[SHUFFLE] = count + (count - 1) * whole
+            tally[SHUFFLE] = count * words(itemsize) + (count - 1) * whole
         elif is_store:
             copies = count * ceil_div(self.length * itemsize, _BLOCK_BYTES)
             tally.update({LOAD: 5 * copies, SHUFFLE: 2 * copies, STORE: whole + 2 * copies})
@@ -88,6 +93,9 @@ def best_pattern(
         if order != "halves" or (is_store and itemsize > 1):
             in_order = [lanes[n] for n in sources]
             found += _patterns(in_order, order, itemsize, alignment, is_store)
+    if words(itemsize) > 1:
+        plain = (each for each in found if each.order == "plain" and each.form != "runs")
+        found = [each for each in plain if each.form != "repeats" or each.count == 1]
     return min(found, key=lambda each: _effort(each.tally(itemsize, is_store)), default=None)
 
 

@@ -27,6 +27,11 @@ def registers(nbytes: int) -> int:
     return ceil_div(nbytes, REGISTER_BYTES)
 
 
+def words(itemsize: int) -> int:
+    """No vector has 64-bit lanes, so those are held in two."""
+    return ceil_div(itemsize, 4)
+
+
 def cycles_of(tally: Tally, arithmetic: float = 0) -> float:
     """Loads and stores have slots of their own in an instruction word, beside the arithmetic."""
     computing = arithmetic + tally[SHUFFLE] + tally[ELEMENT] * ELEMENT_CYCLES

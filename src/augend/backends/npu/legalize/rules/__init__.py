@@ -1,6 +1,7 @@
 """The ways to compute a step that a record does not list. Importing a file registers its rules."""
 
 from augend.backends.npu.legalize.rules import (
+    accumulators,
     casts,
     division,
     elementary,
@@ -15,6 +16,6 @@ from augend.backends.npu.legalize.rules import (
 )
 
 __all__ = [
-    "casts", "division", "elementary", "floats", "folds", "fused", "high_products", "integers",
-    "narrow_floats", "rescale", "wide",
+    "accumulators", "casts", "division", "elementary", "floats", "folds", "fused", "high_products",
+    "integers", "narrow_floats", "rescale", "wide",
 ]  # fmt: skip
