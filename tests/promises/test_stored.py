@@ -8,7 +8,7 @@ from promises import store
 from support import assert_same, wide_matmul, wide_rescale
 
 import augend as ag
-from augend.driver.targets import runs_here
+from augend.driver.targets import find_target, runs_here
 
 LAYER = wide_rescale(wide_matmul(store.X, store.W, -2, 3), 2**30, 40, rounding="double")
 
@@ -42,6 +42,16 @@ def test_a_target_still_compiles(opened):
     program = ag.compile(store.layer, store.X, target=opened("target"))
     assert program.target.name == "own ascend-a2"
     assert_same(*program.simulate(store.X).outputs, LAYER)
+
+
+@pytest.mark.parametrize("name", ["ascend-a2", "xdna2", "trn2", "etsoc1"])
+def test_an_npu_record_takes_todays_instructions_and_exports(release, name, tmp_path):
+    program = pickle.loads(release["programs"][f"own {name}"][0])
+    assert program.target.name == f"own {name}"
+    assert program.target.fabric.vector_ops == find_target(name).fabric.vector_ops
+    assert program.report.to_dict()["charged"]["scalar_loops"] == []
+    program.export(tmp_path)
+    assert (tmp_path / "manifest.json").exists()
 
 
 def test_a_record_gains_fields_only_at_the_end(release):

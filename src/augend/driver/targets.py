@@ -11,6 +11,7 @@ from augend.targets.cpus import TRIPLES, cpu_targets
 from augend.targets.etsoc import ETSOC1
 from augend.targets.record import Instruction, Processor, Target
 from augend.targets.trainium import TRAINIUM_TARGETS
+from augend.targets.upgrading import upgraded
 from augend.targets.xdna import XDNA2
 
 
@@ -40,7 +41,7 @@ def host_target() -> Target:
 
 def find_target(target: str | Target) -> Target:
     if isinstance(target, Target):
-        return target
+        return upgraded(target, [other for other in all_targets() if other.is_simulated])
     name = target if isinstance(target, str) else repr(target)
     if name == "cpu":
         return host_target()

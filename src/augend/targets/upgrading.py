@@ -1,0 +1,68 @@
+"""Brings up to date a user's record from before vector instructions had mnemonics.
+
+Such a record only hinted at its vector unit, and its exporter knew the rest. So it takes the
+instructions of the built-in record that it is most like, and what else was added with them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from augend.targets.record import Dma, Fabric, Instruction, Route, Target
+from augend.targets.timing import Timing
+
+T = TypeVar("T")
+
+_LAST_OLD_FIELD = {
+    Fabric: "routine_bytes", Timing: "last_level", Route: "by_lines", Dma: "evidence",
+    Instruction: "resumes",
+}  # fmt: skip
+"""A route's limits were there, but only those that the exporter did not work around itself."""
+
+
+def _likeness(a: Target, b: Target) -> tuple[int, ...]:
+    def traits(target: Target) -> list[set[object]]:
+        fabric, toolchain = target.fabric, target.toolchain
+        is_partitioned = bool(target.memory_for("vectors").partitions)
+        return [
+            {(fabric.has_workers, fabric.has_one_processor, is_partitioned)},
+            {toolchain and (toolchain.format, toolchain.architecture)},
+            {*target.types, *(unit.name for unit in target.instructions)},
+            {(memory.name, memory.capacity) for memory in target.memories},
+        ]
+
+    return tuple(-len(x ^ y) for x, y in zip(traits(a), traits(b), strict=True))
+
+
+def _filled(old: Any, model: Any) -> Any:
+    """With the model's values for the later fields that it leaves at their defaults."""
+    added = old._fields[old._fields.index(_LAST_OLD_FIELD[type(old)]) + 1 :]
+    unset = (name for name in added if getattr(old, name) == old._field_defaults[name])
+    return old._replace(**{name: getattr(model, name) for name in unset})
+
+
+def _each_filled(olds: Sequence[T], models: Sequence[T], key: Callable[[T], Hashable]) -> Any:
+    known = {key(model): model for model in models}
+    return tuple(_filled(old, known.get(key(old), old)) for old in olds)
+
+
+def upgraded(target: Target, built_in: Sequence[Target]) -> Target:
+    """`built_in` are the NPUs. In a current record, an entry without a mnemonic takes its name."""
+    if not target.is_simulated or all(entry.mnemonic for entry in target.fabric.vector_ops):
+        return target
+    old = target.fabric
+    if any(entry.mnemonic for entry in old.vector_ops):
+        named = (entry._replace(mnemonic=entry.mnemonic or entry.name) for entry in old.vector_ops)
+        return replace(target, hardware=old._replace(vector_ops=tuple(named)))
+    model = max(built_in, key=lambda other: _likeness(target, other))
+    new, queues = model.fabric, {queue.name for queue in old.lanes if queue.reaches}
+    fabric = _filled(old, new)._replace(
+        vector_ops=tuple(e if e.lane in queues else e._replace(lane=None) for e in new.vector_ops),
+        timing=_filled(old.timing, new.timing),
+        routes=_each_filled(old.routes, new.routes, lambda route: route[:3]),
+        dmas=_each_filled(old.dmas, new.dmas, lambda dma: dma.memory),
+    )
+    units = _each_filled(target.instructions, model.instructions, lambda unit: unit.name)
+    return replace(target, hardware=fabric, instructions=units)
