@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import augend as ag
-from tests.dynamic.comparing import assert_like_fixed
+from tests.dynamic.comparing import assert_like_fixed, assert_same_bits
 
 B, T, P = ag.Dim("batch"), ag.Dim("tokens"), ag.Dim("past", max=300)
 rng = np.random.default_rng(0)
@@ -44,7 +44,6 @@ GRAPHS = {
     "product": (lambda a, b: a @ b, f32(B, T), f32(T, P)),
     "transposed product": (lambda a, b: a.T @ b.T, f32(T, B), f32(P, T)),
     "integer product": (lambda a, b: ag.matmul(a, b, zero_points=(3, 5)), u8(B, T), u8(T, P)),
-    "bf16 product": (lambda a, b: ag.cast(a, ag.bf16) @ ag.cast(b, ag.bf16), f32(B, T), f32(T, P)),
     "wide product": (lambda a, b: a @ b, ag.Spec((B, T), ag.i16), ag.Spec((T, P), ag.i16)),
     "causal attention": (lambda q: ag.attention(q, q, q, causal=True), f32(B, 2, T, 32)),
     "decoding": (decode, f32(2, T, 16), f32(2, P, 16), f32(2, T, 16)),
@@ -79,6 +78,18 @@ def sizes(*triples):
 def test_a_graph_has_the_bits_of_its_fixed_shapes(name):
     function, *specs = GRAPHS[name]
     assert_like_fixed(function, specs, sizes((1, 1, 1), (2, 0, 3), (0, 3, 0), (11, 71, 70)))
+
+
+def test_a_bf16_product_has_the_bits_of_its_fixed_shapes():
+    """Some CPUs add bf16 products in pairs, which the interpreter does not."""
+
+    def product(a, b):
+        return ag.cast(a, ag.bf16) @ ag.cast(b, ag.bf16)
+
+    program, random = ag.compile(product, f32(B, T), f32(T, P)), np.random.default_rng(0)
+    for m, k, n in (1, 1, 1), (2, 0, 3), (0, 3, 0), (11, 71, 70):
+        a, b = (random.standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
+        assert_same_bits(program(a, b), ag.compile(product, a, b)(a, b))
 
 
 @pytest.mark.parametrize("name", IMAGES)
