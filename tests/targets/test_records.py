@@ -146,6 +146,9 @@ def variations(value):
 def test_every_figure_of_a_record_is_in_the_cache_key(target):
     x, record = np.ones((4, 4), np.int8), find_target(target)
     function = ag.compile(ag.matmul, x, x, target=record)._compiled.function
+    record = replace(
+        record, hardware=record.fabric._replace(vector_ops=record.fabric.vector_ops[:2])
+    )
     records = [record] + [
         replace(record, **{field: changed})
         for field in ("memories", "instructions", "hardware")

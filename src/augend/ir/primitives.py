@@ -25,10 +25,6 @@ def _unbounded(x: Array) -> Array:
     return exact.widen(x, 2 * exact.magnitude(x) ** 2)
 
 
-def _of_floats(function: Callable[[Array], Array]) -> Primitive:
-    return Primitive(1, lambda dtype, x: function(x.astype(np.float64)))
-
-
 def _logical_shift(dtype: DType, x: Array, count: Array) -> Array:
     unsigned = f"u{dtype.itemsize}"
     return np.asarray(x.astype(unsigned) >> count.astype(unsigned)).astype(dtype.numpy)
@@ -48,11 +44,6 @@ def _multiply(dtype: DType, a: Array, b: Array) -> Array:
 
 def _multiply_round(dtype: DType, a: Array, b: Array, count: Array) -> Array:
     return np.asarray(a.astype(np.int64) * b + (np.int64(1) << count >> 1) >> count)
-
-
-def _round_shift(dtype: DType, x: Array, count: Array) -> Array:
-    halves = _unbounded(x) * 2 >> count.astype(np.int64)
-    return np.asarray(np.minimum(np.maximum(halves + 1 >> 1, dtype.min), dtype.max))
 
 
 def _of_numbers(larger: bool) -> Primitive:
@@ -77,8 +68,6 @@ PRIMITIVES: dict[str, Primitive] = {
     # The exact product is shifted right by the third operand. The second adds a half first.
     "mul_shift": Primitive(3, lambda dtype, a, b, n: a.astype(np.int64) * b >> n),
     "mul_round": Primitive(3, _multiply_round),
-    # Adds a half, shifts right and saturates.
-    "round_shift": Primitive(2, _round_shift),
     "low_word": Primitive(1, lambda dtype, x: x.astype(np.int32)),
     "high_word": Primitive(1, lambda dtype, x: x >> 32),
     "join_words": Primitive(
@@ -87,8 +76,5 @@ PRIMITIVES: dict[str, Primitive] = {
     # These two take the other operand where one is NaN.
     "max_number": _of_numbers(True),
     "min_number": _of_numbers(False),
-    "reciprocal": _of_floats(np.reciprocal),
-    "rsqrt": _of_floats(lambda x: 1 / np.sqrt(x)),
-    "exp2": _of_floats(np.exp2),
-    "log2": _of_floats(np.log2),
+    "reciprocal": Primitive(1, lambda dtype, x: 1 / x.astype(np.float64)),
 }

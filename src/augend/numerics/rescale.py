@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from augend.numerics.dtypes import DType, i32
+from augend.numerics.dtypes import DType
 from augend.numerics.exact import DOUBLE_ROUNDING_STEP
 
 Apply: TypeAlias = Callable[..., Any]
@@ -80,44 +80,3 @@ def in_64_bits(
     x, multiplier, shift, zero = operands
     steps = _scaled_wide if is_wide else scaled
     return finished(apply, steps(apply, x, multiplier, shift, is_double, is_signed), zero, dtype)
-
-
-def in_32_bits(apply: Apply, operands: Sequence[Any], dtype: DType, is_double: bool) -> Any:
-    """The whole op, without 64-bit values or comparisons.
-
-    An i32 result must have no zero point. The 63-bit product is built from four of 31 bits,
-    as `high * 2**31 + low`.
-    """
-    x, multiplier, shift, zero = operands
-    add, sub, mul, shl, shr, most, least = (
-        partial(apply, fn) for fn in ("add", "sub", "mul", "shl", "shr", "max", "min")
-    )
-
-    def clamped(value: Any, low: Any, high: Any) -> Any:
-        return least(most(value, low), high)
-
-    is_long = clamped(sub(shift, 31), 0, 1)
-    x_low = shr(shl(x, 16), 16)
-    x_high = sub(shr(x, 16), shr(x_low, 31))
-    m_high = shr(multiplier, 15)
-    m_low = sub(multiplier, shl(m_high, 15))
-    at_15 = add(mul(x_low, m_high), shr(mul(x_low, m_low), 15))
-    at_16 = add(mul(x_high, m_low), shr(at_15, 1))
-    if is_double:
-        sign = add(shl(shr(x, 31), 1), 1)
-        at_16 = add(at_16, mul(sign, mul(is_long, DOUBLE_ROUNDING_STEP >> 16)))
-    high = add(mul(x_high, m_high), shr(at_16, 15))
-    long = shr(add(shr(high, most(sub(shift, 32), 0)), 1), 1)
-
-    # A shift of up to 31 keeps bits of `low`, and may leave the range of i32.
-    low, few = sub(mul(x, multiplier), shl(high, 31)), least(shift, 31)
-    limit = shr(i32.max, sub(31, few))
-    kept = clamped(high, sub(-1, limit), limit)
-    excess = mul(clamped(sub(high, kept), -1, 1), 1 << 30)
-    below = most(add(shr(add(shr(low, sub(few, 1)), 1), 1), excess), 0)
-    short = add(least(shl(kept, sub(31, few)), sub(i32.max, below)), below)
-
-    result = add(mul(long, is_long), mul(short, sub(1, is_long)))
-    if dtype is i32:
-        return result
-    return add(clamped(result, sub(dtype.min, zero), sub(dtype.max, zero)), zero)

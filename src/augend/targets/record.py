@@ -291,7 +291,7 @@ class VectorOp(NamedTuple):
     lane: str | None = None
     """The queue that runs it, if not the vector queue."""
     steps: int | None = None
-    """About how many instructions it takes, if it is a routine."""
+    """Unused. Stored records hold their fields by position."""
     mnemonic: str = ""
     """The vendor's name, or several joined by "+". It may also be `FREE` or `SCALAR`."""
     cost: Cost | None = None
@@ -331,7 +331,6 @@ class Assumption(NamedTuple):
 class Fabric(NamedTuple):
     """Equal cores whose queues move tiles between memories and synchronise with events.
 
-    Other elementwise ops on `vector_types` are taken to exist, and reported as assumptions.
     `relay_lane` passes on signals between units that have no link. The cores stand in `columns`.
     Where there are `dmas`, a move carries whole words of `word_bytes` and obeys their limits.
     """
@@ -347,12 +346,12 @@ class Fabric(NamedTuple):
     """The most rows, terms or columns of one matmul, if its instruction has no `limit`."""
     vector_ops: tuple[VectorOp, ...]
     vector_types: tuple[DType, ...]
+    """Unused, like `emulated_types`. Stored records hold their fields by position."""
     timing: Timing
     columns: int = 1
     dmas: tuple[Dma, ...] = ()
     word_bytes: int = 1
     emulated_types: tuple[DType, ...] = ()
-    """Types whose exact arithmetic takes a routine for each element."""
     free_casts: bool = False
     """Whether a vector instruction converts its operands and its result between float types."""
     workers: int = 1
@@ -362,16 +361,12 @@ class Fabric(NamedTuple):
     names: tuple[str, str] = ("core", "worker")
     """What the vendor calls a core and a worker."""
     routine_bytes: int = 0
-    """Scratch above the vector memory's capacity, for an op that takes several instructions."""
+    """Above the vector memory's capacity, for an instruction that needs `scratch`."""
     assumptions: tuple[Assumption, ...] = ()
     masks: bool = False
     """Whether a comparison gives a mask, which unlike a boolean in memory is not a byte."""
     program_bytes: int = 0
     """The size of a core's program memory, if that limits it."""
-
-    @property
-    def is_legalized(self) -> bool:
-        return bool(self.vector_ops and self.vector_ops[0].mnemonic)
 
     @property
     def has_workers(self) -> bool:

@@ -70,9 +70,9 @@ class Timing(NamedTuple):
     """A target's costs, in cycles of a clock of `hertz`.
 
     `moves` is by the names of a route's two memories. A product takes `product_start` cycles and
-    then its instruction's for each block. A vector op that the record does not list costs as much
-    as `unlisted_ops` listed ones, and an emulated one `emulated_cycles` for each element. `basis`
-    is the weakest evidence behind the figures that carry none of their own.
+    then its instruction's for each block. `vector` is for a vector instruction with no cost of its
+    own. `basis` is the weakest evidence behind the figures that carry none of their own. Stored
+    records have `unlisted_ops` and `emulated_cycles`, which are unused.
     """
 
     hertz: float

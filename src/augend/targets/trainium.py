@@ -289,7 +289,7 @@ def _trainium(name: str, chip: _Chip) -> Target:
         relay_lane="gpsimd",
         largest_extent=max(2048, 2 * chip.columns),
         vector_ops=_vector_ops(chip, native),
-        vector_types=(*_INTEGERS, *floats),
+        vector_types=(),
         timing=_timing(chip),
         free_casts=True,
         assumptions=_ASSUMPTIONS,

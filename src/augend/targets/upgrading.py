@@ -50,16 +50,20 @@ def _each_filled(olds: Sequence[T], models: Sequence[T], key: Callable[[T], Hash
 
 def upgraded(target: Target, built_in: Sequence[Target]) -> Target:
     """`built_in` are the NPUs. In a current record, an entry without a mnemonic takes its name."""
-    if not target.is_simulated or all(entry.mnemonic for entry in target.fabric.vector_ops):
+    if not target.is_simulated:
         return target
     old = target.fabric
-    if any(entry.mnemonic for entry in old.vector_ops):
-        named = (entry._replace(mnemonic=entry.mnemonic or entry.name) for entry in old.vector_ops)
-        return replace(target, hardware=old._replace(vector_ops=tuple(named)))
+    if old.timing.scalar_cycles or any(entry.mnemonic for entry in old.vector_ops):
+        named = tuple(e if e.mnemonic else e._replace(mnemonic=e.name) for e in old.vector_ops)
+        hardware = old._replace(vector_ops=named)
+        return target if named == old.vector_ops else replace(target, hardware=hardware)
     model = max(built_in, key=lambda other: _likeness(target, other))
-    new, queues = model.fabric, {queue.name for queue in old.lanes if queue.reaches}
+    new, reaches = model.fabric, {queue.name: queue.reaches for queue in model.fabric.lanes}
+    lanes = tuple(q._replace(reaches=q.reaches or reaches.get(q.name, ())) for q in old.lanes)
+    queues = {queue.name for queue in lanes if queue.reaches}
     fabric = _filled(old, new)._replace(
         vector_ops=tuple(e if e.lane in queues else e._replace(lane=None) for e in new.vector_ops),
+        lanes=lanes,
         timing=_filled(old.timing, new.timing),
         routes=_each_filled(old.routes, new.routes, lambda route: route[:3]),
         dmas=_each_filled(old.dmas, new.dmas, lambda dma: dma.memory),

@@ -92,8 +92,8 @@ def scalar_entry(function: Op, fabric: Fabric) -> VectorOp | None:
 
 def rough_cycles(function: Op, fabric: Fabric) -> float:
     """For one element of an op that is not yet legalised, on a core with one processor."""
-    if not (fabric.has_one_processor and fabric.is_legalized):
-        return fabric.timing.emulated_cycles * is_emulated(function, fabric)
+    if not fabric.has_one_processor:
+        return 0
     name, dtype = signature(function)
     wide, known = f32 if dtype.is_float else i32, listing(fabric)
     # A third of a routine's steps are multiplies, and those take most of its time.
@@ -131,30 +131,3 @@ def matched_forms(entry: VectorOp, forms: Sequence[str]) -> list[str]:
     taken = (*entry.forms, *["".join(FORMS)] * len(forms))
     pairs = zip(forms, taken, strict=False)
     return [next((letter for letter in own if letter in wanted), "") for own, wanted in pairs]
-
-
-def vector_name(function: Op) -> str:
-    if function.name == "cast":
-        return f"cast to {function.result.dtype}"
-    return (
-        "fold"
-        if function.name == "fold"
-        else str(function.attrs.get("fn", function.attrs.get("kind", function.name)))
-    )
-
-
-def find_vector_op(function: Op, fabric: Fabric) -> VectorOp | None:
-    """The record's entry for a vector op, if it has one."""
-    name, dtype = vector_name(function), function.operands[-1].dtype
-    names = (f"{name} columns", name) if function.attrs.get("columns") else (name,)
-    found = (op for n in names for op in fabric.vector_ops if op.name == n and dtype in op.types)
-    return next(found, None)
-
-
-def queue_for(function: Op | None, fabric: Fabric) -> str:
-    listed = find_vector_op(function, fabric) if function and function.operands else None
-    return listed.lane if listed and listed.lane else fabric.vector_lane
-
-
-def is_emulated(function: Op, fabric: Fabric) -> bool:
-    return any(v.dtype in fabric.emulated_types for v in (*function.operands, function.result))

@@ -152,7 +152,7 @@ _TIMING = Timing(
         if source != target
     ),
     vector=Cost(start=20, bytes_per_cycle=64, basis="guessed"),
-    unlisted_ops=8,
+    unlisted_ops=0,
     product_start=20,
     barrier_cycles=2000,
     submission_seconds=70.6e-6,
@@ -202,7 +202,7 @@ XDNA2 = Target(
         relay_lane="core",
         largest_extent=1016,
         vector_ops=VECTOR_OPS,
-        vector_types=_TYPES,
+        vector_types=(),
         timing=_TIMING,
         columns=8,
         dmas=_DMAS,

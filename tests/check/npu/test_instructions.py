@@ -71,9 +71,10 @@ ILLEGAL_IN_GEMV = [
         "must be a whole matrix",
     ),
 ]
+TWO_INSTRUCTIONS = f"op.map({SQUARE[:-1]}, instruction='tmul'), fn='abs', instruction='tabs')"
 ILLEGAL_IN_HAND_OVER = [
     ("take_second", "move(v <- g[8:16, 0:16], IN)", "of unit 0 cannot reach .* pass unit=1"),
-    ("square", f"op.store(v, op.map({SQUARE}, fn='neg'), lane=V, unit=1)", "runs one op"),
+    ("square", f"op.store(v, {TWO_INSTRUCTIONS}, lane=V, unit=1)", "runs one op"),
     ("square", "move(v <- g[0:8, 0:16], V, unit=1)", "cannot reach .* GM per core"),
     ("square", f"op.store(v, {SQUARE}, lane=V, unit=1, atomic=True)", "neither atomic nor phased"),
 ]

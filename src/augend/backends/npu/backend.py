@@ -129,7 +129,7 @@ class NpuBackend(Backend[Plan]):
         self.legalize(then)
         if then.function.level == "engine":
             then(legalize_written, self.target)
-        elif self.target.fabric.is_legalized:
+        else:
             then(note_ranges)
         function, target = then.function, self.target
         if function.level == "engine":

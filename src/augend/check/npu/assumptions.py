@@ -7,29 +7,19 @@ from itertools import product
 
 from augend.check.npu.instructions import Move, Product, Vector, Work
 from augend.check.npu.program import Program
-from augend.errors import UnsupportedError
-from augend.ir import Op
-from augend.ir.expressions import tree
 from augend.numerics.dtypes import DType
 from augend.numerics.elementary import ROUTINES
 from augend.targets.layout import block_of
 from augend.targets.record import Fabric
-from augend.targets.vector_ops import SCALAR, find_vector_op, is_emulated, vector_name
+from augend.targets.vector_ops import SCALAR, signature
 
 
 def assumptions(program: Program) -> list[str]:
-    """One sentence for each. Raises `UnsupportedError` for a vector op that cannot be assumed."""
+    """One sentence for each."""
     fabric = program.target.fabric
     sentences = [text for work in program.work.values() for text in _of_instruction(work, fabric)]
     used = {use for work in program.work.values() for use in _uses(work)}
     sentences += (a.claim for a in fabric.assumptions if used & set(product(a.ops, a.types)))
-    if not fabric.is_legalized and (assumed := _assumed_vector_ops(program)):
-        claim = (
-            "These vector ops take several instructions, whose time is guessed"
-            if fabric.routine_bytes
-            else "The vector unit has these undocumented ops"
-        )
-        sentences.insert(0, f"{claim}: {assumed}.")
     return list(dict.fromkeys(sentences))
 
 
@@ -38,35 +28,8 @@ def _uses(work: Work) -> Iterator[tuple[str, DType]]:
     if isinstance(work, Product):
         yield work.instruction.name, work.instruction.a
     for op in work.functions if isinstance(work, Vector) else ():
-        name = op.attrs.get("fn", "add") if op.name == "fold" else vector_name(op)
+        name = op.attrs.get("fn", "add") if op.name == "fold" else signature(op)[0]
         yield name, op.operands[0].dtype
-
-
-def _assumed_vector_ops(program: Program) -> str:
-    fabric = program.target.fabric
-    assumed: dict[str, set[str]] = {}
-    missing: dict[str, Op] = {}
-    vectors = (work for work in program.work.values() if isinstance(work, Vector))
-    for store, function in ((work.op, part) for work in vectors for part in work.functions):
-        if is_emulated(function, fabric):
-            continue
-        name, dtype = vector_name(function), function.operands[-1].dtype
-        kind = listed.evidence.kind if (listed := find_vector_op(function, fabric)) else None
-        types = {value.dtype for value in (*function.operands, function.result)}
-        if kind is None and not types.issubset(fabric.vector_types):
-            missing.setdefault(f"{name} on {dtype}", store)
-        elif kind in (None, "guessed"):
-            assumed.setdefault(dtype.name, set()).add(name)
-    if missing:
-        lacking = ", ".join(f"{what} ({op.location})" for what, op in missing.items())
-        choices = ", ".join(map(str, fabric.vector_types))
-        raise UnsupportedError(
-            next(iter(missing.values())).location.explain(
-                f"the vector unit of {program.target.name} has no {lacking}; "
-                f"compute in one of {choices}, or use another target"
-            )
-        )
-    return "; ".join(f"{', '.join(sorted(names))} on {t}" for t, names in sorted(assumed.items()))
 
 
 def _of_instruction(work: Work, fabric: Fabric) -> Iterator[str]:
@@ -74,18 +37,8 @@ def _of_instruction(work: Work, fabric: Fabric) -> Iterator[str]:
         yield from _of_product(work)
     elif isinstance(work, Move):
         yield from _of_dma(work, fabric) if work.transfer else _of_move(work)
-    elif isinstance(work, Vector) and fabric.is_legalized:
+    elif isinstance(work, Vector):
         yield from _of_vector(work)
-    else:
-        for op in tree(work.op.operands[1]):
-            if op.name == "fold" and op.result.dtype.is_float and "fn" not in op.attrs:
-                yield "The vector unit's order of summation is unknown; the bound holds for any."
-            if op.attrs.get("fn") in ROUTINES and not is_emulated(op, fabric):
-                yield f"The chip's {op.attrs['fn']} is taken to give the CPU's bits; it will not."
-            if op.attrs.get("wrap") and not (op.name == "cast" and fabric.is_programmable):
-                yield f"{op.result.dtype} vector arithmetic wraps around."
-            if op.attrs.get("check"):
-                yield "A failed range check sets a status word, which is read after the launch."
 
 
 def _of_vector(work: Vector) -> Iterator[str]:

@@ -8,15 +8,13 @@ from typing import Literal
 
 from augend.check.errors import refuse
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Lookup, Move, Operand, Product, Queue, Vector, Work
+from augend.check.npu.instructions import Lookup, Move, Operand, Product, Queue, Work
 from augend.check.npu.vectors import decode_vector
 from augend.ir import Op, Value, Window
 from augend.ir.expressions import constant_of, tree
-from augend.ir.ops import is_elementwise
 from augend.ir.phases import AccPhase, StorePhase
 from augend.targets.descriptors import Unmovable, transfer
 from augend.targets.record import Fabric, Instruction, Lane, Target
-from augend.targets.vector_ops import queue_for
 
 
 def queue_named(op: Op, key: Literal["lane", "to", "source"], fabric: Fabric) -> Lane:
@@ -55,7 +53,7 @@ def decode_store(op: Op, target: Target, buffers: Mapping[Value, Buffer]) -> Wor
         return _lookup(work, fabric)
     is_own = any(operand.buffer.memory.per_worker for operand in work.operands)
     if work.queue.spec.reaches and not (is_own and op.operands[1] in loads):
-        return decode_vector(work, target) if fabric.is_legalized else _vector(work, fabric)
+        return decode_vector(work, target)
     return _move(work, fabric)
 
 
@@ -209,52 +207,3 @@ def _start(work: Work, value: Value) -> Operand | None:
         "a product starts from 0, from the matrix that it is stored to, or from one row in the "
         "bias memory; add anything else afterwards",
     )
-
-
-def _is_function(op: Op) -> bool:
-    return is_elementwise(op) or op.name == "gather"
-
-
-def _vector(work: Work, fabric: Fabric) -> Vector:
-    op, queue = work.op, work.queue.spec
-    functions: list[Op] = []
-
-    def without_casts(value: Value) -> Value:
-        """Strips the float conversions that an instruction makes for free."""
-        while fabric.free_casts and (cast := value.made_by("cast")) and value.dtype.is_float:
-            if not cast.operands[0].dtype.is_float or cast.attrs.get("truncate"):
-                break
-            value = cast.operands[0]
-        return value
-
-    root = without_casts(op.operands[1]).op
-    assert root is not None
-    leaves = [root.result]
-    if root.name == "drain" and (fold := root.operands[0].made_by("fold")):
-        acc = fold.operands[0].made_by("acc")
-        functions, leaves = [fold], [(acc or fold).operands[0], fold.operands[1]]
-    if fabric.has_workers:
-        # A worker is a processor, so a fold may stand anywhere in its expression.
-        parts = [part for part in tree(root.result) if part.name not in ("acc", "drain")]
-        functions = [part for part in parts if _is_function(part) or part.name == "fold"]
-        leaves = [part.result for part in parts if part not in functions]
-    elif fabric.is_programmable:
-        parts = tree(*leaves)
-        functions = [*filter(_is_function, parts), *functions]
-        leaves = [part.result for part in parts if not _is_function(part)]
-    elif _is_function(root):
-        functions, leaves = [root], list(root.operands)
-    if not all(without_casts(leaf).made_by("load", "const", "index") for leaf in leaves):
-        what = "one expression" if fabric.is_programmable else "one op"
-        raise refuse(
-            op, f"{work.queue} runs {what} on loads and constants; store each step to a buffer"
-        )
-    for buffer, _ in work.operands:
-        if buffer.memory.holds not in queue.reaches:
-            raise refuse(op, f"{work.queue} cannot reach {buffer}; move it to the vector memory")
-    for function in functions:
-        if (wanted := queue_for(function, fabric)) not in (queue.name, fabric.vector_lane):
-            raise refuse(op, f"{work.queue} cannot run this op; use lane={wanted!r}")
-    if work.is_atomic or work.phase:
-        raise refuse(op, "a vector op is neither atomic nor phased; put that on a move")
-    return Vector(op, work.queue, work.target, work.loads, tuple(functions))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
@@ -137,15 +137,15 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Vector(Work):
-    """`functions` are the ops that it computes. A fill or a copy has none."""
+    """`functions` are the ops that it computes. A programmable core's fill or copy has none."""
 
     functions: tuple[Op, ...]
-    entries: Mapping[Op, VectorOp] = field(default_factory=dict)
+    entries: Mapping[Op, VectorOp]
     """The record's instruction for each function. A bitcast has none."""
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[Input, ...]
     """Where a store is one instruction, its operands. A fold's are only its terms."""
-    output_dtype: DType | None = None
-    """The type as which that instruction writes its target."""
+    output_dtype: DType
+    """The type as which its target is written."""
 
     @property
     def pieces(self) -> Pieces:

@@ -77,7 +77,8 @@ def _fused(work: Work, target: Target) -> Vector:
         return ["st" if name == "const" else "it" if name == "index" else "t" for name in names]
 
     entries = {op: _entry(work, op, forms(op), target) for op in parts if not is_bitcast(op)}
-    return Vector(work.op, work.queue, work.target, work.loads, tuple(parts), entries)
+    dtype = work.target.buffer.type.dtype
+    return Vector(work.op, work.queue, work.target, work.loads, tuple(parts), entries, (), dtype)
 
 
 def _inside(value: Value, outermost_first: tuple[str, str]) -> tuple[Value, list[Op]]:

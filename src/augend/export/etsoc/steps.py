@@ -103,7 +103,9 @@ class SumsStep(PackedStep):
     """Its one pointer is to the end of the move that is in memory."""
 
     def __init__(self, move: Move, routine: Routine) -> None:
-        super().__init__(Vector(move.op, move.queue, move.target, move.loads, (), {}), (), routine)
+        dtype = move.target.buffer.type.dtype
+        copy = Vector(move.op, move.queue, move.target, move.loads, (), {}, (), dtype)
+        super().__init__(copy, (), routine)
         self._is_spill = not move.target.buffer.memory.per_worker
         self._near, self.far = move.operands[::-1] if self._is_spill else move.operands
 

@@ -20,20 +20,15 @@ TINY = np.finfo(np.float32).tiny
 
 @pytest.fixture(
     params=[
-        *((name, None) for name in CHIPS),
-        *(
-            pytest.param((name, seed), marks=pytest.mark.slow)
-            for name in CHIPS
-            for seed in range(3)
-        ),
+        (CHIPS[0], None),
+        *(pytest.param((name, None), marks=pytest.mark.slow) for name in CHIPS[1:]),
+        *(pytest.param(pair[::-1], marks=pytest.mark.slow) for pair in enumerate(CHIPS)),
     ],
     ids=lambda param: "-".join(map(str, param)),
 )
 def lower(request):
     """A chip's own record must need no scalar loop, but for i64 if it has a scalar unit."""
     target = record(*request.param)
-    if not target.fabric.is_legalized:
-        pytest.skip("its instructions have no mnemonics")
 
     def lowered(build, *operands):
         made = Lowered(target, build, *operands)

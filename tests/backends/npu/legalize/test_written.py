@@ -18,8 +18,6 @@ RESCALE = """op.rescale(op.load(a), op.const(value=1234567891, dtype=i32, shape=
 
 def written(target, x, dtype, step, shape=None, filler=0):
     """`filler` more bytes of the vector memory are in use."""
-    if not record(target).fabric.is_legalized:
-        pytest.skip("its instructions have no mnemonics")
     (memory, inward, vector, outward), shape = QUEUES[target], shape or x.shape
     source, second = ag.Spec(x.shape, x.dtype).dtype, x.nbytes if filler else 131072
     filled = f"""
@@ -46,7 +44,9 @@ def scalar_loops(program):
 
 
 @pytest.mark.parametrize("target", QUEUES)
-@pytest.mark.parametrize("shape", [(96, 200), (40,), (2, 3, 32)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [pytest.param((96, 200), marks=pytest.mark.slow), (40,), (2, 3, 32)], ids=str
+)
 def test_a_rescale_finds_room_for_its_steps(target, shape, tmp_path):
     x = np.random.default_rng(0).integers(-150_000, 150_000, shape, np.int32)
     program = written(target, x, ag.i8, RESCALE)
@@ -97,10 +97,9 @@ def test_the_verifier_refuses_what_is_not_listed(step, message):
         written("ascend-a2", np.ones((4, 64), np.float32), ag.f32, step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", CHIPS[1:])
 def test_legal_ir_compiles_to_itself(target):
-    if not record(target).fabric.is_legalized:
-        pytest.skip("its instructions have no mnemonics")
 
     def steps(x):
         return ag.rescale(ag.cast(x / 3.0, ag.i16), 1234567891, 36)
@@ -112,7 +111,9 @@ def test_legal_ir_compiles_to_itself(target):
     assert_same(run(again, x), wide_rescale(np.rint(x / 3).astype(int), 1234567891, 36))
 
 
-@pytest.mark.parametrize(("fn", "dtype"), [("max", np.int32), ("min", np.int64)])
+@pytest.mark.parametrize(
+    ("fn", "dtype"), [("max", np.int32), pytest.param("min", np.int64, marks=pytest.mark.slow)]
+)
 def test_extremes_that_f32_cannot_tell_apart(fn, dtype):
     """Trainium folds only floats."""
     rng, info = np.random.default_rng(0), np.iinfo(dtype)

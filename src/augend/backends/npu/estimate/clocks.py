@@ -25,7 +25,6 @@ from augend.check.npu.workers.skeleton import WorkerSkeleton
 from augend.ir import Function, Location, Op
 from augend.targets.record import Target
 from augend.targets.timing import STRONGEST_FIRST
-from augend.targets.vector_ops import is_emulated
 
 _VECTOR_WORK = {
     **dict.fromkeys(("left", "right"), "widening and realigning"),
@@ -112,7 +111,7 @@ class QueueTimes:
 
     def bottlenecks(self) -> dict[str, Any]:
         """The slowest layer, the queues that compute, and the share of the launch that goes to
-        vector ops which are emulated element by element."""
+        scalar loops, or to routines that emulate an instruction."""
         layers, critical, slowest = Counter[str](), self._critical(), None
         for stage, start, end in self.extents():
             layers[self.layer_of(stage)] += round(end - start)
@@ -120,14 +119,10 @@ class QueueTimes:
             ((layer, most),) = layers.most_common(1)
             slowest = {"where": layer, "share": most / layers.total()}
         queues = {work.queue.spec.name for work in critical if isinstance(work, Product | Vector)}
-        vectors, fabric = (w for w in critical if isinstance(w, Vector)), self.target.fabric
-        emulated = (w for w in vectors if any(is_emulated(op, fabric) for op in w.functions))
-        share = sum(critical[work] for work in emulated) / max(self.cycles, 1)
-        if fabric.is_legalized:
-            loops = sum(loop["share"] for loop in self.charged()["scalar_loops"])
-            own = (w for w in critical if isinstance(w, Vector))
-            calling = (w for w in own if any(entry.code_bytes for entry in w.entries.values()))
-            share = max(loops, sum(critical[work] for work in calling) / max(self.cycles, 1))
+        loops = sum(loop["share"] for loop in self.charged()["scalar_loops"])
+        vectors = (work for work in critical if isinstance(work, Vector))
+        calling = (w for w in vectors if any(entry.code_bytes for entry in w.entries.values()))
+        share = max(loops, sum(critical[work] for work in calling) / max(self.cycles, 1))
         # Pickled reports have the key with "lanes".
         return {"slowest": slowest, "computing_lanes": sorted(queues), "emulated": share}
 

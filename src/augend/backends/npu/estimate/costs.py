@@ -6,32 +6,21 @@ from math import prod
 
 from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, scalar_charge, weakest
 from augend.backends.npu.estimate.cores import product_time, vector_time
-from augend.backends.npu.estimate.loops import loop_time
 from augend.backends.npu.estimate.packed import WorkerTimes
 from augend.backends.npu.estimate.partitions import partitioned_time
 from augend.check.npu.instructions import Lookup, Move, Operand, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.ir import Op
-from augend.numerics.integers import round_up
 from augend.targets.paths import move_cost, off_chip_bus
 from augend.targets.record import Fabric, Target
 from augend.targets.timing import Bus
-from augend.targets.vector_ops import SCALAR, find_vector_op
+from augend.targets.vector_ops import SCALAR
 
 
 def _rows(operand: Operand) -> tuple[int, int]:
     """The number of rows, and the bytes in each."""
     *outer, last = operand.window.shape or (1,)
     return prod(outer), last * operand.buffer.type.dtype.itemsize
-
-
-def _vector_rows(operand: Operand) -> tuple[int, int]:
-    """The rows, and the bytes in each, for which a vector op is charged. In a partitioned memory,
-    idle partitions take as long as busy ones, and an element of any type as long as 4 bytes."""
-    (rows, size), (buffer, _) = _rows(operand), operand
-    if not buffer.memory.partitions:
-        return rows, size
-    return round_up(rows, buffer.memory.partitions), 4 * size // buffer.type.dtype.itemsize
 
 
 def op_times(program: Program) -> dict[Op, OpTime]:
@@ -64,7 +53,7 @@ def _with_bus(time: OpTime, work: Work, target: Target, bus: Bus) -> OpTime:
 
 def _on_queue(work: Work, target: Target) -> OpTime:
     fabric = target.fabric
-    if fabric.is_legalized and any(x.buffer.memory.partitions for x in work.operands):
+    if any(x.buffer.memory.partitions for x in work.operands):
         return partitioned_time(work, target)
     if isinstance(work, Product):
         unit = work.instruction
@@ -87,18 +76,7 @@ def _on_queue(work: Work, target: Target) -> OpTime:
     if isinstance(work, Move):
         return _move(work, target)
     assert isinstance(work, Vector)
-    if fabric.has_one_processor and fabric.is_legalized:
-        return vector_time(work, target)
-    if fabric.is_programmable:
-        return loop_time(work, fabric)
-    if fabric.is_legalized:
-        return _instruction(work, fabric)
-    entries = [find_vector_op(function, fabric) for function in work.functions]
-    is_documented = all(op and op.evidence.kind != "guessed" for op in entries)
-    basis = fabric.timing.vector.basis if is_documented else "guessed"
-    cycles = max(fabric.timing.vector.cycles(*_vector_rows(operand)) for operand in work.operands)
-    steps = sum(op.steps or 0 for op in entries if op)
-    return OpTime(cycles * (steps or (1 if is_documented else fabric.timing.unlisted_ops)), basis)
+    return vector_time(work, target) if fabric.has_one_processor else _instruction(work, fabric)
 
 
 def _instruction(work: Vector, fabric: Fabric) -> OpTime:
@@ -110,7 +88,7 @@ def _instruction(work: Vector, fabric: Fabric) -> OpTime:
         loop = scalar_charge(function, entry, prod(terms), cost.start)
         return OpTime(loop.cycles, entry.evidence.kind, charges=(loop,))
     table = work.inputs[0].operand if function.name == "gather" else None
-    cycles = max(cost.cycles(*_vector_rows(x)) for x in work.operands if x is not table)
+    cycles = max(cost.cycles(*_rows(x)) for x in work.operands if x is not table)
     basis = weakest(cost.basis, entry.evidence.kind)
     return OpTime(cycles, basis, charges=charges_for(entry, 1, cycles))
 

@@ -91,8 +91,7 @@ class WorkerTimes:
         return OpTime(sum(each.cycles for each in charges), "guessed", charges=tuple(charges))
 
     def _scalar_charge(self, op: Op, elements: int) -> Charge:
-        unlisted = VectorOp("", (), self.target.evidence, cycles=self.fabric.timing.unlisted_ops)
-        entry = scalar_entry(op, self.fabric) or unlisted
+        entry = scalar_entry(op, self.fabric) or VectorOp("", (), self.target.evidence)
         is_soft = any(value.dtype.is_float for value in (*op.operands, op.result))
         cycles = entry.cycles * (_SOFT_FLOAT_STEPS if is_soft else 1)
         return scalar_charge(op, entry._replace(cycles=cycles), elements)

@@ -112,15 +112,13 @@ class _Stores(Rewriter):
 
 def legalize_stores(function: Function, target: Target) -> Function:
     """For generated code, before its memory is planned."""
-    if not target.fabric.is_legalized:
-        return function
     stores = _Stores(function, target, _PIECES[0], is_scalar=False)
     return stores.legalizer.finished(stores.run()) if stores.pending else function
 
 
 def legalize_written(function: Function, target: Target) -> Function:
     """For a user's engine IR. Without room for temporaries, its steps become scalar loops."""
-    if target.fabric.is_programmable or not target.fabric.is_legalized:
+    if target.fabric.is_programmable:
         return legalize_stores(function, target)
     verify(function)
     ways = [(most, False) for most in _PIECES]

@@ -29,7 +29,7 @@ def _swapped(window: Window) -> Window:
 
 
 def _has_partitions(target: Target) -> bool:
-    return target.fabric.is_legalized and target.memory_for("vectors").partitions > 0
+    return target.memory_for("vectors").partitions > 0
 
 
 class _Pack(Rewriter):

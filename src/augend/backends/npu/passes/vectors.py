@@ -15,8 +15,8 @@ import numpy as np
 
 from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.memory_budget import MemoryBudget, needs_of
-from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, slice_of
-from augend.backends.npu.passes.selection import Selector
+from augend.backends.npu.passes.moves import Mover, is_on_chip, slice_of
+from augend.backends.npu.passes.selection import Selector, summed_axis
 from augend.backends.npu.passes.steps import Steps
 from augend.errors import CapacityError
 from augend.host.forks import cached_property
@@ -28,7 +28,7 @@ from augend.numerics.integers import ceil_div
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.descriptors import End, Unmovable
 from augend.targets.layout import size_in
-from augend.targets.vector_ops import is_bitcast, queue_for
+from augend.targets.vector_ops import is_bitcast
 
 _FEWEST_TERMS_AT_ONCE = 128
 _ELEMENTS_WORTH_A_UNIT = 1024
@@ -37,74 +37,54 @@ _SHARES = 8
 programmable core has no temporaries, so its other shares are twice as large."""
 
 
-def _summed_axis(fold: Op) -> int:
-    return 0 if fold.attrs.get("columns") else 1
-
-
-class _Steps:
-    """Emits one unit's instructions. One of a reduction takes at most `terms` terms."""
+class _FusedLoops:
+    """Emits what one expression of a programmable core needs first: its moves, and a loop for each
+    of its sums. Such a loop takes at most `terms` terms."""
 
     def __init__(self, mover: Mover, unit: int, terms: int) -> None:
         self.mover, self.builder, self.unit, self.terms = mover, mover.builder, unit, terms
-        self.memory, self.fabric = mover.target.memory_for("vectors"), mover.target.fabric
-        self.is_fused = self.fabric.is_programmable
-        self._done: dict[Value, Value] = {}
+        self.memory = mover.target.memory_for("vectors")
+
+    def store(self, buffer: Value, value: Value, where: Window | None = None) -> None:
+        queue = self.mover.target.fabric.vector_lane
+        self.builder.store(buffer, value, where, lane=queue, unit=self.unit)
 
     def held(self, value: Value) -> Value:
         buffer = self.mover.alloc(value.dtype, value.shape, self.memory, self.unit)
-        self.instruction(buffer, value)
+        self.store(buffer, value)
         return self.builder.load(buffer)
 
-    def instruction(self, buffer: Value, value: Value, where: Window | None = None) -> None:
-        drain = value.made_by("drain")
-        function = drain.operands[0].op if drain else value.op
-        queue = queue_for(None if value.made_by("load") else function, self.fabric)
-        self.builder.store(buffer, value, where, lane=queue, unit=self.unit)
-
-    def _within_reach(self, op: Op, operand: Value) -> Value:
-        """Not every queue can read the accumulators."""
-        reaches = self.fabric.queue(queue_for(op, self.fabric)).reaches
-        load = operand.made_by("load")
-        is_near = load is None or memory_of(self.mover.target, load.operands[0]).holds in reaches
-        return operand if is_near else self.held(operand)
-
-    def computed(self, value: Value, is_root: bool = False) -> Value:
-        """Emits a tile's instructions. If it `is_root`, the caller emits the last one."""
-        op, builder, done = value.op, self.builder, self._done
-        assert op is not None
-        if value in done or op.name in ("const", "index"):
-            return done.get(value, value)
-        if op.name == "load" and is_on_chip(op.operands[0]):
-            done[value] = value
-        elif op.name == "load":
-            done[value] = self.mover.fetched_once(op, self.mover.inward("vectors"), self.unit)
-        elif op.name == "drain":
-            done[value] = self._summed(op)
-        else:
-            operands = [self._within_reach(op, self.computed(x)) for x in op.operands]
-            here, builder.location = builder.location, op.location
-            made = builder.emit(op.name, *operands, **op.attrs)
-            done[value] = made if self.is_fused or is_root else self.held(made)
-            builder.location = here
-        return done[value]
+    def on_chip(self, value: Value) -> Value:
+        """The same tile, from buffers on the chip."""
+        builder, mover, here = self.builder, self.mover, self.builder.location
+        ops, done = tree(value, stop=lambda op: op.name == "drain"), dict[Value, Value]()
+        # With all its loads first, a block takes one turn at the buffers that they fill.
+        for op in (op for op in ops if op.name == "load" and not is_on_chip(op.operands[0])):
+            done[op.result] = mover.fetched_once(op, mover.inward("vectors"), self.unit)
+        for op in ops:
+            if op.name == "drain":
+                done[op.result] = self._summed(op)
+            elif op.name != "load" and op.operands:
+                builder.location = op.location
+                done[op.result] = builder.repeat(op, [done.get(x, x) for x in op.operands]).result
+                builder.location = here
+        return done.get(value, value)
 
     def _summed(self, drain: Op) -> Value:
         builder, fold = self.builder, drain.operands[0].op
         assert fold is not None
-        source, shape, axis = fold.operands[1], drain.result.shape, _summed_axis(fold)
+        source, shape, axis = fold.operands[1], drain.result.shape, summed_axis(fold)
         spread = Window.whole(initial_value(fold).shape).broadcast(shape)
         start = Restrictor(builder).part(initial_value(fold), spread)
         total = self.mover.alloc(start.dtype, shape, self.memory, self.unit)
-        self.instruction(total, self.computed(start))
+        self.store(total, self.on_chip(start))
 
         def add(first: Index, count: int) -> None:
             part = Restrictor(builder).part(source, slice_of(source.shape, axis, first, count))
-            steps = _Steps(self.mover, self.unit, self.terms)
-            terms = self._within_reach(fold, steps.computed(part))
-            terms = terms if self.is_fused or terms.made_by("load") else self.held(terms)
+            terms = self.on_chip(part)
             sofar = builder.emit("acc", builder.load(total), dtype=total.dtype, shape=shape)
             added = builder.emit("fold", sofar, terms, **fold.attrs)
-            self.instruction(total, builder.emit("drain", added, **drain.attrs))
+            self.store(total, builder.emit("drain", added, **drain.attrs))
 
         in_blocks(builder, "terms", source.shape[axis], self.terms, add)
         return builder.load(total)
@@ -124,18 +104,6 @@ def _most_held(tiles: list[tuple[Op, Shape, int | None]], sizes: dict[Op, int]) 
     for op, _, _ in tiles:
         most = max(most, held := held + sizes.get(op, 0))
         held -= freed[op]
-    return most
-
-
-def _most_live(ops: list[Op]) -> int:
-    """The register pressure: how many results are live at once, with the ops in this order."""
-    last_use = {value.op: op for op in ops for value in op.operands}
-    held: set[Op] = set()
-    most = 0
-    for op in ops:
-        held.add(op)
-        most = max(most, len(held))
-        held = {other for other in held if last_use.get(other) is not op}
     return most
 
 
@@ -169,13 +137,12 @@ class VectorJob:
         spread = Window.whole(value.shape).broadcast(self.shape)
         self.value = Restrictor(self.builder).part(value, spread)
         self._across_partitions()
-        self.legalizer, self.is_in_steps = legalizer, self.fabric.is_legalized and not self.is_fused
-        if self.fabric.is_legalized:
-            legal = legalizer.expression(self.builder, self.value)
-            spread = Window.whole(legal.shape).broadcast(self.shape)
-            self.value = Restrictor(self.builder).part(legal, spread)
+        self.catalogue = legalizer.catalogue
+        legal = legalizer.expression(self.builder, self.value)
+        spread = Window.whole(legal.shape).broadcast(self.shape)
+        self.value = Restrictor(self.builder).part(legal, spread)
         folds = (op for op in tree(self.value) if op.name == "fold")
-        self.terms = max((op.operands[1].shape[_summed_axis(op)] for op in folds), default=1)
+        self.terms = max((op.operands[1].shape[summed_axis(op)] for op in folds), default=1)
         long = [axis for axis, n in enumerate(self.shape) if n > 1 or len(self.shape) == 2]
         self.outer, self.axes = long[:-2], [-1, -1, *long][-2:]
         self.extents = [1 if axis < 0 else self.shape[axis] for axis in self.axes]
@@ -218,30 +185,7 @@ class VectorJob:
 
     def _fits(self, block: list[int]) -> bool:
         """Whether a block's tiles fit their shares, however they are placed."""
-        if self.is_fused:
-            return self._fits_fused(block)
-        if self.is_in_steps:
-            return self._fits_in_steps(block)
-        first = self._window([ZERO] * len(self.outer), [ZERO] * 2, block)
-        value = Restrictor(self.builder).part(self.value, first)
-        folds = (op for op in tree(value) if op.name == "fold")
-        summed = {op: fold for fold in folds for op in tree(fold.operands[1])}
-        loaded, computed = 0, dict[Op, int]()
-        for op in tree(value):
-            shape = list(op.window.distinct_shape if op.name == "load" else op.result.shape)
-            if op in summed and len(shape) == 2:  # A table has one axis, and is needed whole.
-                axis = _summed_axis(summed[op])
-                shape[axis] = min(shape[axis], self.terms)
-            size = size_in(self.memory, Type("tile", op.result.dtype, tuple(shape)))
-            loaded += size * (op.name == "load")
-            if op.name not in ("load", "const", "index", "acc", "fold"):
-                computed[op] = size
-        between = sum(computed.values())
-        if computed and not summed:
-            # Each tile that is held can also leave a gap that is just too small for the next.
-            between = min(between, 2 * _most_live(list(computed)) * max(computed.values()))
-        moved = max(loaded, size_in(self.memory, value.type))
-        return moved <= self.share and between <= self.share * (_SHARES - 4)
+        return self._fits_fused(block) if self.is_fused else self._fits_in_steps(block)
 
     @cached_property
     def _tiles(self) -> list[tuple[Op, Shape, int | None]]:
@@ -249,7 +193,7 @@ class VectorJob:
         first = self._window([ZERO] * len(self.outer), [ZERO] * 2, self.extents)
         ops = tree(Restrictor(self.builder).part(self.value, first))
         folds = (op for op in ops if op.name == "fold")
-        summed = {op: _summed_axis(fold) for fold in folds for op in tree(fold.operands[1])}
+        summed = {op: summed_axis(fold) for fold in folds for op in tree(fold.operands[1])}
         shapes: dict[Value, Shape] = {}
         for op in ops:
             if op.name == "load":
@@ -376,28 +320,24 @@ class VectorJob:
         nest([])
 
     def _block(self, window: Window, unit: int) -> None:
+        value = Restrictor(self.builder).part(self.value, window)
+        (self._fused_block if self.is_fused else self._block_in_steps)(value, window, unit)
+
+    def _fused_block(self, value: Value, window: Window, unit: int) -> None:
         builder, mover = self.builder, self.mover
-        value = Restrictor(builder).part(self.value, window)
-        if self.is_in_steps:
-            self._block_in_steps(value, window, unit)
-            return
-        steps = _Steps(mover, unit, self.terms)
-        # With all its loads first, a block takes one turn at the buffers that they fill.
-        for op in tree(value, stop=lambda op: op.name == "drain"):
-            if op.name == "load":
-                steps.computed(op.result)
-        result = steps.computed(value, is_root=True)
+        loops = _FusedLoops(mover, unit, self.terms)
+        result = loops.on_chip(value)
         where = Restrictor.select(value, self.window, window)
         attrs = self.attrs | {"window": where, "unit": unit}
         if is_on_chip(self.buffer):
-            steps.instruction(self.buffer, result, where)
+            loops.store(self.buffer, result, where)
         elif self.gathered:
-            mover.move(self.gathered, steps.held(result), window=window, unit=unit)
+            mover.move(self.gathered, loops.held(result), window=window, unit=unit)
         elif value.made_by("drain") and not self.fabric.dmas:
             mover.send(result, self.buffer, Window.whole(result.shape), **attrs)
         else:
             out, layout = mover.outgoing(self.buffer, where, unit)
-            steps.instruction(out, result, layout)
+            loops.store(out, result, layout)
             mover.send(builder.load(out, layout), self.buffer, layout, **attrs)
 
     def _block_in_steps(self, value: Value, window: Window, unit: int) -> None:
@@ -418,7 +358,7 @@ class VectorJob:
         for op in tree(value, stop=lambda op: op.name == "drain"):
             if op.name == "load":
                 fetched[op] = fetch(op)
-        steps = Steps(Selector(builder, self.legalizer.catalogue, unit), self.terms, fetch)
+        steps = Steps(Selector(builder, self.catalogue, unit), self.terms, fetch)
         where = Restrictor.select(value, self.window, window)
         if is_on_chip(self.buffer):
             steps.store((self.buffer, where), value)

@@ -73,6 +73,13 @@ def _by_selection(e: Emitter, a: Term, b: Term, name: str) -> Term:
     return e("where", e("eq", b, b), chosen, b)
 
 
+@rule("max", "min", floats=True)
+def _of_numbers(e: Emitter, a: Term, b: Term, name: str) -> Term:
+    need(a.dtype is f32)
+    chosen = e.term(e.listed(f"{name}_number", f32, a, b))
+    return e("where", e("eq", a, a), e("where", e("eq", b, b), chosen, b), a)
+
+
 @rule("rint", floats=True)
 def _nearest_whole(e: Emitter, x: Term) -> Term:
     need(x.dtype is f32)
