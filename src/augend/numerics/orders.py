@@ -41,13 +41,16 @@ class Step(NamedTuple):
 
 
 def steps(
-    shape: Sequence[int], axes: Sequence[int], most: Callable[[int], int] = int
+    shape: Sequence[int],
+    axes: Sequence[int],
+    most: Callable[[int], int] = int,
+    in_a_row: int = MOST_IN_A_ROW,
 ) -> Iterator[Step]:
     """The passes of a reduction. Adjacent axes are summed as one, starting with the last. Long sums
     are split into runs, which keeps them accurate and lets threads share them.
 
     `most` bounds a size that is known only at run time. A pass too many for the actual size adds
-    one term to zero, and changes nothing.
+    one term to zero, and changes nothing. Only a maximum or a minimum may have another `in_a_row`.
     """
     sizes = list(shape)
     groups = [
@@ -59,7 +62,7 @@ def steps(
         inner = (prod(sizes[last + 1 :]),) if last + 1 < len(sizes) else ()
         outer, terms = tuple(sizes[:first]) or (1,), prod(sizes[first : last + 1])
         while most(terms) > 1 or type(terms) is not int:
-            run = max(1, min(most(terms), _MOST_IN_A_COLUMN if inner else MOST_IN_A_ROW))
+            run = max(1, min(most(terms), _MOST_IN_A_COLUMN if inner else in_a_row))
             runs = ceil_div(terms, run) if most(terms) > run else 1
             yield Step((*outer, terms, *inner), len(outer), run, runs)
             terms = runs

@@ -50,7 +50,7 @@ class WorkerTimes:
         return OpTime(cost.cycles(rows, size), cost.basis, moved=moved)
 
     def _packed(self, work: Work, call: Call) -> OpTime:
-        registers, costs = self.target.memory_for("accumulators").name, self.routines.cycles
+        registers = self.target.memory_for("accumulators").name
         cycles, moved = call.cycles, list[tuple[str, int]]()
         for number, operand in enumerate(work.operands):
             if size := call.moved[number]:
@@ -58,7 +58,7 @@ class WorkerTimes:
                 moved.append((" -> ".join(ends if number else ends[::-1]), size))
             if size and not self._is_uncached(work, number):
                 cycles += self._fetching(work, operand, call.misses[number])
-        charges = tuple(Charge(name, n, n * costs[name]) for name, n in call.counts.items())
+        charges = tuple(Charge(name, n, call.busy[name]) for name, n in call.counts.items())
         start = self.fabric.timing.vector
         return OpTime(start.start + cycles, start.basis, charges=charges, moved=tuple(moved))
 

@@ -38,7 +38,7 @@ class Layouts:
 
     def with_copies(self, shape: LoopShape, vectors: int) -> LoopShape:
         """Doubles the block along whichever axis adds the fewest lines to it."""
-        block, copies = dict(shape.lanes), dict[int, int]()
+        block, copies, in_flight = dict(shape.lanes), dict[int, int](), vectors
         if self.folds and not shape.lanes:
             vectors = ceil_div(vectors, PARTIALS // LANES)
 
@@ -52,7 +52,7 @@ class Layouts:
                 break
             axis = min(short, key=lines)
             block[axis], copies[axis] = 2 * block.get(axis, 1), 2 * copies.get(axis, 1)
-        terms = max(vectors // prod(copies.values()), 1 if shape.lanes else 4)
+        terms = max(in_flight // prod(copies.values()), 1)
         return shape._replace(copies=tuple(copies.items()), terms=terms)
 
     def _strides(self, operand: Operand) -> Shape:
@@ -117,6 +117,8 @@ class Layouts:
         size = min(operand.buffer.type.dtype.itemsize * group, WORD)
         lanes = (*offsets[::group], *[None] * LANES)[:LANES]
         form = form_of(self.places[number].at(start), lanes, size, is_store=not number)
+        if self.places[number].reach:
+            return self.cycles[form.mnemonic] * len(offsets[::group]) / LANES
         lines = len({at // LINE for at in offsets})
         # A few lines stay in the cache for the vectors that follow.
         return self.cycles[form.mnemonic] + MISS_CYCLES * (lines if lines > WAYS else lines / WAYS)
@@ -126,7 +128,7 @@ def most_live(ops: Sequence[Op]) -> int:
     """The register pressure of one vector's ops, in this order."""
     last_use = {value.op: op for op in ops for value in op.operands}
     live, most = set[Op | None](), 1
-    for op in (op for op in ops if op.name not in ("const", "index")):
+    for op in (op for op in ops if op.name not in ("const", "index", "acc")):
         live -= {value.op for value in op.operands if last_use[value.op] is op}
         live.add(op)
         most = max(most, len(live))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from augend.backends.npu.packed.code import Instruction
+from augend.backends.npu.packed.code import LANES, Instruction
 from augend.backends.npu.packed.registers import Block, straight_blocks
 from augend.check.npu.vector_loops.steps import Nest, executions, total_trips
 
@@ -25,22 +25,29 @@ class Call(NamedTuple):
 
     cycles: float
     counts: Counter[str]
+    busy: Mapping[str, float]
+    """The cycles of each mnemonic's executions."""
     misses: Counter[int]
     moved: Counter[int]
 
 
 def call_of(nest: Nest[Instruction], costs: Mapping[str, float]) -> Call:
     counts, moved, misses, scalars = Counter[str](), Counter[int](), Counter[int](), 0
+    busy = defaultdict[str, float](float)
     for each, times in executions(nest):
         counts[each.mnemonic] += times
+        # Past the caches, a gather or a scatter makes a request for each lane that it uses.
+        is_by_lane = each.mnemonic.startswith(("fg", "fsc")) and each.mnemonic.endswith("g.ps")
+        share = each.mask.bit_count() / LANES if is_by_lane else 1
+        busy[each.mnemonic] += times * share * costs[each.mnemonic]
         # The C compiler adds about one instruction for an address or a constant.
         scalars += times * (bool(each.offsets) or each.mnemonic == "fbcx.ps")
         if address := each.address:
             moved[address.operand] += times * each.size * each.mask.bit_count()
     for block in straight_blocks(nest):
         misses += _misses(block)
-    cycles = sum(count * costs[name] for name, count in counts.items()) + scalars * costs["nop"]
-    return Call(cycles + total_trips(nest) * TRIP_CYCLES, counts, misses, moved)
+    cycles = sum(busy.values()) + scalars * costs["nop"]
+    return Call(cycles + total_trips(nest) * TRIP_CYCLES, counts, busy, misses, moved)
 
 
 def _misses(block: Block) -> Counter[int]:

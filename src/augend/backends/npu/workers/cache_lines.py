@@ -8,8 +8,9 @@ from math import gcd, prod
 from augend.ir import Builder, Index, Shape, Span, Window
 from augend.numerics.integers import ceil_div, round_up
 
-_UNCACHED_PENALTY = 16
-"""About how many times longer an element takes if its line is shared, and so cannot be cached."""
+_UNCACHED_CYCLES = 136
+"""What an element takes more if its line is shared, and so cannot be cached."""
+_NEGLIGIBLE_CYCLES = 500
 
 
 def _runs(window: Window) -> tuple[int, list[int]]:
@@ -45,10 +46,14 @@ def _cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
     return tuple(sizes)
 
 
-def part_shape(window: Window, count: int, per_line: int, must_keep_lines: bool = False) -> Shape:
-    """The shape of at most `count` parts. They start on lines, where that is possible and cheap."""
+def part_shape(
+    window: Window, count: int, per_line: int, cycles: float, must_keep_lines: bool = False
+) -> Shape:
+    """The shape of at most `count` parts, whose elements take about so many `cycles` each. They
+    start on lines, where that is possible and quicker."""
     loose, aligned = (_cut(window, count, per_line, keeps) for keeps in (False, True))
-    is_cheap = prod(aligned) <= max(_UNCACHED_PENALTY * prod(loose), per_line)
+    shared = prod(loose) * (cycles + _UNCACHED_CYCLES)
+    is_cheap = prod(aligned) * cycles <= shared + _NEGLIGIBLE_CYCLES
     return aligned if starts_lines(window, per_line) and (is_cheap or must_keep_lines) else loose
 
 

@@ -44,6 +44,15 @@ def _cycles(top: Op) -> int:
     return total
 
 
+def _per_element(store: Op) -> float:
+    return _cycles(store) / max(store.window.size, 1)
+
+
+def _widest(top: Op) -> int:
+    """How many workers its largest store could keep busy."""
+    return max((store.window.size for store in stores_in([top])), default=0)
+
+
 class _Spread(Rewriter):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
@@ -51,7 +60,10 @@ class _Spread(Rewriter):
 
     def _pays(self, op: Op) -> bool:
         """Using other cores costs a barrier before and after."""
-        return _cycles(op) / self.fabric.workers > 2 * self.fabric.timing.barrier_cycles
+        workers, is_loop = self.fabric.workers, op.name != "store"
+        everywhere = self.fabric.cores * min(_widest(op), workers) if is_loop else _widest(op)
+        saved = _cycles(op) * (1 / workers - 1 / max(everywhere, 1))
+        return saved > 2 * self.fabric.timing.barrier_cycles
 
     def rewrite(self, op: Op) -> Values:
         if op not in self.outermost:
@@ -62,7 +74,7 @@ class _Spread(Rewriter):
             return self.copy(op)
         builder, (buffer, value), shape = self.builder, self.mapped(op.operands), op.window.shape
         per_line = self.fabric.per_line(buffer.dtype)
-        sizes = part_shape(op.window, self.fabric.cores, per_line)
+        sizes = part_shape(op.window, self.fabric.cores, per_line, _per_element(op))
         cores = prod(ceil_div(extent, size) for extent, size in zip(shape, sizes, strict=True))
         store = partial(store_part, builder, op, buffer, value)
         in_parts(builder, shape, sizes, store, cores=cores)
@@ -99,7 +111,8 @@ class _Assign(Rewriter):
             return False
         if any(store.operands[0] in self.by_lines for store in stores):
             return False
-        is_long = 2 * prod(n.constant for n in lengths) > self.fabric.workers
+        trips = prod(n.constant for n in lengths)
+        is_long = 2 * trips > self.fabric.workers or trips > _widest(loop)
         return all(n.is_constant for n in lengths) and (is_long or len(stores) > 1)
 
     def rewrite(self, op: Op) -> Values:
@@ -125,7 +138,9 @@ class _Assign(Rewriter):
         builder, workers = self.builder, self.fabric.workers
         buffer, value = self.mapped(op.operands)
         per_line, queue = self.fabric.per_line(buffer.dtype), self._queue_for(op)
-        sizes = part_shape(op.window, workers, per_line, op.operands[0] in self.by_lines)
+        sizes = part_shape(
+            op.window, workers, per_line, _per_element(op), op.operands[0] in self.by_lines
+        )
         store = partial(store_part, builder, replace(op, attrs={**op.attrs, "lane": queue}))
         in_parts(builder, op.window.shape, sizes, partial(store, buffer, value), workers=workers)
 

@@ -272,13 +272,22 @@ class _Fold:
         places = [(k, p[1]) if self.axis == 0 else (p[0], k) for p in self.points for k in along]
         terms = iter(builder.values(self.op.operands[1], places) if places else ())
         totals = [list(own) for own in totals]
-        for own, (number, coordinate) in product(totals, enumerate(along)):
-            term, slot = next(terms), number % self.partials
-            if None in coordinate.lanes:
-                active = active_lanes([coordinate], self.width)
-                term = builder.step("pad", self.dtype, term, self.neutral, active=active)
-            own[slot : slot + 1] = [reduce(self._combine, [*own[slot : slot + 1], term])]
+        for own in totals:
+            vectors = [self._padded(next(terms), coordinate) for coordinate in along]
+            # Where the order changes nothing, the steps need not wait for each other.
+            while len(vectors) > 1 and not _is_ordered(self.op):
+                pairs = (vectors[n : n + 2] for n in range(0, len(vectors), 2))
+                vectors = [reduce(self._combine, pair) for pair in pairs]
+            for number, term in enumerate(vectors):
+                slot = number % self.partials
+                own[slot : slot + 1] = [reduce(self._combine, [*own[slot : slot + 1], term])]
         return totals
+
+    def _padded(self, term: Step, coordinate: Coordinate) -> Step:
+        if None not in coordinate.lanes:
+            return term
+        active = active_lanes([coordinate], self.width)
+        return self.builder.step("pad", self.dtype, term, self.neutral, active=active)
 
     def _joined(self, partials: list[Step]) -> Step:
         """Adds by halves, first between vectors and then within one. Every lane gets the result."""
