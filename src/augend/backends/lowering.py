@@ -23,6 +23,8 @@ from augend.lang.trace import BlockShape, Trace
 from augend.lang.values import Out, Symbolic, Tensor, Tile
 from augend.numerics import orders
 
+_RUN_OF_A_WORKER = 512
+"""A maximum is the same in any order, so its runs can be short enough for small workers."""
 _TERMS_IN_A_TILE = {True: 1 << 16, False: 1 << 18}
 """Along rows and down columns: enough to pay for a task, and to read long runs of each row."""
 
@@ -97,7 +99,9 @@ class _Lowering:
 
     def _reduce(self, op: Op, y: Out) -> None:
         array, reduction = self.arrays[op.operands[0]], REDUCTIONS[op.attrs["fn"]]
-        steps = list(orders.steps(array.shape, op.attrs["axes"], most))
+        is_shared = self.machine.target.workers > 1 and op.attrs["fn"] != "add"
+        run = _RUN_OF_A_WORKER if is_shared else orders.MOST_IN_A_ROW
+        steps = list(orders.steps(array.shape, op.attrs["axes"], most, run))
         for step in steps:
             sums = y
             if step is not steps[-1]:

@@ -23,7 +23,7 @@ from augend.ir.expressions import tree
 from augend.numerics.integers import ceil_div
 from augend.targets.layout import block_of
 from augend.targets.record import Fabric
-from augend.targets.vector_ops import SCALAR, is_bitcast
+from augend.targets.vector_ops import SCALAR
 
 _MOST_IN_FLIGHT = 8
 """Independent vectors. That many fill the gaps that the erratum asks for."""
@@ -89,9 +89,7 @@ class Routines:
 
 
 def is_scalar(work: Vector) -> bool:
-    """A stored record may list no mnemonics, and then no op names an instruction."""
-    functions = (op for op in work.functions if not is_bitcast(op))
-    return any(op.attrs.get("instruction", SCALAR) == SCALAR for op in functions)
+    return any(entry.mnemonic == SCALAR for entry in work.entries.values())
 
 
 def cycles_by_mnemonic(fabric: Fabric) -> dict[str, float]:
