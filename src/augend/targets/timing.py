@@ -91,6 +91,8 @@ class Timing(NamedTuple):
     """For one step on one element in a scalar loop, or 0 if the chip has no scalar unit."""
     command_cycles: float = 0
     """For the command processor to write one register of a DMA engine."""
+    code_byte_cycles: float = 0
+    """For it to load one byte of a new program into all the cores."""
 
     def move(self, source: str, target: str) -> Cost:
         return next(cost for *ends, cost in self.moves if ends == [source, target])

@@ -159,6 +159,9 @@ _TIMING = Timing(
     basis="guessed",
     bus=Bus(64e9 / _HERTZ, run_bytes=64, basis="measured"),
     scalar_cycles=SCALAR_CYCLES,
+    # xdna-emu's provisional traces of XDNA1, and a reload of 1,684 words in mlir-air's PR 1334.
+    command_cycles=100,
+    code_byte_cycles=353e-6 * _HERTZ / (1684 * _WORD),
 )
 
 

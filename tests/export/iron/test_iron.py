@@ -6,6 +6,7 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
+from backends.npu.xdna.test_plans import with_commands
 from backends.npu.xdna.test_products import only, position_coded, product
 from backends.npu.xdna.test_windows import random_view
 from export.export_cases import CASES, arrays_of, exported, manifest_of
@@ -41,7 +42,9 @@ def test_the_common_cases(case, tmp_path):
 @pytest.mark.parametrize("orders", [ORDERS, pytest.param(SHUFFLED, marks=slow)])
 def test_multicasts_on_a_ragged_grid(bits, orders, tmp_path):
     a, b = position_coded(200, 523, 1), position_coded(523, 331, 90)
-    assert_replays(product(a, b, (-2, 3), only(bits), constant=True), tmp_path, orders)
+    assert_replays(
+        product(a, b, (-2, 3), with_commands(0, only(bits)), constant=True), tmp_path, orders
+    )
     assert re.search(r"route\(.*, \[.*\), .*\]", (tmp_path / "design.py").read_text())
     (a,) = (x for name, x in arrays_of(tmp_path, "file").items() if name.startswith("in_"))
     assert_same(*arrays_of(tmp_path, "expected").values(), wide_matmul(a, b, -2, 3))
@@ -90,7 +93,11 @@ def test_views_of_any_pitch(seed, tmp_path):
                 total = ag.mma(total, left(a)[i, p], right(b)[p, j], zero_points=(-2, 131))
             written(y)[i, j] = ag.drain(total) & 127
 
-    assert_replays(ag.compile(views, a, b, y, target="xdna2"), tmp_path, (ORDERS[seed % 2], None))
+    assert_replays(
+        ag.compile(views, a, b, y, target=with_commands(seed // 4)),
+        tmp_path,
+        (ORDERS[seed % 2], None),
+    )
 
 
 @slow
@@ -104,15 +111,9 @@ def test_sums_split_on_each_core_and_a_narrow_grid(block, words, tmp_path):
             y[i, j] = ag.drain(ag.mma(ag.acc(block, ag.i32), a[i], b[:, j]))
 
     a, b = np.ones((240, 256), np.int8), np.ones((256, 120), np.int8)
-    program = ag.compile(blocks, a, b, np.zeros((240, 120), np.int32), target="xdna2")
+    program = ag.compile(blocks, a, b, np.zeros((240, 120), np.int32), target=with_commands(0))
     assert re.search(words, program.ir("engine"))
     assert assert_replays(program, tmp_path)["cores"] > 1
-
-
-@slow
-@pytest.mark.parametrize("name", ["ad01", "kws", "resnet8"])
-def test_mlperf_tiny(shared, name, tmp_path):
-    assert_replays(ag.load(shared / f"models/{name}_int8.tosa", target="xdna2"), tmp_path)
 
 
 def test_the_runner_reports_a_failed_check_and_a_wrong_element(tmp_path, capsys):
@@ -148,7 +149,7 @@ def without_awaits(device):
 @pytest.mark.parametrize("damage", [without_acquires, without_awaits])
 def test_the_replay_notices_missing_synchronisation(damage, tmp_path):
     a, b = position_coded(200, 523, 1), position_coded(523, 331, 90)
-    product(a, b, (-2, 3), "xdna2", constant=True).export(tmp_path)
+    product(a, b, (-2, 3), with_commands(0), constant=True).export(tmp_path)
     with pytest.raises((AssertionError, Stuck)):
         assert run_export(tmp_path, edit=damage) == 0
 

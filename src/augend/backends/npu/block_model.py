@@ -10,7 +10,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from math import prod
+from math import prod, sqrt
 from typing import NamedTuple, TypeAlias
 
 from augend.ir import Grid, Shape, Type
@@ -22,6 +22,10 @@ from augend.targets.record import Instruction, Lane, Scope, Target
 from augend.targets.timing import Cost
 
 SIDES = ("left", "right")
+
+_WRITES_A_CORE, _WRITES_A_MOVE = 40, 8
+"""The register writes that a core's first DMA tasks take, and those of a lone move."""
+_WORTH_HALVING = 3
 
 Invariants: TypeAlias = frozenset[tuple[str, int]]
 """Pairs of an operand's side and the position of a loop index that it does not depend on."""
@@ -35,6 +39,13 @@ def vector_reserve(capacity: int, has_epilogue: bool) -> int:
 class Arrangement(NamedTuple):
     cores: int
     grid: Grid | None
+
+
+def shares_memories(target: Target, arrangement: Arrangement) -> bool:
+    """Whether moves go through the memories that cores share. If descriptors have to be set up,
+    cores that each have a column to themselves are fed directly, which takes half as many."""
+    cores, grid = arrangement
+    return cores > (target.fabric.columns if setup_cycles(target, 1) and not grid else 1)
 
 
 def scopes_in(target: Target, grid: Grid, invariants: Invariants) -> dict[str, Scope]:
@@ -74,10 +85,13 @@ def fitting_block(target: Target, unit: Instruction, rows: int, columns: int) ->
 
 
 class BlockModel:
-    """Times a loop over a product's blocks. If `is_packed`, right-hand blocks are contiguous."""
+    """Times a loop over a product's blocks. If `is_packed`, right-hand blocks are contiguous.
+    A block's terms come in so many `products`, and it also keeps its core busy for `other_cycles`.
+    """
 
     def __init__(self, target: Target, instruction: Instruction, is_packed: bool = True) -> None:
         self.target, self.instruction, self.is_packed = target, instruction, is_packed
+        self.products, self.other_cycles = 1, 0.0
         self._hops, self._scopes = cache(self._find_hops), cache(partial(scopes_in, target))
         self._memories = [target.memory_for(role) for role in (*SIDES, "accumulators")]
 
@@ -89,24 +103,32 @@ class BlockModel:
         routes = ((target.fabric.route(*hop), move_cost(target, *hop)) for hop in hops)
         return [(target.fabric.queue(route.lane), cost) for route, cost in routes if route]
 
-    def _arrangements(self, counts: Sequence[int], invariants: Invariants) -> Iterator[Arrangement]:
+    def _arrangements(
+        self, counts: Sequence[int], invariants: Invariants, most: int
+    ) -> Iterator[Arrangement]:
         fabric = self.target.fabric
-        yield Arrangement(min(fabric.cores, prod(counts)), None)
+        yield Arrangement(min(most, prod(counts)), None)
         places = [place for place, count in enumerate(counts) if count > 1]
         for across, down in itertools.permutations(places, 2):
-            columns = min(counts[across], fabric.columns)
+            columns = min(counts[across], fabric.columns, most)
             grid = Grid(across, down, columns)
-            if self._scopes(grid, invariants):
-                rows = min(counts[down], fabric.cores // fabric.columns)
+            if most > 1 and self._scopes(grid, invariants):
+                rows = min(counts[down], fabric.cores // fabric.columns, most // columns)
                 yield Arrangement(columns * rows, grid)
 
     def quickest(
         self, tile: Shape, counts: Sequence[int], invariants: Invariants
     ) -> tuple[float, Arrangement]:
         """The least cycles, and their arrangement, for M x K x N blocks in loops of `counts`."""
-        choices = self._arrangements(counts, invariants)
-        timed = ((self._cycles(tile, counts, invariants, each), each) for each in choices)
-        return min(timed, key=lambda pair: pair[0])
+        most, timed = self.target.fabric.cores, list[tuple[float, Arrangement]]()
+        while True:
+            choices = self._arrangements(counts, invariants, most)
+            timed += ((self._cycles(tile, counts, invariants, each), each) for each in choices)
+            cycles, best = min(timed, key=lambda pair: pair[0])
+            # Half the cores take twice as long over the work, and half as long to set up.
+            most = min(most, prod(counts)) // 2
+            if not most or _WORTH_HALVING * setup_cycles(self.target, best.cores) <= cycles:
+                return cycles, best
 
     def _depth(self, m: int, k: int, n: int) -> int:
         unit, (left, right, sums) = self.instruction, self._memories
@@ -135,9 +157,9 @@ class BlockModel:
         scopes = self._scopes(grid, invariants) if grid else {}
         columns = grid.columns if grid else min(cores, fabric.columns)
         sharers = {"core": 1, "row": columns, "column": ceil_div(cores, columns)}
-        steps = ceil_div(k, depth)
+        steps, is_spread = ceil_div(k, depth), shares_memories(self.target, arrangement)
         product = steps * (timing.product_start + unit.cycles_for(m, 0, n))
-        product += unit.cycles_for(m, k, n) - unit.cycles_for(m, 0, n)
+        product += unit.cycles_for(m, k, n) - unit.cycles_for(m, 0, n) + self.other_cycles
 
         streams: dict[str, float] = defaultdict(float)
         bus = filling = 0.0
@@ -150,7 +172,7 @@ class BlockModel:
             scope = scopes.get(side, "core")
             uses = prod(count for place, count in enumerate(counts) if (side, place) in invariants)
             bus += self._on_bus(runs, size, max(uses, 1), prod(counts)) / sharers[scope]
-            for queue, cost in self._hops(side, scope if cores > 1 else None):
+            for queue, cost in self._hops(side, scope if is_spread else None):
                 turns = sharers[queue.shared_by] if scope == "core" else 1
                 cycles = steps * cost.cycles(1, size // steps)
                 streams[queue.stream or queue.name] += turns * cycles
@@ -159,11 +181,27 @@ class BlockModel:
         bus += self._on_bus(m, m * row_bytes, 1, prod(counts))
         drain, *onward = (
             sharers[queue.shared_by] * cost.cycles(m, row_bytes)
-            for queue, cost in self._hops("shared", "core" if cores > 1 else None)
+            for queue, cost in self._hops("shared", "core" if is_spread else None)
         )
         wave = max(max(product, *streams.values()) + drain, *onward, 0)
         sweep = max(wave_count(counts, cores, grid) * wave, prod(counts) * bus)
-        return filling + sweep + sum(onward) + spreading_cycles(self.target, cores)
+        if is_spread:
+            # Operands that are not multicast take turns on one channel, where little repeats.
+            moves = 1 + max(steps, self.products) * (len(SIDES) - len(scopes))
+            sweep = max(sweep, prod(counts) * moves * _WRITES_A_MOVE * timing.command_cycles)
+        starting = spreading_cycles(self.target, cores) + setup_cycles(self.target, cores)
+        return filling + sweep + sum(onward) + starting
+
+
+def setup_cycles(target: Target, cores: int) -> float:
+    """About how long a command processor takes to give so many cores their first DMA tasks."""
+    return cores * _WRITES_A_CORE * target.fabric.timing.command_cycles
+
+
+def cores_worth_using(target: Target, cycles: float) -> int:
+    """For work that takes one core so long. They share the work, but are set up one by one."""
+    setup = setup_cycles(target, 1)
+    return max(round(sqrt(cycles / setup)), 1) if setup else target.fabric.cores
 
 
 def spreading_cycles(target: Target, cores: int) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import inf, prod
 
@@ -11,7 +12,12 @@ import numpy as np
 from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
 from augend.backends.npu.backend import NpuBackend, NpuImplicitGemm
-from augend.backends.npu.block_model import BlockModel, ranked_blocks, spreading_cycles
+from augend.backends.npu.block_model import (
+    BlockModel,
+    ranked_blocks,
+    setup_cycles,
+    spreading_cycles,
+)
 from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
@@ -107,7 +113,9 @@ class QueueBackend(NpuBackend):
 
     def cycles(self, graph: Function, block: tuple[int, int, int]) -> float:
         """The estimate for a graph whose products have this block shape."""
-        target = self.target
+        # Listing the DMA commands would double a trial's time, so a rough figure stands for them.
+        timing = self.target.fabric.timing._replace(command_cycles=0)
+        target = replace(self.target, hardware=self.target.fabric._replace(timing=timing))
         try:
             groups = lay_out(fuse(choose_kernels(graph, self.machine)))
             tile = emit_kernels(groups, lambda *_: block, self.machine)
@@ -115,4 +123,7 @@ class QueueBackend(NpuBackend):
             times = times_of(engine, target, may_stall=False)
         except (CapacityError, UnsupportedError):
             return inf
-        return times.cycles + spreading_cycles(target, times.cores_used) if times else inf
+        if times is None:
+            return inf
+        cores = times.cores_used
+        return times.cycles + spreading_cycles(target, cores) + setup_cycles(self.target, cores)

@@ -2,7 +2,8 @@
 
 `program` decodes each op into an instruction that the target has. `resources` checks placement.
 `skeleton` unrolls the program without its data, and `protocol` proves that no schedule of the
-queues has a race or a deadlock. `workers` does those two jobs for targets with workers.
+queues has a race or a deadlock. `workers` does those two jobs for targets with workers, and `dma`
+finds the descriptors and locks of an array's DMA engines.
 """
 
 from __future__ import annotations
@@ -10,6 +11,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from augend.check.npu.assumptions import assumptions
+from augend.check.npu.dma import Schedule, commands_of
+from augend.check.npu.dma.limits import check_limits
+from augend.check.npu.dma.wiring import Unschedulable
 from augend.check.npu.overruns import check_overruns
 from augend.check.npu.program import Program, decode
 from augend.check.npu.protocol import Protocol
@@ -32,6 +36,7 @@ class Findings(NamedTuple):
     skeleton: Skeleton | WorkerSkeleton
     is_proved: bool
     """Whether the protocol has been checked."""
+    schedule: Schedule | None = None
 
 
 def check_capacity(function: Function, target: Target) -> None:
@@ -53,7 +58,20 @@ def verify_queues(function: Function, target: Target, protocol: bool) -> Finding
     check_overruns(program)
     skeleton = skeleton_of(program)
     notes = verify_protocol(skeleton) if protocol else []
-    return Findings(used, program.cores, notes, assumes, skeleton, protocol)
+    schedule = _checked_schedule(program, notes) if target.fabric.dmas else None
+    return Findings(used, program.cores, notes, assumes, skeleton, protocol, schedule)
+
+
+def _checked_schedule(program: Program, notes: list[str]) -> Schedule | None:
+    """A program that has none can still be simulated."""
+    try:
+        schedule = commands_of(program)
+        for commands in schedule:
+            check_limits(commands, program.target.fabric)
+    except Unschedulable as reason:
+        notes.append(f"it cannot be exported, and its estimate has no DMA commands: {reason}")
+        return None
+    return schedule
 
 
 def skeleton_of(program: Program, memoize: bool = True) -> Skeleton | WorkerSkeleton:

@@ -1,6 +1,7 @@
 """What the planner chooses for the array. Every time here is modelled."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,13 @@ import augend as ag
 from augend.backends.npu.estimate import queues
 from augend.backends.npu.estimate.clocks import QueueTimes
 from augend.backends.npu.queue_backend import QueueBackend
+from augend.targets.xdna import XDNA2
+
+
+def with_commands(cycles, target=XDNA2):
+    """With a quick command processor, even small programs spread over the array."""
+    timing = target.fabric.timing._replace(command_cycles=cycles)
+    return replace(target, hardware=target.fabric._replace(timing=timing))
 
 
 def planned(m, k, n, constant=False):
@@ -32,7 +40,7 @@ def test_a_small_product_stays_on_one_core_and_beats_widening(shape, most):
         ["mac.4x4x8.i16.i16"],
     )
     assert facts["cores_used"] == raw["cores_used"] == widened["cores_used"] == 1
-    assert facts["estimate"]["cycles"] == raw["cycles"] <= most * widened["cycles"]
+    assert facts["estimate"]["cycles"] == raw["cycles"] <= widened["cycles"]
     assert sum(raw["computing"].values()) <= most * sum(widened["computing"].values())
     assert facts["estimate"]["seconds"] == pytest.approx(72e-6, rel=0.02)
     assert {"row and column sums", "corrections"} < raw["computing"].keys()
@@ -41,7 +49,7 @@ def test_a_small_product_stays_on_one_core_and_beats_widening(shape, most):
 
 
 def test_widening_wins_where_it_is_quicker_and_odd_tensors_get_padded_slots():
-    program, _ = planned(2, 3, 2)
+    program = product(np.ones((2, 3), np.int8), np.ones((3, 2), np.int8), (-2, 3), with_commands(0))
     facts = program.report.to_dict()
     assert facts["instructions"] == ["mac.4x4x8.i16.i16"]
     assert facts["plans"][0]["cycles"] < facts["plans"][1]["cycles"]
@@ -56,6 +64,21 @@ def test_4096_cubed_uses_the_whole_array():
     assert (facts["estimate"]["bound_by"], facts["estimate"]["evidence"]) == ("dram", "guessed")
     assert used(facts)["core"] <= 64512
     assert 0 < used(facts)["memory tile"] <= 512 * 1024
+    dma = facts["charged"]["dma"]
+    assert dma["descriptors_run"] > 25 * dma["tasks"] > 25 * 4 * dma["descriptors_written"]
+
+
+def test_a_longer_sum_needs_no_more_tasks():
+    short, long = (planned(256, k, 256)[0].report.to_dict() for k in (1024, 2048))
+    assert short["charged"]["dma"]["descriptors_run"] < long["charged"]["dma"]["descriptors_run"]
+    assert long["charged"]["dma"]["tasks"] / long["cores_used"] < 8
+
+
+def test_cores_are_used_only_where_they_repay_their_setup():
+    a = np.ones((256, 256), np.int8)
+    eager, usual = (product(a, a, None, x).report.to_dict() for x in (with_commands(0), "xdna2"))
+    assert eager["cores_used"] > usual["cores_used"] > 1
+    assert eager["estimate"]["cycles"] < usual["estimate"]["cycles"]
 
 
 def test_odd_pitches_need_no_staging_buffer_and_no_repacked_copy():
@@ -82,7 +105,7 @@ def test_emulated_arithmetic_is_spread_sooner():
 
 
 def test_moves_overlap_products_and_a_multicast_keeps_its_cores_together(tmp_path):
-    program, inputs = planned(512, 1024, 1024, constant=True)
+    program, inputs = planned(1024, 1024, 1024, constant=True)
     run, tracks = traced(program, inputs, tmp_path)
     assert run.cycles == program.report.to_dict()["estimate"]["cycles"]
     assert "widening and realigning" not in program.report.to_dict()["plans"][0]["computing"]

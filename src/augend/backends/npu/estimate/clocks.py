@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate, pairwise
 from math import ceil
 from typing import Any, TypeAlias
 
 from augend.backends.npu.estimate.charges import OpTime, account
+from augend.backends.npu.estimate.commands import Overhead, dma_account, overheads
 from augend.backends.npu.estimate.costs import op_times
 from augend.backends.npu.estimate.queues import Busy, Stage
 from augend.backends.npu.estimate.traces import core_trace
 from augend.backends.npu.estimate.traffic import MemoryModel
 from augend.backends.npu.estimate.workers import WorkerClocks, WorkerStage
 from augend.check.npu import skeleton_of
+from augend.check.npu.dma import commands_of
+from augend.check.npu.dma.commands import Commands
+from augend.check.npu.dma.wiring import Unschedulable
 from augend.check.npu.happens_before import Leftovers, Schedule, Snapshot, Stall
 from augend.check.npu.instructions import Product, Vector, Work
 from augend.check.npu.program import decode
@@ -39,20 +44,22 @@ on the core that ends last. `shared` has the busy cycles of each shared stream a
 
 
 def _queue_stages(
-    skeleton: Skeleton, times: Mapping[Op, OpTime], memory: MemoryModel
+    skeleton: Skeleton, times: Mapping[Op, OpTime], memory: MemoryModel, images: Sequence[Commands]
 ) -> Iterator[Stage]:
     fabric = skeleton.program.target.fabric
     trace_of = cache(partial(core_trace, skeleton, op_times=times))
     has_neighbours = any(queue.shared_by != "core" for queue in fabric.lanes)
     events_out: list[tuple[int, ...]] = [()] * len(skeleton.cores)
     stages_of = cache(partial(_between_barriers, skeleton))
-    for cores in zip(*map(stages_of, skeleton.cores), strict=True):
+    commands = overheads(images, fabric.timing)
+    for number, cores in enumerate(zip(*map(stages_of, skeleton.cores), strict=True)):
         traces = list(map(trace_of, cores))
         steps = (part for part in cores[0].parts if isinstance(part, Step))
         grids = (step.op.attrs["grid"] for step in steps if step.kind == "wave")
         columns = next((grid.columns for grid in grids), fabric.columns)
         across = columns if has_neighbours else None
-        stage = Stage(traces, events_out, across, memory, skeleton.memoize)
+        overhead = commands.get(number, Overhead())
+        stage = Stage(traces, events_out, across, memory, skeleton.memoize, overhead)
         yield stage
         events_out = stage.events_out
 
@@ -67,12 +74,16 @@ class QueueTimes:
         self.cores_used = program.cores
         self.op_times = op_times(program)
         self.memory = memory = MemoryModel(program)
+        self._images: Sequence[Commands] = ()
+        if fabric.dmas and fabric.timing.command_cycles:
+            with suppress(Unschedulable):
+                self._images = commands_of(program)
         self.stages: list[Timed]
         if isinstance(skeleton, WorkerSkeleton):
             clocks = WorkerClocks(skeleton, self.op_times)
             self.stages = [WorkerStage(clocks, stage, memory) for stage in skeleton.stages]
         else:
-            self.stages = list(_queue_stages(skeleton, self.op_times, memory))
+            self.stages = list(_queue_stages(skeleton, self.op_times, memory, self._images))
         self.bus_cycles = sum(stage.shared.get(memory.bus, 0) for stage in self.stages)
         lengths = (stage.cycles + fabric.timing.barrier_cycles for stage in self.stages[:-1])
         self.starts = list(accumulate(lengths, initial=0.0))
@@ -129,7 +140,8 @@ class QueueTimes:
     def charged(self) -> dict[str, Any]:
         runs = sum((stage.runs for stage in self.stages), Counter[Work]())
         critical = sum((stage.critical for stage in self.stages), Counter[Work]())
-        return account(runs, critical, self.op_times, self.cycles)
+        dma = dma_account(self._images) if self._images else None
+        return {**account(runs, critical, self.op_times, self.cycles), "dma": dma}
 
     def spent(self) -> dict[str, dict[str, int]]:
         """The busy cycles of each stage's slowest core, by kind of computing and by queue."""

@@ -15,6 +15,7 @@ from itertools import count
 from math import inf
 from typing import NamedTuple, TypeAlias
 
+from augend.backends.npu.estimate.commands import Overhead
 from augend.backends.npu.estimate.traces import (
     CoreClass,
     Item,
@@ -294,7 +295,9 @@ class Stage:
         columns: int | None,
         memory: MemoryModel,
         memoize: bool,
+        overhead: Overhead,
     ) -> None:
+        self._lead = overhead.lead
         self._classes = classes = classes_of(traces, events_in, columns)
         found = dict(zip(classes, events_in, strict=True))
         self.runs: Counter[Work] = Counter()
@@ -319,7 +322,9 @@ class Stage:
         ]
         queues = (queue for clocks in groups for queue in clocks.queues)
         last = max(queues, key=lambda queue: queue.now, default=None)
-        self.cycles = last.now if last else 0.0
+        self.cycles = overhead.around(last.now if last else 0.0)
+        if overhead.total:
+            self.shared["commands", None] = overhead.total
         self.critical = last.owner.trace.runs if last else Counter[Work]()
         self.listed = sum(own.trace.runs.total() for own in found)
 
@@ -338,4 +343,6 @@ class Stage:
         spans: dict[CoreClass, list[Busy]] = defaultdict(list)
         for group in self._groups:
             self._run(group, spans)
-        return ((core, 0, span) for core, own in enumerate(self._classes) for span in spans[own])
+        for core, own in enumerate(self._classes):
+            for work, start, end in spans[own]:
+                yield core, 0, Busy(work, self._lead + start, self._lead + end)

@@ -7,7 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
-from augend.backends.npu.block_model import SIDES, Arrangement, BlockModel, Invariants
+from augend.backends.npu.block_model import (
+    SIDES,
+    Arrangement,
+    BlockModel,
+    Invariants,
+    cores_worth_using,
+    setup_cycles,
+)
 from augend.backends.npu.passes.moves import end_of, is_on_chip
 from augend.ir import Block, Function, Index, Op, Span, Value, Values
 from augend.ir.builder import walk_with_ranges
@@ -18,10 +25,11 @@ from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.passes.split import product_of, stripe
 from augend.targets.descriptors import overruns
-from augend.targets.record import Target
+from augend.targets.record import Fabric, Target
 from augend.targets.vector_ops import rough_cycles
 
 _CYCLES_WORTH_A_CORE, _ELEMENTS_A_CYCLE = 4096, 4
+_CYCLES_A_STORE = 100
 
 
 class _Differs(Exception):
@@ -60,12 +68,32 @@ def invariants_of(loop: Op) -> Invariants:
     return frozenset(invariants)
 
 
+def _store_cycles(store: Op, fabric: Fabric) -> float:
+    parts = tree(store.operands[1])
+    elements = max(store.window.size, *(prod(part.result.shape) for part in parts))
+    steps = sum(rough_cycles(part, fabric) for part in parts if is_elementwise(part))
+    return elements * (1 / _ELEMENTS_A_CYCLE + steps)
+
+
+def _rough_work(top: Op, fabric: Fabric) -> tuple[float, int]:
+    """The cycles that one core would spend on an op's elementwise work, and its multiplies."""
+    cycles, multiplies = 0.0, 0
+    for op, ranges in walk_with_ranges([top], {}):
+        if op.name == "store":
+            runs = prod(high - low + 1 for low, high in ranges.values())
+            if mma := product_of(op.operands[1]):
+                multiplies += runs * prod(mma.operands[1].shape) * mma.result.shape[1]
+            else:
+                cycles += runs * (_CYCLES_A_STORE + _store_cycles(op, fabric))
+    return cycles, multiplies
+
+
 class _Stripe(Rewriter):
     """Splits a large store into stripes, if it stands alone or is all of a short parallel loop."""
 
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
-        self.fabric = target.fabric
+        self.target, self.fabric = target, target.fabric
         self.cores = dict.fromkeys(function.body.ops, self.fabric.cores)
         for loop in (op for op in function.body.ops if op.attrs.get("parallel")):
             effects = [
@@ -77,10 +105,9 @@ class _Stripe(Rewriter):
     def rewrite(self, op: Op) -> Values:
         parts = tree(op.operands[1]) if op.name == "store" and op in self.cores else []
         if parts and not any(is_on_chip(v) for part in (op, *parts) for v in part.operands):
-            elements = max(op.window.size, *(prod(part.result.shape) for part in parts))
-            steps = sum(rough_cycles(p, self.fabric) for p in parts if is_elementwise(p))
-            cycles = elements * (1 / _ELEMENTS_A_CYCLE + steps)
+            cycles = _store_cycles(op, self.fabric)
             count = min(self.cores[op], int(cycles // _CYCLES_WORTH_A_CORE))
+            count = min(count, cores_worth_using(self.target, cycles))
             buffer, value = self.mapped(op.operands)
             unit = self.fabric.word_bytes
             if count > 1 and stripe(self.builder, op, buffer, value, count, count, unit):
@@ -108,17 +135,25 @@ class _Distribute(Rewriter):
         can_spread = op in self.outermost and not any(pinned)
         if overrun := self._overrun_buffers(op):
             return self._by_words(op, overrun, can_spread)
-        cores, grid = self._arrangement(op) if can_spread else (1, None)
-        return self.copy(op, cores=cores if cores > 1 else None, grid=grid)
+        cores, grid = self._arrangement(op, invariants_of(op)) if can_spread else (1, None)
+        # A loop that stays on one core only to save its setup is still a stage with its own memory.
+        is_stage = can_spread and prod(trip_counts(op)) > 1 and setup_cycles(self.target, 1) > 0
+        return self.copy(op, cores=cores if cores > 1 or is_stage else None, grid=grid)
 
-    def _arrangement(self, loop: Op) -> Arrangement:
+    def _arrangement(self, loop: Op, invariants: Invariants) -> Arrangement:
         counts = trip_counts(loop)
         mma = next((op for op in loop.walk() if op.name == "mma"), None)
+        cycles, multiplies = _rough_work(loop, self.target.fabric)
         if mma is None:
-            return Arrangement(min(self.target.fabric.cores, prod(counts)), None)
+            most = min(self.target.fabric.cores, cores_worth_using(self.target, cycles))
+            return Arrangement(min(most, prod(counts)), None)
         model = BlockModel(self.target, self.target.instruction(mma.attrs["instruction"]))
-        tile = *mma.operands[1].shape, mma.result.shape[1]
-        return model.quickest(tile, counts, invariants_of(loop))[1]
+        (m, k), n = mma.operands[1].shape, mma.result.shape[1]
+        if setup_cycles(self.target, 1):
+            # How many cores are worth setting up depends on all that an iteration does.
+            model.products = max(multiplies // max(m * k * n * prod(counts), 1), 1)
+            model.other_cycles = cycles / max(prod(counts), 1)
+        return model.quickest((m, k * model.products, n), counts, invariants)[1]
 
     def _overrun_buffers(self, loop: Op) -> set[Value]:
         """The outer buffers in which the loop's stores overrun into neighbouring elements."""
@@ -146,6 +181,8 @@ class _Distribute(Rewriter):
         if outer is None:
             return self.in_order(loop, inner)
         cores = min(self.target.fabric.cores, len(outer.values({})))
+        if setup_cycles(self.target, 1):
+            cores = min(cores, self._arrangement(loop, frozenset()).cores)
         return self.builder.loop(
             [outer], (), lambda _: self.in_order(loop, inner), parallel=True, cores=cores
         )

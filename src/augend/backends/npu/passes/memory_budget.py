@@ -15,7 +15,7 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from augend.analysis.dependences import Timeline
-from augend.backends.npu.block_model import scopes_in, vector_reserve
+from augend.backends.npu.block_model import Arrangement, scopes_in, shares_memories, vector_reserve
 from augend.backends.npu.passes.distribute import invariants_of
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, stores_in
@@ -37,8 +37,9 @@ Needs: TypeAlias = Counter[tuple[Memory, int]]
 _UNLIMITED = 1 << 62
 _VECTOR_SHARE, _GATHERED_SHARE = 1 / 4, 1 / 2
 """The largest shares of a column's memory for vector ops, and for staging whole results."""
-_NEARLY = 0.85
-"""A chunk of K that divides it is preferred, down to this share of the longest that fits."""
+_NEARLY = 0.85, 0.5
+"""A chunk that divides K is preferred down to this share of the longest that fits: in a core, which
+reloads its sums for each chunk, and on the way there."""
 _DOUBLED = ("staging", "left", "right", "vectors")
 """Accumulators are not doubled. A finished matmul sets Ascend's unit flag until its result is
 stored, and the vendor's documents disagree on whether a core may have two such results at once."""
@@ -153,7 +154,7 @@ class _Allocator:
         terms = _deepest(lambda terms: self._fits(needs(terms)), unit, most) or unit
         if self.target.fabric.dmas:
             # With equal chunks, one descriptor serves the whole loop.
-            near = range(terms, int(terms * _NEARLY) - 1, -unit)
+            near = range(terms, int(terms * _NEARLY[bool(inner)]) - 1, -unit)
             equal = (n for n in near if n and not any(x.staging.terms % n for x in products))
             terms = next(equal, terms)
         if len(products) == 1 or self._fits(needs(terms)):
@@ -164,9 +165,10 @@ class _Allocator:
 def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) -> MemoryBudget:
     """`sums` is the bytes of the stage's accumulators. `usable` scales every memory."""
     cores, grid = stage[0].attrs.get("cores", 1), stage[0].attrs.get("grid")
+    is_spread = shares_memories(target, Arrangement(cores, grid))
     scopes = scopes_in(target, grid, invariants_of(stage[0])) if grid else {}
-    rows = ceil_div(cores, grid.columns if grid else target.fabric.columns) if cores > 1 else 0
-    mover = Mover(Builder("", "engine"), target, cores > 1)
+    rows = ceil_div(cores, grid.columns if grid else target.fabric.columns) if is_spread else 0
+    mover = Mover(Builder("", "engine"), target, is_spread)
     stores = {op: ranges for op, ranges in walk_with_ranges(stage, {}) if op.name == "store"}
     products = {
         op: _Product(Staging(mover, mma, scopes), ranges)
@@ -185,7 +187,7 @@ def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) ->
             own = common if grid or len(every) == 1 else allocator.pick_depth([product], level)
             product.depths.insert(0, own)
     depths = {op: product.depths for op, product in products.items()}
-    return MemoryBudget(cores > 1, scopes, depths, allocator.vectors, allocator.gathered)
+    return MemoryBudget(is_spread, scopes, depths, allocator.vectors, allocator.gathered)
 
 
 def _staged_results(function: Function, target: Target) -> set[Value]:

@@ -164,10 +164,13 @@ class Mover:
         return self.builder.load(held.operands[0], held.window._replace(shape=load.window.shape))
 
     def with_loads(self, value: Value, replacement: Callable[[Op], Value]) -> Value:
-        """The same expression, with each load replaced."""
+        """The same expression, with each load replaced. Equal loads are replaced only once."""
         builder, new = self.builder, dict[Value, Value]()
         here, ops = builder.location, tree(value)
-        new.update((op.result, replacement(op)) for op in ops if op.name == "load")
+        firsts: dict[tuple[Value, Window], Op] = {}
+        for op in (op for op in ops if op.name == "load"):
+            first = firsts.setdefault((op.operands[0], op.window), op)
+            new[op.result] = replacement(op) if first is op else new[first.result]
         for op in (op for op in ops if op.name != "load"):
             builder.location = op.location
             new[op.result] = builder.emit(op.name, *(new[v] for v in op.operands), **op.attrs)

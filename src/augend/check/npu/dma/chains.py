@@ -7,6 +7,7 @@ recurs becomes a chain that repeats, in which each descriptor's iteration steps 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -137,7 +138,16 @@ def _merged_form(forms: list[Descriptor], stride: int, dma: Dma, most: int) -> D
 
 
 def folded(entries: Sequence[Entry], dma: Dma, longest: int) -> Iterator[Task]:
-    """Takes at each point the chain that repeats most often, of at most `longest` descriptors."""
+    """The channel has `longest` descriptors. What does not repeat is chained in at most half of
+    them, so that the next task can be written while one runs."""
+    for is_once, run in groupby(_repeating(entries, dma, longest), lambda task: task.repeats == 1):
+        tasks, size = list(run), max(longest // 2, 1) if is_once else 1
+        for some in (tasks[first : first + size] for first in range(0, len(tasks), size)):
+            yield some[0]._replace(chain=tuple(x for task in some for x in task.chain))
+
+
+def _repeating(entries: Sequence[Entry], dma: Dma, longest: int) -> Iterator[Task]:
+    """Takes at each point the chain that repeats most often."""
     start = 0
     while start < len(entries):
         repeats, iterations = 1, [(1, 0)]

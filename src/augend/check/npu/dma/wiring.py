@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
 from augend.check.npu.instructions import Move
@@ -114,20 +115,24 @@ def _has_status(target: Target, dma: Dma, sends: bool) -> bool:
 
 
 def descriptor_shares(target: Target, dma: Dma) -> dict[tuple[bool, int], int]:
-    """How many descriptors each channel has, by whether it sends and its number. One at which the
-    cores of a column take turns has the longest chains, and one for a single core the shortest."""
-    fabric, weights = target.fabric, dict[tuple[bool, int], int]()
+    """How many descriptors each channel has, by whether it sends and its number. Queues at which
+    cores and operands take turns have the longest chains, and those for one core the shortest."""
+    fabric, weights, long = target.fabric, Counter[tuple[bool, int]](), Counter[tuple[bool, int]]()
     for sends in (False, True):
         if _has_status(target, dma, sends):
             weights[sends, dma.channels - 1] = _SHORT
         for name, channels in _channels(target, dma, sends).items():
             ends = (end for route in fabric.routes if route.lane == name for end in route[:2])
-            is_multicast = any(target.memory(end).shared_by != "core" for end in ends)
-            is_own = fabric.queue(name).shared_by == "core"
-            weight = _SHORT if is_own else _USUAL if is_multicast else _LONG
-            for channel in channels:
-                weights[sends, channel] = max(weight, weights.get((sends, channel), 0))
-    unit = dma.descriptors / sum(weights.values())
-    return {
-        key: max(weight * int(unit) or int(weight * unit), 1) for key, weight in weights.items()
-    }
+            keys = [(sends, channel) for channel in channels]
+            if fabric.queue(name).shared_by == "core":
+                weights.update(dict.fromkeys(keys, _SHORT))
+            elif any(target.memory(end).shared_by != "core" for end in ends):
+                weights.update(dict.fromkeys(keys, _USUAL))
+            else:
+                long.update(dict.fromkeys(keys, _LONG))
+    weights |= long
+    if unit := dma.descriptors // weights.total():
+        return {key: weight * unit for key, weight in weights.items()}
+    shares = {key: n * dma.descriptors // weights.total() or 1 for key, n in weights.items()}
+    shares[max(shares, key=shares.__getitem__)] += max(dma.descriptors - sum(shares.values()), 0)
+    return shares
