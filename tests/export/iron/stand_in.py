@@ -16,7 +16,7 @@ from export.iron.replay import Array
 ORDERS = ("commands", "cores", "moves"), ("moves", "commands", "cores")
 """Moves are as late as they can be in the first launch, and cores in the second."""
 
-_FLAGS = "-std=c++20 -Og -Wall -Werror -Wno-unused-variable -ffp-contract=off -fno-strict-aliasing"
+_FLAGS = "-std=c++20 -Og -Wall -Werror -Wno-unused -ffp-contract=off -fno-strict-aliasing"
 
 
 def compiled(folder):

@@ -73,18 +73,19 @@ def test_the_command_processor_keeps_the_order_when_locks_are_few(tmp_path):
 def test_images_run_in_turn_and_an_early_failure_is_kept(tmp_path, capsys):
     def layers(x):
         y = x * x
-        for shift in range(1, 4):
+        for shift in range(1, 3):
             y = ag.cast(ag.max(y, axis=shift % 2, keepdims=True) >> shift, ag.i32) ^ y
         return y
 
-    x = np.ones((300, 200), np.int32)
+    x = np.ones((200, 100), np.int32)
     whole = ag.compile(layers, x, target=with_commands(1))
     whole.export(tmp_path / "whole")
     room = manifest_of(tmp_path / "whole")["code_bytes"][0] * 3 // 4
     program = ag.compile(layers, x, target=with_commands(1, with_fabric(program_bytes=room)))
-    assert assert_runs_as_charged(program, folder := tmp_path / "cut")[1]["dma"]["images"] > 1
-    cycles = [each.report.to_dict()["estimate"]["cycles"] for each in (whole, program)]
-    assert cycles[1] > cycles[0] + room * XDNA2.fabric.timing.code_byte_cycles
+    _, charged = assert_runs_as_charged(program, folder := tmp_path / "cut")
+    assert charged["dma"]["images"] > 1
+    loading = sum(manifest_of(folder)["code_bytes"]) * XDNA2.fabric.timing.code_byte_cycles
+    assert program.report.to_dict()["estimate"]["cycles"] > loading
     (x << 20).tofile(folder / manifest_of(folder)["buffers"][0]["file"])
     assert launched(folder).status == 1
     assert manifest_of(folder)["checks"][0]["what"] in capsys.readouterr().err

@@ -53,10 +53,13 @@ def overheads(images: Sequence[Commands], timing: Timing) -> dict[int, Overhead]
     """By the number of barriers before the stage. A lone image stays loaded between launches."""
     parts: dict[int, list[Overhead]] = defaultdict(list)
     for commands in images:
-        loading = commands.code_bytes * timing.code_byte_cycles * (len(images) > 1)
-        parts[commands.stretches[0].barriers].append(Overhead(loading, 0, loading))
+        first = commands.code_bytes * timing.code_byte_cycles * (len(images) > 1)
         for stretch in commands.stretches:
-            parts[stretch.barriers].append(_overhead(stretch, timing.command_cycles))
+            # A stage that had to be cut has a barrier that the plan does not.
+            first += timing.barrier_cycles * (stretch.barriers in parts)
+            own = _overhead(stretch, timing.command_cycles)
+            parts[stretch.barriers] += [Overhead(first, 0, first), own]
+            first = 0
     return {n: Overhead(*map(sum, zip(*own, strict=True))) for n, own in parts.items()}
 
 

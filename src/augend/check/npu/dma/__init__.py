@@ -8,20 +8,33 @@ it, and an exporter prints it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
-from augend.check.npu.core_code.images import images
+from augend.check.npu.core_code.images import Image, images
 from augend.check.npu.dma.commands import Commands
-from augend.check.npu.dma.stages import planned
+from augend.check.npu.dma.stages import Stage, planned
+from augend.check.npu.dma.steps import middle_cut
 from augend.check.npu.program import Program
+from augend.ir import Op
+
+
+def _in_images(program: Program, cuts: frozenset[Op]) -> tuple[list[Stage], Sequence[Image]]:
+    """A stage whose code is too large for one image is halved, if it can be."""
+    stages, room = list(planned(program, cuts)), program.target.fabric.program_bytes
+    found = images(program, stages)
+    large = (x for image in found if 0 < room < image.nbytes for x in stages[image.stages])
+    more = {cut for stage in large if stage.cores and (cut := middle_cut(program, stage.ops))}
+    return _in_images(program, cuts | more) if more else (stages, found)
 
 
 class Schedule(list[Commands]):
     """The commands of each of a program's images, in order."""
 
     def __init__(self, program: Program) -> None:
-        self.program, stages, first_status = program, tuple(planned(program)), 0
-        for image in images(program, stages):
+        self.program, first_status = program, 0
+        stages, found = _in_images(program, frozenset())
+        for image in found:
             self.append(Commands(stages[image.stages], program.target, first_status, image.nbytes))
             first_status += len(self[-1].cores)
 

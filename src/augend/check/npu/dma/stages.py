@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import groupby, pairwise
 from typing import NamedTuple, TypeAlias
@@ -77,11 +77,11 @@ class Addresses:
         return "memory", region.start + row * region.pitch
 
 
-def planned(program: Program) -> Iterator[Stage]:
+def planned(program: Program, cuts: Container[Op]) -> Iterator[Stage]:
     addresses, fabric, inner_barriers = Addresses(program), program.target.fabric, 0
     events: dict[int, Counter[Hashable]] = defaultdict(Counter)
     most, has_code, barriers = min(link.depth for link in fabric.links), False, 0
-    for group in groups_of(program):
+    for group in groups_of(program, cuts):
         unroller = Unroller(program, group)
         stretches, orderings = unroller.shares(), list[dict[int, Ordering]]()
         for shares in stretches:

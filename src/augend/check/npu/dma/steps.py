@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -69,9 +69,10 @@ class Group(NamedTuple):
     barriers: int
 
 
-def groups_of(program: Program) -> Iterator[Group]:
+def groups_of(program: Program, cuts: Container[Op]) -> Iterator[Group]:
     """The ops between barriers. An op with barriers inside is a group by itself, since only the
-    first core meets those, and so is a loop that wants the cores arranged differently."""
+    first core meets those, and so is a loop that wants the cores arranged differently. Each of
+    the `cuts` starts a group too."""
     ops, columns, barriers = list[Op](), 0, 0
     usual = program.target.fabric.columns
     for top in program.function.body.ops:
@@ -79,7 +80,7 @@ def groups_of(program: Program) -> Iterator[Group]:
         wanted = 0
         if "cores" in top.attrs and program.work_in(top):
             wanted = top.attrs["grid"].columns if "grid" in top.attrs else usual
-        if ops and (has_barrier or 0 != wanted != columns != 0):
+        if ops and (has_barrier or top in cuts or 0 != wanted != columns != 0):
             yield Group(tuple(ops), columns or usual, barriers)
             ops, columns = [], 0
         if top.name == "barrier":
@@ -90,6 +91,20 @@ def groups_of(program: Program) -> Iterator[Group]:
             ops, columns = [*ops, top], columns or wanted
     if ops:
         yield Group(tuple(ops), columns or usual, barriers)
+
+
+def middle_cut(program: Program, ops: Sequence[Op]) -> Op | None:
+    """The op nearest the middle of their work before which nothing is left on the chip."""
+    works = [program.work_in(op) for op in ops]
+    lasts = {x.buffer: n for n, own in enumerate(works) for work in own for x in work.operands}
+    total, done, until, choices = sum(map(len, works)), 0, -1, {}
+    for number, own in enumerate(works):
+        if done and own and until < number:
+            choices[ops[number]] = abs(2 * done - total)
+        buffers = (x.buffer for work in own for x in work.operands)
+        until = max([until, *(lasts[buffer] for buffer in buffers if not buffer.memory.is_global)])
+        done += len(own)
+    return min(choices, key=choices.__getitem__, default=None)
 
 
 class Unroller:
