@@ -115,10 +115,12 @@ AG_INLINE Lanes<T> halves_apart(const Lanes<T> &lanes) {
     return aie::concat(aie::filter_even(lanes, 4), aie::filter_odd(lanes, 4));
 }
 
+// A lane that is not in use may hold any index, so all are kept within the table.
 template <typename T>
-AG_ROUTINE Lanes<T> lookup(const T *table, Lanes<int32_t> indices) {
+AG_ROUTINE Lanes<T> lookup(const T *table, Lanes<int32_t> indices, uint32_t last, int step) {
+    Lanes<uint32_t> places = aie::min(bitcast<uint32_t>(indices), last);
     Lanes<T> lanes;
-    for (int n = 0; n < LANES; n++) lanes.set(table[indices.get(n)], n);
+    for (int n = 0; n < LANES; n++) lanes.set(table[(int)places.get(n) * step], n);
     return lanes;
 }
 

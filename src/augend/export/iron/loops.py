@@ -15,8 +15,10 @@ from augend.check.npu.vector_loops.steps import Loop, Step
 from augend.export.c_syntax import block
 from augend.export.loop_c import LoopFunction
 from augend.export.scalar_c import literal, stored_type
+from augend.export.source import cannot_export
 from augend.ir import Op
 from augend.numerics.dtypes import DType, bf16, i64, u16
+from augend.targets.layout import block_of
 from augend.targets.record import VectorOp
 from augend.targets.vector_ops import FREE
 
@@ -103,7 +105,7 @@ class VectorLoops(LoopFunction[Step]):
             case "load":
                 return self._load(step)
             case "lookup":
-                return _call("ag::lookup", self._address(step.access), *given)
+                return self._lookup(step, *given)
             case "carry":
                 return given[0]
             case "pad":
@@ -111,6 +113,15 @@ class VectorLoops(LoopFunction[Step]):
             case "swap":  # Earlier swaps have made the lanes repeat, so a rotation does the same.
                 return _call("aie::shuffle_down_rotate", *given, int(step.number))
         return self._instruction(step, given)
+
+    def _lookup(self, step: Step, indices: str) -> str:
+        assert step.access is not None
+        buffer, window = self.work.operands[step.access.operand]
+        if block_of(buffer.memory, buffer.type):
+            problem = f"a table cannot be read from the strips of {buffer.memory.name}"
+            raise cannot_export(self.work.op, f"{problem}; copy it to the vector memory first")
+        last, stride = self.number(window.size - 1), self.number(window.strided()[1][0])
+        return _call("ag::lookup", self._address(step.access), indices, last, stride)
 
     def _constant(self, number: float, dtype: DType) -> str:
         if dtype is bf16:

@@ -64,18 +64,31 @@ class _StagePrinter:
             return []
         counts, names = trip_counts(loop), [scope.names[span.name] for span in loop.spans]
         starts = [f"{span.start} + ".removeprefix("0 + ") for span in loop.spans]
-        if grid:
-            own = {grid.across: f"number % {grid.columns}", grid.down: f"number / {grid.columns}"}
-            for place, width in reversed(list(enumerate(grid.widths(len(counts), cores)))):
-                first, stop = starts[place] + own.get(place, "0"), loop.spans[place].stop
-                lines = block(counting(names[place], first, stop, width), lines)
+        if grid or len(counts) == 1:
+            own, widths = {0: "number"}, [cores]
+            if grid:
+                own = {
+                    grid.across: f"number % {grid.columns}",
+                    grid.down: f"number / {grid.columns}",
+                }
+                widths = grid.widths(len(counts), cores)
+            for place in reversed(range(len(counts))):
+                name, first = names[place], starts[place] + own.get(place, "0")
+                if counts[place] == widths[place]:
+                    lines = [f"const long {name} = {first};", *lines]
+                else:
+                    lines = block(
+                        counting(name, first, loop.spans[place].stop, widths[place]), lines
+                    )
         else:
             indices = (
                 f"const long {name} = {start}{_digit('turn', counts, place)};"
                 for place, (name, start) in enumerate(zip(names, starts, strict=True))
             )
             lines = block(counting("turn", "number", prod(counts), cores), [*indices, *lines])
-        return block(f"if (number < {cores})", lines) if cores < self.stage.cores else lines
+        if cores < self.stage.cores:
+            return block(f"if (number < {cores})", lines)
+        return block("", lines) if lines[0].startswith("const") else lines
 
     def _block(self, ops: Sequence[Op], scope: Scope) -> list[str]:
         lines: list[str] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from operator import eq
 from typing import NamedTuple, Protocol
 
 from augend.check.errors import too_large
@@ -25,6 +26,7 @@ from augend.check.npu.resources import regions_of
 from augend.check.npu.vector_loops.accesses import first_element
 from augend.ir import Index, Op
 from augend.ir.expressions import tree
+from augend.ir.grid import trip_counts
 
 _START_UP = 1024
 """The compiler's start-up code, the entry, and the functions of `events.h`."""
@@ -136,8 +138,11 @@ class _Sizer:
         limits = [index for span in op.spans for index in (span.start, span.stop)]
         limits += [op.attrs["condition"]] if op.name == "if" else []
         self.nbytes += LOOP * len(op.spans) + JUMP * sum(map(bool, bodies)) * (op.name == "if")
-        if "cores" in op.attrs:  # Each core works out its own iterations.
-            limits += [Index.of("number") % op.attrs["cores"]] * len(op.spans)
+        if "cores" in op.attrs:  # Each core works out its own iterations, which may be just one.
+            counts, cores = trip_counts(op), op.attrs["cores"]
+            widths = op.attrs["grid"].widths(len(counts), cores) if "grid" in op.attrs else [cores]
+            self.nbytes -= LOOP * sum(map(eq, counts, widths)) * (len(widths) == len(counts))
+            limits += [Index.of("number") % cores] * len(op.spans)
         own = tuple(self._index(index, names) for index in limits)
         yield op.name, op.attrs.get("grid"), own, bodies
 

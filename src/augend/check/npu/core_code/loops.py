@@ -72,7 +72,7 @@ class VectorCode:
         if step in self.patterns:
             return self.patterns[step].tally(size, step.kind == "store")
         if step.kind == "lookup":
-            return Counter({ELEMENT: 2 * LANES, CALL: 1})
+            return Counter({SHUFFLE: 3, ELEMENT: 2 * LANES, CALL: 1})
         if step.kind in ("pad", "swap"):
             return Counter({SHUFFLE: registers(LANES * size)})
         if step.kind in ("const", "index"):

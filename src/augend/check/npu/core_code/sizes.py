@@ -126,6 +126,9 @@ class _VectorLoops:
             operand, offset, _ = step.access
             self.numbers += offset.constant, *(factor for _, factor in offset.terms)
             yield operand, offset.constant == 0, *((atom, n == 1) for atom, n in offset.terms)
+            if step.kind == "lookup":
+                table = self.code.work.operands[operand].window
+                self.numbers += table.size, table.strided()[1]
         if pattern := self.code.patterns.get(step):
             is_routine = pattern.is_routine(step.kind == "store")
             sizes = pattern.run, pattern.count, pattern.group
