@@ -238,7 +238,7 @@ def may_fail(op: Op) -> bool:
     """Whether an op's types alone leave room for a value outside its limits."""
     # An instruction that does not wrap is only chosen where its result has been proved to fit.
     if op.attrs.get("wrap") or op.attrs.get("instruction", "scalar") != "scalar":
-        return op.name == "guard"
+        return "check" in op.attrs and "wrap" not in op.attrs
     match op.name:
         case "map":
             return op.result.dtype.is_integer and SCALARS[op.attrs["fn"]].may_overflow
@@ -255,7 +255,7 @@ def may_fail(op: Op) -> bool:
             )
         case "store":
             return bool(op.attrs.get("atomic")) and op.operands[0].dtype.is_integer
-    return op.name in ("require", "guard")
+    return op.name == "require"
 
 
 def _test_for(annotation: Any) -> Callable[[object], bool]:

@@ -52,6 +52,8 @@ def test_a_rescale_finds_room_for_its_steps(target, shape, tmp_path):
     program = written(target, x, ag.i8, RESCALE)
     assert_same(run(program, x), wide_rescale(x, 1234567891, 40, zout=3, rounding="double"))
     assert not scalar_loops(program)
+    program.export(tmp_path)
+    assert (tmp_path / "manifest.json").exists()
 
 
 @pytest.mark.parametrize("target", QUEUES)

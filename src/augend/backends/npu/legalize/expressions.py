@@ -53,6 +53,9 @@ class _Lowering:
         """The node of each leaf, and of each op that already named its instruction."""
         self.loads: dict[tuple[Value, Window], Op] = {}
         self.checks: list[tuple[Op, Term]] = []
+        """Each checked op that still needs a guard, and where it fails."""
+        self.checking: list[tuple[Op, Node]] = []
+        """Nodes that make an op's check as they are computed."""
 
     def run(self, value: Value) -> Node:
         for op in tree(value):
@@ -61,11 +64,24 @@ class _Lowering:
                 self.terms[op.result] = self._lowered(op)
             except Unreachable:
                 raise _Stuck(op) from None
-        node = self._guarded(self._stored(value, is_root=True))
+        node = self._stored(value, is_root=True)
+        self._keep_checks(node)
+        node = self._guarded(node)
         is_short = not self.fabric.is_programmable or len(in_order([node])) < _LONGEST_LOOP
         if not is_short and value.op:
             raise _Stuck(value.op)
         return node
+
+    def _keep_checks(self, result: Node) -> None:
+        """Limits may decide a result, but they hold only if the checks behind them run. So a node
+        that nothing needs any more feeds a guard that never fails."""
+        e, needed = self.e, set(in_order([result]))
+        for op, node in (pair for pair in self.checking if pair[1] not in needed):
+            x = e.term(e.bitcast(node, signed(node.dtype)))
+            try:
+                self.checks.append((op, e("ne", x, x)))
+            except Unreachable:
+                raise _Stuck(op) from None
 
     def _read(self, node: Node) -> Term:
         """The term for a node of the type that the IR declares."""
@@ -171,6 +187,7 @@ class _Lowering:
             attrs["shape"] = op.operands[op.name == "fold"].shape
         operands = [self._stored(value) for value in op.operands]
         node = self.kept[op.result] = self.e.node(op.result.dtype, op.name, operands, attrs)
+        self.checking += [(op, node)] * ("check" in attrs)
         x = self._read(node)
         return x.within(op.attrs["low"], op.attrs["high"]) if op.name == "require" else x
 
@@ -228,10 +245,13 @@ class _Lowering:
             others = [check for check in self.checks if check[0] not in inside]
             self.checks = own
             node = self._guarded(self._stored(op.operands[1]))
-            terms = self.e.term(node) if terms.dtype else self.e.term(node, terms.low, terms.high)
+            limits = (terms.low, terms.high) if terms.low < terms.high else (None, 0)
+            terms = self.e.term(node) if terms.dtype else self.e.term(node, *limits)
             self.checks = others
         options = {"fn": op.attrs.get("fn", "add"), "columns": columns, "shape": shape}
-        return self.e("fold", start, terms, **options, dtype=op.result.dtype)
+        total = self.e("fold", start, terms, **options, dtype=op.result.dtype)
+        self.checking += [(own[0][0], node) for node in total.roots() if own]
+        return total
 
     def _guarded(self, node: Node) -> Node:
         e = self.e
