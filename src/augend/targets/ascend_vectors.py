@@ -64,7 +64,6 @@ _A2_COSTS = {
     "tcolexpandmax tcolexpandmin": _cost(24, 2, "documented", row=0),
     "trowexpand": _cost(0, 1, "guessed", row=40),
     "ttrans": _cost(54, 4, "guessed"),
-    "textract": _cost(24, 1, "guessed"),
     "tgather": _cost(46, 3, "guessed"),
     "trowsum trowmax trowmin": _cost(94, 2, "guessed", row=7),
     "tcolsum": _cost(150, 2, "guessed", row=0),
@@ -178,7 +177,7 @@ class _Chip:
         yield op("copy", of(1, 2, 4), "trowexpand", "c")
         # A2 transposes words on the scalar unit, unless the result's rows are 64 bytes apart.
         # The limits let what each needs fit the scratch.
-        yield op("copy", of(4), "ttrans" if self.is_a5 else "ttrans+textract", "T", limit=(64, 32))
+        yield op("copy", of(4), "ttrans" if self.is_a5 else "ttrans+tadds", "T", limit=(64, 32))
         yield op("copy", of(2), "ttrans", "T", limit=(128, 64))
         yield op("copy", of(1), "ttrans", "T", limit=(128, 128))
         # It also reads an index from each place in the padding of a row, so it clamps them all.

@@ -13,8 +13,8 @@ import augend as ag
 from augend.analysis.points import Evaluator, evaluate
 from augend.backends.npu.estimate import queues, traces
 from augend.backends.npu.estimate.clocks import QueueTimes
-from augend.check.index_keys import outer_keys
 from augend.backends.npu.passes.legalize_stores import legalize_written
+from augend.check.index_keys import outer_keys
 from augend.check.npu import protocol, segments, skeleton_of
 from augend.check.npu.program import decode
 from augend.driver.targets import find_target

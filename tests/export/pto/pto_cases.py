@@ -94,6 +94,13 @@ def look_up(table: ag.Tensor, at: ag.Tensor, y: ag.Out) -> None:
 
 
 @ag.kernel
+def clamped_rows(x: ag.Tensor, y: ag.Out) -> None:
+    """PTOAS would print this index without the brackets that it needs."""
+    for i in range(6):
+        y[i] = x[min(i, 3) // 2 * 2 + max(i - 4, 0)] * 2
+
+
+@ag.kernel
 def sliding(x: ag.Tensor, w: ag.Tensor, y: ag.Out) -> None:
     """The left operand's rows overlap, and so do the right one's columns."""
     left, right = ag.windows(x, (20,), (3,)), ag.windows(w, (20,), (2,)).transpose(1, 0)
@@ -139,6 +146,7 @@ MORE = {
     "transposed words": _transposes(np.float32),
     "transposed halves": _transposes(np.float16),
     "transposed bytes": _transposes(np.int8),
+    "nested index": lambda: (clamped_rows, *(values((6, 9), np.float32),) * 2),
     "sliding": lambda: (sliding, values(32, np.int8), values(30, np.int8), words((5, 6))),
     "long row": lambda: (lambda x: ag.cast(x, ag.i32) * 3 + 1, values(9001, np.int8)),
     "extremes": lambda: (

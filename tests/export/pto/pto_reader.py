@@ -75,7 +75,8 @@ class View(NamedTuple):
 
 
 def parse(text):
-    """The tile types by their aliases, and each function's line by its name."""
+    """The tile types by their aliases, and each function's line by its name. A branch that yields
+    a value is always taken, and is read as the op in it."""
     forms, nest = {}, [[]]
     for line in filter(None, map(str.strip, text.splitlines())):
         if line.startswith("!"):
@@ -86,6 +87,7 @@ def parse(text):
         if line.startswith("}"):
             nest.pop()
         else:
+            line = re.sub(r"scf.if \S+ -> \S+ \{ \S+ = (.*?) scf.yield.*", r"\1", line)
             result, op, rest = re.fullmatch(r"(?:(%\w+) = )?([\w.]+)(.*)", line).groups()
             nest[-1].append(Line(result, op, re.findall(r"%\w+", rest), rest, line.split()[-1], []))
         if line.endswith("{"):
@@ -104,8 +106,8 @@ def fitted(value, type):
 
 def arithmetic(line, values):
     op, words = line.op.removeprefix("arith."), line.text.split()
-    if words == ["true"]:
-        return True
+    if op == "select":
+        return values[1 if values[0] else 2]
     if op == "constant":
         number = fitted(words[0] if "f" in line.type else int(words[0]), line.type)
         assert np.isfinite(number)
@@ -140,8 +142,6 @@ class Part:
                 assert min(start, stop) >= 0
                 for number in range(start, stop, step):
                     yield from self.run(line.blocks[0], {**env, line.uses[0]: number})
-            elif line.op == "scf.if" and line.result:
-                env[line.result] = env[line.uses[1 if env[line.uses[0]] else 2]]
             elif line.op == "scf.if":
                 yield from self.run([*line.blocks, []][not env[line.uses[0]]], dict(env))
             elif line.blocks:
@@ -320,7 +320,7 @@ class Part:
             pto_tiles.check_move(out, data[0])
             assert data[0].array.dtype == (np.int8 if "f8" in out.dtype else TYPES[out.dtype])
             return data[0].array[data[0].elements()].view(TYPES[out.dtype])
-        if op == "textract" and out.loc != "vec":
+        if op == "textract":
             assert out.blayout == ("col_major" if self.is_a5 and out.loc == "left" else "row_major")
             return pto_tiles.extract(out, forms[0], *data)
         if out.loc == "bias":

@@ -67,7 +67,7 @@ def _binary(name, out, forms, x, y, is_a5):
     assert forms[1] or name == f"t{fn}s"
     function, types = BINARY[fn]
     assert out.dtype in types
-    assert forms[0] == out
+    assert forms[0] == out or (name, forms[0].valid) == ("tadds", out.valid)
     assert forms[1] in (None, out._replace(rows=1, v_row=1) if is_by_rows else out)
     # The first four are wrong or slow on A2, and PTOAS refuses the last on i32.
     assert is_a5 or name not in ("tsubs", "tdivs", "tshl", "tshr", "tands")
@@ -104,11 +104,6 @@ def vector(name, out, forms, values, attributes, is_a5):
         return FOLDS[name[4:]].reduce(x, axis, x.dtype, keepdims=True)
     if name == "ttrans":
         return _transposed(out, *forms, x, is_a5)
-    if name == "textract":
-        assert values[1:] == [0, 0]
-        assert out.rows <= source.rows
-        assert out.v_col * out.item % 32 == 0
-        return x[: out.v_row, : out.v_col]
     if name == "tgather":
         assert out.v_col == out.cols == forms[1].v_col == forms[1].cols
         assert values[1].min() >= 0

@@ -75,8 +75,8 @@ class Writer:
             start = f"op.const(value={start}, dtype={dtype}, shape=())"
             fn = f"fn='{rest[0]}', " * (rest[0] != "add")
             sums = f"op.acc({start}, dtype={dtype}, shape={shape})"
-            wraps = dtype.is_integer
-            value = f"op.drain(op.fold({sums}, {a}, {fn}columns={bool(rest[1:])}, {named}), wrap={wraps})"
+            sums = f"op.fold({sums}, {a}, {fn}columns={bool(rest[1:])}, {named})"
+            value = f"op.drain({sums}, wrap={dtype.is_integer})"
         elif name in TESTS:
             mask = self.held(f"op.map({a}, {b}, fn='{name}', {named})", boolean, SHAPE, 4)
             choices = ", ".join(self.operand(dtype, "t", place) for place in (2, 3))

@@ -45,7 +45,7 @@ class Scalar:
         return self._made(f"{op} {self.name}, {self.like(other).name} : {self.type}", self.type)
 
     def _made(self, op: str, type: str) -> Scalar:
-        return Scalar(self.text, self.text.settled(self.text.pure(f"arith.{op}", "s"), type), type)
+        return Scalar(self.text, self.text.settled(f"arith.{op}", type), type)
 
     def to(self, op: str, type: str) -> Scalar:
         if type == self.type:

@@ -21,6 +21,8 @@ BLOCK_BYTES = 32
 """The vector memory is addressed in blocks of this size."""
 CORE = "%core"
 """The name of the core's number in index expressions."""
+_NO_CORE = 1 << 16
+"""More than any core's number, which PTOAS cannot know."""
 
 _RENAMED = {
     dtypes.boolean: "i8", dtypes.u8: "i8", dtypes.u16: "i16", dtypes.tf32: "f32",
@@ -117,15 +119,21 @@ class Text:
         return self._known[text]
 
     def choice(self, condition: str, a: str, b: str, type: str) -> str:
-        arms = [f"{{ scf.yield {value} : {type} }}" for value in (a, b)]
-        return self.pure(f"scf.if {condition} -> ({type}) {arms[0]} else {arms[1]}", "s")
+        return self.settled(f"arith.select {condition}, {a}, {b} : {type}", type)
 
-    def settled(self, value: str, type: str) -> str:
-        """Copies a value to a variable of its own. PTOAS drops brackets from nested C++
-        expressions, which is harmless only in wrapping arithmetic and in the division of positive
-        numbers."""
-        self._constants.setdefault("true", "true")
-        return self.choice("%true", value, value, type)
+    def settled(self, op: str, type: str) -> str:
+        """Computes a value in a branch that is always taken, which gives it a C++ variable of its
+        own. PTOAS drops brackets from nested expressions, and that is harmless only in wrapping
+        sums and products, and in the division of those by a constant."""
+        if op not in self._known:
+            # Branches on one condition would be merged.
+            limit = self.constant(_NO_CORE + self._count)
+            always = self._binary(_TESTS["<"], self.index(Index.of(CORE)), limit)
+            inner, zero = self.fresh("t"), self.constant(0, type)
+            arms = f"{inner} = {op} scf.yield {inner} : {type}", f"scf.yield {zero} : {type}"
+            branch = f"scf.if {always} -> ({type}) {{ {arms[0]} }} else {{ {arms[1]} }}"
+            self._known[op] = self.let(branch, "s")
+        return self._known[op]
 
     def scalar(self, number: float | Index, type: str) -> Typed:
         """An integer wraps to the type's width."""
@@ -141,7 +149,7 @@ class Text:
             return self.pure(f"arith.truncf {self.constant(number, 'f32')} : f32 to f16")
         if type == "f32" and not isfinite(number):
             # PTOAS cannot print an infinity or a NaN. It also cannot see that this term is zero.
-            bits = Index.of(CORE) // (1 << 16) + int(np.float32(number).view(np.int32))
+            bits = Index.of(CORE) // _NO_CORE + int(np.float32(number).view(np.int32))
             return self.pure(f"arith.bitcast {self.integer(bits, 'i32')} : i32 to f32")
         if type in ("f16", "f32"):
             digits, name = f"{np.float32(number):.8e}", f"f{len(self._constants)}"
@@ -208,13 +216,7 @@ class Text:
     def integer(self, index: Index, type: str) -> str:
         if index.is_constant:
             return self.constant(index.constant, type)
-        if type != "i64":
-            # PTOAS fails on a cast straight to i32, which is what it makes of an index anyway.
-            wide = self.settled(self.integer(index, "i64"), "i64")
-            return self.pure(f"arith.trunci {wide} : i64 to {type}")
-        value = self.index(index)
-        value = self.settled(value, "index") if index.bounds(self.ranges)[0] < 0 else value
-        return self.pure(f"arith.index_cast {value} : index to {type}")
+        return self.pure(f"arith.index_cast {self.index(index)} : index to {type}")
 
     def condition(self, index: Index) -> str:
         match index.constant, index.terms:

@@ -6,6 +6,7 @@ stretch of memory and not row by row.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 
@@ -40,7 +41,7 @@ class VectorPrinter:
         self.out = context.vector_tile(work, work.target, self.dtype)
 
     def print(self) -> None:
-        special = {
+        special: dict[str, Callable[..., None]] = {
             "tcvt": self._convert,
             "tcmp": self._compare,
             "tcmps": self._compare,
@@ -50,7 +51,7 @@ class VectorPrinter:
             "tcolexpand": self._copy,
             "trowexpand": self._repeat_column,
             "ttrans": self._transpose,
-            "ttrans+textract": self._transpose,
+            "ttrans+tadds": self._transpose,
             "tmaxs+tmins+tgather": self._gather,
             "tgetval": self._guard,
         }
@@ -108,7 +109,7 @@ class VectorPrinter:
         return Tile("vec", tile.address, "ui8", of.shape, (1, ceil_div(of.valid[1], 8)))
 
     def _compare(self, a: Input, b: Input) -> None:
-        test = self.function.attrs["fn"]
+        test = str(self.function.attrs["fn"])
         if a.operand is None:
             a, b, test = b, a, _MIRRORED[test]
         first = self._flat(self._tile(a))
@@ -143,8 +144,7 @@ class VectorPrinter:
         assert x.operand is not None
         turned = x.operand._replace(window=x.operand.window.transpose((1, 0)))
         source = self.context.vector_tile(self.work, turned, x.dtype)
-        type = "f32" if x.dtype.itemsize == 4 else f"i{x.dtype.bits}"
-        out, source = (tile._replace(element=type) for tile in (self.out, source))
+        out, source = (_as_integers(tile, x.dtype) for tile in (self.out, source))
         rows, columns = out.valid
         width = round_up(columns, max(_TRANSPOSED_SIDE, pitch(1, x.dtype)))
         wide = self._scratch(out._replace(shape=(rows, width)))
@@ -157,8 +157,8 @@ class VectorPrinter:
         self.text.op("ttrans", out if is_direct else wide, source, spare)
         if not is_direct:
             self._settle()
-            blocks = (x._replace(valid=(rows, pitch(columns, f32))) for x in (out, wide))
-            self.text.extract(*blocks, Index(), Index())
+            # Unlike a copy, an addition takes rows that are padded differently.
+            self.text.op("tadds", out, wide, self.text.scalar(0, "i32"))
 
     def _gather(self, table: Input, indices: Input) -> None:
         text, entries, given = self.text, self._tile(table), self._padded(self._tile(indices))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from augend.ir import Builder, Index, Value, Window
-from augend.ir.expressions import Restrictor
+from augend.ir.expressions import Restrictor, tree
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.layout import size_in
 from augend.targets.record import Route, Target
@@ -22,6 +22,18 @@ Place = tuple[Value, Window]
 def _strides(place: Place) -> tuple[int, int]:
     down, across = place[1].strided()[1]
     return down, across
+
+
+def densest_last(axes: list[int], store: Window, value: Value, target: Target) -> list[int]:
+    """An order of a store's axes in which its blocks need the fewest transposes. A block is the
+    last two, so they should be those along which most of its windows are dense."""
+    ops = tree(value)
+    route = target.fabric.route(target.memory_for("shared"), target.memory_for("vectors"))
+    if not (route and route.largest_stride) or any(op.name == "drain" for op in ops):
+        return axes
+    loads = (op.window for op in ops if op.name == "load" and op.window.shape == store.shape)
+    strides = [window.strided()[1] for window in (store, *loads) if not window.repeats]
+    return sorted(axes, key=lambda axis: sum(own[axis] == 1 for own in strides))
 
 
 class DenseRows:

@@ -16,12 +16,15 @@ from augend.ir import Index, Op, Shape, Value, Window
 from augend.ir.expressions import Restrictor, constant_of, initial_value
 from augend.ir.scalar import identity
 from augend.numerics.dtypes import DType, boolean, f32
+from augend.numerics.integers import round_up
 from augend.passes.split import in_blocks
 from augend.targets.vector_ops import SCALAR, entries_for, is_bitcast, matched_forms
 
 Users = dict[Value, list[Op | None]]
 """None stands for a use outside the expression."""
 _NUMBER = Window.whole(())
+_LONGEST_ROW = 1024
+"""In bytes. A fold of columns cuts longer rows, so that it can take several at once."""
 
 
 def _in_order(*roots: Value) -> list[Op]:
@@ -207,7 +210,10 @@ class Steps:
         for entry in entries_for(fold, self.fabric):
             most = min(most, entry.limit[axis]) if entry.limit else most
             if entry.scratch:
-                each = fold.operands[1].dtype.itemsize if axis else self.selector.memory.alignment
+                terms, least = fold.operands[1], self.selector.memory.alignment
+                # Short rows stay whole, since an instruction pays for each.
+                row = min(round_up(terms.shape[-1] * terms.dtype.itemsize, least), _LONGEST_ROW)
+                each = terms.dtype.itemsize if axis else row
                 most = min(most, self.fabric.routine_bytes // each)
         return most
 

@@ -14,6 +14,7 @@ from math import prod
 import numpy as np
 
 from augend.backends.npu.legalize.expressions import Legalizer
+from augend.backends.npu.passes.dense_rows import densest_last
 from augend.backends.npu.passes.memory_budget import MemoryBudget, needs_of
 from augend.backends.npu.passes.moves import Mover, is_on_chip, slice_of
 from augend.backends.npu.passes.selection import Selector, summed_axis
@@ -144,6 +145,7 @@ class VectorJob:
         folds = (op for op in tree(self.value) if op.name == "fold")
         self.terms = max((op.operands[1].shape[summed_axis(op)] for op in folds), default=1)
         long = [axis for axis, n in enumerate(self.shape) if n > 1 or len(self.shape) == 2]
+        long = densest_last(long, self.window, self.value, mover.target)
         self.outer, self.axes = long[:-2], [-1, -1, *long][-2:]
         self.extents = [1 if axis < 0 else self.shape[axis] for axis in self.axes]
 
