@@ -167,7 +167,7 @@ class Pieces(NamedTuple):
                 yield count, rows, columns
 
     @property
-    def count(self) -> int:
+    def instructions(self) -> int:
         return sum(count for count, _, _ in self.sizes())
 
 

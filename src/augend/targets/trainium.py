@@ -52,8 +52,8 @@ _NKI = Toolchain(
     "nki",
     "NKI 0.6.0, of Neuron SDK 2.32",
     "checked only by us",
-    "exports run against our own NumPy stand-in, and their calls bind to the signatures that the "
-    "SDK publishes; neither NKI's compiler nor its simulator has been tried",
+    "exports run on our own NumPy stand-in, with both cores, and their calls bind to the "
+    "signatures that the SDK publishes; neither NKI's compiler nor its simulator has been tried",
 )
 
 _LINK = Link(

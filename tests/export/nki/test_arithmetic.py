@@ -1,5 +1,6 @@
 """Exported arithmetic against the CPU's native code, on values at the edges of their types."""
 
+import math
 import operator
 
 import numpy as np
@@ -70,7 +71,8 @@ def test_comparisons_and_bits(dtype, tmp_path):
     assert_as_on_the_cpu(tmp_path, steps, integers(dtype), integers(dtype, 1))
 
 
-@pytest.mark.parametrize("dtype", [np.int32, *slow(np.int64)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_arithmetic_that_fits(dtype, tmp_path):
     def steps(a, b, whole, count):
         quotients = whole // (abs(b) + 1), whole % (abs(b) + 1)
@@ -85,7 +87,12 @@ def test_arithmetic_that_fits(dtype, tmp_path):
 @pytest.mark.parametrize("dtype", [np.int32, *slow(np.int64)])
 @pytest.mark.parametrize(
     ("step", "other"),
-    [(operator.add, 1), (operator.sub, -1), (operator.mul, 2), (operator.lshift, 1)],
+    [
+        (operator.add, 1),
+        pytest.param(operator.sub, -1, marks=pytest.mark.slow),
+        pytest.param(operator.mul, 2, marks=pytest.mark.slow),
+        pytest.param(operator.lshift, 1, marks=pytest.mark.slow),
+    ],
 )
 def test_one_overflow_sets_the_status(step, other, dtype, tmp_path):
     a, b = np.zeros((3, 4), dtype), np.full((3, 4), other, dtype)
@@ -151,7 +158,7 @@ def test_a_wide_integer_is_rounded_once_to_a_narrow_float(source, tmp_path):
     assert_as_on_the_cpu(tmp_path, lambda x: ag.cast(x, ag.bf16), x)
 
 
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("axis", [*slow(0), 1])
 @pytest.mark.parametrize("dtype", [np.int32, *slow(np.int16, np.int64)])
 def test_integer_reductions_of_several_pieces(dtype, axis, tmp_path):
     x = edgy(np.random.default_rng(0), (131, 270), dtype)
@@ -191,10 +198,16 @@ def test_whole_floats_keep_their_signs(tmp_path):
     assert_as_on_the_cpu(tmp_path, steps, floats())
 
 
-def test_functions_are_the_scalar_engines(tmp_path):
+def test_functions_hold_beyond_the_scalar_engines_ranges(tmp_path):
+    """The stand-in refuses an argument outside the range that NKI documents."""
+
     def steps(x):
         return tuple(elementwise(name, x) for name in ("exp", "log", "tanh", "erf", "sqrt"))
 
-    x = np.linspace(0.1, 4, 30, dtype=np.float32)
+    sizes = np.ldexp(1.3, np.arange(-149, 128))
+    x = np.float32([*sizes, *-sizes[::9], 0, -0.0, 1, np.inf, -np.inf, np.nan])
     ag.compile(steps, x, target="trn1").export(tmp_path)
-    np.testing.assert_allclose(launch(tmp_path, x), ag.compile(steps, x)(x), rtol=1e-6)
+    with np.errstate(all="ignore"):
+        functions = np.exp, np.log, np.tanh, np.vectorize(math.erf), np.sqrt
+        expected = np.float32([function(x.astype(np.float64)) for function in functions])
+    np.testing.assert_allclose(launch(tmp_path, x), expected, rtol=3e-7)

@@ -49,7 +49,7 @@ def test_two_cores_share_the_work_and_need_their_barriers(tmp_path):
     ],
 )
 def test_a_left_operand_is_transposed_exactly(target, dtype, instruction, tmp_path):
-    """The tensor engine of trn1 would spread the infinity to the other rows."""
+    """The tensor engine of trn1 would spread the infinity, if it took the elements as floats."""
     a, b = whole((40, 300), dtype), np.ones((300, 8), dtype)
     a[3, 5] = np.inf
     y, counts = executed(tmp_path, ag.matmul, a, b, target=target)
@@ -63,6 +63,27 @@ def test_constants_are_transposed_at_compile_time(tmp_path):
         y, counts = executed(tmp_path, product, x, target="trn1")
         np.testing.assert_array_equal(y if len(y) == 20 else y.T, w @ x)
         assert not any("transpose" in name for name in counts)
+
+
+@ag.kernel
+def reshaped(x: ag.Tensor, y: ag.Out):
+    y[:, :] = ag.drain(ag.mma(ag.acc((16, 16), ag.f32), x, x)).reshape((8, 32))
+
+
+@ag.kernel
+def turned(x: ag.Tensor, y: ag.Out):
+    y[:, :] = ag.drain(ag.mma(ag.acc((16, 16), ag.f32), x, x)).T[2:10, 3:15]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "view"),
+    [(reshaped, lambda y: y.reshape(8, 32)), (turned, lambda y: y.T[2:10, 3:15])],
+)
+def test_sums_cross_partitions_in_a_few_moves(kernel, view, tmp_path):
+    x = whole((16, 16), np.float32)
+    y, counts = executed(tmp_path, kernel, x, np.zeros(view(x).shape, np.float32))
+    np.testing.assert_array_equal(y, view(x @ x))
+    assert counts["dma_copy"] <= 4
 
 
 def test_a_dma_of_single_elements_costs_more_than_a_dense_one():
@@ -94,11 +115,14 @@ def test_rows_of_a_table_come_by_indirect_dma(tmp_path):
 
 
 @pytest.mark.networks
-@pytest.mark.parametrize("name", ["resnet18-any-size", "minilm-int8"])
-def test_published_networks_execute_what_was_charged(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "tolerance"), [("resnet18-any-size", 1e-5), ("minilm-int8", 3e-2)]
+)
+def test_published_networks_execute_what_was_charged(name, tolerance, tmp_path):
+    """MiniLM quantises floats again, where a last bit can change a whole step."""
     inputs = seeded_inputs(name, length=8)
     shapes = {k: (1, 3, 32, 32) if k == "image" else x.shape for k, x in inputs.items()}
     program = ag.load(onnx_file(name), shapes=shapes, target="trn2")
     program.export(tmp_path)
-    assert run_runner(tmp_path) == 0
+    assert run_runner(tmp_path, f"--tolerance={tolerance}") == 0
     assert_charged_as_executed(program)

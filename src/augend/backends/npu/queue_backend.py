@@ -23,7 +23,11 @@ from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.passes.memory_budget import double_buffer
-from augend.backends.npu.passes.orientation import orient_moves, transpose_constants
+from augend.backends.npu.passes.orientation import (
+    orient_moves,
+    spill_scattered,
+    transpose_constants,
+)
 from augend.backends.npu.passes.routes import route_to_queues
 from augend.backends.npu.passes.synchronize import synchronize
 from augend.errors import CapacityError, UnsupportedError
@@ -96,6 +100,7 @@ class QueueBackend(NpuBackend):
         then(transpose_constants, self.target)
         then(stage_copies)
         then(fold_setup)
+        then(spill_scattered, self.target)
         then(distribute, self.target, notes)
 
     def within_core(self, then: PassRunner, budget: float) -> None:

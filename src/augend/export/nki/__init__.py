@@ -6,6 +6,7 @@ from textwrap import fill
 
 from augend.check.npu.program import Program
 from augend.check.npu.stale_reads import check_stale_reads
+from augend.errors import UnsupportedError
 from augend.export.nki.kernel import Kernel, arguments, results
 from augend.export.nki.places import hbm_shape
 from augend.export.nki.text import STATUS, host_type
@@ -16,6 +17,7 @@ from augend.numerics.floats import FORMATS
 
 _IMPORTS = "import nki\nimport nki.isa as nisa\nimport nki.language as nl"
 _LEAST_TOLERANCE = 1e-4
+_MOST_CORES = 2
 _INEXACT = ("activation", "reciprocal")
 
 _COMMANDS = """With the Neuron SDK, NumPy and ml_dtypes installed:
@@ -62,6 +64,11 @@ def _tolerance(program: Program) -> float:
 
 def write(source: Source) -> Printed:
     name, target, program = source.name, source.program.target, source.decoded()
+    if program.cores > _MOST_CORES:
+        raise UnsupportedError(
+            f"an NKI kernel runs on at most {_MOST_CORES} cores, but this plan has "
+            f"{program.cores}; give the record of {target.name} that many"
+        )
     for buffer in check_stale_reads(program):
         raise cannot_export(
             buffer.alloc,

@@ -6,6 +6,7 @@ from augend.check.npu.instructions import Input, Operand, Vector
 from augend.export.nki.moves import print_dma
 from augend.export.nki.places import Piece, Places, cut
 from augend.export.nki.text import STATUS, VECTOR, float_text, type_text
+from augend.export.source import cannot_export
 from augend.ir import ONE, ZERO, Index
 from augend.numerics.dtypes import DType, i32
 from augend.targets.partitions import QUADRANT
@@ -153,5 +154,7 @@ def print_vector(places: Places, work: Vector) -> None:
     if first and entry.mnemonic == "dma_copy":
         print_dma(places, first, work.target)
         return
+    if (method := getattr(_Instruction, entry.mnemonic.replace("+", "_"), None)) is None:
+        raise cannot_export(work.op, f"NKI has no {entry.mnemonic}; take it out of the record")
     for piece in cut(places.text, work.pieces):
-        getattr(_Instruction(places, work, piece), entry.mnemonic.replace("+", "_"))()
+        method(_Instruction(places, work, piece))

@@ -56,7 +56,7 @@ def _vector(work: Vector, default: Cost, partitions: int) -> OpTime:
     size = _LANE_BYTES * (2 if function.result.dtype is i64 else 1)
     cycles = sum(n * cost.cycles(partitions, size * columns) for n, _, columns in pieces.sizes())
     basis = weakest(cost.basis, entry.evidence.kind)
-    return OpTime(cycles, basis, charges=charges_for(entry, pieces.count, cycles))
+    return OpTime(cycles, basis, charges=charges_for(entry, pieces.instructions, cycles))
 
 
 def _dma(work: Work, made: Transfers, cost: Cost, partitions: int) -> OpTime:
@@ -72,5 +72,7 @@ def _dma(work: Work, made: Transfers, cost: Cost, partitions: int) -> OpTime:
             runs, length = (1, columns) if made.is_dense else (columns, 1)
             runs *= slabs * min(rows, _PARTITIONS_AN_ENGINE)
             cycles += count * cost.cycles(engines * runs, length * item)
-    charge = Charge("dma_transpose" if made.transposes else "dma_copy", made.pieces.count, cycles)
+    charge = Charge(
+        "dma_transpose" if made.transposes else "dma_copy", made.pieces.instructions, cycles
+    )
     return OpTime(cycles, cost.basis, charges=(charge,))

@@ -9,13 +9,21 @@ from __future__ import annotations
 from augend.analysis.dependences import Timeline
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
 from augend.ir import Attrs, Function, Index, Op, Value, Values, Window
-from augend.ir.expressions import Restrictor, producer, sources
+from augend.ir.expressions import Restrictor, producer, sources, tree
 from augend.ir.rewrite import Rewriter
 from augend.numerics.dtypes import DType, f32, u8, u16
 from augend.passes.memory import last_uses
-from augend.passes.split import in_2d_blocks
+from augend.passes.split import in_2d_blocks, product_of
 from augend.targets.layout import size_in
-from augend.targets.partitions import QUADRANT, Pieces, as_matrix, is_aligned, is_flipped, transfers
+from augend.targets.partitions import (
+    QUADRANT,
+    Pieces,
+    as_matrix,
+    is_aligned,
+    is_flipped,
+    lie_of,
+    transfers,
+)
 from augend.targets.record import Target, VectorOp
 from augend.targets.vector_ops import listing, matched_forms
 
@@ -65,6 +73,41 @@ def transpose_constants(function: Function, target: Target) -> Function:
     return _Pack(function).run() if _has_partitions(target) else function
 
 
+class _Spill(Rewriter):
+    def __init__(self, function: Function, target: Target) -> None:
+        super().__init__(function)
+        self.target, self.mover = target, Mover(self.builder, target, is_spread=False)
+
+    def rewrite(self, op: Op) -> Values:
+        if op.name != "store" or product_of(op.operands[1]):
+            return self.copy(op)
+        buffer, value = self.mapped(op.operands)
+        if any(map(is_on_chip, sources(value))):
+            whole = Restrictor(self.builder).part(value, Window.whole(value.shape))
+            if any(self._is_scattered(load) for load in tree(whole) if load.name == "load"):
+                value = self.mover.with_loads(whole, self._spilled)
+        self.builder.store(buffer, value, **op.attrs)
+        return ()
+
+    def _is_scattered(self, load: Op) -> bool:
+        end = end_of(self.target, load.operands[0], load.window)
+        lies = (lie_of(end, load.window.shape, flip) for flip in (False, True))
+        return is_on_chip(load.operands[0]) and set(lies) == {"scattered"}
+
+    def _spilled(self, load: Op) -> Value:
+        if not self._is_scattered(load):
+            return load.result
+        builder, sums = self.builder, load.operands[0]
+        copy = builder.emit("alloc", dtype=sums.dtype, shape=sums.shape)
+        builder.store(copy, builder.load(sums))
+        return builder.load(copy, load.window)
+
+
+def spill_scattered(function: Function, target: Target) -> Function:
+    """Sums that are reshaped across partitions go through off-chip memory, where that is free."""
+    return _Spill(function, target).run() if _has_partitions(target) else function
+
+
 def _has_a_spare_bank(function: Function, target: Target) -> bool:
     timeline, memory = Timeline(function), target.memory_for("accumulators")
     lives = [
@@ -82,8 +125,8 @@ class _Orient(Rewriter):
         self.target, self.mover = target, Mover(self.builder, target, is_spread=False)
         self.memory, self.queue = target.memory_for("vectors"), target.fabric.vector_lane
         self.listed = listing(target.fabric)
-        self.transposers = self.listed.get(("transpose", f32), ())
-        self.transposers *= _has_a_spare_bank(function, target)
+        units = self.listed.get(("transpose", f32), ()) * _has_a_spare_bank(function, target)
+        self.unit = next(iter(units), None)
 
     def rewrite(self, op: Op) -> Values:
         load = op.operands[1].made_by("load") if op.name == "store" else None
@@ -106,8 +149,8 @@ class _Orient(Rewriter):
         return ()
 
     def _transpose(self, buffer: Value, window: Window, tile: Value) -> None:
-        end, unit = end_of(self.target, buffer, window), next(iter(self.transposers), None)
-        is_large = Pieces.of(end, QUADRANT, QUADRANT).count > _FEWEST_QUADRANTS
+        end, unit = end_of(self.target, buffer, window), self.unit
+        is_large = Pieces.of(end, QUADRANT, QUADRANT).instructions > _FEWEST_QUADRANTS
         # A unit that takes only finite floats gets a narrow element's bits as a whole number.
         is_exact = unit and tile.dtype.itemsize in ((1, 2) if unit.domain else (1, 2, 4))
         if not (unit and is_large and is_exact and len(tile.shape) == 2 and is_aligned(end)):
@@ -149,7 +192,7 @@ class _Orient(Rewriter):
         entry = next(e for e in self.listed[name, tile.dtype] if all(matched_forms(e, "t")))
         named: Attrs = {"dtype": dtype, "instruction": entry.mnemonic}
         if tile.dtype is dtype:
-            return self.builder.emit("primitive", tile, kind="copy", **named)
+            return self.builder.emit("primitive", tile, **named | {"kind": "copy"})
         return self.builder.emit("cast", tile, **named)
 
     def _is_crosswise(self, store: Op, load: Op) -> bool:
@@ -157,6 +200,9 @@ class _Orient(Rewriter):
         source, target = (end_of(self.target, op.operands[0], op.window) for op in (load, store))
         far = source if source.memory.is_global else target
         if not far.memory.is_global or min(as_matrix(load.window.distinct_shape)[-2:]) < 2:
+            return False
+        copies = self.listed.get(("copy", load.result.dtype), ())
+        if not any("T" in entry.forms for entry in copies):
             return False
         made = transfers(source, target, self.target.fabric.route(source.memory, target.memory))
         return not (made.is_dense or made.transposes) and 1 in far.window.strided()[1][-2:]

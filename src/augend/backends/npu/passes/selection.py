@@ -18,7 +18,7 @@ from augend.numerics.dtypes import DType, boolean
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.descriptors import End
 from augend.targets.layout import size_in
-from augend.targets.partitions import forms_in, is_aligned, is_flipped
+from augend.targets.partitions import forms_in, is_aligned, is_flipped, lie_of
 from augend.targets.record import VectorOp
 from augend.targets.vector_ops import (
     COMMUTATIVE,
@@ -214,6 +214,7 @@ class Selector:
 
     def copy(self, x: Held, shape: Shape, place: Place | None = None) -> Held:
         """A fill, a copy, a broadcast or a transpose, as any type of the same size."""
+        x = self._realigned(x, shape, place)
         if (found := self._listed_copy(x, shape, place)) is None:
             if nearer := self._nearer(x, shape, place):
                 return self.copy(nearer, shape, place)
@@ -221,6 +222,19 @@ class Selector:
         entry, viewed = found
         op = sample("primitive", viewed.dtype, kind="copy", dtype=viewed.dtype)
         return self._emit(op, entry, [viewed], shape, place, None)._replace(dtype=x.dtype)
+
+    def _realigned(self, x: Held, shape: Shape, place: Place | None) -> Held:
+        """A DMA would broadcast or transpose an element at a time. So it only brings the tile to
+        the first partition, and an engine does the rest."""
+        if not x.buffer or self._forms(x, shape, place) != "x":
+            return x
+        own, end = x.window.shape, self._end(x.buffer, x.window)
+        if len(own) == 2 and lie_of(end, own, True) == "shifted" != lie_of(end, own):
+            place = self.temporary(x.dtype, own[::-1])
+            turned = self.copy(x._replace(window=x.window.transpose((1, 0))), own[::-1], place)
+            return turned._replace(window=turned.window.transpose((1, 0)))
+        is_shifted = prod(own) < prod(shape) and "t" not in self._forms(x, own)
+        return self.copy(x, own) if is_shifted else x
 
     def _nearer(self, x: Held, shape: Shape, place: Place | None) -> Held | None:
         """A first copy, after which an instruction may reach the goal."""
