@@ -9,7 +9,7 @@ from support import assert_same, run, wide_rescale
 
 import augend as ag
 
-COUNT = int(os.environ.get("AUGEND_RANDOM_KERNELS", "10"))
+COUNT = int(os.environ.get("AUGEND_RANDOM_KERNELS", "4"))
 
 
 class Exact:

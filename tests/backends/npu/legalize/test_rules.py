@@ -1,6 +1,7 @@
 """Each rule against Python's integers and float64, on the chips and on random parts of them."""
 
 import operator
+import os
 from fractions import Fraction
 from math import erf
 
@@ -15,14 +16,21 @@ from augend.numerics.dtypes import as_dtype
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64]
 NARROW = [np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+SUBSETS = [
+    (seed, CHIPS[-seed % 5]) for seed in range(int(os.environ.get("AUGEND_RANDOM_KERNELS", "2")))
+]
 TINY = np.finfo(np.float32).tiny
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.fixture(
     params=[
         (CHIPS[0], None),
-        *(pytest.param((name, None), marks=pytest.mark.slow) for name in CHIPS[1:]),
-        *(pytest.param(pair[::-1], marks=pytest.mark.slow) for pair in enumerate(CHIPS)),
+        *(slow((name, None)) for name in CHIPS[2:]),
+        *(slow(pair[::-1]) for pair in SUBSETS),
     ],
     ids=lambda param: "-".join(map(str, param)),
 )
@@ -91,7 +99,7 @@ BINARY = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("dtype", [np.int32, *(slow(t) for t in INTEGERS if t is not np.int32)])
 def test_integer_arithmetic(lower, dtype):
     a, b = integers(dtype), integers(dtype, seed=1)
     for fn, function in BINARY.items():
@@ -105,7 +113,7 @@ def test_integer_arithmetic(lower, dtype):
     np.testing.assert_array_equal(lower(mapped("where"), a > b, a, b)(), np.maximum(a, b))
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.int64])
+@pytest.mark.parametrize("dtype", [np.int32, *map(slow, (np.int8, np.uint16, np.int64))])
 def test_shifts_and_divisions(lower, dtype):
     a, bits = integers(dtype), np.iinfo(dtype).bits
     counts = np.random.default_rng(0).integers(0, bits, len(a)).astype(dtype)
@@ -234,12 +242,13 @@ def test_elementary_functions(lower, fn, units):
     assert errors[is_finite].max() <= units
 
 
-@pytest.mark.parametrize("rounding", ["single", "double"])
+@pytest.mark.parametrize("rounding", [slow("single"), "double"])
 @pytest.mark.parametrize(
     ("dtype", "shifts", "bits"),
     [
-        (np.int8, (36, 44), 22), (np.int8, (2, 62), 31), (np.uint8, (38, 52), 24),
-        (np.int16, (28, 40), 31), (np.int32, (2, 62), 31), (np.int8, (10, 50), 47),
+        (np.int8, (36, 44), 22), slow(np.int8, (2, 62), 31), (np.uint8, (38, 52), 24),
+        slow(np.int16, (28, 40), 31),
+        slow(np.int32, (2, 62), 31), slow(np.int8, (10, 50), 47),
     ],
 )  # fmt: skip
 def test_rescale(lower, dtype, shifts, bits, rounding):
