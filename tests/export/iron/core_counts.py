@@ -13,6 +13,11 @@ def executed(program, folder):
     program.export(folder)
     array = launched(folder)
     assert array.status == 0
+    return counted(array)
+
+
+def counted(array):
+    """For each of the launches that an array has made."""
     array.library.executed_of.restype = ctypes.c_int64
     return {name: array.library.executed_of(n) / len(ORDERS) for n, name in enumerate(CLASSES)}
 
