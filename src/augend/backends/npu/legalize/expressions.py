@@ -195,6 +195,9 @@ class _Lowering:
         e, fn, dtype = self.e, op.attrs["fn"], op.result.dtype
         if fn in ("shl", "shr"):
             operands = operands[0], operands[1].within(0, dtype.bits - 1)
+        if "check" in op.attrs and fn in ("add", "sub") and dtype is i32:
+            with suppress(Unreachable):
+                return self._checked_sum(op, *operands)
         if "check" in op.attrs:
             return self._limited(op, e(fn, *operands), dtype.min, dtype.max)
         if operands[-1].dtype or dtype.holds(*(limits := LIMITS[fn](*operands))):
@@ -202,6 +205,17 @@ class _Lowering:
         # Unless it wraps it has been proved, by an analysis that knew more.
         wrapped = e("wrapping", *operands, fn=fn, dtype=dtype)
         return wrapped if "wrap" in op.attrs else wrapped.within(*limits)
+
+    def _checked_sum(self, op: Op, a: Term, b: Term) -> Term:
+        """A sum has wrapped if it moved the wrong way. That is far shorter than a wide sum."""
+        e, fn = self.e, op.attrs["fn"]
+        low, high = LIMITS[fn](a, b)
+        need(e.catalogue.entries("lt", i32) and not i32.holds(low, high))
+        total, falls = e("wrapping", a, b, fn=fn), b < 0 if fn == "add" else b > 0
+        failed = (total < a) ^ falls
+        clamped = e("where", failed, e("where", falls, i32.min, i32.max), total)
+        self.checks.append((op, failed))
+        return clamped.within(low, high)
 
     def _limited(self, op: Op, x: Term, low: int, high: int) -> Term:
         """A value that fails its check is clamped, since what follows relies on the limits."""
