@@ -32,8 +32,9 @@ _TOOLCHAIN = Toolchain(
     "etsoc",
     "RISC-V GCC 12.2 and et-platform f5e7904",
     "run on the vendor's emulator",
-    "products, convolutions, reductions and the MLPerf Tiny models gave the simulator's bits on "
-    "sw-sysemu 0.21.0, with its coherence, scratchpad and barrier checkers and no firmware",
+    "each packed instruction, products, convolutions and the MLPerf Tiny models gave the "
+    "simulator's bits on sw-sysemu 0.21.0, with its checkers for coherence, scratchpads, barriers "
+    "and erratum 1.29, and no firmware",
 )
 
 _LINE, _WORD, _SIDE = 64, 4, 16

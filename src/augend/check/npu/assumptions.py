@@ -35,19 +35,20 @@ def _uses(work: Work) -> Iterator[tuple[str, DType]]:
 def _of_instruction(work: Work, fabric: Fabric) -> Iterator[str]:
     if isinstance(work, Product):
         yield from _of_product(work)
-    elif isinstance(work, Move):
+    elif isinstance(work, Move) and not (fabric.has_workers and work.queue.spec.reaches):
         yield from _of_dma(work, fabric) if work.transfer else _of_move(work)
     elif isinstance(work, Vector):
-        yield from _of_vector(work)
+        yield from _of_vector(work, fabric)
 
 
-def _of_vector(work: Vector) -> Iterator[str]:
+def _of_vector(work: Vector, fabric: Fabric) -> Iterator[str]:
     for op, entry in work.entries.items():
         if "check" in op.attrs:
             yield "A failed range check sets a status word, which is read after the launch."
         if entry.mnemonic == SCALAR:
             continue
-        if op.name == "fold" and op.result.dtype.is_float and "fn" not in op.attrs:
+        is_float_sum = op.name == "fold" and op.result.dtype.is_float and "fn" not in op.attrs
+        if is_float_sum and not fabric.is_programmable:
             yield "The vector unit's order of summation is unknown; the bound holds for any."
         if entry.name in ROUTINES:
             yield f"The chip's {entry.name} is taken to give the CPU's bits; it will not."
