@@ -92,7 +92,9 @@ class Timing(NamedTuple):
     command_cycles: float = 0
     """For the command processor to write one register of a DMA engine."""
     code_byte_cycles: float = 0
-    """For it to load one byte of a new program into all the cores."""
+    """For it to load one byte of a new program into one core."""
+    reset_cycles: float = 0
+    """For it to configure the array anew, before it loads any code."""
 
     def move(self, source: str, target: str) -> Cost:
         return next(cost for *ends, cost in self.moves if ends == [source, target])

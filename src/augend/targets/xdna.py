@@ -155,13 +155,14 @@ _TIMING = Timing(
     unlisted_ops=0,
     product_start=20,
     barrier_cycles=2000,
-    submission_seconds=70.6e-6,
+    submission_seconds=69.4e-6,
     basis="guessed",
     bus=Bus(64e9 / _HERTZ, run_bytes=64, basis="measured"),
     scalar_cycles=SCALAR_CYCLES,
-    # xdna-emu's provisional traces of XDNA1, and a reload of 1,684 words in mlir-air's PR 1334.
-    command_cycles=100,
-    code_byte_cycles=353e-6 * _HERTZ / (1684 * _WORD),
+    command_cycles=100,  # From xdna-emu's provisional traces of XDNA1.
+    # From mlir-air's pull requests 1334, which is taken to have loaded 32 cores, and 1694.
+    code_byte_cycles=353e-6 * _HERTZ / (1684 * _WORD * 32),
+    reset_cycles=280e-6 * _HERTZ,
 )
 
 

@@ -84,7 +84,7 @@ def test_images_run_in_turn_and_an_early_failure_is_kept(tmp_path, capsys):
     program = ag.compile(layers, x, target=with_commands(1, with_fabric(program_bytes=room)))
     _, charged = assert_runs_as_charged(program, folder := tmp_path / "cut")
     assert charged["dma"]["images"] > 1
-    loading = sum(manifest_of(folder)["code_bytes"]) * XDNA2.fabric.timing.code_byte_cycles
+    loading = charged["dma"]["images"] * XDNA2.fabric.timing.reset_cycles
     assert program.report.to_dict()["estimate"]["cycles"] > loading
     (x << 20).tofile(folder / manifest_of(folder)["buffers"][0]["file"])
     assert launched(folder).status == 1

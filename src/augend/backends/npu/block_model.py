@@ -41,11 +41,13 @@ class Arrangement(NamedTuple):
     grid: Grid | None
 
 
-def shares_memories(target: Target, arrangement: Arrangement) -> bool:
+def shares_memories(target: Target, arrangement: Arrangement, terms: int) -> bool:
     """Whether moves go through the memories that cores share. If descriptors have to be set up,
-    cores that each have a column to themselves are fed directly, which takes half as many."""
-    cores, grid = arrangement
-    return cores > (target.fabric.columns if setup_cycles(target, 1) and not grid else 1)
+    cores that each have a column to themselves are fed directly, which takes half as many. But a
+    product of many `terms` is staged, so that it reads long runs from off the chip."""
+    (cores, grid), fabric = arrangement, target.fabric
+    is_direct = setup_cycles(target, 1) and not grid and terms <= fabric.largest_extent
+    return cores > (fabric.columns if is_direct else 1)
 
 
 def scopes_in(target: Target, grid: Grid, invariants: Invariants) -> dict[str, Scope]:
@@ -125,9 +127,15 @@ class BlockModel:
             choices = self._arrangements(counts, invariants, most)
             timed += ((self._cycles(tile, counts, invariants, each), each) for each in choices)
             cycles, best = min(timed, key=lambda pair: pair[0])
-            # Half the cores take twice as long over the work, and half as long to set up.
-            most = min(most, prod(counts)) // 2
-            if not most or _WORTH_HALVING * setup_cycles(self.target, best.cores) <= cycles:
+            # Half the cores take twice as long over the work, and half as long to set up. And a
+            # single row of them may need far fewer commands.
+            most, setup = min(most, prod(counts)), setup_cycles(self.target, best.cores)
+            columns = self.target.fabric.columns
+            if setup and most > columns:
+                most = max(most // 2, columns)
+            elif most > 1 and _WORTH_HALVING * setup > cycles:
+                most //= 2
+            else:
                 return cycles, best
 
     def _depth(self, m: int, k: int, n: int) -> int:
@@ -157,7 +165,8 @@ class BlockModel:
         scopes = self._scopes(grid, invariants) if grid else {}
         columns = grid.columns if grid else min(cores, fabric.columns)
         sharers = {"core": 1, "row": columns, "column": ceil_div(cores, columns)}
-        steps, is_spread = ceil_div(k, depth), shares_memories(self.target, arrangement)
+        steps = ceil_div(k, depth)
+        is_spread = shares_memories(self.target, arrangement, k // self.products)
         product = steps * (timing.product_start + unit.cycles_for(m, 0, n))
         product += unit.cycles_for(m, k, n) - unit.cycles_for(m, 0, n) + self.other_cycles
 

@@ -16,16 +16,16 @@ token needs a masked write. Each of those takes twice as long."""
 
 
 class Overhead(NamedTuple):
-    """In cycles. A stage's cores start after the `lead`, and a channel that runs dry `stalls` while
-    its next task is set up. The other commands overlap the cores' work, if it outlasts the `total`.
-    """
+    """In cycles. A stage's cores start after the `lead`. The other commands overlap their work, but
+    a channel that runs dry `stalls` while its next task is set up."""
 
     lead: float = 0
     stalls: float = 0
     total: float = 0
 
-    def around(self, cycles: float) -> float:
-        return max(self.lead + cycles + self.stalls, self.total)
+    def around(self, cycles: float, streaming: float) -> float:
+        """For a stage that would take `cycles`, in which the busiest stream is `streaming`."""
+        return max(self.lead + max(cycles, streaming + self.stalls), self.total)
 
 
 def _writes(command: Command) -> int:
@@ -53,7 +53,8 @@ def overheads(images: Sequence[Commands], timing: Timing) -> dict[int, Overhead]
     """By the number of barriers before the stage. A lone image stays loaded between launches."""
     parts: dict[int, list[Overhead]] = defaultdict(list)
     for commands in images:
-        first = commands.code_bytes * timing.code_byte_cycles * (len(images) > 1)
+        loading = len(commands.cores) * commands.code_bytes * timing.code_byte_cycles
+        first = timing.reset_cycles + loading if len(images) > 1 else 0
         for stretch in commands.stretches:
             # A stage that had to be cut has a barrier that the plan does not.
             first += timing.barrier_cycles * (stretch.barriers in parts)

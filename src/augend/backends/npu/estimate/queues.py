@@ -322,8 +322,10 @@ class Stage:
         ]
         queues = (queue for clocks in groups for queue in clocks.queues)
         last = max(queues, key=lambda queue: queue.now, default=None)
-        self.cycles = overhead.around(last.now if last else 0.0)
+        self.cycles = last.now if last else 0.0
         if overhead.total:
+            streams = (cycles for key, cycles in self.shared.items() if key != self._bus)
+            self.cycles = overhead.around(self.cycles, max(streams, default=0))
             self.shared["commands", None] = overhead.total
         self.critical = last.owner.trace.runs if last else Counter[Work]()
         self.listed = sum(own.trace.runs.total() for own in found)

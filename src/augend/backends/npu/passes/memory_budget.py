@@ -165,7 +165,8 @@ class _Allocator:
 def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) -> MemoryBudget:
     """`sums` is the bytes of the stage's accumulators. `usable` scales every memory."""
     cores, grid = stage[0].attrs.get("cores", 1), stage[0].attrs.get("grid")
-    is_spread = shares_memories(target, Arrangement(cores, grid))
+    terms = (x.operands[1].shape[-1] for top in stage for x in top.walk() if x.name == "mma")
+    is_spread = shares_memories(target, Arrangement(cores, grid), max(terms, default=0))
     scopes = scopes_in(target, grid, invariants_of(stage[0])) if grid else {}
     rows = ceil_div(cores, grid.columns if grid else target.fabric.columns) if is_spread else 0
     mover = Mover(Builder("", "engine"), target, is_spread)
