@@ -41,3 +41,12 @@ def test_a_matrix_unit_of_floats_sums_in_exact_chunks(terms):
     program = ag.compile(lambda a: ag.matmul(a, w, bias=bias, zero_points=(2, 0)), a, target="trn2")
     assert_same(run(program, a), wide_matmul(a, w, 2, 0, bias), np.int32)
     assert program.report.to_dict()["accumulators"][0]["terms"] == terms
+
+
+@pytest.mark.slow
+def test_a_convolution_in_floats_sums_each_tap_apart():
+    x, w = integers(np.uint8, 1, 3, 4, 128), integers(np.int8, 2, 3, 3, 128)
+    x[0, :, :3], w[0] = 255, 127
+    program = ag.compile(lambda x: ag.conv2d(x, w), x, target="trn2")
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.int64), (3, 3), (1, 2))
+    assert_same(run(program, x), np.einsum("nhwcij,oijc->nhwo", windows, w), np.int32)

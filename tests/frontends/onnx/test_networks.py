@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from frontends.onnx.graphs import onnx_runtime, sum_types
+from models.checks import assert_is_vector_code, distance
 from support import PATHS, verdicts
 
 import augend as ag
@@ -18,11 +19,6 @@ pytestmark = pytest.mark.networks
 
 def loaded(name, inputs, **options):
     return ag.load(onnx_file(name), shapes={k: x.shape for k, x in inputs.items()}, **options)
-
-
-def distance(actual, expected):
-    assert actual.shape == expected.shape
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "mobilenetv2", "minilm", "bert", "vit"])
@@ -119,5 +115,6 @@ def test_quantised_resnet_on_an_npu(target):
     inputs = seeded_inputs("resnet18")
     program = loaded("resnet18-int8", inputs, target=target)
     assert_is_planned(program.report.to_dict(), "proved")
+    assert_is_vector_code(program)
     (simulated,) = program.simulate(inputs).outputs
     assert simulated.tobytes() == loaded("resnet18-int8", inputs)(inputs).tobytes()
