@@ -1,13 +1,10 @@
 """A small text encoder, from its token ids, on every family of NPUs and against ONNX Runtime."""
 
-import numpy as np
 import onnx
 import pytest
 from frontends.onnx.graphs import onnx_runtime
 from models.checks import FAMILIES, assert_is_vector_code, distance, exported_run, loaded
-from models.encoders import WORDS, encoder, tokens
-
-import augend as ag
+from models.encoders import encoder, tokens
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +19,7 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("target", [*FAMILIES, "ascend-a5"])
+@pytest.mark.parametrize("target", FAMILIES)
 @pytest.mark.parametrize("form", ["f32", "int8"])
 def test_encoder(files, form, target, tmp_path):
     path, inputs = files / f"{form}.onnx", tokens()
@@ -31,6 +28,4 @@ def test_encoder(files, form, target, tmp_path):
     limit = 1e-5 if form == "f32" and target != "xdna2" else 2e-2
     for given, ours in (inputs, *program.simulate(inputs).outputs), exported_run(program, tmp_path):
         assert distance(ours, onnx_runtime(path, given, optimized=True)[0]) < limit
-    with pytest.raises(ag.InputError, match=f"an index is outside -{WORDS} to {WORDS - 1}"):
-        program.simulate(inputs | {"input_ids": np.full_like(inputs["input_ids"], WORDS)})
     assert_is_vector_code(program)

@@ -47,6 +47,6 @@ def test_a_matrix_unit_of_floats_sums_in_exact_chunks(terms):
 def test_a_convolution_in_floats_sums_each_tap_apart():
     x, w = integers(np.uint8, 1, 3, 4, 128), integers(np.int8, 2, 3, 3, 128)
     x[0, :, :3], w[0] = 255, 127
-    program = ag.compile(lambda x: ag.conv2d(x, w), x, target="trn2")
+    program = ag.compile(lambda x: ag.conv2d(x, w, layout="NHWC"), x, target="trn2")
     windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.int64), (3, 3), (1, 2))
     assert_same(run(program, x), np.einsum("nhwcij,oijc->nhwo", windows, w), np.int32)

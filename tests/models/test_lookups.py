@@ -82,3 +82,15 @@ def test_places_that_may_not_be_whole_rows(target, pitch, offset, step):
     assert_same(run(program, ids), table[places(ids)])
     with pytest.raises(ag.InputError, match="an index into the table is outside"):
         program.simulate(np.int32([[0], [500], [3]]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("size", [2040, 4090, 24_000])
+def test_two_tables_of_bytes_near_the_limits_of_the_vector_memory(target, size):
+    first, second = (integers(np.int8, size, seed=seed) for seed in (0, 1))
+    places = np.int32([[0, size - 1, 17, 900]] * 3)
+    program = ag.compile(
+        lambda x: ag.gather(first, x) ^ ag.gather(second, x), places, target=target
+    )
+    assert_same(run(program, places), (first ^ second)[places])

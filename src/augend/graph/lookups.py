@@ -23,18 +23,19 @@ from augend.numerics.dtypes import i32
 from augend.targets.layout import size_in
 from augend.targets.record import Target
 
-_TABLE_SHARE = 8
-"""A vector op needs its whole table in the vector memory, which can usually spare an eighth of
-its bytes, and never more than a quarter."""
-_BYTES_WORTH_A_MOVE = 64
+_USUAL_SHARE, _LARGEST_SHARE = 1 / 16, 1 / 4
+"""Of the vector memory, for a table that a vector op needs whole. Other operands need room too."""
+_BYTES_WORTH_A_MOVE = 32
 
 
-def needs_lookup(op: Op, target: Target, share: int = _TABLE_SHARE) -> bool:
+def needs_lookup(op: Op, target: Target, share: float = _USUAL_SHARE) -> bool:
     """Whether it is a gather from a table that the vector unit can neither hold nor reach."""
     if op.name != "gather" or target.fabric.reaches(target.memory_for("shared")):
         return False
-    memory = target.memory_for("vectors")
-    return size_in(memory, op.operands[0].type) * share > (target.capacity_of(memory) or 0)
+    memory, table = target.memory_for("vectors"), op.operands[0].type
+    if not target.fabric.is_programmable:
+        table = table._replace(dtype=i32)  # An instruction may pick only whole words.
+    return size_in(memory, table) > share * (target.capacity_of(memory) or 0)
 
 
 def can_look_up(target: Target) -> bool:
@@ -137,7 +138,7 @@ def _check_tables_fit(gathers: Sequence[Op], target: Target) -> None:
     memory = target.memory_for("vectors")
     problem = f"{target.name} cannot look up a table that is too large for {memory.physical}"
     problems = []
-    for op in (op for op in gathers if needs_lookup(op, target, _TABLE_SHARE // 2)):
+    for op in (op for op in gathers if needs_lookup(op, target, _LARGEST_SHARE)):
         advice = CUT_SHORT if is_in_a_model(op.location) else "run this part on the CPU"
         problems.append((op.location, f"{problem}, {ONLY_AT_THE_EDGES}; {advice}"))
     if problems:
