@@ -8,8 +8,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from backends.npu.xdna.test_engine import CORE, IN, OUT
 from backends.npu.xdna.test_products import only, position_coded, product
 from backends.npu.xdna.test_windows import random_view
+from check.npu.programs import Source, inputs_for
 from export.export_cases import CASES, manifest_of
 from export.iron.core_counts import charged, executed
 from support import edgy
@@ -80,6 +82,24 @@ def test_accesses_of_any_pattern(seed, tmp_path):
 
     program = ag.compile(copies, *arrays, target="xdna2")
     assert executed(program, tmp_path) == charged(program)
+
+
+@pytest.mark.parametrize(("end", "wait"), [(16, f"hand({IN}, {CORE}, 0)"), (4, "")])
+def test_a_store_does_not_rewrite_bytes_that_a_move_may_be_filling(end, wait, tmp_path):
+    function = Source(
+        "x: in i8(16,), y: result i8(16,)",
+        f"""
+        t = alloc(i8, (16,), 'core', 0)
+        move(t[:{end}] <- x[:{end}], {IN})
+        {wait}
+        op.store(t[4:], op.const(value=7, dtype=i8, shape=()), lane={CORE})
+        hand({IN}, {OUT}, 1)
+        hand({CORE}, {OUT}, 2)
+        move(y <- t, {OUT})
+        """,
+    ).parse()
+    ag.compile(function, *inputs_for(function), target="xdna2").export(tmp_path)
+    assert ("ag::store_runs" in (tmp_path / "kernels.cc").read_text()) == bool(wait)
 
 
 def scalar_widening():

@@ -146,6 +146,8 @@ class Vector(Work):
     """Where a store is one instruction, its operands. A fold's are only its terms."""
     output_dtype: DType
     """The type as which its target is written."""
+    is_beside_moves: bool = False
+    """Whether moves write parts of its target's buffer, which they may do while it runs."""
 
     @property
     def pieces(self) -> Pieces:

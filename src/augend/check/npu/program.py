@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from augend.analysis.dependences import Timeline
 from augend.check.errors import refuse
 from augend.check.npu.buffers import Buffer, param_buffer, placed_buffer
 from augend.check.npu.decoding import decode_store, queue_named, queue_of, unit_of
-from augend.check.npu.instructions import Operand, Queue, Work
+from augend.check.npu.instructions import Move, Operand, Queue, Vector, Work
 from augend.check.npu.worker_rules import check_buffer, check_place, check_work
 from augend.ir import Function, Op, Ranges, Value
 from augend.ir.builder import walk_with_ranges
@@ -78,7 +78,18 @@ def decode(function: Function, target: Target) -> Program:
                 raise refuse(op, "all cores must reach a barrier; put it between loops over cores")
             program.barriers.append(op)
     _check_one_drain(program)
+    if target.fabric.has_one_processor:
+        _mark_stores_beside_moves(program.work)
     return program
+
+
+def _mark_stores_beside_moves(works: dict[Op, Work]) -> None:
+    moves = (x for x in works.values() if isinstance(x, Move) and not x.op.attrs.get("neighbours"))
+    targets = (move.target for move in moves)
+    shared = {buffer for buffer, window in targets if window.size < prod(buffer.type.shape)}
+    for op, work in works.items():
+        if isinstance(work, Vector) and work.target.buffer in shared:
+            works[op] = replace(work, is_beside_moves=True)
 
 
 def _cache_op(op: Op, program: Program) -> Work:

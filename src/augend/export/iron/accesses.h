@@ -29,8 +29,10 @@ template <int RUN, int COUNT, int GROUP>
 AG_INLINE Words load_aligned(const int64_t *from, int step, int jump) {
     aie::vector<int32_t, 2 * LANES> words;
 #pragma GCC unroll 8
-    for (int n = 0; n < COUNT; n++)
-        words.insert(n, aie::load_v<2 * RUN>((const int32_t *)(from + n % GROUP * step + n / GROUP * jump)));
+    for (int n = 0; n < COUNT; n++) {
+        const int64_t *run = from + n % GROUP * step + n / GROUP * jump;
+        words.insert(n, aie::load_v<2 * RUN>((const int32_t *)run));
+    }
     return {aie::filter_even(words, 1), aie::filter_odd(words, 1)};
 }
 
@@ -39,8 +41,10 @@ AG_INLINE void store_aligned(int64_t *to, const Words &lanes, int step, int jump
     auto [first, second] = aie::interleave_zip(lanes.low, lanes.high, 1);
     auto words = aie::concat(first, second);
 #pragma GCC unroll 8
-    for (int n = 0; n < COUNT; n++)
-        aie::store_v((int32_t *)(to + n % GROUP * step + n / GROUP * jump), words.template extract<2 * RUN>(n));
+    for (int n = 0; n < COUNT; n++) {
+        int64_t *run = to + n % GROUP * step + n / GROUP * jump;
+        aie::store_v((int32_t *)run, words.template extract<2 * RUN>(n));
+    }
 }
 
 AG_INLINE Mask from_lane(int first) { return Mask::from_uint32(~0u << first); }
@@ -48,8 +52,10 @@ AG_INLINE Mask from_lane(int first) { return Mask::from_uint32(~0u << first); }
 template <typename T>
 AG_INLINE Lanes<T> load_runs(const T *from, int run, int count, int step) {
     Lanes<T> lanes = aie::load_unaligned_v<LANES>(from);
-    for (int n = 1; n < count; n++)
-        lanes = where(from_lane(n * run), aie::load_unaligned_v<LANES>(from + n * (step - run)), lanes);
+    for (int n = 1; n < count; n++) {
+        Lanes<T> next = aie::load_unaligned_v<LANES>(from + n * (step - run));
+        lanes = where(from_lane(n * run), next, lanes);
+    }
     return lanes;
 }
 

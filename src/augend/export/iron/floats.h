@@ -14,8 +14,13 @@ using Bits = Lanes<int32_t>;
 
 AG_INLINE Bits bits(const Lanes<float> &x) { return bitcast<int32_t>(x); }
 
-AG_INLINE Lanes<float> neg(const Lanes<float> &x) { return bitcast<float>(aie::add(bits(x), SIGN)); }
-AG_INLINE Lanes<float> abs(const Lanes<float> &x) { return bitcast<float>(aie::bit_and(SIZE, bits(x))); }
+AG_INLINE Lanes<float> neg(const Lanes<float> &x) {
+    return bitcast<float>(aie::add(bits(x), SIGN));
+}
+
+AG_INLINE Lanes<float> abs(const Lanes<float> &x) {
+    return bitcast<float>(aie::bit_and(SIZE, bits(x)));
+}
 
 AG_INLINE Bits larger_size(const Lanes<float> &a, const Lanes<float> &b) {
     return aie::max(aie::bit_and(SIZE, bits(a)), aie::bit_and(SIZE, bits(b)));
@@ -54,13 +59,16 @@ AG_INLINE Lanes<float> max(const Lanes<float> &a, const Lanes<float> &b) {
     Bits low = aie::min(bits(a), bits(b)), high = aie::max(bits(a), bits(b));
     Lanes<uint32_t> last = aie::max(bitcast<uint32_t>(a), bitcast<uint32_t>(b));
     Mask is_nan = aie::lt((uint32_t)(SIGN | INFINITE), last);
-    return bitcast<float>(where(is_nan, bitcast<int32_t>(last), where(aie::lt(high, 0), low, high)));
+    Bits larger = where(aie::lt(high, 0), low, high);
+    return bitcast<float>(where(is_nan, bitcast<int32_t>(last), larger));
 }
 
 // The next three round to nearest even. Subnormal operands and results count as zero, as they do
 // in the accumulators.
 
-AG_INLINE Bits significand(const Bits &size) { return aie::bit_or(UNIT, aie::bit_and(UNIT - 1, size)); }
+AG_INLINE Bits significand(const Bits &size) {
+    return aie::bit_or(UNIT, aie::bit_and(UNIT - 1, size));
+}
 
 AG_INLINE Lanes<float> with_sign(const Bits &size, const Lanes<float> &a, const Lanes<float> &b) {
     Bits sign = splat(SIGN), product = aie::add(bits(a), aie::bit_and(bits(b), sign));
@@ -76,19 +84,23 @@ AG_ROUTINE Lanes<float> mul_floats(Lanes<float> a, Lanes<float> b) {
 
     // The result's exponent field less 128, which always fits. The significand adds one to it.
     Bits unit = splat(UNIT), infinite = splat(INFINITE), highest = splat(127 * UNIT);
-    Bits exponent = aie::sub(aie::add(aie::bit_and(x, infinite), aie::bit_and(y, infinite)), infinite);
+    Bits fields = aie::add(aie::bit_and(x, infinite), aie::bit_and(y, infinite));
+    Bits exponent = aie::sub(fields, infinite);
     Mask halves = aie::le(2 * UNIT, whole) | aie::le(exponent, -128 * UNIT);
-    Bits unbiased = aie::add(aie::min(exponent, highest), where(halves, aie::add(halved, unit), whole));
+    Bits digits = where(halves, aie::add(halved, unit), whole);
+    Bits unbiased = aie::add(aie::min(exponent, highest), digits);
     Bits size = aie::add(aie::min(unbiased, 128 * UNIT), highest), larger = aie::max(x, y);
 
     Mask has_zero = aie::lt(aie::min(x, y), unit);
     size = where(has_zero | aie::lt(size, unit), splat(0), size);
-    return with_sign(where(aie::le(infinite, larger), where(has_zero, splat(QUIET), larger), size), a, b);
+    size = where(aie::le(infinite, larger), where(has_zero, splat(QUIET), larger), size);
+    return with_sign(size, a, b);
 }
 
 AG_ROUTINE Lanes<float> div_floats(Lanes<float> a, Lanes<float> b) {
     Bits x = aie::bit_and(SIZE, bits(a)), y = aie::bit_and(SIZE, bits(b));
-    Bits top = significand(x), bottom = significand(y), unit = splat(UNIT), infinite = splat(INFINITE);
+    Bits top = significand(x), bottom = significand(y);
+    Bits unit = splat(UNIT), infinite = splat(INFINITE);
     Mask is_doubled = aie::lt(top, bottom);
     top = where(is_doubled, aie::add(top, top), top);
 
@@ -100,7 +112,8 @@ AG_ROUTINE Lanes<float> div_floats(Lanes<float> a, Lanes<float> b) {
     Bits rest = aie::sub(aie::upshift(top, 23), mul_shift(digits, bottom, 0));
     digits = where(aie::lt(bottom, aie::add(rest, rest)), aie::add(digits, 1), digits);
 
-    Bits exponent = aie::min(aie::sub(aie::bit_and(x, infinite), aie::bit_and(y, infinite)), 130 * UNIT);
+    Bits fields = aie::sub(aie::bit_and(x, infinite), aie::bit_and(y, infinite));
+    Bits exponent = aie::min(fields, 130 * UNIT);
     Bits unbiased = aie::add(exponent, where(is_doubled, aie::sub(digits, unit), digits));
     Bits size = aie::add(aie::min(unbiased, 129 * UNIT), 126 * UNIT);
     // One quotient is halfway between the subnormals and the least normal number.
@@ -150,7 +163,8 @@ AG_INLINE Lanes<To> to_integer(const Lanes<float> &x) {
     constexpr int32_t LIMIT = sizeof(To) == 4 ? 0x4effffff : 0x477fff00;  // Under 2^31, or 65535.
     Bits size = aie::bit_and(SIZE, bits(x));
     Bits kept = where(aie::le(size, INFINITE), aie::min(bits(x), LIMIT), splat(0));
-    auto clamped = aie::min(bitcast<uint32_t>(kept), (uint32_t)(SIGN | (LIMIT + (sizeof(To) == 4))));
+    constexpr uint32_t LOWEST = SIGN | (LIMIT + (sizeof(To) == 4));
+    auto clamped = aie::min(bitcast<uint32_t>(kept), LOWEST);
     Lanes<To> whole = aie::to_fixed<To>(bitcast<float>(clamped));
     if constexpr (sizeof(To) < 4) return whole;
     else return where(aie::lt(LIMIT, bits(x)) & aie::lt(0, kept), splat(INT32_MAX), whole);

@@ -47,12 +47,16 @@ AG_INLINE Lanes<To> low_word(const Words &x) { return x.low; }
 template <typename To>
 AG_INLINE Lanes<To> high_word(const Words &x) { return x.high; }
 template <typename To>
-AG_INLINE Words join_words(const Lanes<int32_t> &low, const Lanes<int32_t> &high) { return {low, high}; }
+AG_INLINE Words join_words(const Lanes<int32_t> &low, const Lanes<int32_t> &high) {
+    return {low, high};
+}
 
 template <typename T>
 AG_INLINE auto splat(T value) {
-    if constexpr (sizeof(T) == 8) return Words{splat((int32_t)value), splat((int32_t)(value >> 32))};
-    else return aie::broadcast<T, LANES>(value);
+    if constexpr (sizeof(T) == 8)
+        return Words{splat((int32_t)value), splat((int32_t)(value >> 32))};
+    else
+        return aie::broadcast<T, LANES>(value);
 }
 
 template <typename To, typename T>

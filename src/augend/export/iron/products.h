@@ -13,8 +13,9 @@ constexpr int padded(int count) { return (count + 7) / 8 * 8; }
 // each of `count` vectors.
 AG_ROUTINE void keep_bytes(int8_t *first, int count, int step, uint64_t kept) {
     auto zeros = aie::zeros<int8_t, 64>();
+    auto mask = aie::mask<64>::from_uint64(kept);
     for (int8_t *bytes = first; count--; bytes += step)
-        aie::store_v(bytes, aie::select(zeros, aie::load_v<64>(bytes), aie::mask<64>::from_uint64(kept)));
+        aie::store_v(bytes, aie::select(zeros, aie::load_v<64>(bytes), mask));
 }
 
 // No vector has 64-bit lanes, so those sums are moved as the accumulator's bits.
@@ -52,7 +53,8 @@ AG_ROUTINE void product(C *__restrict c, const A *__restrict a, const B *__restr
                 aie::vector<A, R * S> lefts[DOWN];
                 aie::vector<B, S * 8> rights[ACROSS];
                 AG_EACH(i, DOWN) lefts[i] = aie::load_v<R * S>(a + term * height + rows[i] * S);
-                AG_EACH(j, ACROSS) rights[j] = aie::load_v<S * 8>(b + columns[j] * depth + term * 8);
+                AG_EACH(j, ACROSS)
+                    rights[j] = aie::load_v<S * 8>(b + columns[j] * depth + term * 8);
                 AG_EACH(i, DOWN) AG_EACH(j, ACROSS) units[i][j].mac(lefts[i], rights[j]);
             };
             // A bf16 step is long enough without pipelining, and too long to have twice.
@@ -71,7 +73,8 @@ AG_ROUTINE void product(C *__restrict c, const A *__restrict a, const B *__restr
 // Adds the sum of each of a byte matrix's `count` rows, or columns, to `totals`. It multiplies by
 // ones, which takes 64 terms an instruction.
 template <bool OF_ROWS, typename T>
-AG_ROUTINE void add_sums(int32_t *__restrict totals, const T *__restrict matrix, int count, int terms) {
+AG_ROUTINE void add_sums(int32_t *__restrict totals, const T *__restrict matrix, int count,
+                         int terms) {
     const int steps = (terms + 7) / 8, step = OF_ROWS ? padded(count) * 8 : 64;
     const auto ones = aie::broadcast<int8_t, 64>(1);
     const auto is_term = aie::mask<64>::from_uint64(0x0101010101010101ull * (0xff >> (-terms & 7)));

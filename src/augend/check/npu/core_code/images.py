@@ -161,4 +161,5 @@ class _Sizer:
             places.append(self._index(buffer.start + offset + self.regions[buffer].start, names))
             self.nbytes += INSTRUCTION
         shapes = tuple(operand.window.shape for operand in work.operands)
-        return function.structure, function.numbers, shapes, *places
+        adds = isinstance(work, Product) and work.start is not None
+        return function.structure, function.numbers, shapes, adds, *places

@@ -124,7 +124,8 @@ def _pattern(work: Vector, shape: LoopShape, step: Step) -> Pattern | None:
         lanes = tuple(range(LANES)) if shape.lanes == ((0, LANES // width), (1, width)) else lanes
     start = (first_element(operand) + offset) * size
     alignment = gcd(REGISTER_BYTES, start.constant, *(factor for _, factor in start.terms))
-    return best_pattern(lanes, size, alignment, step.kind == "store")
+    is_store = step.kind == "store"
+    return best_pattern(lanes, size, alignment, is_store, is_store and work.is_beside_moves)
 
 
 def _laid_out(work: Vector, shape: LoopShape) -> VectorCode | None:
@@ -185,6 +186,7 @@ def likeness(work: Vector) -> Hashable:
         tuple((op.name, *op.attrs.items(), *map(places.get, op.operands)) for op in ops),
         tuple(entry.cycles for entry in work.entries.values()),
         is_apart(work),
+        work.is_beside_moves,
     )
 
 

@@ -85,14 +85,19 @@ class Pattern(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def best_pattern(
-    lanes: tuple[int | None, ...], itemsize: int, alignment: int, is_store: bool
+    lanes: tuple[int | None, ...], itemsize: int, alignment: int, is_store: bool, is_exact: bool
 ) -> Pattern | None:
-    """`alignment` is a power of two that divides the first lane's address."""
+    """`alignment` is a power of two that divides the first lane's address.
+
+    A store of "runs" rewrites the bytes around them, which one that `is_exact` must leave alone.
+    """
     found: list[Pattern] = []
     for order, sources in _ORDERS.items():
         if order != "halves" or (is_store and itemsize > 1):
             in_order = [lanes[n] for n in sources]
             found += _patterns(in_order, order, itemsize, alignment, is_store)
+    if is_exact:
+        found = [each for each in found if each.form != "runs"]
     if words(itemsize) > 1:
         plain = (each for each in found if each.order == "plain" and each.form != "runs")
         found = [each for each in plain if each.form != "repeats" or each.count == 1]

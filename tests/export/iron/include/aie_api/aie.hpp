@@ -334,7 +334,8 @@ vector<T, N / 2> filter_odd(const vector<T, N> &x, unsigned run) {
 
 template <typename T, unsigned N>
 auto interleave_zip(const vector<T, N> &a, const vector<T, N> &b, unsigned run) {
-    auto both = shuffled<2 * N>(concat(a, b), [=](unsigned n) { return n / run % 2 * N + n / run / 2 * run + n % run; });
+    auto source = [=](unsigned n) { return n / run % 2 * N + n / run / 2 * run + n % run; };
+    auto both = shuffled<2 * N>(concat(a, b), source);
     struct { vector<T, N> first, second; } halves{both.template extract<N>(0), both.template extract<N>(1)};
     return halves;
 }
@@ -361,8 +362,10 @@ public:
             for (unsigned k = 0; k < K; k++) {
                 Lane x = a.lanes[lane / N * K + k], y = b.lanes[k * N + lane % N];
                 using stand_in::flushed;
-                if constexpr (__is_same(Lane, float)) sum = flushed(__builtin_fmaf(flushed(x), flushed(y), flushed(sum)));
-                else sum = (Lane)((uint64_t)sum + x * y);
+                if constexpr (__is_same(Lane, float))
+                    sum = flushed(__builtin_fmaf(flushed(x), flushed(y), flushed(sum)));
+                else
+                    sum = (Lane)((uint64_t)sum + x * y);
             }
         }
     }
