@@ -158,6 +158,12 @@ def _moved(report: Facts) -> _Rows:
         yield {"target": report["target"] * (place == 0), "route": route, **totals}
 
 
+def _commanded(report: Facts) -> _Rows:
+    if dma := _charged(report, "dma"):
+        counts = {name.replace("_", " "): n for name, n in dma.items() if name != "words"}
+        yield {"target": report["target"], **counts}
+
+
 def _scalar_loops(report: Facts) -> _Rows:
     for loop in _charged(report, "scalar_loops"):
         row = {"target": report["target"], "step": loop["what"], "elements": loop["elements"]}
@@ -223,6 +229,7 @@ def sections(reports: Sequence[Facts]) -> Iterator[Section]:
     yield from _section("Strategies compared, by estimate", *map(_strategies, reports))
     yield from _section("Instructions charged", *map(_executed, reports))
     yield from _section("Moves charged", *map(_moved, reports))
+    yield from _section("DMA commands charged", *map(_commanded, reports))
     yield from _section("Scalar loops", *map(_scalar_loops, reports))
     yield from _section("Padded slots", *map(_padded_slots, reports))
     yield from _section("Notes", _remarks("notes", reports))

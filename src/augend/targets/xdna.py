@@ -218,7 +218,7 @@ XDNA2 = Target(
     _UNRUN,
     toolchain=Toolchain(
         "iron",
-        "mlir-aie at commit 0155ebd and aie_api at dc3ab77",
+        "mlir-aie 1.4.3 and aie_api at dc3ab77",
         "checked only by us",
         "g++ compiles the kernels against our stand-in for aie_api, and our stand-in for IRON "
         "replays the design with them, which gives the simulator's bits; AMD's tools were not run",

@@ -7,6 +7,7 @@ import pytest
 from backends.npu.xdna.test_plans import with_commands
 from backends.npu.xdna.test_products import position_coded, product
 from export.export_cases import manifest_of
+from export.iron import core_counts
 from export.iron.iron_calls import Design, Way
 from export.iron.stand_in import launched
 
@@ -33,6 +34,7 @@ def assert_runs_as_charged(program, folder, orders=(None, None)):
     }
     arrived = {f"{source} -> {target}": n for (source, target), n in array.arrived.items()}
     assert arrived == {route: 4 * n for route, n in charged["dma"]["words"].items()}
+    assert core_counts.counted(array) == core_counts.charged(program)
     return arrived, charged
 
 

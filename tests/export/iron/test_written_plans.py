@@ -77,6 +77,52 @@ PLANS = {
 }
 
 
+def on_cores(rows, *loops):
+    """Each loop is its head, and then the lines that bring row `n` of x into t."""
+    lines = []
+    for head, row, *fetch in loops:
+        body = T, *fetch, DOUBLE, f"hand({CORE}, {OUT}, 2)", f"move(y[n] <- t, {OUT})"
+        body = *body, f"hand({OUT}, {CORE}, 3)", f"hand({CORE}, {IN}, 4)"
+        lines += [f"for {head}:", *(f"    {line}".replace("[n]", f"[{row}]") for line in body)]
+    return Source(f"x: in i32({rows}, 8), y: result i32({rows}, 8)", "\n".join(lines))
+
+
+DIRECTLY = f"move(t <- x[n], {IN})", f"hand({IN}, {CORE}, 0)"
+MULTICAST = (
+    "m = alloc(i32, (8, 8), 'memory tile.row', 0)",
+    "v = alloc(i32, (8, 8), 'core.left', 0)",
+    "move(m <- x, 'shim.row')",
+    "hand('shim.row', 'tile.row', 5)",
+    "move(v <- m, 'tile.row')",
+    f"hand('tile.row', {CORE}, 6)",
+)
+
+PLANS |= {
+    "cores of one column that share their shim": on_cores(
+        34, ("i in op.parallel(range(34), cores=17)", "i", *DIRECTLY)
+    ),
+    "two arrangements without a barrier": on_cores(
+        10,
+        (
+            "i, j in op.parallel(range(2), range(3), cores=6, grid=(1, 0, 3))",
+            "3 * i + j",
+            *DIRECTLY,
+        ),
+        ("i in op.parallel(range(4), cores=4)", "i + 6", *DIRECTLY),
+    ),
+    "a multicast in one row alone": on_cores(
+        8,
+        (
+            "i, j in op.parallel(range(2), range(4), cores=8, grid=(1, 0, 4))",
+            "4 * i + j",
+            "if i < 1:",
+            *(f"    {line}" for line in MULTICAST),
+            *DIRECTLY,
+        ),
+    ),
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PLANS)
 def test_it_gives_the_simulators_bits(name, tmp_path):
