@@ -49,6 +49,7 @@ def test_an_npu_record_takes_todays_instructions_and_exports(release, name, tmp_
     program = pickle.loads(release["programs"][f"own {name}"][0])
     assert program.target.name == f"own {name}"
     assert program.target.fabric.vector_ops == find_target(name).fabric.vector_ops
+    assert program.target.fabric.cores == find_target(name).fabric.cores
     assert all(loop["share"] < 0.05 for loop in program.report.to_dict()["charged"]["scalar_loops"])
     program.export(tmp_path)
     assert (tmp_path / "manifest.json").exists()

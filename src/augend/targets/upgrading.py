@@ -21,6 +21,9 @@ _LAST_OLD_FIELD = {
 }  # fmt: skip
 """A route's limits were there, but only those that the exporter did not work around itself."""
 
+_WHOLE_CHIPS = {1: 2, 2: 8}
+"""A Trainium record had all the cores of its chip, and now has those that one kernel can use."""
+
 
 def _likeness(a: Target, b: Target) -> tuple[int, ...]:
     def traits(target: Target) -> list[set[object]]:
@@ -68,5 +71,10 @@ def upgraded(target: Target, built_in: Sequence[Target]) -> Target:
         routes=_each_filled(old.routes, new.routes, lambda route: route[:3]),
         dmas=_each_filled(old.dmas, new.dmas, lambda dma: dma.memory),
     )
+    if target.memory_for("vectors").partitions and _WHOLE_CHIPS.get(new.cores) == old.cores:
+        fabric = fabric._replace(cores=new.cores, timing=fabric.timing._replace(bus=new.timing.bus))
     units = _each_filled(target.instructions, model.instructions, lambda unit: unit.name)
+    # XDNA2's adder was taken to keep subnormals, which it does not.
+    adders = {unit.name: unit.adder for unit in model.instructions if unit.adder == "flushing"}
+    units = tuple(unit._replace(adder=adders.get(unit.name, unit.adder)) for unit in units)
     return replace(target, hardware=fabric, instructions=units)
