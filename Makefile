@@ -24,7 +24,7 @@ test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
 
 test-networks: .venv/.installed-dev .venv/.installed-networks
-	$(BIN)/python -m pytest -n 2 -m networks tests/frontends/onnx tests/models $(ARGS)
+	$(BIN)/python -m pytest -n 2 -m networks $(ARGS)
 
 test-torch: .venv/.installed-dev .venv/.installed-clients
 	$(BIN)/python -c "import torch"

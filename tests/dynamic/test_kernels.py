@@ -76,7 +76,7 @@ def split_k(x, w, y):
         ag.store(y, ag.mma(ag.acc(y.shape, ag.i32), x[:, p], w[p]), atomic=True)
 
 
-@case((ag.bf16, M, K), (ag.bf16, K, N), (ag.f32, M, N))
+@case((ag.f16, M, K), (ag.f16, K, N), (ag.f32, M, N))
 def phases(x, w, y):
     acc = ag.mma(ag.acc(y.shape, ag.f32), x, w, phase=ag.AccPhase.FINAL)
     ag.store(y, acc, phase=ag.StorePhase.FINAL)

@@ -62,6 +62,11 @@ if __name__ == "__main__":
     # A process of its own, whose heap other tests have left no room in.
     work, count = globals()[sys.argv[1]], int(sys.argv[2])
     work(count // 5)
-    before = footprint()
-    work(count)
-    print(*footprint() - before)
+    sizes = [footprint()]
+    for _ in range(2):
+        work(count // 2)
+        sizes.append(footprint())
+    growth = sizes[-1] - sizes[0]
+    # The heap can step by a megabyte either way, but a leak grows it in both halves.
+    growth[0] = 2 * np.diff(sizes, axis=0)[:, 0].min()
+    print(*growth)
