@@ -85,6 +85,8 @@ def test_runs_options_and_errors_open(opened):
 
 def keys_of(value, path=""):
     """Each path into a JSON value, with the kind of value that it leads to."""
+    if path == ".places":  # Its keys are the buffers' names, and a plan chooses its constants.
+        value = list(value.values())
     if isinstance(value, dict):
         return {key for name, part in value.items() for key in keys_of(part, f"{path}.{name}")}
     if isinstance(value, list):

@@ -34,7 +34,7 @@ XDNA_RATES = {ag.i8: 512 * XDNA, ag.u8: 512 * XDNA, ag.bf16: 256 / 8.6 * XDNA}
 CHIPS = {
     "ascend-a2": (1.6e12, 5e-6, ascend(A2, 1024)),
     "ascend-a5": (1.6e12, 5e-6, ascend(A5, 256, ag.fp8_e4m3fn, ag.fp8_e5m2)),
-    "xdna2": (64e9, 70.6e-6, XDNA_RATES),
+    "xdna2": (64e9, 69.4e-6, XDNA_RATES),
     "trn1": (410e9, 10e-6, trainium(2.8e9, ag.fp8_e4m3)),
     "trn2": (750e9, 10e-6, trainium(2 * 2.4e9, ag.fp8_e5m2)),
     "trn3": (1175e9, 10e-6, trainium(2 * 2.4e9, ag.fp8_e4m3fn)),

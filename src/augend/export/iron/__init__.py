@@ -90,7 +90,6 @@ def _check_record(program: Program) -> None:
     target, fabric, chip = program.target, program.target.fabric, XDNA2.fabric
     memories = {memory._replace(capacity=None): memory.capacity or 0 for memory in XDNA2.memories}
     wiring = "lanes", "routes", "links", "columns", "word_bytes"
-    # Stored records do not count their locks, and are taken to have the fewest.
     dmas = [[dma._replace(locks=0) for dma in each.dmas] for each in (fabric, chip)]
     if not (
         all(getattr(fabric, name) == getattr(chip, name) for name in wiring)

@@ -57,6 +57,7 @@ def test_widening_wins_where_it_is_quicker_and_odd_tensors_get_padded_slots():
     assert "Padded slots" in str(program.report)
 
 
+@pytest.mark.slow
 def test_4096_cubed_uses_the_whole_array():
     facts = planned(4096, 4096, 4096, constant=True)[0].report.to_dict()
     assert facts["cores_used"] == 32
@@ -69,9 +70,20 @@ def test_4096_cubed_uses_the_whole_array():
 
 
 def test_a_longer_sum_needs_no_more_tasks():
-    short, long = (planned(256, k, 256)[0].report.to_dict() for k in (1024, 2048))
-    assert short["charged"]["dma"]["descriptors_run"] < long["charged"]["dma"]["descriptors_run"]
-    assert long["charged"]["dma"]["tasks"] / long["cores_used"] < 8
+    @ag.kernel
+    def blocks(a: ag.Tensor, b: ag.Tensor, y: ag.Out):
+        for i, j in ag.parallel(ag.tiles(128, 64), ag.tiles(128, 64)):
+            y[i, j] = ag.drain(ag.mma(ag.acc((64, 64), ag.i32), a[i], b[:, j]))
+
+    def counts(k):
+        a, y = np.ones((128, k), np.int8), np.zeros((128, 128), np.int32)
+        return ag.compile(blocks, a, a.T.copy(), y, target="xdna2").report.to_dict()["charged"][
+            "dma"
+        ]
+
+    short, long = counts(4096), counts(8192)
+    assert long["descriptors_run"] > 1.8 * short["descriptors_run"]
+    assert long["tasks"] == short["tasks"]
 
 
 def test_cores_are_used_only_where_they_repay_their_setup():
