@@ -45,12 +45,13 @@ _GLOBAL = Evidence("guessed", "taken to be as large as the program needs")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
 _TOOLCHAIN = Toolchain(
     "pto",
-    "PTOAS 0.27 without phases, and 0.57 with them",
+    "PTOAS 0.60 and pto-isa 3186c38",
     "run on the vendor's emulator",
-    "without phases, products, convolutions, reductions and the MLPerf Tiny models went through "
-    "PTOAS 0.27 and ran on pto-isa's CPU simulator (3186c38), which models no events. Integers "
-    "had the simulator's bits, and floats differed only in rounding. Phases, events and fp8 "
-    "products are checked only by us",
+    "PTOAS 0.60 (e32488c9) took every listed instruction, products and GEMVs with phases, the "
+    "MLPerf Tiny models, ResNet-18 and MiniLM. Those instructions, products and the MLPerf Tiny "
+    "models then ran on pto-isa's CPU simulator, to which the runner adds the forms that it lacks. "
+    "Integers had the simulator's bits, and floats differed only in rounding. Events, unit flags "
+    "and fp8 products are checked only by us",
 )
 
 _KIB = 1024

@@ -12,6 +12,7 @@ from export.pto.pto_cases import I32, MORE, words
 from numerics.test_wide_rescale import wide_rescaling
 
 import augend as ag
+from benchmarks.networks import onnx_file, seeded_inputs
 
 ALL = {**CASES, **MORE}
 QUICK = ["int8 layer", "f16 layer", "one row", "flipped bytes", "softmax", "atomic", "strided"]
@@ -42,14 +43,14 @@ def assert_charged(executed, charged):
     assert done == wanted
 
 
-def assert_runs(folder):
+def assert_runs(folder, tolerance=2.0**-20):
     outputs, statuses, executed = pto_reader.run(folder)
     assert not statuses
     assert_charged(executed, json.loads((folder / "charged.json").read_text()))
     for name, expected in arrays_of(folder, "expected").items():
         if expected.dtype == np.float32:
             scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-            np.testing.assert_allclose(outputs[name], expected, 0, scale * 2.0**-20)
+            np.testing.assert_allclose(outputs[name], expected, 0, scale * tolerance)
         else:
             assert outputs[name].tobytes() == expected.tobytes(), name
 
@@ -76,6 +77,18 @@ def test_the_text_gives_the_simulators_results_and_runs_what_was_charged(
 def test_mlperf_tiny(tmp_path, shared, name, target):
     export_program(tmp_path, ag.load(shared / f"models/{name}_int8.tosa", target=target))
     assert_runs(tmp_path)
+
+
+@pytest.mark.networks
+@pytest.mark.parametrize(("name", "target"), [("resnet18-any-size", A5), ("minilm", A2)])
+def test_published_networks(tmp_path, name, target):
+    shapes = {"image": (1, 3, 32, 32)}
+    if name == "minilm":
+        shapes = {key: x.shape for key, x in seeded_inputs(name, length=8).items()}
+    program = ag.load(onnx_file(name), target=target, shapes=shapes)
+    export_program(tmp_path, program)
+    assert_runs(tmp_path, tolerance=2.0**-14)
+    assert program.report.to_dict()["charged"]["scalar_loops"] == []
 
 
 def test_a_rescale_whose_product_passes_64_bits(tmp_path):

@@ -38,9 +38,9 @@ static void launch_all(void** memory, uint64_t ffts, aclrtStream stream) {{
 
 _USAGE = """
 `kernel.pto` has one function for each launch, with the plan's own addresses and events, so PTOAS
-must not insert any. It is written for {version}.
+must not insert any. It is written for PTOAS 0.60 and pto-isa at commit 3186c38.
 
-On pto-isa's CPU simulator, with GCC 13 or later (14 for bf16):
+On pto-isa's CPU simulator, with GCC 14:
 
 ```sh
 ptoas --pto-arch={architecture} --pto-level=level3 kernel.pto -o kernel.cpp
@@ -124,7 +124,6 @@ def _launch_table(context: Context, launches: Sequence[Mapping[str, Any]]) -> st
 def _usage(context: Context) -> str:
     slow = "; ".join(sorted(_scalar_loops(context)))
     return _USAGE.format(
-        version=context.source.toolchain.version,
         architecture=context.source.toolchain.architecture,
         define=" -DAUGEND_A5" * context.is_a5,
         # Without this, an older compiler would take bf16 for f16.

@@ -1,7 +1,7 @@
-// What the chip takes and pto-isa's CPU simulator does not compile. A GEMV, whose left operand is a
-// plain row, and an accumulation with a phase become the simulator's TMATMUL. Phases are dropped,
-// since it has no unit flags. Sums and maxima of integer columns are computed here, as is the
-// rounding of an f32 to a whole f32, which it would only copy.
+// What the chip takes and pto-isa's CPU simulator does not compile or carry out. A GEMV, whose left
+// operand is a plain row, and a product with a phase and a start become the simulator's TMATMUL.
+// Phases are dropped, since it has no unit flags. Sums and maxima of integer columns are computed
+// here, as is the rounding of an f32 to a whole f32, which it would only copy.
 namespace missing {
 using namespace pto;
 
@@ -36,6 +36,11 @@ void matmul_acc(auto& sums, auto& start, auto& left, auto& right) {
     TMATMUL_ACC(sums, start, left, right);
 }
 
+template <AccPhase = AccPhase::Unspecified>
+void matmul_bias(auto& sums, auto& left, auto& right, auto& bias) {
+    TMATMUL_BIAS(sums, left, right, bias);
+}
+
 void fold_columns(auto& out, auto& terms, auto fold) {
     for (int column = 0; column < terms.GetValidCol(); ++column) {
         auto total = terms.GetElement(0, column);
@@ -53,8 +58,8 @@ void column_sums(Out& out, auto& terms, auto& scratch, bool in_pairs) {
 
 template <typename Out>
 void column_maxima(Out& out, auto& terms) {
-    if constexpr (std::is_integral_v<typename Out::DType>) fold_columns(out, terms, std::ranges::max);
-    else TCOLMAX(out, terms);
+    if constexpr (std::is_floating_point_v<typename Out::DType>) TCOLMAX(out, terms);
+    else fold_columns(out, terms, std::ranges::max);
 }
 
 template <typename Out, typename In>
@@ -75,6 +80,7 @@ void convert(Out& out, In& in, RoundMode mode, SaturationMode saturation) {
 #define TGEMV_BIAS missing::gemv_bias
 #define TGEMV_ACC missing::gemv_acc
 #define TMATMUL_ACC missing::matmul_acc
+#define TMATMUL_BIAS missing::matmul_bias
 #define TCOLSUM missing::column_sums
 #define TCOLMAX missing::column_maxima
 #define TCVT missing::convert

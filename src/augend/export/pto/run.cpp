@@ -13,8 +13,8 @@
 #ifdef __CPU_SIM
 #include "cpu_cores.h"
 #include "cpu_missing.h"
-// Each side is compiled alone, in its own namespace. PTOAS declares a kernel `extern "C" __global__`,
-// so that linkage is spent on another function, or the two copies would share a symbol.
+// Each side is compiled alone, in a namespace. PTOAS declares a kernel `extern "C" __global__`, so
+// that linkage is spent on another function, or the two copies would share a symbol.
 #undef __global__
 #define __global__ void takes_the_linkage();
 #undef __DAV_VEC__
