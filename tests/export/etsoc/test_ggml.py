@@ -5,8 +5,8 @@ import json
 import numpy as np
 import onnx.parser
 import pytest
-from click.testing import CliRunner
 from backends.npu.etsoc.chips import SMALL
+from click.testing import CliRunner
 from export.etsoc.cards import assert_agrees, command, launched, needs_compilers, set_vectors
 from export.export_cases import manifest_of
 from kernels.conv.plain_convolution import wide_conv2d

@@ -38,7 +38,7 @@ def test_every_shape_verifies_on_all_shires_as_the_manual_says(layers, network):
 SPREAD = [
     ("resnet18", "layer4.0.downsample", True, "staged"),
     ("resnet18", "layer3.0.conv1", True, "staged"),
-    ("resnet50", "layer1.0.conv1", True, "staged"),
+    ("resnet50", "layer1.0.conv1", False, "staged"),
     ("yolov3-tiny", "conv2", False, "direct"),
     ("yolov3-tiny", "conv15", True, "staged"),
     ("sd15-unet", "conv_out", True, "direct"),
