@@ -1,6 +1,7 @@
 """What users stored with a release opens, whole, in every later one."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -53,6 +54,24 @@ def test_an_npu_record_takes_todays_instructions_and_exports(release, name, tmp_
     assert all(loop["share"] < 0.05 for loop in program.report.to_dict()["charged"]["scalar_loops"])
     program.export(tmp_path)
     assert (tmp_path / "manifest.json").exists()
+
+
+@pytest.mark.parametrize("name", ["ascend-a2", "xdna2", "trn2", "etsoc1"])
+def test_a_record_keeps_its_own_rate_of_vector_work(name):
+    """As the release would have stored it, with a vector unit half as fast."""
+    target = find_target(name)
+    usual = target.fabric.timing.vector
+    slow = usual._replace(start=usual.start + 7, bytes_per_cycle=usual.bytes_per_cycle / 2)
+    timing = target.fabric.timing._replace(vector=slow, scalar_cycles=0)
+    old = replace(target, hardware=target.fabric._replace(vector_ops=(), timing=timing))
+    pairs = [*zip(target.fabric.vector_ops, find_target(old).fabric.vector_ops, strict=True)]
+    for before, after in (pair for pair in pairs if pair[0].name == "mul"):
+        if target.fabric.is_programmable:
+            assert after.cycles == before.cycles * (1 if before.mnemonic == "scalar" else 2)
+        else:
+            was, now = before.cost or usual, after.cost or slow
+            assert now[:2] == pytest.approx((was.start + 7, was.bytes_per_cycle / 2))
+    assert all(a == b for a, b in pairs if a.mnemonic in ("dma_copy", "fscwg.ps"))
 
 
 def test_a_record_gains_fields_only_at_the_end(release):

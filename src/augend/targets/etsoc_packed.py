@@ -111,4 +111,7 @@ _OTHERS = (
     *_others("to L3", "", _at(4.51e9) / _LANES, guessed="fswg.ps"),
 )
 
+ACCESSES = frozenset({"gather", "scatter", "whole vector", "within 32 bytes", "from L3", "to L3"})
+"""The names of those whose time is the memory's."""
+
 PACKED_OPS = (*_ARITHMETIC, *_FOLDS, *_CASTS, *_OTHERS)

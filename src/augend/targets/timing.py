@@ -72,7 +72,7 @@ class Timing(NamedTuple):
     `moves` is by the names of a route's two memories. A product takes `product_start` cycles and
     then its instruction's for each block. `vector` is for a vector instruction with no cost of its
     own. `basis` is the weakest evidence behind the figures that carry none of their own. Stored
-    records have `unlisted_ops` and `emulated_cycles`, which are unused.
+    records have `unlisted_ops`, which is unused, and `emulated_cycles`, which upgrading reads.
     """
 
     hertz: float

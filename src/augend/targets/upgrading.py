@@ -10,8 +10,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from augend.targets.record import Dma, Fabric, Instruction, Route, Target
-from augend.targets.timing import Timing
+from augend.targets.etsoc_packed import ACCESSES
+from augend.targets.record import Dma, Fabric, Instruction, Route, Target, VectorOp
+from augend.targets.timing import STRONGEST_FIRST, Timing
+from augend.targets.vector_ops import SCALAR
+from augend.targets.xdna_vectors import SOFT_FLOAT_CYCLES
 
 T = TypeVar("T")
 
@@ -51,6 +54,30 @@ def _each_filled(olds: Sequence[T], models: Sequence[T], key: Callable[[T], Hash
     return tuple(_filled(old, known.get(key(old), old)) for old in olds)
 
 
+def _retimed(entry: VectorOp, model: Fabric, timing: Timing) -> VectorOp:
+    """The old record had one cost for all vector ops. An instruction's cost differs from the
+    model's as that one does: by as many cycles to start, and by the same factor in its rate."""
+    own, usual, cost = timing.vector, model.timing.vector, entry.cost
+    if entry.mnemonic == SCALAR:
+        slower = timing.emulated_cycles / SOFT_FLOAT_CYCLES
+        return entry._replace(cycles=entry.cycles * (slower or 1))
+    slower = usual.bytes_per_cycle / own.bytes_per_cycle
+    if model.is_programmable:
+        return entry if entry.name in ACCESSES else entry._replace(cycles=entry.cycles * slower)
+    is_move = any(cost == move for *_, move in model.timing.moves)
+    if cost is None or is_move or entry.lane == model.matrix_lane:
+        return entry
+    cost = cost._replace(
+        start=max(cost.start + (own.start - usual.start), 0),
+        bytes_per_cycle=cost.bytes_per_cycle / slower,
+        basis=cost.basis if own == usual else max(cost.basis, own.basis, key=STRONGEST_FIRST.index),
+        least_per_row=max(cost.least_per_row * slower, own.least_per_row),
+        per_row=cost.per_row * slower + own.per_row,
+        step_bytes=max(cost.step_bytes, own.step_bytes),
+    )
+    return entry._replace(cost=cost)
+
+
 def upgraded(target: Target, built_in: Sequence[Target]) -> Target:
     """`built_in` are the NPUs. In a current record, an entry without a mnemonic takes its name."""
     if not target.is_simulated:
@@ -64,8 +91,9 @@ def upgraded(target: Target, built_in: Sequence[Target]) -> Target:
     new, reaches = model.fabric, {queue.name: queue.reaches for queue in model.fabric.lanes}
     lanes = tuple(q._replace(reaches=q.reaches or reaches.get(q.name, ())) for q in old.lanes)
     queues = {queue.name for queue in lanes if queue.reaches}
+    entries = (_retimed(entry, new, old.timing) for entry in new.vector_ops)
     fabric = _filled(old, new)._replace(
-        vector_ops=tuple(e if e.lane in queues else e._replace(lane=None) for e in new.vector_ops),
+        vector_ops=tuple(e if e.lane in queues else e._replace(lane=None) for e in entries),
         lanes=lanes,
         timing=_filled(old.timing, new.timing),
         routes=_each_filled(old.routes, new.routes, lambda route: route[:3]),

@@ -22,7 +22,7 @@ _SOFT = Evidence("guessed", "virtio-accel's scalar cast to bf16, times a count o
 INTEGERS = (i8, u8, i16, u16, i32)
 SCALAR_CYCLES = 2.3
 """virtio-accel's scalar widening took 262 us, for 1,024 times about 200 scalar instructions."""
-_SOFT_FLOAT_CYCLES = 47
+SOFT_FLOAT_CYCLES = 47
 
 
 def _entry(name: str, dtype: DType, function: str, cycles: int, **fields: Any) -> VectorOp:
@@ -103,10 +103,10 @@ def _scalar_loops() -> Iterator[VectorOp]:
         *casts,
         *steps,
     ):
-        cycles = _SOFT_FLOAT_CYCLES * steps.get(name, 1)
+        cycles = SOFT_FLOAT_CYCLES * steps.get(name, 1)
         yield VectorOp(name, (bf16, f32), _SOFT, mnemonic=SCALAR, cycles=cycles)
     for name in casts[-2:]:
-        yield VectorOp(name, (*INTEGERS, i64), _SOFT, mnemonic=SCALAR, cycles=_SOFT_FLOAT_CYCLES)
+        yield VectorOp(name, (*INTEGERS, i64), _SOFT, mnemonic=SCALAR, cycles=SOFT_FLOAT_CYCLES)
 
 
 VECTOR_OPS = (
