@@ -168,3 +168,13 @@ def test_code_that_does_not_fit_takes_several_images_or_is_refused(tmp_path):
     assert max(sizes) <= 8192
     with pytest.raises(ag.CapacityError, match=r"about \d+ bytes of code, but .* holds 2000"):
         compiled(2000).export(tmp_path / "small")
+
+
+def test_a_plan_leaves_room_for_the_stack(tmp_path):
+    """The first plan whose buffers fit this small memory leaves too little."""
+    own = (m._replace(capacity=1024) if m.name == "core" else m for m in XDNA2.memories)
+    target = replace(XDNA2, memories=tuple(own))
+    program = ag.compile(ag.tanh, np.zeros(256, np.float32), target=target)
+    program.export(tmp_path)
+    used = {m["name"]: m["used_bytes"] for m in program.report.to_dict()["memories"]}["core"]
+    assert 896 < manifest_of(tmp_path)["stack_bytes"] <= 896 + 1024 - used

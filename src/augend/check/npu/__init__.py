@@ -11,6 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from augend.check.npu.assumptions import assumptions
+from augend.check.npu.core_code.stack import checked_stack
 from augend.check.npu.dma import Schedule, commands_of
 from augend.check.npu.dma.limits import check_limits
 from augend.check.npu.dma.wiring import Unschedulable
@@ -40,8 +41,12 @@ class Findings(NamedTuple):
 
 
 def check_capacity(function: Function, target: Target) -> None:
-    """Raises `CapacityError` unless every stage fits the memories."""
-    used_bytes(decode(function, target))
+    """Raises `CapacityError` unless every stage fits the memories, and leaves room for a stack."""
+    program = decode(function, target)
+    if target.fabric.has_one_processor:
+        checked_stack(program)
+    else:
+        used_bytes(program)
 
 
 def verify_queues(function: Function, target: Target, protocol: bool) -> Findings:

@@ -77,6 +77,7 @@ def write(source: Source) -> Printed:
         "status_words": status_words,
         "images": len(images),
         "code_bytes": [image.code_bytes for image in images],
+        "stack_bytes": places.sizes["stack"],
         "routes": max(map(len, routes)),
         "moves": sum(isinstance(command, Start) for image in images for command in image),
     }

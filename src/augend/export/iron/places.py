@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from augend.check.npu.buffers import Buffer
+from augend.check.npu.core_code.stack import checked_stack
 from augend.check.npu.dma.stages import Addresses
 from augend.check.npu.program import Program
 from augend.check.npu.resources import regions_of
@@ -27,8 +28,8 @@ class Places:
     """Each of the caller's buffers is an argument. The constants share one, and "scratch" starts
     with the cores' status words. If there are too many buffers, the smallest share "tensors".
 
-    `arguments` has the bytes of each argument, `sizes` those used of each tile's memory, and
-    `bases` the place of each buffer that descriptors name.
+    `arguments` has the bytes of each argument, `sizes` those used of each tile's memory and of
+    the stack, and `bases` the place of each buffer that descriptors name.
     """
 
     def __init__(self, source: Source, program: Program, status_words: int) -> None:
@@ -37,6 +38,7 @@ class Places:
         for buffer, region in self._regions.items():
             memory = buffer.memory.physical
             self.sizes[memory] = max(self.sizes[memory], round_up(region.end, _ALIGNMENT))
+        self.sizes["stack"] = checked_stack(program)
         own = [tensor for tensor in source.variables if tensor.nbytes]
         shared = {"constants" for x in source.tensors if x.role == "const" and x.nbytes}
         if len(own) > (room := MOST_ARGUMENTS - len(shared) - 1):

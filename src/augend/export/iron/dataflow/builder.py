@@ -18,7 +18,7 @@ Script = Callable[["Device"], None]
 
 _SHIM, _MEMORY, _CORE = range(3)
 """The rows of a column's shim, its memory tile and its first core."""
-_COLUMNS, _WORD, _CORE_BYTES, _MAIL_BYTES, _LEAST_STACK = 8, 4, 64 * 1024, 128, 896
+_COLUMNS, _WORD, _CORE_BYTES, _MAIL_BYTES = 8, 4, 64 * 1024, 128
 _MOST_DATA = 2048
 """Of the memory that the plan leaves, this much at most is for the linker's data."""
 _IDLE = 0
@@ -44,7 +44,8 @@ def mlir(
 ) -> str:
     """Each image is a device, with a function that configures it and one that runs it.
 
-    `arguments` has the bytes of the host's buffers, and `sizes` those used of each tile's memory.
+    `arguments` has the bytes of the host's buffers, and `sizes` those used of each tile's memory
+    and of a core's stack.
     """
     types = [_words(nbytes) for nbytes in arguments.values()]
     names = [f"image_{number}" for number in range(len(images))] if len(images) > 1 else ["main"]
@@ -91,8 +92,8 @@ class Device:
         self._sizes, self._tiles = sizes, dict[Tile, Any]()
         self._buffers: dict[tuple[Tile, str], Any] = {}
         self._locks: dict[tuple[Tile, int], Any] = {}
-        spare = _CORE_BYTES - sizes["core"] - _MAIL_BYTES - _LEAST_STACK
-        self._stack = _LEAST_STACK + spare - min(spare // 128 * 64, _MOST_DATA)
+        spare = _CORE_BYTES - sizes["core"] - _MAIL_BYTES - sizes["stack"]
+        self._stack = sizes["stack"] + spare - min(spare // 128 * 64, _MOST_DATA)
 
     def _tile(self, place: Tile) -> Any:
         if place in self._tiles:
