@@ -124,7 +124,8 @@ def _offsets(
             # Sums can outlast a stage, and their memory is too small to divide into zones.
             zone = zone._replace(queues=frozenset())
         elif memory.physical in pooled or (target.workers > 1 and not memory.is_global):
-            zone = zone._replace(stage=bisect_left(ends, now))
+            # It may be allocated in an earlier stage than the one that uses it.
+            zone = zone._replace(stage=bisect_left(ends, last.get(op.result, now)))
         size = size_in(memory, op.result.type)
         taken[zone] = [place for place in taken[zone] if place[2] >= now]
         start = zones[zone][op] = _first_fit(taken[zone], size, _bank_bytes(memory))

@@ -78,3 +78,10 @@ def test_a_rescale_is_exact_from_the_high_word_of_its_product(shifts, dtype, rou
     expected = (wide * multiplier.astype(object) + (1 << count - 1) + nudge >> count) + zero
     (actual,) = program.simulate(x).outputs
     np.testing.assert_array_equal(actual, np.clip(expected, dtype.min, dtype.max))
+
+
+def test_a_buffer_is_placed_in_the_stage_that_uses_it():
+    """The second sum's result is allocated two barriers before its last step."""
+    x = np.full((2, 70001), 255, np.uint8)
+    program = ag.compile(lambda x: (ag.sum(x, 1), ag.sum(x.T, 0)), x, target="etsoc1")
+    assert [sums.tolist() for sums in program.simulate(x).outputs] == [[255 * 70001] * 2] * 2
