@@ -61,7 +61,7 @@ class Tensor(NamedTuple):
         dtype = self.value.dtype
         files = (f'"{file}"' if file else "NULL" for file in (self.file, self.expected))
         exponent_bits, _, has_infinity = FORMATS.get(dtype, (0, 0, False))
-        form = exponent_bits, int(has_infinity), tolerance * dtype.is_float
+        form = exponent_bits, int(has_infinity), int(dtype.is_integer and dtype.min < 0), tolerance
         fields = f'"{self.name}"', *files, self.nbytes, dtype.itemsize, *form
         return f"    {{{', '.join(map(str, fields))}}},\n"
 

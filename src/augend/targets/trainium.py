@@ -84,7 +84,7 @@ _TILE = "tgc"
 """An engine takes any stride within a partition, even none."""
 _ASSUMPTIONS = (
     Assumption(("reciprocal",), (f32,), "The reciprocal is rounded correctly."),
-    Assumption(("max", "min"), (f32,), "A maximum or minimum with NaN is NaN."),
+    Assumption(("max", "min"), (f32,), "A maximum or minimum with NaN is NaN, and -0 is below +0."),
 )
 _SHORT = (boolean, i8, u8, i16, u16)
 _INTEGERS = (*_SHORT, i32, i64)

@@ -116,13 +116,12 @@ def test_rows_of_a_table_come_by_indirect_dma(tmp_path):
 
 @pytest.mark.networks
 @pytest.mark.parametrize(
-    ("name", "tolerance"), [("resnet18-any-size", 1e-5), ("minilm-int8", 3e-2)]
+    ("name", "flags"), [("resnet18-any-size", ["--tolerance=1e-5"]), ("minilm-int8", [])]
 )
-def test_published_networks_execute_what_was_charged(name, tolerance, tmp_path):
-    """MiniLM quantises floats again, where a last bit can change a whole step."""
+def test_published_networks_execute_what_was_charged(name, flags, tmp_path):
     inputs = seeded_inputs(name, length=8)
     shapes = {k: (1, 3, 32, 32) if k == "image" else x.shape for k, x in inputs.items()}
     program = ag.load(onnx_file(name), shapes=shapes, target="trn2")
     program.export(tmp_path)
-    assert run_runner(tmp_path, f"--tolerance={tolerance}") == 0
+    assert run_runner(tmp_path, *flags) == 0
     assert_charged_as_executed(program)

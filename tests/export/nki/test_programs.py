@@ -140,6 +140,23 @@ def test_mlperf_tiny_has_the_simulators_bits(model, target, shared, tmp_path, ca
     assert "has the simulator's bits" in capsys.readouterr().out
 
 
+def test_only_what_follows_a_rounded_sum_of_floats_may_be_a_step_off(tmp_path):
+    def layer(x, n):
+        again = ag.quantize(ag.sum(x, 1), 0.05)
+        exact = ag.quantize(x, 0.05), ag.rescale(ag.sum(n, 1, out_dtype=ag.i32), 2**30, 33)
+        return again, ag.dequantize(again, 0.05), ag.sum(x, 1), *exact
+
+    examples = np.zeros((4, 9), np.float32), np.zeros((4, 9), np.int8)
+    ag.compile(layer, *examples, target="trn2").export(tmp_path)
+    manifest = manifest_of(tmp_path)
+    outputs = [each for each in manifest["buffers"] if each["expected"]]
+    shares = [manifest["arrays"][each["name"]]["tolerance"] for each in outputs]
+    assert shares == [1 / 32, 1 / 32, 1e-4, 0, 0]
+    for output, status in ((outputs[0], 0), (outputs[3], 1)):
+        (np.fromfile(path := tmp_path / output["expected"], np.int8) ^ 1).tofile(path)
+        assert run_runner(tmp_path) == status
+
+
 @pytest.mark.parametrize("case", ["int8 layer", "f32 layer"])
 def test_the_runner_notices_a_wrong_output(case, tmp_path, capsys):
     output = exported(case, tmp_path, target="trn1")["buffers"][-1]

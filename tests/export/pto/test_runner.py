@@ -41,12 +41,13 @@ void %s(%s) {
     for (int i = 0; i < 4 && cores::self == 0; ++i) {
         out_output_0[i] = in_n[i] + 1 + !!getenv("INTEGER");
         out_output_1[i] = in_x[i] * 2 * (getenv("SCALE") ? atof(getenv("SCALE")) : 1);
+        out_output_2[i] = fmin(rint(-exp(in_x[i])), -1) - atoi(getenv("STEPS") ?: "0");
         status[0] = !!getenv("STATUS");
     }
 #endif
 }
 """
-C_TYPES = {"!pto.ptr<i32>": "int32_t*", "!pto.ptr<f32>": "float*"}
+C_TYPES = {"!pto.ptr<i32>": "int32_t*", "!pto.ptr<f32>": "float*", "!pto.ptr<i8>": "int8_t*"}
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]
 
@@ -55,7 +56,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reas
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runner") / "export"
     examples = np.zeros(4, np.int32), np.zeros(4, np.float32)
-    ag.compile(lambda n, x: (n + 1, x * 2), *examples, target="ascend-a2").export(folder)
+
+    def outputs(n, x):
+        return n + 1, x * 2, ag.minimum(ag.quantize(-ag.exp(x), 1.0), -1)
+
+    ag.compile(outputs, *examples, target="ascend-a2").export(folder)
     (launch,) = manifest_of(folder)["launches"]
     signature = ", ".join(f"{C_TYPES[x['type']]} {x['buffer']}" for x in launch["arguments"])
     (folder / "kernel.cpp").write_text(KERNEL % (launch["kernel"], signature))
@@ -75,6 +80,8 @@ def folder(tmp_path_factory):
         ({"SCALE": "1.001"}, 1, "is allowed"),
         ({"SCALE": "nan"}, 1, "by at most inf"),
         ({"INTEGER": "1"}, 1, "out_output_0: 4 of 4 elements differ\n"),
+        ({"STEPS": "1"}, 0, "by at most 1; 1 is allowed"),
+        ({"STEPS": "2"}, 1, "by at most 2; 1 is allowed"),
         ({"STATUS": "1"}, 1, "status 1: a check failed"),
     ],
 )

@@ -201,5 +201,5 @@ def _test_table(source: Source) -> str:
         arguments=", ".join(arguments),
         scratch_bytes=for_sizes if sizes else f"{source.name.upper()}_SCRATCH_BYTES",
         features=", ".join(source.program.target.processor.features),
-        rows="".join(tensor.row(tolerance) for tensor in tensors),
+        rows="".join(x.row(tolerance * x.value.dtype.is_float) for x in tensors),
     )

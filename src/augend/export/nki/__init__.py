@@ -4,21 +4,16 @@ from __future__ import annotations
 
 from textwrap import fill
 
-from augend.check.npu.program import Program
 from augend.check.npu.stale_reads import check_stale_reads
 from augend.errors import UnsupportedError
 from augend.export.nki.kernel import Kernel, arguments, results
 from augend.export.nki.places import hbm_shape
 from augend.export.nki.text import STATUS, host_type
 from augend.export.source import Printed, Source, bundled_text, cannot_export
-from augend.ir import Value
-from augend.ir.expressions import tree
-from augend.numerics.floats import FORMATS
+from augend.export.tolerances import EXPLANATION, tolerances
 
 _IMPORTS = "import nki\nimport nki.isa as nisa\nimport nki.language as nl"
-_LEAST_TOLERANCE = 1e-4
 _MOST_CORES = 2
-_INEXACT = ("activation", "reciprocal")
 
 _COMMANDS = """With the Neuron SDK, NumPy and ml_dtypes installed:
 
@@ -28,11 +23,9 @@ python run.py --simulate  # on the CPU, with nki.simulate
 ```"""
 
 
-def _usage(name: str, tolerance: float, cores: int) -> str:
+def _usage(name: str, cores: int) -> str:
     paragraphs = [
-        "The runner exits with 1 unless integers equal the simulator's, and floats are within "
-        f"{tolerance:g} times their output's largest value: the chip's functions and order of "
-        "summation are its own.",
+        f"The runner exits with 1 unless the outputs agree with the simulator's. {EXPLANATION}",
         f"`{name}.{name}` is the kernel. It takes the launch's `arguments` and returns its "
         "`results`, in the types and shapes of the manifest's `arrays`. An i64 is four u16 along "
         "one more axis. An argument that is also a result is updated in place. `status` has a word "
@@ -46,20 +39,6 @@ def _usage(name: str, tolerance: float, cores: int) -> str:
             "then runs on both cores of one logical NeuronCore, which is what its estimate is for."
         )
     return "\n\n".join([_COMMANDS, *(fill(paragraph, 100) for paragraph in paragraphs)])
-
-
-def _tolerance(program: Program) -> float:
-    """The runner's tolerance. A sum or function that is off in its last bit on the chip may round
-    to the next value of a narrow type."""
-    unsure, tolerance = set[Value](), _LEAST_TOLERANCE
-    for work in program.work.values():
-        ops = tree(work.op.operands[1])
-        is_own = any(op.name == "drain" or op.attrs.get("instruction") in _INEXACT for op in ops)
-        if is_own or any(operand.buffer.value in unsure for operand in work.loads.values()):
-            unsure.add(work.target.buffer.value)
-            if (dtype := work.target.buffer.type.dtype).is_float:
-                tolerance = max(tolerance, 2 * FORMATS[dtype].unit)
-    return tolerance
 
 
 def write(source: Source) -> Printed:
@@ -91,13 +70,14 @@ def write(source: Source) -> Printed:
             "NEURON_LOGICAL_NC_CONFIG": str(program.cores),
         },
     }
+    shares = tolerances(source)
     arrays = {
         tensor.name: {
             "dtype": host_type(tensor.value.dtype),
             "shape": hbm_shape(tensor.value.type),
+            "tolerance": shares[tensor.name],
         }
         for tensor in source.tensors
     }
-    tolerance = _tolerance(program)
-    usage = _usage(name, tolerance, program.cores)
-    return Printed(files, [launch], usage, {"arrays": arrays, "tolerance": tolerance})
+    facts = {"arrays": arrays, "tolerance": max(shares.values(), default=0)}
+    return Printed(files, [launch], _usage(name, program.cores), facts)

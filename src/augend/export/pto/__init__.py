@@ -15,9 +15,8 @@ from augend.export.c_syntax import call
 from augend.export.pto.context import STATUS, WORKSPACE, Context
 from augend.export.pto.cube import Cube
 from augend.export.pto.kernel import FFTS, launches_of, print_launch
-from augend.export.source import Printed, Source, Tensor, bundled_text
-from augend.numerics.dtypes import f32, tf32
-from augend.numerics.floats import FORMATS
+from augend.export.source import Printed, Source, bundled_text
+from augend.export.tolerances import EXPLANATION, tolerances
 from augend.targets.vector_ops import SCALAR, signature
 
 _C_TYPES = {
@@ -56,10 +55,10 @@ bisheng -xcce --cce-aicore-arch={chip} -std=c++17 -O2{define} -I"$PTO_ISA/includ
     -I"$ASCEND_HOME_PATH/include" -L"$ASCEND_HOME_PATH/lib64" run.cpp -lascendcl -lruntime -o run
 ```
 
-`./run` launches the test vectors and exits with 0 if the outputs agree. Integers must be identical.
-Floats may differ by a small share of the tensor's largest value, since the chip's order of
-summation is unknown; the largest difference is printed. A failed check k writes k to word k - 1 of
-the status buffer, which starts as zeros.
+`./run` launches the test vectors and exits with 0 if the outputs agree. It prints the largest
+difference. A failed check k writes k to word k - 1 of the status buffer, which starts as zeros.
+
+{tolerances}
 
 {slow}
 """
@@ -94,16 +93,10 @@ def _scalar_loops(context: Context) -> Counter[str]:
     return Counter("{} on {}".format(*signature(op)) for op in ops)
 
 
-def _tolerance(tensor: Tensor) -> float:
-    """One step of a narrow result's rounding, or what another order of an f32 sum explains."""
-    form = FORMATS.get(f32 if tensor.value.dtype is tf32 else tensor.value.dtype)
-    return 2.0 ** -min(form.fraction_bits, 14) if form else 0
-
-
 def _launch_table(context: Context, launches: Sequence[Mapping[str, Any]]) -> str:
     tensors, calls = context.source.tensors, ""
     names = [*(tensor.name for tensor in tensors), WORKSPACE, STATUS]
-    places = {name: n for n, name in enumerate(names)}
+    places, shares = {name: n for n, name in enumerate(names)}, tolerances(context.source)
 
     def argument(buffer: str, type: str) -> str:
         if buffer == FFTS:
@@ -114,7 +107,7 @@ def _launch_table(context: Context, launches: Sequence[Mapping[str, Any]]) -> st
         arguments = (argument(**each) for each in launch["arguments"])
         calls += f"    {call('LAUNCH', launch['kernel'], launch['cores'], *arguments)}\n"
     return _TABLE.format(
-        rows="".join(tensor.row(_tolerance(tensor)) for tensor in tensors),
+        rows="".join(tensor.row(shares[tensor.name]) for tensor in tensors),
         workspace=context.workspace.nbytes,
         status=4 * len(context.source.checks),
         calls=calls,
@@ -129,5 +122,6 @@ def _usage(context: Context) -> str:
         # Without this, an older compiler would take bf16 for f16.
         strict=" -DPTO_CPU_SIM_ENABLE_BF16" * any("_bf16_" in x for x in context.text.aliases),
         chip="dav-c310 -DREGISTER_BASE" if context.is_a5 else "dav-c220 -DMEMORY_BASE",
+        tolerances=fill(EXPLANATION, 100),
         slow=slow and fill(f"These run slowly, an element at a time: {slow}.", 100),
     )

@@ -21,17 +21,19 @@ def read(buffer: dict[str, Any], key: str, passed: dict[str, Any]) -> Any:
 
 
 def verdict(actual: Any, expected: Any, tolerance: float) -> tuple[bool, str]:
-    """Integers must be equal, and floats within `tolerance` of the largest finite value."""
+    """`tolerance` is a share of the largest finite value. Any at all lets integers be one off."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         return False, f"is {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
     if actual.tobytes() == expected.tobytes():
         return True, "has the simulator's bits"
-    if "int" in expected.dtype.name:
+    is_integer = "int" in expected.dtype.name
+    if is_integer and not tolerance:
         return False, f"differs in {np.count_nonzero(actual != expected)} of {actual.size} places"
     actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     differs = (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
     error = np.abs(actual[differs] - expected[differs]).max(initial=0)
     allowed = tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    allowed = max(allowed, int(is_integer))
     return bool(error <= allowed), f"differs by up to {error:.3g}, and {allowed:.3g} is allowed"
 
 
@@ -42,8 +44,8 @@ def main() -> int:
     parser.add_argument(
         "--tolerance",
         type=float,
-        default=manifest["tolerance"],
-        help="for floats, as a share of the output's largest value (default: %(default)g)",
+        help="for outputs that need not be identical, as a share of their largest value "
+        "(default: each one's own, in the manifest)",
     )
     options = parser.parse_args()
 
@@ -65,7 +67,12 @@ def main() -> int:
             agrees, text = status == 0, ": ".join([f"is {status}", *failed])
         else:
             expected = read(buffers[name], "expected", passed[name])
-            agrees, text = verdict(result, expected, options.tolerance)
+            if buffers[name]["dtype"] == "i64":
+                result, expected = (x.copy().view(np.int64) for x in (result, expected))
+            tolerance = passed[name]["tolerance"]
+            if tolerance and options.tolerance is not None:
+                tolerance = options.tolerance
+            agrees, text = verdict(result, expected, tolerance)
         print(f"{'ok' if agrees else 'FAILED'}: {name} {text}")
         all_agree &= agrees
     return 0 if all_agree else 1
