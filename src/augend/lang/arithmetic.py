@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from math import inf
+from math import inf, isfinite
 from typing import Any
 
 import numpy as np
@@ -304,9 +304,28 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return Tile(current().builder.emit("map", *values, fn="where", wide=current().is_wide), elastic)
 
 
+def _chosen_numbers(value: Value, dtype: DType, saturate: bool) -> Value | None:
+    """An f64 number, or a choice among such, converted now. A target then need not have f64."""
+    builder, op = current().builder, value.op
+    if op and op.name == "const":
+        if dtype.is_float:
+            number = rounded(np.array(op.number), dtype, saturate).item()
+            return builder.const(number, dtype, value.shape)
+        fits = isfinite(op.number) and dtype.holds(whole := round(op.number), whole)
+        return builder.const(whole, dtype, value.shape) if fits else None
+    if op and op.attrs.get("fn") == "where":
+        first = _chosen_numbers(op.operands[1], dtype, saturate)
+        if first and (second := _chosen_numbers(op.operands[2], dtype, saturate)):
+            return builder.emit("map", op.operands[0], first, second, fn="where", wide=True)
+    return None
+
+
 def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False) -> Any:
     array, wanted = symbolic(x), as_dtype(dtype)
     if wanted is boolean:
         return array if array.dtype is boolean else array != 0
     elastic = isinstance(array, Tile) and array.elastic
+    narrows = isinstance(array, Tile) and array.dtype is f64 is not wanted
+    if narrows and (numbers := _chosen_numbers(array.read(), wanted, bool(saturate))):
+        return Tile(numbers, elastic)
     return Tile(current().builder.cast(array.read(), wanted, saturate=bool(saturate)), elastic)

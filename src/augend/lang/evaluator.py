@@ -404,7 +404,7 @@ class Evaluator:
         raise refusal("a kernel cannot use this kind of expression; compute it outside")
 
     def binary(self, kind: ast.operator, left: Any, right: Any) -> Any:
-        return _OPERATORS[type(kind)](left, right)
+        return _applied(kind, left, right)
 
     def _variable(self, name: str, scope: Scope) -> Any:
         if (found := scope.lookup(name)) is MISSING:
@@ -519,7 +519,15 @@ def _compared(kind: ast.cmpop, left: Any, right: Any) -> Any:
             tests = (as_index(a).equals(as_index(b)) for a, b in zip(left, right, strict=True))
             equal = from_index(reduce(partial(combine, "min"), tests))
             return equal if isinstance(kind, ast.Eq) else _negation(equal)
-    return _OPERATORS[type(kind)](left, right)
+    return _applied(kind, left, right)
+
+
+def _applied(kind: ast.operator | ast.cmpop, *sides: Any) -> Any:
+    """A NumPy array that meets a loop index becomes a constant of the program."""
+    is_arithmetic = not isinstance(kind, ast.Is | ast.IsNot | ast.In | ast.NotIn)
+    if is_arithmetic and any(isinstance(x, LoopIndex) for x in sides):
+        sides = tuple(symbolic(x) if isinstance(x, np.ndarray) else x for x in sides)
+    return _OPERATORS[type(kind)](*sides)
 
 
 def _negation(value: Any) -> Any:

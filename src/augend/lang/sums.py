@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from augend.errors import ProtocolError
 from augend.ir import Attrs, Function, Op, OpName, Shape, Type, Value, Values
-from augend.ir.expressions import sources
+from augend.ir.expressions import constant_of, sources
 from augend.ir.phases import AccPhase, StorePhase
 from augend.ir.rewrite import Rewriter
 from augend.ir.sizes import least
@@ -162,7 +162,9 @@ def _drain(total: Accumulator, **attrs: Any) -> Tile:
 
 
 def _convert(array: Symbolic, dtype: DType) -> Symbolic:
-    if array.dtype.is_float and not dtype.is_float:
+    number = constant_of(array.value) if isinstance(array, Tile) else None
+    is_whole = number is not None and number % 1 == 0 and dtype.holds(int(number), int(number))
+    if array.dtype.is_float and not dtype.is_float and not is_whole:
         raise refusal(
             f"{array.dtype} cannot become {dtype} unasked; round it with ag.cast(x, ag.{dtype})"
         )
