@@ -53,6 +53,13 @@ def _attention_block(x):
     return ag.sigmoid(ag.gelu(ag.rms_norm(y)))
 
 
+def _bits_and_places(x):
+    exponents = ag.bitcast(x, ag.i32) >> 23 & 255
+    halves = ag.bitcast(ag.cast(x, ag.bf16), ag.u16)
+    powers = ag.bitcast(exponents << 23, ag.f32)
+    return ag.argmax(powers, 1, keepdims=True) + ag.cumsum(exponents, 0, out_dtype=ag.i32) + halves
+
+
 CASES = {
     "int8 product": lambda: (
         lambda a, b: ag.matmul(a, b, zero_points=(-2, 3)),
@@ -72,10 +79,11 @@ CASES = {
     "average pool": lambda: (lambda x: ag.avg_pool2d(x, 2), _values((1, 4, 8, 8), np.float32)),
     "softmax": lambda: (_softmax, _values((5, 33), np.float32)),
     "sines and cosines": lambda: (_waves, _values((3, 8), np.float32)),
+    "bits and places": lambda: (_bits_and_places, _values((3, 16), np.float32)),
     "bf16 attention block": lambda: (_attention_block, _values((2, 6, 16), np.float32)),
 }
 """Each gives a function and its examples."""
-LONG = ("sines and cosines", "bf16 attention block")
+LONG = ("sines and cosines", "bits and places", "bf16 attention block")
 
 
 def exported(case, folder, phases=True, **options):

@@ -24,9 +24,11 @@ from augend.numerics.dtypes import (
     f32,
     f64,
     i8,
+    i16,
     i32,
     i64,
     tf32,
+    u8,
 )
 from augend.numerics.floats import rounded
 
@@ -68,6 +70,8 @@ def casts():
         yield "cast", {"dtype": dtype, "saturate": saturate and dtype is not boolean}, [source]
     for dtype in (bf16, tf32):
         yield "cast", {"dtype": dtype, "truncate": True}, [f32]
+    for source, dtype in ((f32, i32), (i32, f32), (i64, f64), (i16, bf16), (i16, f16), (i8, u8)):
+        yield "bitcast", {"dtype": dtype}, [source]
 
 
 def integer_steps():

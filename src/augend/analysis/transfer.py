@@ -84,7 +84,7 @@ def _rescale(
 def elementwise(op: Op, *operands: Any) -> Interval | None:
     """None stands for a float, or for an integer of which nothing is known."""
     dtype = op.result.dtype
-    if dtype.is_float:
+    if dtype.is_float or op.name == "bitcast":
         return None
     if op.name == "map":
         name = op.attrs["fn"]

@@ -14,6 +14,7 @@ from augend.errors import InputError
 from augend.host.float_modes import DefaultModes
 from augend.ir.attributes import Rounding
 from augend.lang import (
+    along_axis,
     arithmetic,
     arranging,
     composites,
@@ -27,7 +28,7 @@ from augend.lang import (
 )
 from augend.lang.trace import refusal, tracing
 from augend.numerics import algorithms
-from augend.numerics.dtypes import DTypeLike, as_dtype, i8
+from augend.numerics.dtypes import DTypeLike, as_dtype, f32, i8
 
 P = ParamSpec("P")
 _repeats: eager.Recent[Any] = eager.Recent()
@@ -68,6 +69,11 @@ dequantize = _public(quantization.dequantize, operands=3)
 maximum = _public(arithmetic.maximum, operands=2)
 minimum = _public(arithmetic.minimum, operands=2)
 exp = _public(arithmetic.exp)
+rsqrt = _public(arithmetic.rsqrt)
+bitcast = _public(arithmetic.bitcast)
+argmax = _public(along_axis.argmax)
+argmin = _public(along_axis.argmin)
+cumsum = _public(along_axis.cumsum)
 where = _public(arithmetic.where, operands=3)
 sigmoid = _public(composites.sigmoid)
 gelu = _public(composites.gelu)
@@ -291,6 +297,20 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: DTypeLike | None 
         return arranging.arange(start, stop, step, dtype)
     with DefaultModes():
         return arranging.counted(start, stop, step, dtype)
+
+
+def full(shape: Any, value: Any, dtype: DTypeLike | None = None) -> Any:
+    """As in NumPy, but without a `dtype` a Python float gives f32, and an int i32 if it fits."""
+
+    def filled(value: Any, shape: Any, dtype: DTypeLike | None) -> Any:
+        return arranging.full(shape, value, dtype)
+
+    return _apply("full", filled, value, shape=shape, dtype=dtype)
+
+
+def zeros(shape: Any, dtype: DTypeLike = f32) -> Any:
+    """As in NumPy, but f32 by default. In a kernel it is a tile; `ag.scratch` can be written."""
+    return full(shape, 0, dtype)
 
 
 def pad(x: Any, widths: Any, value: Any = 0) -> Any:

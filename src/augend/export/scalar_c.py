@@ -115,7 +115,7 @@ class Expression:
         if op.name == "gather" and (table := op.operands[0].made_by("load")):
             place = f"ag_clamp({self.names[op.operands[1]]}, 0, {table.result.shape[0] - 1})"
             return self.let(dtype, from_stored(self._element(table, place), dtype))
-        if op.name not in ("map", "cast", "require", "rescale"):
+        if op.name not in ("map", "cast", "bitcast", "require", "rescale"):
             problem = f"a {op.name} inside this expression cannot be exported; store it first"
             raise cannot_export(op, problem)
         operands = [self.names[value] for value in op.operands]
@@ -134,6 +134,13 @@ class Expression:
         elif fn == "shl":
             self.fail_if(f"{name} >> {operands[1]} != {operands[0]}", op)
         return name
+
+    def _bitcast(self, op: Op, x: str) -> str:
+        source, dtype = op.operands[0].dtype, op.result.dtype
+        bits = f"ag_bits_{source}({x})" if source in (f32, f64) else to_stored(x, source)
+        if dtype in (f32, f64):
+            return self.let(dtype, f"ag_from_bits_{dtype}({bits})")
+        return self.let(dtype, from_stored(f"({stored_type(dtype)}){bits}", dtype))
 
     def _require(self, op: Op, x: str) -> str:
         """Clamps as well as checks, since the code that follows relies on the limits."""

@@ -14,7 +14,7 @@ from augend.numerics.integers import round_up
 
 OpName = Literal[
     "const", "index", "map", "cast", "require", "rescale", "view", "gather", "reduce",
-    "contract", "conv", "pad", "concat", "arange", "lookup",
+    "contract", "conv", "pad", "concat", "arange", "lookup", "bitcast",
     "scan", "scatter", "argsort", "suppress", "recurrence",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
     "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain", "primitive", "guard",

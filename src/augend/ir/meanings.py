@@ -88,6 +88,10 @@ def cast(op: Op, at: Indices, values: Array) -> Array:
     return narrow(op, _clamp(values, dtype) if saturate else values, dtype)
 
 
+def bitcast(op: Op, at: Indices, values: Array) -> Array:
+    return np.array(values).view(op.result.dtype.numpy)
+
+
 def _clamp(values: Array, dtype: DType) -> Array:
     return np.where(values < dtype.min, dtype.min, np.where(values > dtype.max, dtype.max, values))
 

@@ -74,6 +74,10 @@ OPS: dict[OpName, OpSpec] = {
         meanings.cast,
         "elementwise",
     ),
+    # The same bits, as another type of their size.
+    "bitcast": _op(
+        LEVELS, "dtype / instruction", type_rules.bitcast, meanings.bitcast, "elementwise"
+    ),
     # Passes its operand on, and raises if an element is outside the limits.
     "require": _op(
         LEVELS,

@@ -121,6 +121,15 @@ def cast(attrs: Attrs, source: Type) -> Type:
     return tile(attrs["dtype"], source.shape)
 
 
+def bitcast(attrs: Attrs, source: Type) -> Type:
+    _tiles(source)
+    types = source.dtype, attrs["dtype"]
+    need(not {boolean, tf32} & {*types}, "truth values and tf32 have no bit cast; use ag.cast")
+    problem = "{} and {} differ in size, so a bit cast cannot convert them; use ag.cast"
+    need(types[0].bits == types[1].bits, problem, *types)
+    return tile(types[1], source.shape)
+
+
 def reduce(attrs: Attrs, source: Type) -> Type:
     _tiles(source)
     axes, dtype = attrs["axes"], source.dtype

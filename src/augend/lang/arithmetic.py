@@ -288,6 +288,19 @@ def exp(x: Any) -> Any:
     return elementwise("exp", x)
 
 
+def inverse_root(x: Symbolic) -> Any:
+    """In at least f32."""
+    with current().at_full_width():
+        root = elementwise("sqrt", widened(x))
+    return 1.0 / root
+
+
+def rsqrt(x: Any) -> Any:
+    """`1 / sqrt(x)` of each element."""
+    array = real(x)
+    return cast(inverse_root(array), array.dtype)
+
+
 def sigmoid(x: Any) -> Any:
     """In at least f32."""
     with current().at_full_width():
@@ -329,3 +342,12 @@ def cast(x: Any, dtype: DTypeLike, *, saturate: bool = False) -> Any:
     if narrows and (numbers := _chosen_numbers(array.read(), wanted, bool(saturate))):
         return Tile(numbers, elastic)
     return Tile(current().builder.cast(array.read(), wanted, saturate=bool(saturate)), elastic)
+
+
+def bitcast(x: Any, dtype: DTypeLike) -> Any:
+    """The bits of each element as another type of the same size, like NumPy's `view`."""
+    array, wanted = symbolic(x), as_dtype(dtype)
+    value = array.read()
+    if wanted is not array.dtype:
+        value = current().builder.emit("bitcast", value, dtype=wanted)
+    return Tile(value, isinstance(array, Tile) and array.elastic)

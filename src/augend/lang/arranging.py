@@ -13,7 +13,7 @@ from augend.ir import ZERO, Index, Shape, Span, Window
 from augend.ir.requirements import at_most
 from augend.ir.sizes import is_dynamic, larger
 from augend.ir.type_rules import IllTyped, concat, tile
-from augend.ir.window import Widths, padded_shape
+from augend.ir.window import Widths, broadcasts_to, padded_shape
 from augend.lang.arithmetic import (
     as_dtype,
     cast,
@@ -28,11 +28,11 @@ from augend.lang.arithmetic import (
 from augend.lang.loop_indices import LoopIndex, as_extent, as_index, as_int, from_index, is_integer
 from augend.lang.reductions import axes_of
 from augend.lang.runtime_integers import has_symbols
-from augend.lang.sums import scratch, store
+from augend.lang.sums import scratch, store, stored_as
 from augend.lang.trace import current, refusal, tracing
 from augend.lang.values import Out, Symbolic, Tensor, Tile, is_number
 from augend.numerics import dtypes
-from augend.numerics.dtypes import Array, DType, DTypeLike, boolean, f64, i32, i64
+from augend.numerics.dtypes import Array, DType, DTypeLike, boolean, f32, f64, i32, i64
 from augend.numerics.floats import rounded
 
 
@@ -140,6 +140,20 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Any:
     for part in parts:
         store(joined[*[slice(None)] * along, start : (start := start + part.shape[along])], part)
     return Tensor(joined.buffer)
+
+
+def full(shape: Any, value: Any, dtype: DTypeLike | None = None) -> Any:
+    """`value`, broadcast to `shape`. Without a `dtype`, a Python float is f32."""
+    listed = shape.tolist() if hasattr(shape, "tolist") else shape
+    sizes = sizes_of(listed, len(listed) if isinstance(listed, tuple | list) else 1, "the shape", 0)
+    fill = symbolic(value)
+    own = f32 if is_number(value) and fill.dtype is f64 else fill.dtype
+    wanted = own if dtype is None else as_dtype(dtype)
+    if wanted.is_integer and is_number(value) and fill.dtype.is_integer:
+        fill = limited(value, wanted.min, wanted.max, "the value")
+    if not broadcasts_to(fill.shape, sizes):
+        raise refusal(f"the value has shape {fill.shape}, which does not broadcast to {sizes}")
+    return Tile(stored_as(fill, wanted).broadcast(sizes).read())
 
 
 def counted(start: Any, stop: Any, step: Any, dtype: DTypeLike | None) -> Array:

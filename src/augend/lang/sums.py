@@ -61,7 +61,7 @@ def acc(shape: tuple[int, int], dtype: DTypeLike, *, init: Any = None) -> Accumu
     if total not in (i32, i64, f32, f64) and not trace.product_attrs.get("wide"):
         raise refusal(f"an accumulator is ag.i32, ag.i64, ag.f32 or ag.f64, not {total}")
     first = symbolic(0 if init is None else init)
-    start = (first if first.dtype is i64 and total is i32 else _convert(first, total)).read()
+    start = (first if first.dtype is i64 and total is i32 else stored_as(first, total)).read()
     given = (1, 1, *start.shape)[-2:]
     if len(start.shape) > 2 or any(
         n != 1 and _exceeds(n, most) for n, most in zip(given, sizes, strict=True)
@@ -161,7 +161,8 @@ def _drain(total: Accumulator, **attrs: Any) -> Tile:
     return Tile(op.result, elastic=unwritten)
 
 
-def _convert(array: Symbolic, dtype: DType) -> Symbolic:
+def stored_as(array: Symbolic, dtype: DType) -> Symbolic:
+    """The conversion that a store makes, which never rounds to an integer."""
     number = constant_of(array.value) if isinstance(array, Tile) else None
     is_whole = number is not None and number % 1 == 0 and dtype.holds(int(number), int(number))
     if array.dtype.is_float and not dtype.is_float and not is_whole:
@@ -187,7 +188,7 @@ def store(view: Out, value: Any, *, phase: StorePhase | None = None, atomic: boo
     elif phase:
         problem = "a final store clears an accumulator's flag, but this stores a tile"
         raise refusal(f"{problem}; pass the accumulator itself, or no phase", ProtocolError)
-    tile = _convert(symbolic(value), view.dtype)
+    tile = stored_as(symbolic(value), view.dtype)
     if isinstance(tile, Tile) and tile.elastic:
         tile = tile[tuple(slice(n) for n in (1, 1, *view.shape)[-tile.ndim :])]
     while tile.ndim > view.ndim and tile.shape[0] == 1:

@@ -9,7 +9,13 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from augend.backends.cpu.codegen.code import Code, Reg
-from augend.backends.cpu.codegen.floats import Vector, round_single, routine, to_float
+from augend.backends.cpu.codegen.floats import (
+    Vector,
+    reinterpreted,
+    round_single,
+    routine,
+    to_float,
+)
 from augend.backends.cpu.codegen.vectors import (
     compare,
     element,
@@ -37,6 +43,8 @@ def compute(code: Code, op: Op, operands: Sequence[Reg]) -> Outcome:
     dtype, checked = op.operands[-1].dtype, bool(op.attrs.get("check"))
     if op.name == "cast":
         return _cast(code, op, operands[0])
+    if op.name == "bitcast":
+        return reinterpreted(code, operands[0], dtype, op.result.dtype), None
     if op.name == "require":
         return operands[0], _outside(code, operands[0], dtype, op.attrs["low"], op.attrs["high"])
     name = op.attrs["fn"]

@@ -150,6 +150,14 @@ def to_memory(code: Code, value: Reg, dtype: DType) -> Reg:
     return resize_items(code, (magnitude | top & ones + 1).reg, dtype.bits)
 
 
+def reinterpreted(code: Code, value: Reg, source: DType, dtype: DType) -> Reg:
+    """The value of `dtype` that has the same bits in memory."""
+    bits = Vector(code, to_memory(code, value, source))
+    if bits.is_float != (dtype in (f32, f64)):
+        bits = bits.recast()
+    return to_register(code, bits.reg, dtype)
+
+
 def round_single(code: Code, value: Reg, dtype: DType, truncate: bool = False) -> Reg:
     """Rounds an f32 to the nearest value of a narrow type, and keeps it as f32."""
     if not is_narrow(dtype):

@@ -137,6 +137,8 @@ class _Lowering:
             return self._map(op, operands)
         if op.name == "cast":
             return self._cast(op, *operands)
+        if op.name == "bitcast":
+            return self._reinterpreted(*operands, op.result.dtype)
         if op.name == "require":
             return self._limited(op, operands[0], op.attrs["low"], op.attrs["high"])
         if op.name == "rescale":
@@ -245,6 +247,11 @@ class _Lowering:
             return e("wrap", x, dtype=dtype)
         return self._limited(op, x, dtype.min, dtype.max)
 
+    def _reinterpreted(self, x: Term, dtype: DType) -> Term:
+        e = self.e
+        bits = e.bits(x) if x.dtype else x
+        return e.from_bits(bits, dtype) if dtype.is_float else e("wrap", bits, dtype=dtype)
+
     def _largest(self, x: Term, dtype: DType) -> Term:
         largest = int(FORMATS[dtype].largest)
         return self.e("clamp", x, low=-largest, high=largest)
@@ -334,10 +341,13 @@ class Legalizer:
         new, here = dict[Value, Value](), builder.location
         for op in tree(value):
             builder.location, attrs = op.location, without(op.attrs, "ranges")
-            if op.name not in (*_LEAVES, "acc", "drain"):
+            name = op.name
+            if name == "bitcast" and not self.target.fabric.is_programmable:
+                name, attrs["kind"] = "primitive", name  # The next loop reads the same bytes.
+            elif name not in (*_LEAVES, "acc", "drain"):
                 attrs["instruction"] = SCALAR
             operands = (new.get(operand, operand) for operand in op.operands)
-            new[op.result] = builder.emit(op.name, *operands, **attrs)
+            new[op.result] = builder.emit(name, *operands, **attrs)
         builder.location = here
         return new[value]
 
