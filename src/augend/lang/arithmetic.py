@@ -265,7 +265,7 @@ def _power(base: Value, exponent: Any) -> Value:
     if not is_scalar or exponent not in range(_LARGEST_POWER + 1):
         raise refusal(
             f"an exponent must be a whole number from 0 to {_LARGEST_POWER}; "
-            "for others, use ag.sqrt, or ag.exp and ag.log"
+            "for others, use ag.sqrt, ag.rsqrt, or ag.exp and ag.log"
         )
     result = builder.const(1, base.dtype, base.shape) if exponent == 0 else base
     for _ in range(int(exponent) - 1):

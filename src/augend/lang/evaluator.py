@@ -22,12 +22,12 @@ from augend.ir.index import Term, assume, combine, is_dimension
 from augend.ir.inequalities import highest, lowest
 from augend.ir.requirements import agree, at_most
 from augend.ir.sizes import size_of
+from augend.lang import habits
 from augend.lang.arithmetic import symbolic
 from augend.lang.arranging import gather
 from augend.lang.control_flow import MOST_PARTS, Control
 from augend.lang.loop_carried import Leave, LiveOut, Restart, RetryWithGuesses
 from augend.lang.loop_indices import (
-    OVERRIDES,
     LoopIndex,
     Parallel,
     as_index,
@@ -47,7 +47,7 @@ from augend.lang.source import (
     written_through,
 )
 from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
-from augend.lang.values import Const, Out, Symbolic, Tile
+from augend.lang.values import Accumulator, Const, Out, Symbolic, Tile
 from augend.numerics.dtypes import boolean
 
 DEEPEST_CALLS = 32
@@ -87,6 +87,8 @@ class Evaluator:
         self.control = Control(trace, live_out)
         self.running: list[ast.AST] = []
         """The functions being interpreted, innermost last."""
+        self.lists: dict[int, tuple[Any, ...]] = {}
+        """A kernel's lists are tuples, but `x[[0, 1]]` must not be taken for `x[0, 1]`."""
 
     def locate(self, node: ast.expr | ast.stmt, scope: Scope) -> None:
         self.trace.locate(Location(scope.file, node.lineno, node.col_offset))
@@ -100,7 +102,7 @@ class Evaluator:
             raise
         except Exception as error:
             self.locate(node, scope)
-            raise refusal(f"{type(error).__name__}: {error}") from error
+            raise refusal(habits.explained(error)) from error
 
     def attribute(self, owner: Any, name: str) -> Any:
         if type(owner) in (list, tuple) and name in _LIST_CHANGES:
@@ -115,9 +117,18 @@ class Evaluator:
             return self.inline(function.function, arguments, keywords)
         if is_helper(function):
             return self.inline(function, arguments, keywords)
-        function = next((ours for builtin, ours in OVERRIDES if function is builtin), function)
-        result = function(*arguments, **keywords)
-        return tuple(result) if type(result) is list else result
+        result = habits.called(function, arguments, keywords)
+        if function is tuple:
+            return (*result,)  # A new one, which is not in `lists`.
+        return self._listed(tuple(result)) if type(result) is list else result
+
+    def _listed(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
+        self.lists[id(items)] = items
+        return items
+
+    def _key(self, node: ast.Subscript, scope: Scope) -> Any:
+        key = self.evaluate(node.slice, scope)
+        return list(key) if id(key) in self.lists and key else key
 
     def inline(
         self, function: FunctionType, arguments: Sequence[Any], keywords: dict[str, Any]
@@ -265,12 +276,12 @@ class Evaluator:
                 for part, item in zip(target.elts, items, strict=True):
                     self.assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
             case ast.Subscript():
-                owner, key = self.evaluate(target.value, scope), self.evaluate(target.slice, scope)
+                owner, key = self.evaluate(target.value, scope), self._key(target, scope)
                 self.locate(target, scope)
-                if not isinstance(owner, Symbolic):
+                if not isinstance(owner, Symbolic | Accumulator):
                     raise refusal(
-                        "only a view of an ag.Out can be written; a kernel's lists and the arrays "
-                        "that it closes over do not change"
+                        "only a view of an ag.Out can be written; a kernel's lists and NumPy "
+                        "arrays do not change, so use ag.scratch(shape, dtype)"
                     )
                 owner[key] = value
             case _:
@@ -368,14 +379,16 @@ class Evaluator:
                 return node.value
             case ast.Name():
                 return here(self._variable, node.id, scope)
-            case ast.Tuple() | ast.List():
+            case ast.Tuple():
                 return self._items(node.elts, scope)
+            case ast.List():
+                return self._listed(self._items(node.elts, scope))
             case ast.Slice():
                 return slice(value(node.lower), value(node.upper), value(node.step))
             case ast.Attribute():
                 return here(self.attribute, value(node.value), node.attr)
             case ast.Subscript():
-                return here(_subscript, value(node.value), value(node.slice))
+                return here(_subscript, value(node.value), self._key(node, scope))
             case ast.BinOp():
                 return here(self.binary, node.op, value(node.left), value(node.right))
             case ast.UnaryOp(op=ast.Not()):
@@ -393,7 +406,8 @@ class Evaluator:
             case ast.Lambda():
                 return self.closure(node, scope)
             case ast.ListComp() | ast.GeneratorExp():
-                return here(tuple, self._generate(node.elt, node.generators, scope.child({})))
+                items = self._generate(node.elt, node.generators, scope.child({}))
+                return self._listed(here(tuple, items))
             case ast.Dict() if None not in node.keys:
                 return here(dict, zip(map(value, node.keys), map(value, node.values), strict=True))
             case ast.JoinedStr():
@@ -523,11 +537,8 @@ def _compared(kind: ast.cmpop, left: Any, right: Any) -> Any:
 
 
 def _applied(kind: ast.operator | ast.cmpop, *sides: Any) -> Any:
-    """A NumPy array that meets a loop index becomes a constant of the program."""
     is_arithmetic = not isinstance(kind, ast.Is | ast.IsNot | ast.In | ast.NotIn)
-    if is_arithmetic and any(isinstance(x, LoopIndex) for x in sides):
-        sides = tuple(symbolic(x) if isinstance(x, np.ndarray) else x for x in sides)
-    return _OPERATORS[type(kind)](*sides)
+    return _OPERATORS[type(kind)](*(habits.operands(*sides) if is_arithmetic else sides))
 
 
 def _negation(value: Any) -> Any:
@@ -548,7 +559,7 @@ def _subscript(owner: Any, key: Any) -> Any:
     if isinstance(owner, Const) or (varies and isinstance(owner, np.ndarray)):
         owner = symbolic(owner)
     if isinstance(owner, Symbolic) and isinstance(key, Symbolic) and key.shape:
-        return gather(owner, key)
+        return owner[key] if key.dtype is boolean else gather(owner, key)
     return owner[key]
 
 

@@ -157,6 +157,8 @@ def _extreme(
     """If it `may_vary`, as a kernel's tile may, an array can turn out to be empty as the program
     runs. It then gives the end of its type's range."""
     array = symbolic(x)
+    if isinstance(axis, Symbolic | float):
+        raise refusal(f"ag.{fn} reduces along an axis; for two operands, use ag.{fn}imum")
     axes, may_vary = axes_of(axis, array.ndim), may_vary or current().builder.level != "graph"
     sizes = (most(array.shape[axis]) if may_vary else array.shape[axis] for axis in axes)
     if not all(at_most(1, size) for size in sizes):

@@ -180,7 +180,8 @@ def store(view: Out, value: Any, *, phase: StorePhase | None = None, atomic: boo
         raise refusal(
             "an input cannot be written; annotate the parameter as ag.Out"
             if isinstance(view, Tensor)
-            else "only a view of an ag.Out can be written; compute a new tile, as with ag.where"
+            else "only a view of an ag.Out can be written; compute a new tile, as with ag.where, "
+            "or use ag.scratch(shape, dtype)"
         )
     written = _phase(phase, StorePhase)
     if isinstance(value, Accumulator):

@@ -11,6 +11,7 @@ import numpy as np
 from augend.errors import InputError, ProtocolError
 from augend.ir import Elementwise, Shape, Value, Window
 from augend.ir.sizes import smaller
+from augend.lang.advice import INSTEAD, instead_of
 from augend.lang.loop_indices import is_integer
 from augend.lang.subscripts import reshaped, subscript, transposed
 from augend.lang.trace import Trace, current, refusal
@@ -41,13 +42,10 @@ _UFUNCS = {ufunc: (f"__{name}__", f"__r{name}__") for ufunc, name in _ARITHMETIC
 }
 """NumPy's name for each operator, and our methods for it with the operands either way round."""
 
-_INSTEAD = {
-    "astype": "ag.cast",
-    "round": "ag.cast",
-    "clip": "ag.minimum and ag.maximum",
-    "dot": "ag.matmul",
-    **dict.fromkeys(("flatten", "ravel", "squeeze"), "reshape"),
-}
+_FOLDS = {
+    ("add", "reduce"): "sum", ("maximum", "reduce"): "max", ("minimum", "reduce"): "min",
+    ("add", "accumulate"): "cumsum", ("multiply", "outer"): "outer",
+}  # fmt: skip
 
 
 class Operations:
@@ -127,17 +125,23 @@ class Symbolic:
             "control flow, index or go to NumPy; use ag.where and Augend's other operations"
         )
 
-    __bool__ = __index__ = __float__ = __array__ = _unknown
+    __index__ = __float__ = __array__ = _unknown
+
+    def __bool__(self) -> NoReturn:
+        raise refusal(
+            "an array's values are not known while the program is compiled, so they cannot steer "
+            "control flow; choose with ag.where, and write &, | and ~ for `and`, `or` and `not`"
+        )
 
     def _lacks(self, name: str) -> NoReturn:
-        instead = _INSTEAD.get(name, "Python's operators and Augend's operations")
-        raise refusal(f"an array of a program has no {name}; use {instead}")
+        raise refusal(f"an array of a program has no {name}; use {instead_of(name)}")
 
     if not TYPE_CHECKING:  # Or every misspelt attribute would pass the type checker.
 
         def __getattr__(self, name: str) -> Any:
             if name.startswith("_") or not callable(getattr(np.ndarray, name, None)):
-                raise AttributeError(f"an array of a program has no attribute {name!r}")
+                advice = f"; use {INSTEAD[name]}" if name in INSTEAD else ""
+                raise AttributeError(f"an array of a program has no attribute {name!r}{advice}")
             return lambda *_, **__: self._lacks(name)
 
     def __round__(self, digits: Any = None) -> NoReturn:
@@ -148,10 +152,22 @@ class Symbolic:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         """NumPy comes here for `array + tile`."""
-        if method != "__call__" or keywords or ufunc.__name__ not in _UFUNCS:
-            self._unknown()
+        if method != "__call__":
+            self._lacks(_FOLDS.get((ufunc.__name__, method), f"{ufunc.__name__}.{method}"))
+        if ufunc.__name__ not in _UFUNCS:
+            self._lacks(ufunc.__name__)
+        if keywords:
+            raise refusal(
+                f"an operator takes no {min(keywords)}=; write y = a + b, or y[...] = a + b"
+            )
         name, (left, right) = _UFUNCS[ufunc.__name__], operands
         return getattr(self, name[0])(right) if left is self else getattr(self, name[1])(left)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        """A function that only rearranges, such as `np.flip`, may work through our methods."""
+        if function.__name__ in INSTEAD:
+            self._lacks(function.__name__)
+        return np.empty(0).__array_function__(function, (), arguments, keywords)
 
     def __matmul__(self, other: Any) -> Any:
         return Operations.matmul(self, other)
@@ -274,6 +290,7 @@ class Accumulator:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = misuse
     __floordiv__ = __mod__ = __lshift__ = __rshift__ = __and__ = __or__ = __xor__ = misuse
     __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = __matmul__ = misuse
+    __setitem__ = misuse
 
 
 def is_number(value: Any) -> bool:
