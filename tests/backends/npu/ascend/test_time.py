@@ -102,3 +102,27 @@ def test_there_is_no_estimate_for_a_cpu_or_for_a_stall():
         is None
     )
     assert ag.compile(ag.matmul, X, W).report.to_dict()["estimate"] is None
+
+
+def test_a_pool_of_a_channels_last_image_is_transposed_once():
+    """Its blocks lie along the channels, where nine windows are dense, and not along the result."""
+    w = np.ones((32, 3, 3, 3), np.float32)
+
+    def layer(x):
+        return ag.max_pool2d(ag.conv2d(x, w), 3, stride=2)
+
+    program = ag.compile(layer, np.ones((1, 3, 15, 15), np.float32), target="ascend-a2")
+    # Four cores each write six rows of the result.
+    assert program.report.to_dict()["charged"]["instructions"]["ttrans"] == 4 * 6
+
+
+def test_a_store_of_many_small_matrices_is_spread_over_cores():
+    x = np.ones((60, 2, 16), np.float32)
+
+    def steps(x):
+        x = x[:, :, :8]
+        for number in range(12):
+            x = x * x + number
+        return x
+
+    assert ag.compile(steps, x, target="ascend-a2").report.to_dict()["cores_used"] > 1

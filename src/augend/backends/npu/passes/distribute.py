@@ -25,11 +25,11 @@ from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.passes.split import product_of, stripe
 from augend.targets.descriptors import overruns
-from augend.targets.record import Fabric, Target
+from augend.targets.record import Target
 from augend.targets.vector_ops import rough_cycles
 
 _CYCLES_WORTH_A_CORE, _ELEMENTS_A_CYCLE = 4096, 4
-_CYCLES_A_STORE = 100
+_CYCLES_A_STORE, _INSTRUCTIONS_AN_OP = 100, 3
 
 
 class _Differs(Exception):
@@ -68,14 +68,20 @@ def invariants_of(loop: Op) -> Invariants:
     return frozenset(invariants)
 
 
-def _store_cycles(store: Op, fabric: Fabric) -> float:
-    parts = tree(store.operands[1])
+def _store_cycles(store: Op, target: Target) -> float:
+    parts, fabric = tree(store.operands[1]), target.fabric
     elements = max(store.window.size, *(prod(part.result.shape) for part in parts))
     steps = sum(rough_cycles(part, fabric) for part in parts if is_elementwise(part))
-    return elements * (1 / _ELEMENTS_A_CYCLE + steps)
+    cycles = elements * (1 / _ELEMENTS_A_CYCLE + steps)
+    if fabric.is_programmable or target.memory_for("vectors").partitions:
+        return cycles
+    # Each matrix of the store starts every instruction anew, which outweighs a small one's work.
+    matrices = prod([n for n in store.window.shape if n > 1][:-2])
+    instructions = _INSTRUCTIONS_AN_OP * sum(map(is_elementwise, parts))
+    return cycles + matrices * instructions * fabric.timing.vector.start
 
 
-def _rough_work(top: Op, fabric: Fabric) -> tuple[float, int]:
+def _rough_work(top: Op, target: Target) -> tuple[float, int]:
     """The cycles that one core would spend on an op's elementwise work, and its multiplies."""
     cycles, multiplies = 0.0, 0
     for op, ranges in walk_with_ranges([top], {}):
@@ -84,7 +90,7 @@ def _rough_work(top: Op, fabric: Fabric) -> tuple[float, int]:
             if mma := product_of(op.operands[1]):
                 multiplies += runs * prod(mma.operands[1].shape) * mma.result.shape[1]
             else:
-                cycles += runs * (_CYCLES_A_STORE + _store_cycles(op, fabric))
+                cycles += runs * (_CYCLES_A_STORE + _store_cycles(op, target))
     return cycles, multiplies
 
 
@@ -105,7 +111,7 @@ class _Stripe(Rewriter):
     def rewrite(self, op: Op) -> Values:
         parts = tree(op.operands[1]) if op.name == "store" and op in self.cores else []
         if parts and not any(is_on_chip(v) for part in (op, *parts) for v in part.operands):
-            cycles = _store_cycles(op, self.fabric)
+            cycles = _store_cycles(op, self.target)
             count = min(self.cores[op], int(cycles // _CYCLES_WORTH_A_CORE))
             count = min(count, cores_worth_using(self.target, cycles))
             buffer, value = self.mapped(op.operands)
@@ -143,7 +149,7 @@ class _Distribute(Rewriter):
     def _arrangement(self, loop: Op, invariants: Invariants) -> Arrangement:
         counts = trip_counts(loop)
         mma = next((op for op in loop.walk() if op.name == "mma"), None)
-        cycles, multiplies = _rough_work(loop, self.target.fabric)
+        cycles, multiplies = _rough_work(loop, self.target)
         if mma is None:
             most = min(self.target.fabric.cores, cores_worth_using(self.target, cycles))
             return Arrangement(min(most, prod(counts)), None)
