@@ -15,6 +15,10 @@ from augend.targets.record import Target
 _PLANNED = {"cores", "instruction", "lane", "layout", "memory", "ranges", "through", "workers"}
 _PREPARED = {"kernel", "limits", "padded", "winograd"}
 _SUBSCRIPTED = {"scatter": "scatter", "argsort": "sort", "suppress": "suppress boxes"}
+_SOURCES_OF_F64 = (
+    "As in NumPy, f64 also comes from np.sqrt(n) or np.zeros(shape), from an i32 with a float, "
+    "and from ag.where of two Python floats: use math.sqrt, ag.zeros, ag.cast or np.float32"
+)
 
 
 def _check_algorithms(function: Function, target: Target) -> None:
@@ -70,6 +74,8 @@ def check_types(function: Function, target: Target) -> None:
     if places:
         have = ", ".join(dtype.name for dtype in target.types if dtype.is_integer or dtype.is_float)
         way_out = f"Convert to one of {have} first"
+        if any(f64 in _lacking_types(op, target) for op in steps):
+            way_out += f". {_SOURCES_OF_F64}"
         if f64 not in target.types and any(map(_is_integer_mean, function.body.walk())):
             way_out = "The mean of integers is an f64: cast them to f32 first, or rescale their sum"
         raise UnsupportedError(f"{target.name} cannot compute with {'; '.join(places)}. {way_out}")

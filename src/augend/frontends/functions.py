@@ -46,12 +46,6 @@ def is_finite(x: Symbolic) -> Any:
         return abs(widened(x)) < inf
 
 
-def rsqrt(x: Symbolic) -> Any:
-    with current().at_full_width():
-        root = elementwise("sqrt", widened(x))
-    return 1.0 / root
-
-
 def log_plus_one(x: Symbolic) -> Any:
     with current().at_full_width():
         x = widened(x)

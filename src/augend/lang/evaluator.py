@@ -128,7 +128,8 @@ class Evaluator:
 
     def _key(self, node: ast.Subscript, scope: Scope) -> Any:
         key = self.evaluate(node.slice, scope)
-        return list(key) if id(key) in self.lists and key else key
+        is_places = id(key) in self.lists and key and all(map(is_integer, key))
+        return list(key) if is_places else key
 
     def inline(
         self, function: FunctionType, arguments: Sequence[Any], keywords: dict[str, Any]

@@ -21,7 +21,7 @@ from augend.lang.trace import refusal
 from augend.lang.values import Accumulator, Symbolic
 from augend.numerics.dtypes import DType, as_dtype
 
-_CONSTRUCTORS = (np.full, np.array, np.asarray)
+_CONSTRUCTORS = (np.arange, np.full, np.array, np.asarray)
 _PUBLIC = ("augend.api.operations", "augend.lang.sums", "augend.lang.loop_indices")
 
 
@@ -59,9 +59,8 @@ def called(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any])
     if advice := _replacement(function, arguments):
         raise refusal(f"{function.__name__} does not take an array of a program; use {advice}")
     if any(isinstance(x, LoopIndex) for x in arguments):
-        if function is np.arange and len(arguments) <= 3 and not keywords:
-            start, stop, step = (*arguments, *(None, 1)[len(arguments) - 1 :])
-            return arange(start, stop, step, None)
+        if function is np.arange and len(arguments) in (2, 3) and not keywords:
+            return arange(arguments[0], arguments[1], (*arguments, 1)[2], None)
         if isinstance(function, np.ufunc) or any(function is f for f in _CONSTRUCTORS):
             arguments = [int(x) if isinstance(x, LoopIndex) else x for x in arguments]
     function = next((ours for builtin, ours in OVERRIDES if function is builtin), function)

@@ -41,7 +41,7 @@ def subscript(shape: Shape, key: Any) -> Window:
             starts.append(start)
         elif isinstance(part, bool):
             raise refusal("an index cannot be True or False; write int(...) for 1 or 0")
-        elif isinstance(part, list | tuple) or getattr(part, "shape", ()):
+        elif isinstance(part, list | tuple) or getattr(part, "ndim", 0) > 0:
             raise refusal(
                 "a subscript cannot be a mask or a list of places; choose elements with "
                 "ag.where(mask, a, b), or pick rows with ag.gather(table, indices)"

@@ -18,7 +18,17 @@ from augend.frontends.stablehlo.module import ELEMENT_TYPES, Node
 from augend.ir import Elementwise, Shape
 from augend.ir.window import broadcasts_to
 from augend.lang import trigonometry
-from augend.lang.arithmetic import cast, elementwise, exp, maximum, minimum, sigmoid, where, widened
+from augend.lang.arithmetic import (
+    cast,
+    elementwise,
+    exp,
+    inverse_root,
+    maximum,
+    minimum,
+    sigmoid,
+    where,
+    widened,
+)
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tensor
 from augend.numerics.dtypes import DType, boolean, f32, f64
@@ -206,7 +216,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "power": powers.power,
     "remainder": functions.remainder,
     "round_nearest_afz": functions.round_away_from_zero,
-    "rsqrt": functions.rsqrt,
+    "rsqrt": inverse_root,
     "sign": functions.sign,
     "sine": trigonometry.sin,
 }

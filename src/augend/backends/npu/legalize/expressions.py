@@ -138,7 +138,7 @@ class _Lowering:
         if op.name == "cast":
             return self._cast(op, *operands)
         if op.name == "bitcast":
-            return self._reinterpreted(*operands, op.result.dtype)
+            return self._reinterpreted(operands[0], op.result.dtype)
         if op.name == "require":
             return self._limited(op, operands[0], op.attrs["low"], op.attrs["high"])
         if op.name == "rescale":

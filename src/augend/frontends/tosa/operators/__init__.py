@@ -13,7 +13,7 @@ from augend.frontends.importing import Operand
 from augend.frontends.tosa.operators import data, elementwise, integers, sums
 from augend.frontends.tosa.operators.elementwise import plain
 from augend.ir import Elementwise
-from augend.lang.arithmetic import sigmoid, where
+from augend.lang.arithmetic import inverse_root, sigmoid, where
 from augend.lang.values import Symbolic
 
 _BIT_FUNCTIONS: dict[str, Elementwise] = {"AND": "and", "OR": "or", "XOR": "xor", "NOT": "invert"}
@@ -116,7 +116,7 @@ OPERATORS = {
     "LOG": Operator(plain("log"), _UNARY(*_FLOATS)),
     "POW": Operator(plain(powers.power), _BINARY(*_FLOATS)),
     "RECIPROCAL": Operator(plain(partial(operator.truediv, 1.0)), _UNARY(*_FLOATS)),
-    "RSQRT": Operator(plain(functions.rsqrt), _UNARY(*_FLOATS)),
+    "RSQRT": Operator(plain(inverse_root), _UNARY(*_FLOATS)),
     "SIGMOID": Operator(plain(sigmoid), _UNARY(*_FLOATS)),
     "TANH": Operator(plain("tanh"), _UNARY(*_FLOATS)),
 }
