@@ -19,7 +19,9 @@ EXAMPLES = [
 ]
 
 # These folders are part of an export, not of the source.
-EXPORTED = {"constants", "dataflow", "vectors"}
+EXPORTED = {"constants", "dataflow", "host_after", "host_before", "vectors"}
+# Names of a model's nodes, and a vendor's sources.
+FOREIGN = {"call", "region_0", "python"}
 
 # The Dask example has a test of its own.
 TUTORIALS = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/dask_sweep.py"})
@@ -38,7 +40,7 @@ def test_example(code, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http|\.\.\.)([^)#]*)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target if target else page).read_text()
         headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
@@ -50,7 +52,7 @@ def test_source_paths_exist(page):
     """A path is given from the root or from the package."""
     bases = ROOT, ROOT / "src/augend"
     named = re.findall(r"(?<![\w./])(\w+)(/[\w./]*)", " ".join(code_spans(page)))
-    paths = [folder + rest for folder, rest in named if folder not in EXPORTED]
+    paths = [folder + rest for folder, rest in named if folder not in EXPORTED | FOREIGN]
     assert [path for path in paths if not any((base / path).exists() for base in bases)] == []
 
 
