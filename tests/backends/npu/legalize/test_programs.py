@@ -106,3 +106,11 @@ def test_a_check_runs_even_if_its_limits_decide_the_result(target):
     assert not run(program, x).any()
     with pytest.raises(ag.AccumulatorOverflowError, match="does not fit i8"):
         run(program, x * 1000)
+
+
+def test_a_check_of_i64_runs_though_nothing_needs_its_value():
+    x = np.full(3, 1 << 20, np.int64)
+    program = ag.compile(lambda x: (x * x) & 0, x, target="ascend-a5")
+    assert not run(program, x).any()
+    with pytest.raises(ag.AccumulatorOverflowError, match="does not fit i64"):
+        run(program, x << 20)

@@ -79,7 +79,8 @@ class _Lowering:
         for op, node in (pair for pair in self.checking if pair[1] not in needed):
             x = e.term(e.bitcast(node, signed(node.dtype)))
             try:
-                self.checks.append((op, e("ne", x, x)))
+                word = x if x.is_word else e("saturate", x, dtype=i32)
+                self.checks.append((op, e("ne", word, word)))
             except Unreachable:
                 raise _Stuck(op) from None
 
