@@ -63,7 +63,8 @@ def test_a_record_keeps_its_own_rate_of_vector_work(name):
     usual = target.fabric.timing.vector
     slow = usual._replace(start=usual.start + 7, bytes_per_cycle=usual.bytes_per_cycle / 2)
     timing = target.fabric.timing._replace(vector=slow, scalar_cycles=0)
-    old = replace(target, hardware=target.fabric._replace(vector_ops=(), timing=timing))
+    fabric = target.fabric._replace(vector_ops=(), vector_types=target.types, timing=timing)
+    old = replace(target, hardware=fabric)
     pairs = [*zip(target.fabric.vector_ops, find_target(old).fabric.vector_ops, strict=True)]
     for before, after in (pair for pair in pairs if pair[0].name == "mul"):
         if target.fabric.is_programmable:

@@ -154,7 +154,8 @@ def test_every_figure_of_a_record_is_in_the_cache_key(target):
         for field in ("memories", "instructions", "hardware")
         for changed in variations(getattr(record, field))
     ]
-    keys = {cache_key(function, resolve(target=each)) for each in records}
+    options = resolve(target=record)
+    keys = {cache_key(function, options._replace(target=each)) for each in records}
     assert len(keys) == len(records) > 300
 
 

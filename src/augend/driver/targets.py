@@ -39,9 +39,18 @@ def host_target() -> Target:
     return next(target for target in all_targets() if runs_here(target))
 
 
+def _checked(record: Target) -> Target:
+    from augend.targets.validation import check_fabric, check_fields
+
+    check_fields(record)
+    record = upgraded(record, [other for other in all_targets() if other.is_simulated])
+    check_fabric(record)
+    return record
+
+
 def find_target(target: str | Target) -> Target:
     if isinstance(target, Target):
-        return upgraded(target, [other for other in all_targets() if other.is_simulated])
+        return target if any(target is known for known in all_targets()) else _checked(target)
     name = target if isinstance(target, str) else repr(target)
     if name == "cpu":
         return host_target()

@@ -83,7 +83,8 @@ def upgraded(target: Target, built_in: Sequence[Target]) -> Target:
     if not target.is_simulated:
         return target
     old = target.fabric
-    if old.timing.scalar_cycles or any(entry.mnemonic for entry in old.vector_ops):
+    is_current = old.timing.scalar_cycles or any(entry.mnemonic for entry in old.vector_ops)
+    if is_current or not old.vector_types:
         named = tuple(e if e.mnemonic else e._replace(mnemonic=e.name) for e in old.vector_ops)
         hardware = old._replace(vector_ops=named)
         return target if named == old.vector_ops else replace(target, hardware=hardware)

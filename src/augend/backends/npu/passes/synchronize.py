@@ -19,7 +19,7 @@ from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.passes.edits import Edits, Insertion
 from augend.backends.npu.passes.moves import memory_of
-from augend.errors import CapacityError
+from augend.errors import CapacityError, InputError
 from augend.ir import ZERO, Builder, Function, Index, Op, Span, Value, Values
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources
@@ -176,8 +176,9 @@ class _Event:
         relayed = has_units and channel.unit is None
         self.hops = []
         for ends in [(source, fabric.relay_lane), (fabric.relay_lane, to)] if relayed else [queues]:
-            link = fabric.link(*ends)
-            assert link is not None
+            if (link := fabric.link(*ends)) is None:
+                problem = f"the target's hardware.links has no events from {ends[0]} to {ends[1]}"
+                raise InputError(f"{problem}; add a Link that has the sides of both")
             pool = (*ends, self.unit) if link.per_pair else link.sides
             self.hops.append((*ends, used[pool]))
             used[pool] += 1 + channel.slots

@@ -131,6 +131,8 @@ def descriptor_shares(target: Target, dma: Dma) -> dict[tuple[bool, int], int]:
             else:
                 long.update(dict.fromkeys(keys, _LONG))
     weights |= long
+    if not weights:
+        return {}
     if unit := dma.descriptors // weights.total():
         return {key: weight * unit for key, weight in weights.items()}
     shares = {key: n * dma.descriptors // weights.total() or 1 for key, n in weights.items()}
