@@ -28,3 +28,10 @@ class Lowered(NamedTuple):
     @property
     def times(self) -> QueueTimes | None:
         return self.plans[0].times if self.plans else None
+
+    @property
+    def code_fits(self) -> bool:
+        """Whether each image fits a core's program memory, if the chip loads images."""
+        findings, target = self.engine.findings, self.engine.target
+        images = findings.schedule or () if findings else ()
+        return not any(0 < target.fabric.program_bytes < image.code_bytes for image in images)

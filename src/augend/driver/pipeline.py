@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from augend.backends.backend import Backend, PassRunner, Watch
 from augend.backends.lowered import Lowered
 from augend.backends.lowering import emit_kernels
@@ -36,6 +38,9 @@ from augend.passes.prove import prove
 from augend.passes.scratch import drop_fills
 from augend.runtime.memory import collecting_rarely
 from augend.targets.record import Target
+
+_MOST_STEPS = (32, 8)
+"""If a fused expression has too much code for a core, all are cut to these lengths in turn."""
 
 
 def simplify(graph: Function, watch: Watch | None = None) -> Function:
@@ -73,7 +78,24 @@ def lower(
     source = then.function
     backend.check_source(source)
 
-    _to_tile(then, backend)
+    lowered = _from_source(then, backend, options, phases)
+    for most_steps in _MOST_STEPS if source.level == "graph" else ():
+        if lowered.code_fits:
+            break
+        then.function = source
+        lowered = _from_source(then, backend, options, phases, most_steps)
+    return lowered._replace(staged=staged)
+
+
+def _from_source(
+    then: PassRunner,
+    backend: Backend[Any],
+    options: Options,
+    phases: bool,
+    most_steps: int | None = None,
+) -> Lowered:
+    source = then.function
+    _to_tile(then, backend, most_steps)
 
     then(drop_fills)
     check_use_once(then.function)
@@ -84,7 +106,7 @@ def lower(
     then.finished("prove")
 
     try:
-        return Lowered(source, proof, *backend.lower(then, phases), staged)
+        return Lowered(source, proof, *backend.lower(then, phases))
     except CapacityError as error:
         if options.target.is_simulated and any(
             is_in_a_model(op.location) for op in source.body.ops
@@ -123,7 +145,7 @@ def for_target(function: Function, target: Target) -> tuple[Function, Staged | N
     return own, staged
 
 
-def _to_tile(then: PassRunner, backend: Backend[object]) -> None:
+def _to_tile(then: PassRunner, backend: Backend[object], most_steps: int | None = None) -> None:
     then(drop_marks)
     if backend.target.flushes and then.function.level != "engine":
         then(keep_subnormals)
@@ -132,7 +154,7 @@ def _to_tile(then: PassRunner, backend: Backend[object]) -> None:
     if is_npu := backend.target.is_simulated:
         then(recognize_lookups, backend.target)
     then(choose_kernels, backend.machine)
-    then(fuse, backend.row_cache_bytes, is_npu)
+    then(fuse, backend.row_cache_bytes, is_npu, most_steps)
     then(lay_out)
     then(emit_kernels, backend.block_shape, backend.machine)
 

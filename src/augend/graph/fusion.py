@@ -19,6 +19,7 @@ from augend.ir.scalar import identity
 from augend.ir.sizes import most, typical
 from augend.numerics import orders
 from augend.numerics.dtypes import i64
+from augend.targets.vector_ops import rough_steps
 
 _NEAR = 32
 """So many ops after a value, its users are taken not to meet again."""
@@ -37,14 +38,29 @@ def _is_held(value: Value) -> bool:
     return producer(value).made_by("load") is not None
 
 
+def _cuts(graph: Function, most_steps: int) -> set[Op]:
+    """The ops with which an elementwise expression reaches this many steps."""
+    cuts, fused = set[Op](), dict[Value, set[Op]]()
+    for op in (op for op in graph.body.ops if is_elementwise(op) or op.name == "view"):
+        own = {op} if op.operands and op.name != "view" else set()
+        own = own.union(*(fused.get(value, ()) for value in op.operands))
+        if sum(map(rough_steps, own)) >= most_steps:
+            cuts.add(op)
+        else:
+            fused[op.result] = own
+    return cuts
+
+
 class _Fuse(Rewriter):
-    def __init__(self, graph: Function, regions: list[Region], spreads_first: bool) -> None:
+    def __init__(
+        self, graph: Function, regions: list[Region], spreads_first: bool, cuts: set[Op]
+    ) -> None:
         super().__init__(graph)
-        self.spreads_first = spreads_first
+        self.spreads_first, self.cuts = spreads_first, cuts
         self.users, self.order = users_of(graph), {op: n for n, op in enumerate(graph.body.ops)}
         self.written = {param.value for param in graph.params if param.is_written}
         self.grouped = {op for region in regions for op in region.ops}
-        groups = product_groups(graph, self.grouped)
+        groups = product_groups(graph, self.grouped | cuts)
         self.grouped.update(op for group in groups for op in group.ops)
         # A group is emitted at its last op, by which all its operands are there.
         self.regions = {region.ops[-1]: region for region in regions}
@@ -136,7 +152,8 @@ class _Fuse(Rewriter):
         (tile,) = (self.new[op.result],) = self.copy(op)
         # The groups that use a load repeat it, perhaps after a store has changed its tensor.
         may_change = op.name == "load" and op.operands[0] in self.written
-        if is_stored or may_change or (self._is_computed_twice(op) and not is_cheap(tile)):
+        is_needed = is_stored or may_change or op in self.cuts
+        if is_needed or (self._is_computed_twice(op) and not is_cheap(tile)):
             self.new[op.result] = self.builder.spill(tile)
 
     def _is_repeated(self, value: Value, user: Op) -> bool:
@@ -175,11 +192,16 @@ class _Fuse(Rewriter):
 
 
 def fuse(
-    graph: Function, row_cache_bytes: int | None = None, spreads_first: bool = False
+    graph: Function,
+    row_cache_bytes: int | None = None,
+    spreads_first: bool = False,
+    most_steps: int | None = None,
 ) -> Function:
     """Steps along rows are fused only if a cache of `row_cache_bytes` is there to hold the rows.
 
     With `spreads_first`, the target broadcasts an expression's loads and then computes it all.
+    With `most_steps`, an expression is held once it has that many.
     """
     regions = row_regions(graph, row_cache_bytes) if row_cache_bytes else []
-    return _Fuse(graph, regions, spreads_first).run()
+    cuts = _cuts(graph, most_steps) if most_steps else set()
+    return _Fuse(graph, regions, spreads_first, cuts).run()

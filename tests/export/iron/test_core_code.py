@@ -14,6 +14,7 @@ from backends.npu.xdna.test_windows import random_view
 from check.npu.programs import Source, inputs_for
 from export.export_cases import CASES, manifest_of
 from export.iron.core_counts import charged, executed
+from models.checks import assert_is_vector_code
 from support import edgy
 
 import augend as ag
@@ -178,3 +179,20 @@ def test_a_plan_leaves_room_for_the_stack(tmp_path):
     program.export(tmp_path)
     used = {m["name"]: m["used_bytes"] for m in program.report.to_dict()["memories"]}["core"]
     assert 896 < manifest_of(tmp_path)["stack_bytes"] <= 896 + 1024 - used
+
+
+@pytest.mark.parametrize("has_product", [False, pytest.param(True, marks=slow)])
+def test_an_expression_too_long_for_one_image_is_cut(has_product, tmp_path):
+    x = np.random.default_rng(0).standard_normal((9, 70)).astype(ml_dtypes.bfloat16)
+
+    def mish(x):
+        same = np.eye(70, dtype=ml_dtypes.bfloat16)
+        y = ag.matmul(x, same, out_dtype=ag.f32) if has_product else ag.cast(x, ag.f32)
+        return y * ag.tanh(ag.log(1 + ag.exp(y)))
+
+    program, wide = ag.compile(mish, x, target="xdna2"), x.astype(np.float64)
+    exact = wide * np.tanh(np.log1p(np.exp(wide)))
+    np.testing.assert_allclose(*program.simulate(x).outputs, exact, atol=1e-6)
+    assert_is_vector_code(program)
+    program.export(tmp_path)
+    assert max(manifest_of(tmp_path)["code_bytes"]) <= 16384
