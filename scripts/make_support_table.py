@@ -153,6 +153,10 @@ def rows() -> Iterator[Row]:
     yield Row("`concatenate`, `arange` i8", lambda x: ag.concatenate([x, x]) + ag.arange(32), (a,))
     table = _array(i8, 256)
     yield Row("`gather` i8", lambda x: ag.gather(table, x), (_array(ag.u8, *matrix),))
+    words = _array(ag.f32, 300, 64)
+    yield Row(
+        "`gather` f32, rows of a large table", lambda x: ag.gather(words, x), (_array(ag.u8, 8),)
+    )
 
 
 def outcome(row: Row, target: str) -> ag.AugendError | None:
@@ -195,7 +199,7 @@ def _line(*cells: str) -> str:
 def _bullets(names: list[str]) -> Iterator[str]:
     """One for each run of names that share their operation, and one for all other names."""
     others = []
-    for operation, group in groupby(names, lambda name: name.split()[0]):
+    for operation, group in groupby(names, lambda name: name[: name.index("`", 1) + 1]):
         alike = list(group)
         if len(alike) > 2:
             forms = (name.removeprefix(f"{operation} ") for name in alike)
