@@ -134,6 +134,7 @@ def test_a_refusal_is_said_once_and_names_what_to_pass():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "what"),
     [(node("TopK", "a k", "b places"), "sort"), (node("Gather", "a ids", "b"), "look up a table")],

@@ -10,7 +10,7 @@ from support import assert_same, edgy, run, wide_matmul
 import augend as ag
 
 
-@pytest.mark.parametrize("target", ["cpu", "ascend-a2"])
+@pytest.mark.parametrize("target", ["cpu", pytest.param("ascend-a2", marks=pytest.mark.slow)])
 def test_sums_of_bytes_need_no_i64(target):
     x = edgy(np.random.default_rng(0), (6, 40, 24), np.int8)
 

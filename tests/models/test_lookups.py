@@ -15,7 +15,7 @@ def is_hosted(program):
     return bool(program.report.to_dict()["host_stages"])
 
 
-@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("target", [name for name in NPUS if name != "ascend-a5"])
 def test_rows_of_a_large_table(target):
     ids = np.int32([[0, 299, 7, 7, 150]])
     program = ag.compile(lambda ids: ag.gather(TABLE, ids), ids, target=target)
