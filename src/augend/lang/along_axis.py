@@ -6,7 +6,6 @@ from typing import Any
 
 from augend.ir import ScalarName
 from augend.ir.sizes import is_dynamic, most
-from augend.lang import routines
 from augend.lang.arithmetic import as_dtype, cast, flag, symbolic, where, widened
 from augend.lang.arranging import arange, full, pad
 from augend.lang.reductions import REDUCTIONS, axes_of, by_halves
@@ -86,5 +85,7 @@ def cumsum(x: Any, axis: Any = None, *, out_dtype: DTypeLike | None = None) -> A
     if array.dtype.is_float and dtype is f64:
         array = cast(array, f64)
     if current().builder.level == "graph":
-        return cast(routines.scan(array, along, "add", result=dtype), dtype)
+        from augend.lang.routines import scan  # Its range analysis would slow every start.
+
+        return cast(scan(array, along, "add", result=dtype), dtype)
     return cast(_of_tile(array, along), dtype)
