@@ -67,6 +67,7 @@ with _float_modes.DefaultModes():
     from augend.ir.dim import Dim
     from augend.ir.phases import AccPhase, StorePhase
     from augend.lang.loop_indices import parallel, tiles
+    from augend.lang.printing import print as print  # Not in `__all__`, or `*` would hide Python's.
     from augend.lang.specs import Spec
     from augend.lang.sums import acc, block_shape, drain, mma, scratch, store
     from augend.lang.values import Out, Tensor

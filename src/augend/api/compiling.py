@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from augend.api.program import Program
-from augend.driver.backends import block_shape
 from augend.driver.options import Options, resolve
+from augend.driver.printing import Show, captured
 from augend.driver.program import CompiledProgram
 from augend.errors import InputError
 from augend.host.float_modes import in_default_modes
 from augend.ir import Function
 from augend.ir.dim import Dim
-from augend.lang.capture import bind, capture_graph, capture_kernel, with_examples
+from augend.lang.capture import bind, capture_graph, with_examples
 from augend.lang.source import KernelDefinition
 from augend.lang.values import Const
 from augend.runtime.binding import as_array
@@ -35,22 +34,25 @@ def const(array: Any) -> Const:
 def compile(function_or_kernel: Any, *examples: Any, **options: Any) -> Program:
     """Compiles a function of arrays, an `@ag.kernel` or parsed IR for arguments like `examples`."""
     settings = resolve(**options)
-    return Program(CompiledProgram(_capture(function_or_kernel, examples, settings), settings))
+    function, show = _capture(function_or_kernel, examples, settings)
+    return Program(CompiledProgram(function, settings), show)
 
 
 @in_default_modes  # Entered again, so that modes set by the user's function end with it.
-def _capture(source: Any, examples: Sequence[Any], options: Options) -> Function:
+def _capture(
+    source: Any, examples: Sequence[Any], options: Options
+) -> tuple[Function, Show | None]:
     if isinstance(source, Function):
-        return with_examples(source, examples)
+        return with_examples(source, examples), None
     if isinstance(source, KernelDefinition):
-        arguments = bind(source.function, examples, {})
-        return capture_kernel(source.function, arguments, partial(block_shape, options))[0]
+        kernel, _, show = captured(source.function, bind(source.function, examples, {}), options)
+        return kernel, show
     if not callable(source) or isinstance(source, Program):
         raise InputError(
             "ag.compile takes a function, an @ag.kernel or the result of ag.parse, not "
             f"{source!r}; for a model file, use ag.load"
         )
-    return capture_graph(source, examples)
+    return capture_graph(source, examples), None
 
 
 @in_default_modes

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from augend.driver.backends import block_shape
 from augend.driver.compiled import cache_key
 from augend.driver.eager import Recent, prepared, signature
 from augend.driver.options import resolve
+from augend.driver.printing import Show, captured
 from augend.driver.program import CompiledProgram
 from augend.errors import UnsupportedError
 from augend.host.float_modes import in_default_modes
-from augend.lang.capture import bind, capture_kernel, is_fixed
+from augend.lang.capture import bind, is_fixed
 from augend.lang.source import KernelDefinition, Reads
 from augend.lang.trace import refusal, tracing
 from augend.lang.values import Const
@@ -61,7 +61,7 @@ class Kernel(KernelDefinition):
     @in_default_modes
     def _compile(self, arguments: tuple[Any, ...]) -> tuple[Runner, Reads]:
         options = resolve()
-        function, reads = capture_kernel(self.function, arguments, partial(block_shape, options))
+        function, reads, show = captured(self.function, arguments, options)
         if function.constants:
             # A constant array may be changed in place, so such a kernel is captured on every call.
             reads.note(function.constants)
@@ -75,7 +75,12 @@ class Kernel(KernelDefinition):
         program = self._by_content.entries.get(key) or self._by_content.keep(
             key, CompiledProgram(function, options).executable
         )
-        return program, reads
+        return partial(_shown_and_run, show, program) if show else program, reads
+
+
+def _shown_and_run(show: Show, program: Runner, *arrays: Any) -> Any:
+    show(arrays, None)
+    return program(*arrays)
 
 
 def kernel(function: Callable[..., Any]) -> Kernel:

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from augend.api.simulating import Device, Run
+from augend.driver.printing import Show
 from augend.driver.program import CompiledProgram, ModelProgram
 from augend.errors import InputError, UnsupportedError
 from augend.host.float_modes import in_default_modes
@@ -34,10 +35,12 @@ class Program:
     """
 
     __module__ = "augend"  # Pickles name it, and must not depend on a private module.
-    __slots__ = ("__weakref__", "_compiled", "_entry")
+    __slots__ = ("__weakref__", "_compiled", "_entry", "_show")
 
-    def __init__(self, compiled: CompiledProgram) -> None:
-        self._compiled, self._entry = compiled, compiled.fast_entry
+    def __init__(self, compiled: CompiledProgram, show: Show | None = None) -> None:
+        self._compiled, self._entry, self._show = compiled, compiled.fast_entry, show
+        if show and not compiled.target.is_simulated:
+            self._entry = show  # It returns None, so the call goes on by the slow path.
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """Runs on inputs in order, or on one dict by name. Returns an array, or a tuple of them."""
@@ -58,6 +61,8 @@ class Program:
         if device is not None and not isinstance(device, Device):
             raise InputError(f"device must be an ag.Device, not {device!r}")
         lowered, chip = self._compiled.lower(), device._chip if device else None
+        if self._show:
+            self._show(inputs, None)
         outputs = self._compiled.simulate(inputs, chip)
         assert lowered.times is not None, "a program that stalls on a fresh device stalls on any"
         return Run(outputs, lowered.times, self._compiled.source_files)

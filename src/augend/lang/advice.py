@@ -69,6 +69,7 @@ _OTHERS = {
     "atomic_add": "ag.store(view, value, atomic=True)",
     "stride strides": "subscripts, since arrays have no addresses",
     "item": "x[i, j], and int(...) of it for an integer",
+    "device_print": "ag.print",
     "numel": "x.size",
     "inf": "math.inf",
 }

@@ -17,6 +17,7 @@ from augend.ir.rewrite import without_dead_ops
 from augend.ir.sizes import is_dynamic
 from augend.lang.arithmetic import symbolic
 from augend.lang.masking import guard_discarded, raise_known_faults
+from augend.lang.printing import declare_printed
 from augend.lang.runtime_integers import settled
 from augend.lang.source import Reads
 from augend.lang.specs import OpenShape, Spec, with_sizes
@@ -196,6 +197,7 @@ def evaluate(
             raise trace.builder.error(
                 "this kernel nests too deeply; flatten its loops, or give its tiles one shape"
             ) from None
+        declare_printed(trace)
         raise_known_faults(trace, trace.builder.finish())
         return with_true_extents(trace), reads
 
@@ -225,14 +227,14 @@ def _annotation(function: FunctionType, name: str) -> Any:
 
 
 def capture_kernel(
-    function: FunctionType, examples: Sequence[Any], block_shape: BlockShape
+    function: FunctionType, examples: Sequence[Any], block_shape: BlockShape, prints: bool = False
 ) -> tuple[Function, Reads]:
-    """`examples` has one value for each parameter."""
-    return _on_examples(examples, lambda sized: _interpreted(function, sized, block_shape))
+    """`examples` has one value for each parameter. Without `prints`, `ag.print` does nothing."""
+    return _on_examples(examples, lambda sized: _interpreted(function, sized, block_shape, prints))
 
 
 def _interpreted(
-    function: FunctionType, examples: Sequence[Any], block_shape: BlockShape
+    function: FunctionType, examples: Sequence[Any], block_shape: BlockShape, prints: bool
 ) -> tuple[Function, Reads]:
     code = function.__code__
     place = Location(code.co_filename, code.co_firstlineno)
@@ -244,6 +246,7 @@ def _interpreted(
 
     def body(evaluator: Evaluator) -> None:
         evaluator.trace.locate(place)
+        evaluator.trace.prints = prints
         arguments, keywords = [], {}
         for position, (name, example) in enumerate(zip(parameters, examples, strict=True)):
             annotation = _annotation(function, name)

@@ -63,6 +63,9 @@ class Trace:
         self.extents: dict[Op, Any] = {}
         self.faults: dict[Value, Exception] = {}
         """The values known to fail a check, which is an error unless a `where` may discard them."""
+        self.prints = False
+        """Whether `ag.print` is captured, as stores to the arrays that are `printed`."""
+        self.printed: set[Value] = set()
         self._captured: dict[int, tuple[Array, Value]] = {}
 
     @contextmanager
