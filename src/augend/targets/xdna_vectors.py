@@ -74,7 +74,9 @@ def _casts(dtype: DType) -> Iterator[VectorOp]:
 
 
 def _floats() -> Iterator[VectorOp]:
-    """The chip adds f32 in its accumulators. All else is integer arithmetic on the bits."""
+    """The chip adds f32 in its accumulators, and multiplies bf16 into them (`mul_elem_32` in
+    aie_api's aie2p/mul_acc32_fp.hpp). All else is integer arithmetic on the bits."""
+    yield _entry("mul to f32", bf16, "ag::mul_bf16", 1, flushes=True)
     yield from _with_folds(_entry("add", f32, "aie::add", 1, flushes=True))
     yield _entry("sub", f32, "aie::sub", 1, flushes=True)
     for name, cycles, nbytes in (("mul", 91, 600), ("div", 201, 1100), ("sqrt", 435, 600)):

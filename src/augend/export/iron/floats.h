@@ -145,6 +145,11 @@ AG_ROUTINE Lanes<float> sqrt_floats(Lanes<float> a) {
 }
 
 template <typename To>
+AG_INLINE Lanes<To> mul_bf16(const Lanes<bfloat16> &a, const Lanes<bfloat16> &b) {
+    return aie::mul<accfloat>(a, b).template to_vector<To>();
+}
+
+template <typename To>
 AG_INLINE Lanes<To> from_bf16(const Lanes<bfloat16> &x) {
     return aie::accum<accfloat, LANES>(x).template to_vector<To>();
 }

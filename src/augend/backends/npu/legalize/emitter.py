@@ -24,7 +24,7 @@ from augend.backends.npu.legalize.terms import (
 )
 from augend.ir import Location, Op
 from augend.ir.scalar import SCALARS
-from augend.numerics.dtypes import Array, DType, as_dtype, boolean, f32, i16, i32
+from augend.numerics.dtypes import Array, DType, as_dtype, bf16, boolean, f32, i16, i32
 from augend.numerics.floats import rounded
 from augend.targets.record import VectorOp
 
@@ -115,7 +115,8 @@ class Emitter:
             return same
         ways = [partial(way, self, *terms, **options) for way in _RULES[name, dtype is not None]]
         # Making a mask can cost more than doing without one, and so can widening before a product.
-        may_widen = name == "mul" and dtype is None and self.catalogue.entries(f"mul to {i32}", i16)
+        narrow = bf16 if dtype else i16
+        may_widen = name == "mul" and self.catalogue.entries(f"mul to {dtype or i32}", narrow)
         if may_widen or (name == "where" and boolean not in terms[0].nodes):
             ways.insert(0, partial(self.directly, name, *terms))
         elif name in SCALARS:

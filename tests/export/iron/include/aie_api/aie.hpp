@@ -251,7 +251,13 @@ accum<Tag, N> mul(const vector<T, N> &a, const vector<T, N> &b) {
     static_assert(__is_same(Tag, acc64) == (sizeof(T) == 4) && !__is_same(T, float));
     accum<Tag, N> result;
     COUNT_AS(VECTOR, sizeof(T) == 4 ? 8 : 1);
-    EACH_LANE result.lanes[n] = (typename Tag::lane)((int64_t)a.lanes[n] * b.lanes[n]);
+    using stand_in::flushed;
+    static_assert(__is_same(Tag, accfloat) == __is_same(T, bfloat16));
+    if constexpr (__is_same(T, bfloat16)) {
+        EACH_LANE result.lanes[n] = flushed(flushed(a.lanes[n]) * flushed(b.lanes[n]));
+    } else {
+        EACH_LANE result.lanes[n] = (typename Tag::lane)((int64_t)a.lanes[n] * b.lanes[n]);
+    }
     return result;
 }
 

@@ -9,7 +9,7 @@ from math import nan
 from augend.backends.npu.legalize.emitter import Emitter, rule
 from augend.backends.npu.legalize.terms import Term, Unreachable, need
 from augend.ir.scalar import SCALARS
-from augend.numerics.dtypes import FLOATS, DType, f32, f64, i32, tf32
+from augend.numerics.dtypes import FLOATS, DType, bf16, f32, f64, i32, tf32
 from augend.numerics.floats import FORMATS, Format, contains, is_narrow, rounded
 
 _SINGLE = FORMATS[f32]
@@ -22,6 +22,22 @@ def _through_f32(e: Emitter, *operands: Term, name: str) -> Term:
     need(dtype and is_narrow(dtype))
     result = e(name, *(e("cast", x, dtype=f32) if x.dtype else x for x in operands))
     return e("cast", result, dtype=dtype) if result.dtype else result
+
+
+@rule("mul", floats=True)
+def _widening_product(e: Emitter, a: Term, b: Term) -> Term:
+    """Factors that were bf16 are multiplied as they were. f32 has all the bits of their product."""
+    need(a.dtype is f32)
+    return e.term(e.listed("mul", bf16, _as_bf16(e, a), _as_bf16(e, b), to=f32))
+
+
+def _as_bf16(e: Emitter, x: Term) -> Term:
+    if x.values is not None:
+        need((rounded(x.values, bf16) == x.values).all())
+        return e.constant(x.values, bf16, x.like)
+    node = x.nodes[f32]
+    need(node.name == "cast" and node.operands[0].dtype is bf16)
+    return e.term(node.operands[0])
 
 
 @rule("cast", floats=True)
