@@ -322,7 +322,7 @@ class Stage:
         ]
         queues = (queue for clocks in groups for queue in clocks.queues)
         last = max(queues, key=lambda queue: queue.now, default=None)
-        self.cycles = last.now if last else 0.0
+        self.cycles = self._unhindered = last.now if last else 0.0
         if overhead.total:
             streams = (cycles for key, cycles in self.shared.items() if key != self._bus)
             self.cycles = overhead.around(self.cycles, max(streams, default=0))
@@ -345,6 +345,9 @@ class Stage:
         spans: dict[CoreClass, list[Busy]] = defaultdict(list)
         for group in self._groups:
             self._run(group, spans)
+        # Waits for the command processor are spread evenly between the instructions.
+        pace = (self.cycles - self._lead) / (self._unhindered or 1)
         for core, own in enumerate(self._classes):
             for work, start, end in spans[own]:
-                yield core, 0, Busy(work, self._lead + start, self._lead + end)
+                delay = self._lead + end * (pace - 1)
+                yield core, 0, Busy(work, start + delay, end + delay)
