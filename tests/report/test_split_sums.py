@@ -1,5 +1,7 @@
 """What a report says of a sum holds for all of it, however it is split."""
 
+import re
+
 import numpy as np
 import pytest
 from export.export_cases import manifest_of
@@ -254,7 +256,7 @@ def test_a_manifest_has_the_checks_of_a_split_sum(target, how, start, claims, tm
 def test_a_check_that_text_asks_for_in_vain_is_not_listed(tmp_path):
     x, y = np.ones((1, 16), np.int8), np.zeros((1, 16), np.int32)
     text = ag.compile(recurrence, x, y, 0, None, target="ascend-a2").ir("engine")
-    marked = text.replace("t4, lane=", "t4, check=True, lane=")
+    marked = re.sub(r"(op.store\(buf\d+, t\d+,)( lane='vector.V')", r"\1 check=True,\2", text)
     assert marked != text
     ag.compile(ag.parse(marked), x, y, 0, None, target="ascend-a2").export(tmp_path)
     assert manifest_of(tmp_path)["checks"] == []

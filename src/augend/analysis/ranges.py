@@ -216,6 +216,8 @@ class RangeWalk(Walk[State]):
                     source, op.operands[0].shape, op.window, self.indices
                 )
         assert is_elementwise(op)
+        if op.name == "primitive" and op.attrs["kind"] == "copy":
+            return self._limit(op, self.tile(op.operands[0]))
         if op.name in ("primitive", "guard"):
             return self._limit(op, None)
         operands = [self.tile(value) for value in op.operands]
