@@ -117,7 +117,7 @@ def test_an_unchanged_kernel_is_captured_once(monkeypatch):
         y[...] = helper()
 
     assert value_of(steady) == 3
-    monkeypatch.setattr(kernels, "capture_kernel", None)
+    monkeypatch.setattr(kernels, "captured", None)
     assert value_of(steady) == 3
 
 

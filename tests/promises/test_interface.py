@@ -16,7 +16,9 @@ def test_calls_and_commands_keep_their_names_and_parameters(release):
     for name, parameters in release["interface"]["calls"].items():
         assert [word for word in today["calls"][name] if word in parameters] == parameters, name
     for name, flags in release["interface"]["commands"].items():
-        assert set(flags) <= set(today["commands"][name]), name
+        # Nobody types the name of a positional argument.
+        options = {flag for flag in flags if flag.startswith("-")}
+        assert options <= set(today["commands"][name]), name
 
 
 def git(*arguments):
