@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
-from typing import Any
 
 from augend.backends.backend import Backend, PassRunner
 from augend.backends.instructions import check_products, choose
@@ -19,39 +18,17 @@ from augend.backends.npu.passes.note_ranges import note_ranges
 from augend.backends.npu.passes.place_accumulators import place_accumulators
 from augend.backends.npu.passes.synchronize import phases_to_events, without_flags
 from augend.backends.npu.plan import Plan
-from augend.backends.zero_points import flip_sign
 from augend.check.engine import Verified, verify_engine
 from augend.check.npu import check_capacity
 from augend.check.phases import has_written_phases
 from augend.errors import CapacityError, UnsupportedError
-from augend.ir import Attrs, Builder, Function, Op, Shape, Values
-from augend.kernels.conv.images import has_padding, once_padded, pad_image
-from augend.kernels.conv.implicit_gemm import ImplicitGemm
-from augend.lang import kernels as ag
-from augend.numerics.dtypes import i8, u8
+from augend.ir import Function, Op
 from augend.passes.bufferize import carry_in_memory, materialize
 from augend.passes.reductions import expand_reductions
 from augend.targets.record import Target
 
 _BUDGETS = (1, 3 / 4, 1 / 2, 1 / 4, 1 / 8)
 """Memory is shared out before addresses are given. If these do not fit, the budget shrinks."""
-
-
-class NpuImplicitGemm(ImplicitGemm):
-    """Each line of pixels is blocked as any matrix product is."""
-
-    def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        (init, x, w), zeros = operands[:3], operands[3:]
-        taken = {instruction.a for instruction in self.target.instructions}
-        if x.dtype is u8 and i8 in taken and u8 not in taken:
-            x, zeros = flip_sign(builder, x, zeros)
-        if has_padding(self.op):
-            x = pad_image(builder, self.op, x, zeros, dense=True)
-        return (init, x, w, *zeros), once_padded(self.op)
-
-    def block(self, a: Any, b: Any, result: Shape) -> tuple[int, int, int]:
-        rows, columns, _ = ag.block_shape(a[(0,) * (len(result) - 2)], b[0])
-        return 1, rows, columns
 
 
 def _with_zero_points(function: Function) -> list[Op]:

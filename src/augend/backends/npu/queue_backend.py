@@ -11,13 +11,14 @@ import numpy as np
 
 from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
-from augend.backends.npu.backend import NpuBackend, NpuImplicitGemm
+from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.block_model import (
     BlockModel,
     ranked_blocks,
     setup_cycles,
     spreading_cycles,
 )
+from augend.backends.npu.convolution import NpuImplicitGemm
 from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute

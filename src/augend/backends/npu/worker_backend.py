@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from augend.backends.backend import PassRunner
-from augend.backends.npu.backend import NpuBackend, NpuImplicitGemm
+from augend.backends.npu.backend import NpuBackend
+from augend.backends.npu.convolution import NpuImplicitGemm
 from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.workers.convolution import RowBlocked
