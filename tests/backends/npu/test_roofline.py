@@ -88,6 +88,14 @@ def test_a_row_times_32_mib_of_weights_takes_them_at_the_rate_of_hbm():
     assert "1.6 TB/s" in page
 
 
+def test_pixels_that_a_convolutions_kernel_adds_are_not_work():
+    x, w = zeros(ag.f16, 1, 16, 10, 10), zeros(ag.f16, 16, 16, 3, 3)
+    target = with_bandwidth("etsoc1", 1e18)
+    program = ag.compile(lambda x, w: ag.conv2d(x, w, padding=1), x, w, target=target)
+    peak = CHIPS["etsoc1"][2][ag.f16]
+    assert estimate(program)["roofline_seconds"] == pytest.approx(100 * w.size / peak)
+
+
 def test_the_planner_ranks_blocks_with_hbm_and_l2():
     target = find_target("ascend-a2")
     model = BlockModel(target, target.instruction("mad.bf16"))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from math import prod
 
 from augend.backends.npu.estimate.clocks import QueueTimes
 from augend.check.npu.instructions import Product
-from augend.ir import Function
+from augend.ir import Function, Op
+from augend.ir.ops import is_product, terms_of
 from augend.targets.paths import off_chip_bus
 from augend.targets.record import Instruction
 
@@ -29,11 +31,22 @@ def roofs(times: QueueTimes) -> tuple[float, float]:
     return per_cycle[0] * fabric.timing.hertz, per_cycle[1] * fabric.timing.hertz
 
 
-def roofline_seconds(source: Function, multiplies: int, plans: Sequence[QueueTimes]) -> float:
-    """`multiplies` are the source's, and the first of the `plans` is the chosen one.
+def _asked_for(op: Op) -> int:
+    """The multiplications in a graph op's definition."""
+    if op.name == "attention":
+        q, k, v = (operand.shape for operand in op.operands[:3])
+        return prod(op.result.shape[:-1]) * k[-1] * (q[-1] + v[-1])
+    return prod(op.result.shape) * terms_of(op) if is_product(op) else 0
 
-    What a plan adds does not count: padding, wider instructions or larger packed constants.
+
+def roofline_seconds(source: Function, multiplies: int, plans: Sequence[QueueTimes]) -> float:
+    """`multiplies` are those of the kernels, and the first of the `plans` is the chosen one.
+
+    What a library kernel or a plan adds does not count: padding, wider instructions or larger
+    packed constants.
     """
+    if source.level == "graph":
+        multiplies = min(multiplies, sum(map(_asked_for, source.body.walk())))
     times, fabric = plans[0], plans[0].target.fabric
     computing = min(_product_cycles(plan, multiplies) for plan in plans) / fabric.matrix_units
     touched = times.memory.compulsory
