@@ -211,7 +211,11 @@ XDNA2 = Target(
         columns=8,
         dmas=_DMAS,
         word_bytes=_WORD,
-        assumptions=(_ROUNDING, _ROUNDING._replace(ops=("cast to f32",), types=(i32,))),
+        assumptions=(
+            _ROUNDING,
+            _ROUNDING._replace(ops=("cast to f32",), types=(i32,)),
+            _ROUNDING._replace(ops=("mul to f32",), types=(bf16,)),
+        ),
         masks=True,
         program_bytes=16 * _KIB,
     ),

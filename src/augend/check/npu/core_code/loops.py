@@ -24,7 +24,7 @@ from augend.check.npu.instructions import Operand, Vector
 from augend.check.npu.vector_loops.accesses import first_element
 from augend.check.npu.vector_loops.nests import LoopShape, build, extents, shapes
 from augend.check.npu.vector_loops.steps import Loop, Nest, Step, executions
-from augend.ir import Value, Window
+from augend.ir import Shape, Value, Window
 from augend.ir.expressions import tree
 from augend.targets.layout import block_of
 from augend.targets.record import VectorOp
@@ -164,13 +164,22 @@ def _innermost(work: Vector) -> int | None:
     return max(reversed(long), key=saved.__getitem__)
 
 
+def _dense_axis(operand: Operand, sizes: Shape) -> int | None:
+    """None for a row or column that is broadcast."""
+    steps = {axis: n for axis, n in enumerate(operand.strides(sizes)) if n and sizes[axis] > 1}
+    return next((axis for axis, n in steps.items() if n == 1 < len(steps)), None)
+
+
 def _candidates(work: Vector) -> Iterator[LoopShape]:
-    """Lanes along one axis, or in rows that are as wide as a strip or as the store."""
+    """Lanes along one axis, or in rows that are as wide as a strip or as the store. A store that
+    transposes takes a few elements from each row, and a few from each column."""
     sizes = extents(work)
     blocks = (block_of(x.buffer.memory, x.buffer.type) for x in work.operands)
     widths = {side for block in blocks for side in block or ()}
     last = next((n for n in reversed(sizes) if n > 1), 1)
     widths |= {width for width in (4, 8, 16) if last % LANES and width < 2 * last < 12 * width}
+    if len({_dense_axis(x, sizes) for x in work.operands} - {None}) > 1:
+        widths |= {8, 16}
     yield from shapes(work, LANES)
     for width in sorted(widths):
         matrices = (each for each in shapes(work, LANES, width) if len(each.lanes) == 2)

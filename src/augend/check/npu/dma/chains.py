@@ -63,6 +63,11 @@ class Task(NamedTuple):
     chain: tuple[Descriptor, ...]
     repeats: int
 
+    @property
+    def is_reusable(self) -> bool:
+        """An iteration that has not come round would start again in the wrong place."""
+        return all(self.repeats % each.iteration[0] == 0 for each in self.chain)
+
 
 def fitted(axes: Sequence[tuple[int, int]], dma: Dma) -> Dimensions | None:
     """The same walk within a descriptor's limits, or None. The last axis has a stride of 1."""
@@ -159,6 +164,10 @@ def _repeating(entries: Sequence[Entry], dma: Dma, longest: int) -> Iterator[Tas
                     found.append(iteration)
             if most > repeats:
                 repeats, iterations = most, found
+        # A chain that stops in the first of two slots could not be started again.
+        is_last = start + repeats * len(iterations) == len(entries)
+        if not is_last and max(count for count, _ in iterations) == 2 < repeats:
+            repeats -= repeats % 2
         chain = tuple(
             entry.form._replace(offset=entry.offset, iteration=(min(count, repeats), stride))
             for entry, (count, stride) in zip(

@@ -2,7 +2,8 @@
 
 Descriptors stay where they were written, so a chain that recurs is only started again. The
 processor waits for a task only to make room in a queue, to reuse its descriptors, or to keep an
-order that no lock does. At a barrier it waits for each busy core's status.
+order that no lock does. At a barrier it waits for each busy core's status. Before it first waits in
+a stage, it writes the descriptors that the next one starts with.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import NamedTuple, TypeAlias
 
 from augend.check.npu.dma.chains import Descriptor, Lock, Task
@@ -82,6 +83,14 @@ class _Channel:
     chains: dict[object, tuple[tuple[int, ...], int]] = field(default_factory=dict)
 
 
+def _opening(phase: Phase, busy: Sequence[Tile]) -> list[tuple[Port, Task]]:
+    """The first task of each channel that is needed before all the cores can work."""
+    firsts = [(port, own[0]) for port, own in phase.tasks.items()]
+    feeding = (task.time for port, task in firsts if port.tile in busy and not port.sends)
+    fed = max(feeding, default=0)
+    return [(port, task) for port, task in firsts if task.time <= fed]
+
+
 class Commands:
     """For stages that run on one image, which puts `code_bytes` of code into each of `cores`.
 
@@ -104,13 +113,16 @@ class Commands:
         self._status = dict(
             zip(counts, accumulate(counts.values(), initial=first_status), strict=False)
         )
-        for stage in stages:
-            for number, phase in enumerate(stage.phases):
-                self._commands: list[Command] = []
-                lead = self._run(phase, self._busy(stage))
-                is_last = phase is stages[-1].phases[-1]
-                self._barrier(phase, self.cores if is_last else self._busy(stage))
-                self.stretches.append(Stretch(stage.barriers + number, self._commands, lead))
+        phases = [(stage, *each) for stage in stages for each in enumerate(stage.phases)]
+        openings = [_opening(phase, self._busy(stage)) for stage, _, phase in phases]
+        for (stage, number, phase), opening, following in zip_longest(
+            phases, openings, openings[1:]
+        ):
+            self._commands: list[Command] = []
+            self._ahead = [each for each in following or () if self._has_room(phase, *each)]
+            lead = self._run(phase, self._busy(stage), opening)
+            self._barrier(phase, self.cores if following is None else self._busy(stage))
+            self.stretches.append(Stretch(stage.barriers + number, self._commands, lead))
         for lock, value in self.initial.items():
             self._set(lock, value)
 
@@ -125,13 +137,12 @@ class Commands:
         if self._values.get(lock, self.initial.setdefault(lock, value)) != value:
             self._commands.append(SetLock(*lock, value))
 
-    def _run(self, phase: Phase, busy: Sequence[Tile]) -> int:
+    def _run(self, phase: Phase, busy: Sequence[Tile], opening: Sequence[tuple[Port, Task]]) -> int:
         for lock, (first, last) in phase.values.items():
             self._set(lock, first)
             self._values[lock] = last
         self._commands += [SetLock(tile, GO, 1) for tile in busy]
-        feeding = (own for port, own in phase.tasks.items() if port.tile in busy and not port.sends)
-        fed, lead = max((own[0].time for own in feeding), default=0), len(self._commands)
+        fed, lead = max((task.time for _, task in opening), default=0), len(self._commands)
         self._has_waited = False
         tasks = [(port, task) for port, own in phase.tasks.items() for task in own]
         for port, task in sorted(tasks, key=lambda each: each[1].time):
@@ -156,6 +167,7 @@ class Commands:
         for port, shim in ports:
             sent = Descriptor("mail", ((1, 1),), Lock(STATUS, 1), route=(shim,))
             self._start(port, Task(0, (sent,), 1))
+        self._write_ahead()
         for port in (*phase.unheard, *shims):
             self._await(port, len(self._channels[port].started))
         for channel in self._channels.values():
@@ -167,16 +179,30 @@ class Commands:
         if count - channel.awaited >= dma.queued:
             # Making room for half a queue halves the tokens, and leaves the channel work to do.
             self._take_token(port, max(count - dma.queued // 2, channel.finished))
-        if task.chain in channel.chains:
-            numbers, _ = channel.chains.pop(task.chain)
-        else:
-            numbers = self._free_numbers(port, len(task.chain))
-            self._commands.append(Write(port, numbers, task.chain))
-        # An iteration that has not come round would start in the wrong place.
-        is_reusable = all(task.repeats % each.iteration[0] == 0 for each in task.chain)
-        channel.chains[task.chain if is_reusable else count] = numbers, count + 1
+        numbers = self._written(port, task.chain)
+        channel.chains[task.chain if task.is_reusable else count] = numbers, count + 1
         channel.started.append(start := Start(port, numbers[0], task))
         self._commands.append(start)
+
+    def _written(self, port: Port, chain: tuple[Descriptor, ...]) -> tuple[int, ...]:
+        """Takes a chain out of the channel's list, or else writes it. Returns its numbers."""
+        if known := self._channels[port].chains.pop(chain, None):
+            return known[0]
+        numbers = self._free_numbers(port, len(chain))
+        self._commands.append(Write(port, numbers, chain))
+        return numbers
+
+    def _has_room(self, phase: Phase, port: Port, task: Task) -> bool:
+        """Whether a later task's chain is new to a phase, and fits beside all of the phase's."""
+        own = phase.tasks.get(port, [])
+        kept = {each.chain if each.is_reusable else n: each.chain for n, each in enumerate(own)}
+        size = sum(map(len, (task.chain, *kept.values())))
+        return task.chain not in kept.values() and size <= self.shares[port.tile.memory][port[1:]]
+
+    def _write_ahead(self) -> None:
+        ahead, self._ahead = self._ahead, []
+        for port, task in ahead:
+            self._channels[port].chains[task.chain] = self._written(port, task.chain), 0
 
     def _free_numbers(self, port: Port, count: int) -> tuple[int, ...]:
         channel, share = self._channels[port], self.shares[port.tile.memory][port[1:]]
@@ -196,6 +222,8 @@ class Commands:
     def _take_token(self, port: Port, count: int, stalls: Port | None = None) -> None:
         channel = self._channels[port]
         channel.started[count - 1].has_token = True
-        self._has_waited |= count > channel.finished
+        if count > channel.finished:
+            self._has_waited = True
+            self._write_ahead()
         channel.awaited, channel.finished = count, max(count, channel.finished)
         self._commands.append(Await(port, stalls))
