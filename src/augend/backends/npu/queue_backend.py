@@ -18,7 +18,7 @@ from augend.backends.npu.block_model import (
     setup_cycles,
     spreading_cycles,
 )
-from augend.backends.npu.convolution import NpuImplicitGemm
+from augend.backends.npu.convolution import FlatGemm
 from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
@@ -92,7 +92,7 @@ def _search(
 
 
 class QueueBackend(NpuBackend):
-    kernels = (Matmul, Depthwise, NpuImplicitGemm)
+    kernels = (Matmul, Depthwise, FlatGemm)
 
     def legalize(self, then: PassRunner) -> None:
         then(unstack_products)

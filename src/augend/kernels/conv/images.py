@@ -53,3 +53,35 @@ def im2col(x: Any, sizes: Shape, strides: Shape, dilations: Shape) -> Any:
     seen = ag.windows(x, *((1, *given, *[1] * rest) for given in (sizes, strides, dilations)))
     seen = seen[..., 0, *[slice(None)] * rank, *[0] * rest]
     return seen.transpose(*range(rank + 1), *range(x.ndim, seen.ndim), *range(rank + 1, x.ndim))
+
+
+def lies_as(array: Any, shape: Shape) -> bool:
+    return isinstance(array, ag.Tensor) and array.window.reshape(shape) is not None
+
+
+def by_group(array: Any, groups: int) -> Any:
+    """Splits the last axis, of channels, and puts the group first."""
+    split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
+    return split.transpose(-2, *range(array.ndim - 1), -1)
+
+
+def by_tap(pixels: Any, sizes: Shape, steps: Shape, joins: bool) -> Any:
+    """From pixels by channels, a view by pixel, filter row, filter column and channel. The taps are
+    `steps` pixels apart. If it `joins`, a filter row's taps and channels are one axis."""
+    depth = pixels.shape[1]
+    if joins:
+        runs = im2col(pixels.reshape(1, -1), (sizes[1] * depth,), (depth,), (1,))[:, :, None]
+    else:
+        runs = im2col(pixels[None], sizes[1:], (1,), steps[1:])
+    return im2col(runs, sizes[:1], (1,), steps[:1])[0]
+
+
+def can_join(op: Op, pixels: Any) -> bool:
+    """Whether the taps of a filter row and their channels are one run in memory."""
+    return op.attrs["groups"] == op.attrs["dilations"][1] == 1 and lies_as(pixels, (pixels.size,))
+
+
+def filters_of(w: Any, joins: bool) -> Any:
+    """By filter row, filter column, channel and output channel, to meet what `by_tap` gives."""
+    filters = w.transpose(1, 2, 3, 0)
+    return filters.reshape(w.shape[1], 1, -1, len(w)) if joins else filters

@@ -10,7 +10,7 @@ from typing import Any
 from augend.ir import Function, Op, Shape
 from augend.ir.meanings import is_depthwise
 from augend.ir.sizes import typical
-from augend.kernels.conv.images import im2col
+from augend.kernels.conv.images import by_group, im2col, lies_as
 from augend.kernels.interface import Call, Kernel, Operands, Result
 from augend.kernels.matmul import multiply
 from augend.lang import kernels as ag
@@ -72,16 +72,12 @@ def _stacks(op: Op, x: Any, w: Any) -> tuple[Any, Any]:
         w.transpose(*range(1, w.ndim), 0),
     )
     rows, runs = (*x.shape[:-2], x.shape[-2] * depth), (*sizes[:-1], sizes[-1] * depth)
-    runs_on = op.attrs["groups"] == dilations[-1] == 1 < sizes[-1] and depth and _lies_as(x, rows)
-    if not (runs_on and (depth < _DEEP or depth % 4 or _lies_as(w, (channels, *runs)))):
+    runs_on = op.attrs["groups"] == dilations[-1] == 1 < sizes[-1] and depth and lies_as(x, rows)
+    if not (runs_on and (depth < _DEEP or depth % 4 or lies_as(w, (channels, *runs)))):
         return im2col(x, tuple(sizes), strides, dilations), b
     # The taps along the last axis and their channels are one run in memory.
     steps = (*strides[:-1], strides[-1] * depth)
     return im2col(x.reshape(rows), runs, steps, dilations), b.reshape(*runs, channels)
-
-
-def _lies_as(array: Any, shape: Shape) -> bool:
-    return isinstance(array, ag.Tensor) and array.window.reshape(shape) is not None
 
 
 def is_pointwise(op: Op) -> bool:
@@ -140,17 +136,13 @@ class ImplicitGemm(Kernel):
             reversed(range(rank)), key=lambda axis: min(typical(places[axis]), _LONG_LINE)
         )
 
-        def by_group(array: Any) -> Any:
-            split = array.reshape(*array.shape[:-1], groups, array.shape[-1] // groups)
-            return split.transpose(-2, *range(array.ndim - 1), -1)
-
         def by_line(array: Any) -> Any:
             others = (axis for axis in range(array.ndim - 1) if axis != along)
-            return by_group(array.transpose(*others, along, -1))
+            return by_group(array.transpose(*others, along, -1), groups)
 
         seen, filters = _stacks(op, x, w)
-        a, b, result = by_line(seen), by_group(filters), result.arranged(by_line)
-        init, *columns = (by_group(array.broadcast((channels,))) for array in (init, *zeros[1:]))
+        a, b, result = by_line(seen), by_group(filters, groups), result.arranged(by_line)
+        init, *columns = (by_group(x.broadcast((channels,)), groups) for x in (init, *zeros[1:]))
         arrays = a, b, init, (*zeros[:1], *columns), result.y
         block = self.block(a, b, result.y.shape)
         idle = self.idle_rows() if along == rank == 2 else (0, 0)
