@@ -168,6 +168,9 @@ class Attrs(TypedDict, total=False):
     at_once: bool
     """A reduction in one run: of one axis of a matrix, or of the first axes of a stack."""
     columns: bool
+    pieces: Shape
+    """An NPU's cores share an `mma`'s terms: those of each piece, the columns and rows of its
+    blocks, and the terms of each step."""
     instruction: str
     """The record's name for what runs it. A vector op's may also be "free" or "scalar"."""
     phase: AccPhase | StorePhase

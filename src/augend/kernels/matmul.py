@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from augend.ir import Shape
 from augend.ir.sizes import is_dynamic, most
 from augend.kernels.interface import Call, Kernel, Operands, Result
 from augend.lang import kernels as ag
@@ -40,12 +41,18 @@ def matmul(
         y[*at, i, j] = epilogue(ag.drain(acc), (*at, i, j))
 
 
-def multiply(call: Call, operands: Operands, result: Result, dtype: DType) -> None:
-    *batch, m, n = shape = result.y.shape
+def broadcast_operands(operands: Operands, shape: Shape) -> Operands:
+    """Each with the batch axes of a result of `shape`."""
+    *batch, m, n = shape
     a, b = (x.broadcast((*batch, *x.shape[-2:])) for x in (operands.a, operands.b))
     lines = zip(operands.zeros, ((m, 1), (1, n)), strict=False)
     zeros = tuple(zero.broadcast((*batch, *line)) for zero, line in lines)
-    call(matmul, a, b, operands.init.broadcast(shape), zeros, result.y, dtype, result.epilogue)
+    return Operands(operands.init.broadcast(shape), a, b, zeros)
+
+
+def multiply(call: Call, operands: Operands, result: Result, dtype: DType) -> None:
+    init, a, b, zeros = broadcast_operands(operands, result.y.shape)
+    call(matmul, a, b, init, zeros, result.y, dtype, result.epilogue)
 
 
 class Matmul(Kernel):

@@ -21,7 +21,7 @@ from augend.passes.split import dynamic_blocks
 from augend.passes.stacks import unstack_products
 from augend.targets.record import Target
 
-_EXACT_IN_F32 = 1 << 24
+EXACT_IN_F32 = 1 << 24
 _SHORTEST_CHUNK = 64
 """With fewer provable terms than this, 64-bit products are quicker than 32-bit chunks."""
 
@@ -39,6 +39,12 @@ class Proof(NamedTuple):
 
 def is_proved(total: Total) -> bool:
     return total.hull is None or total.acc.result.dtype.holds(*total.hull)
+
+
+def is_split(op: Op) -> bool:
+    """Whether `op` drains a sum of one product, whose terms the cores of an NPU are to share."""
+    mma = op.operands[0].made_by("mma") if op.name == "drain" else None
+    return bool(mma and "pieces" in mma.attrs and mma.operands[0].made_by("acc"))
 
 
 def _merged(a: Total, b: Total) -> Total:
@@ -134,9 +140,7 @@ def _beyond_f32(facts: Facts) -> dict[Op, Total]:
     f32 holds every partial sum, in any order, if it holds the sum of the terms' magnitudes.
     """
     totals = facts.totals.values()
-    return {
-        t.acc: t for t in totals if round(facts.weights.get(t.acc, 0) * t.terms) > _EXACT_IN_F32
-    }
+    return {t.acc: t for t in totals if round(facts.weights.get(t.acc, 0) * t.terms) > EXACT_IN_F32}
 
 
 def _check_exact_in_floats(function: Function, facts: Facts, target: Target) -> None:
@@ -146,17 +150,17 @@ def _check_exact_in_floats(function: Function, facts: Facts, target: Target) -> 
     for acc, total in totals.items():
         steps = (value.op for value in chains.get(acc.result, ()) if value.op in facts.operands)
         largest = max((_largest_term(facts.operands[op]) for op in steps if op), default=i64.max)
-        if largest * _SHORTEST_CHUNK <= _EXACT_IN_F32:
+        if largest * _SHORTEST_CHUNK <= EXACT_IN_F32:
             continue
         weight = facts.weights[acc]
         problem = (
             f"{target.name} has no integer product, and f32 is exact only while the terms' "
-            f"magnitudes sum to {_EXACT_IN_F32}"
+            f"magnitudes sum to {EXACT_IN_F32}"
         )
         if is_in_a_model(acc.location):
             problem += "; use the model's int8 or f32 form, or another target"
         else:
-            most = int(_EXACT_IN_F32 / weight)
+            most = int(EXACT_IN_F32 / weight)
             shorter = f"keep K to {most}, " * bool(most)
             problem += (
                 f". Those of accumulator {acc.attrs.get('name', 'acc')} can reach "
@@ -198,9 +202,14 @@ class _Apply(Rewriter):
         self.facts = facts
         self.hulls: dict[Value, Hull | None] = {}
         chains = families(function) if function.level == "tile" else {}
-        self.limit = i32.max if target.multiplies_integers else _EXACT_IN_F32
+        self.limit = i32.max if target.multiplies_integers else EXACT_IN_F32
+        # A sum that the cores will share is cut into chunks once it has been cut into pieces.
+        shared = {acc for acc, drain in facts.totals if is_split(drain)}
         self.weights = {
-            value: facts.weights[acc] for acc in _beyond_f32(facts) for value in chains[acc.result]
+            value: facts.weights[acc]
+            for acc in _beyond_f32(facts)
+            if acc not in shared
+            for value in chains[acc.result]
         }
         """For the sums that f32 might round, a bound on the mean term of each product."""
         self.narrowed = _narrow_buffers(function, facts)

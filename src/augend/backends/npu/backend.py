@@ -14,8 +14,10 @@ from augend.backends.npu.passes.corrections import separate_corrections
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.fit_accumulators import fit_accumulators
 from augend.backends.npu.passes.legalize_stores import legalize_written
+from augend.backends.npu.passes.nested_loops import lift_parallel_loops
 from augend.backends.npu.passes.note_ranges import note_ranges
 from augend.backends.npu.passes.place_accumulators import place_accumulators
+from augend.backends.npu.passes.split_terms import split_terms
 from augend.backends.npu.passes.synchronize import phases_to_events, without_flags
 from augend.backends.npu.plan import Plan
 from augend.check.engine import Verified, verify_engine
@@ -83,6 +85,8 @@ class NpuBackend(Backend[Plan]):
         """One plan, which prefers instructions whose operands have `bits`."""
         target = self.target
         then(pick_instructions, target, bits)
+        then(split_terms, target, notes)
+        then(lift_parallel_loops, target, notes)
         then(fit_accumulators, target, notes)
         then(separate_corrections, target)
         then(place_accumulators, target)

@@ -20,6 +20,7 @@ from augend.backends.npu.block_model import (
 )
 from augend.backends.npu.convolution import FlatGemm
 from augend.backends.npu.estimate.clocks import times_of
+from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
 from augend.backends.npu.passes.legalize_stores import legalize_stores
@@ -34,7 +35,7 @@ from augend.backends.npu.passes.synchronize import synchronize
 from augend.errors import CapacityError, UnsupportedError
 from augend.graph.fusion import fuse
 from augend.graph.layout import lay_out
-from augend.ir import Function, Type
+from augend.ir import Function, Shape, Type
 from augend.kernels.blocking import likely_instruction, product_sizes
 from augend.kernels.conv.depthwise import Depthwise
 from augend.kernels.matmul import Matmul
@@ -47,7 +48,7 @@ from augend.passes.prove import prove
 from augend.passes.stacks import unstack_products
 from augend.passes.stage import stage_copies
 from augend.runtime import cache
-from augend.targets.record import Target
+from augend.targets.record import Instruction, Target
 
 _MOST_TRIED = 3
 _WORTH_TRYING = 1.15
@@ -70,16 +71,20 @@ def _best_block(
     return rows, columns
 
 
+@lru_cache(maxsize=1024)
+def _ranked(
+    target: Target, unit: Instruction, sizes: Shape, b_is_constant: bool
+) -> list[tuple[float, tuple[int, int]]]:
+    return ranked_blocks(BlockModel(target, unit, b_is_constant), *sizes)[:_MOST_TRIED]
+
+
 def _search(
     target: Target, a: Type, b: Type, b_is_constant: bool, estimate: Estimate
 ) -> tuple[int, int]:
     """The full estimate picks among the rough model's best blocks."""
     batch, m, k, n = product_sizes(a, b)
-    model = BlockModel(target, likely_instruction(target, a, b), b_is_constant)
-    ranked = ranked_blocks(model, batch, m, k, n)
-    tried = [
-        block for cycles, block in ranked[:_MOST_TRIED] if cycles <= ranked[0][0] * _WORTH_TRYING
-    ]
+    ranked = _ranked(target, likely_instruction(target, a, b), (batch, m, k, n), b_is_constant)
+    tried = [block for cycles, block in ranked if cycles <= ranked[0][0] * _WORTH_TRYING]
     if len(tried) == 1 or tried[0] == (m, n):
         return tried[0]
     k = min(k, _MOST_TERMS_TRIED)
@@ -91,8 +96,14 @@ def _search(
     return min(tried, key=lambda block: estimate(graph, (block[0], block[1], k)))
 
 
+class QueueMatmul(NpuMatmul):
+    def blocked(self, unit: Instruction, sizes: Shape, b_is_constant: bool) -> Blocked | None:
+        cycles, block = _ranked(self.target, unit, sizes, b_is_constant)[0]
+        return Blocked(cycles, *block, sizes[2])
+
+
 class QueueBackend(NpuBackend):
-    kernels = (Matmul, Depthwise, FlatGemm)
+    kernels = (QueueMatmul, Depthwise, FlatGemm)
 
     def legalize(self, then: PassRunner) -> None:
         then(unstack_products)
@@ -123,8 +134,9 @@ class QueueBackend(NpuBackend):
         timing = self.target.fabric.timing._replace(command_cycles=0)
         target = replace(self.target, hardware=self.target.fabric._replace(timing=timing))
         try:
-            groups = lay_out(fuse(choose_kernels(graph, self.machine)))
-            tile = emit_kernels(groups, lambda *_: block, self.machine)
+            machine = self.machine._replace(kernels=[Matmul])
+            groups = lay_out(fuse(choose_kernels(graph, machine)))
+            tile = emit_kernels(groups, lambda *_: block, machine)
             engine = self.to_engine(PassRunner(prove(tile, "prove", target)[0]), None, [])
             times = times_of(engine, target, may_stall=False)
         except (CapacityError, UnsupportedError):

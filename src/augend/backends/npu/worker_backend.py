@@ -5,24 +5,32 @@ from __future__ import annotations
 from augend.backends.backend import PassRunner
 from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.convolution import NpuImplicitGemm
+from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.workers.convolution import RowBlocked
 from augend.backends.npu.workers.distribute import assign_to_workers, spread_over_cores
 from augend.backends.npu.workers.packing import double_buffer, pack_operands
-from augend.backends.npu.workers.row_blocks import Layer, plan_bands
+from augend.backends.npu.workers.row_blocks import Layer, best_cut, plan_bands
 from augend.backends.npu.workers.synchronize import synchronize_workers
-from augend.ir import Type
+from augend.ir import Shape, Type
 from augend.kernels.blocking import likely_instruction, product_sizes
 from augend.kernels.conv.depthwise import Depthwise
-from augend.kernels.matmul import Matmul
 from augend.passes.atomics import serialize_atomics
 from augend.passes.memory import plan_memory
 from augend.passes.stage import stage_copies
+from augend.targets.record import Instruction
+
+
+class WorkerMatmul(NpuMatmul):
+    def blocked(self, unit: Instruction, sizes: Shape, b_is_constant: bool) -> Blocked | None:
+        batch, m, k, n = sizes
+        cut = best_cut(self.target, unit, Layer(batch, k, m, 1, n))
+        return cut and Blocked(cut.cycles, cut.bands.outputs, cut.bands.columns, cut.bands.chunk)
 
 
 class WorkerBackend(NpuBackend):
-    kernels = (Matmul, Depthwise, RowBlocked, NpuImplicitGemm)
+    kernels = (WorkerMatmul, Depthwise, RowBlocked, NpuImplicitGemm)
 
     def legalize(self, then: PassRunner) -> None:
         then(serialize_atomics)

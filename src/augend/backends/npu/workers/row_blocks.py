@@ -59,7 +59,7 @@ class Bands(NamedTuple):
     shares_rows: bool
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     blocks: int
     cycles: float
     bands: Bands
@@ -105,7 +105,7 @@ class _Model:
         few = (count for count in (1, 2, 4, 8) if count < layer.inputs)
         self.chunks = sorted({*_sizes(layer.inputs, self.line), *few})
 
-    def cuts(self) -> Iterator[_Cut]:
+    def cuts(self) -> Iterator[Cut]:
         layer = self.layer
         for outputs, rows, columns, shares_rows in itertools.product(
             _sizes(layer.outputs, self.height),
@@ -139,7 +139,7 @@ class _Model:
         way = self.far if is_wide and has_lines else self.caches.through
         return way.cycles(*tile) + 2 * self.near.cycles(*tile)
 
-    def _with_chunks(self, block: Bands) -> Iterator[_Cut]:
+    def _with_chunks(self, block: Bands) -> Iterator[Cut]:
         (outputs, rows, columns, _, shares_rows), layer, fabric = block, self.layer, self.fabric
         (down, across), item, total = layer.taps, self.unit.a.itemsize, self.unit.acc.itemsize
         copies, stack = (1, down) if shares_rows else (down, 1)
@@ -175,11 +175,11 @@ class _Model:
             streaming = (count - 1) * max(packing, multiplying + spilling) + count * each
             cycles = packing + waves * streaming + (waves - 1) * max(packing, last) + last
             cycles *= _WEIGHT_OF_A_TAIL ** (tails + (layer.inputs % chunk > 0))
-            yield _Cut(blocks, cycles, block._replace(chunk=chunk))
+            yield Cut(blocks, cycles, block._replace(chunk=chunk))
 
 
 @lru_cache(maxsize=256)
-def plan_bands(target: Target, unit: Instruction, layer: Layer) -> Bands | None:
+def best_cut(target: Target, unit: Instruction, layer: Layer) -> Cut | None:
     """None if not even one channel of the filter fits.
 
     Where there is a tile for each core, all get one before any gets two. Otherwise more cores than
@@ -188,7 +188,12 @@ def plan_bands(target: Target, unit: Instruction, layer: Layer) -> Bands | None:
     fabric, cuts = target.fabric, list(_Model(target, unit, layer).cuts())
     on_all = [cut for cut in cuts if cut.blocks >= fabric.cores]
 
-    def cycles(cut: _Cut) -> float:
+    def cycles(cut: Cut) -> float:
         return cut.cycles + 2 * fabric.timing.barrier_cycles * (cut.blocks > 1)
 
-    return min(on_all or cuts, key=cycles).bands if cuts else None
+    return min(on_all or cuts, key=cycles, default=None)
+
+
+def plan_bands(target: Target, unit: Instruction, layer: Layer) -> Bands | None:
+    cut = best_cut(target, unit, layer)
+    return cut.bands if cut else None
