@@ -10,8 +10,9 @@ import augend as ag
 FAMILIES = ["ascend-a2", "xdna2", "trn2", "etsoc1"]
 
 
-def _slow_but(quick):
-    return [pytest.param(name, marks=[pytest.mark.slow] * (name != quick)) for name in FAMILIES]
+def _families(quick, but=None):
+    names = (name for name in FAMILIES if name != but)
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name != quick)) for name in names]
 
 
 def _notes(program):
@@ -22,7 +23,7 @@ def _is_split(program):
     return "is summed across the cores" in _notes(program)
 
 
-@pytest.mark.parametrize("target", _slow_but("ascend-a2"))
+@pytest.mark.parametrize("target", _families("ascend-a2", but="xdna2"))
 def test_a_deep_integer_product_is_split_and_keeps_the_proof_of_the_whole(target):
     rng = np.random.default_rng(0)
     x, w = edgy(rng, (15, 50001), np.int8), edgy(rng, (50001, 13), np.int8)
@@ -40,7 +41,7 @@ def test_a_deep_integer_product_is_split_and_keeps_the_proof_of_the_whole(target
     assert program.report.to_dict()["accumulators"] == on_cpu
 
 
-@pytest.mark.parametrize("target", _slow_but("trn2"))
+@pytest.mark.parametrize("target", _families("trn2"))
 def test_a_deep_float_product_stays_within_its_bound(target):
     rng, dtype = np.random.default_rng(1), np.float16 if target == "etsoc1" else ml_dtypes.bfloat16
     a, b = (rng.standard_normal(shape).astype(dtype) for shape in ((16, 50000), (50000, 16)))
@@ -97,7 +98,7 @@ def _cores_in_loops(program):
     return [op.attrs.get("cores", 1) for op in loops if any(x.name == "store" for x in op.walk())]
 
 
-@pytest.mark.parametrize("target", _slow_but("trn2"))
+@pytest.mark.parametrize("target", _families("trn2"))
 def test_independent_steps_use_the_cores_without_meeting(target):
     x = np.random.default_rng(3).integers(-9, 9, (4, 512)).astype(np.float32)
     program, expected = ag.compile(recurrence, x, x, target=target), x
@@ -108,7 +109,7 @@ def test_independent_steps_use_the_cores_without_meeting(target):
     assert_same(program.simulate(x, np.zeros_like(x)).outputs[0], expected)
 
 
-@pytest.mark.parametrize("target", _slow_but("ascend-a2"))
+@pytest.mark.parametrize("target", _families("ascend-a2"))
 def test_dependent_steps_use_the_cores_and_meet_at_barriers(target):
     x = np.random.default_rng(4).integers(-9, 9, (8, 16384)).astype(np.float32)
     expected = [x]

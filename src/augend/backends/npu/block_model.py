@@ -183,7 +183,9 @@ class BlockModel:
             bus += self._on_bus(runs, size, max(uses, 1), prod(counts)) / sharers[scope]
             for queue, cost in self._hops(side, scope if is_spread else None):
                 turns = sharers[queue.shared_by] if scope == "core" else 1
-                cycles = steps * cost.cycles(1, size // steps)
+                # A partitioned memory is filled a row at a time, and short rows cost more.
+                rows = depth if side == "right" and self._memories[1].partitions else 1
+                cycles = steps * cost.cycles(rows, size // (steps * rows))
                 streams[queue.stream or queue.name] += turns * cycles
                 filling = max(filling, cycles / steps)
         row_bytes = n * unit.acc.itemsize
