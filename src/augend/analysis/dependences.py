@@ -13,6 +13,7 @@ from math import prod
 from augend.ir import Block, Function, Op, Value
 from augend.ir.expressions import tree
 from augend.ir.ops import is_elementwise
+from augend.ir.rewrite import stored_buffers
 from augend.ir.sizes import typical
 from augend.numerics.elementary import ROUTINES
 
@@ -145,3 +146,15 @@ def is_cheap(value: Value) -> bool:
 
 def is_slow(op: Op) -> bool:
     return op.name == "rescale" or op.attrs.get("fn") in ("div", "sqrt", *ROUTINES)
+
+
+def filled_before_use(top: Op) -> set[Value]:
+    """The buffers that are allocated within an op, and never written once they have been read."""
+    found = set[Value]()
+    for block in (block for op in top.walk() for block in op.blocks):
+        own, read = {op.result for op in block.ops if op.name == "alloc"}, set[Value]()
+        for op in block.ops if own else ():
+            read.update(inner.operands[0] for inner in op.walk() if inner.name == "load")
+            own -= read & stored_buffers(op)
+        found |= own
+    return found

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from augend.analysis import transfer
+from augend.analysis.dependences import filled_before_use
 from augend.analysis.paths import Body, Walk
 from augend.errors import CapacityError
 from augend.ir import Block, Function, Index, Op, Value
@@ -123,7 +124,7 @@ class RangeWalk(Walk[State]):
 
     def run(self) -> Facts:
         for op in self.function.body.ops:
-            self._changing = stored_buffers(op)
+            self._changing = stored_buffers(op) - filled_before_use(op)
             self.states.update(zip(op.results, self.step(op), strict=True))
         self.facts.held = {buffer: hull for buffer, hull in self._stored.items() if buffer.op}
         return self.facts
