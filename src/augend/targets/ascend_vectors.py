@@ -171,6 +171,9 @@ class _Chip:
             return tuple(dtype for dtype in self.types if dtype.itemsize in sizes)
 
         yield op("copy", self.types, "tmov", "t")
+        # Unlike tmov, it takes a source with a pitch of its own. It then starts each row anew.
+        adding = self.costs["tadds"]._replace(step_bytes=_REPEAT_BYTES)
+        yield op("copy", self.types, "tadds", "k", cost=adding)
         yield op("copy", of(1, 2, 4), "texpands", "s")
         yield op("copy", (i32,), "texpands", "i")
         yield op("copy", self.types, "tcolexpand", "r")

@@ -15,6 +15,7 @@ FREE, SCALAR = "free", "scalar"
 FORMS = {
     "t": "a tile with dense rows",
     "g": "a tile with gaps in its rows",
+    "k": "a tile that skips rows",
     "T": "a transposed tile",
     "r": "a row, repeated",
     "c": "a column, repeated",
@@ -122,6 +123,7 @@ def forms_of(window: Window, buffer: Shape, shape: Shape) -> str:
         "c": has_rows and is_one_column,
         "e": is_one_row and is_one_column,
         "g": (rows == 1 or down) and (columns == 1 or across),
+        "k": rows > 1 and is_dense and len(buffer) > 1 and down > buffer[-1],
     }
     return "".join(letter for letter, is_so in holds.items() if is_so)
 

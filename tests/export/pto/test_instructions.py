@@ -11,6 +11,8 @@ from augend.numerics.dtypes import as_dtype, boolean
 
 SHAPE = ROWS, COLUMNS = 5, 19
 SHAPES = {"t": SHAPE, "r": (1, COLUMNS), "c": (ROWS, 1), "T": SHAPE[::-1]}
+SHAPES["k"] = 2 * ROWS - 1, COLUMNS
+AXES = {"T": ((1, 1), (0, 1)), "k": ((0, 2), (1, 1))}
 TESTS = ("lt", "le", "eq", "ne")
 
 
@@ -35,8 +37,8 @@ class Writer:
             f"{name} = alloc({dtype}, {shape}, 'UB', {2048 * place})",
             f"move({name} <- {param}, IN)",
         ]
-        turned = f", window=op.window({shape}, (0, 0), ((1, 1), (0, 1)), {SHAPE})"
-        return f"op.load({name}{turned * (form == 'T')})"
+        window = f", window=op.window({shape}, (0, 0), {AXES.get(form)}, {SHAPE})"
+        return f"op.load({name}{window * (form in AXES)})"
 
     def small(self, value, dtype, high):
         """Brings integers within 0 to `high`."""

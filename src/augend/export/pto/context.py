@@ -56,9 +56,11 @@ class Context:
         pointer = self.argument(f"{WORKSPACE}_{element(dtype)}", element(dtype), WORKSPACE)
         return pointer.plus(start // dtype.itemsize + offset)
 
-    def vector_tile(self, work: Work, operand: Operand, dtype: DType) -> Tile:
+    def vector_tile(
+        self, work: Work, operand: Operand, dtype: DType, may_skip: bool = False
+    ) -> Tile:
         """A window of the vector memory, with a row or column that it repeats taken once. It may be
-        cut from longer rows, between their blocks."""
+        cut from longer rows, between their blocks. If it `may_skip` rows, those become padding."""
         buffer, window = operand
         shape, width = window.distinct_shape, (1, *buffer.type.shape)[-1]
         (rows, columns), (down, across) = matrix_shape(work, shape), matrix_strides(operand, shape)
@@ -70,10 +72,11 @@ class Context:
             is_last = (left + columns).bounds(self.text.ranges)[0] == width
             ends_well = columns % block == 0 or is_last or operand != work.target
             is_aligned = left.is_multiple_of(block) and ends_well
-        if not is_aligned or down not in (0, width) or across not in (0, 1):
+        step = max(down // width, 1) if may_skip else 1
+        if not is_aligned or down not in (0, step * width) or across not in (0, 1):
             raise unsupported(work.op, "a window of the vector memory that is not whole rows")
         place = (offset - left) // width * pitch(width, dtype) + left
-        stored = rows, pitch(width if rows > 1 else columns, dtype)
+        stored = rows, step * pitch(width if rows > 1 else columns, dtype)
         address = buffer.start + place * dtype.itemsize
         return Tile("vec", address, element(dtype), stored, (rows, columns))
 

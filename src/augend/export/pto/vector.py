@@ -26,9 +26,9 @@ _TRANSPOSED_SIDE = 16
 """A2 transposes squares of this many elements, or of 32 bytes if that is more."""
 
 
-def _as_integers(tile: Tile, dtype: DType) -> Tile:
+def _as_integers(tile: Tile, dtype: DType, size: int = 0) -> Tile:
     """The same bytes, in a type that every copy takes."""
-    size = min(dtype.itemsize, 4)
+    size = size or min(dtype.itemsize, 4)
     shape, valid = ((rows, n * dtype.itemsize // size) for rows, n in (tile.shape, tile.valid))
     return tile._replace(element=f"i{8 * size}", shape=shape, valid=valid)
 
@@ -56,6 +56,7 @@ class VectorPrinter:
             "tgetval": self._guard,
         }
         plain = self._fold if self.function.name == "fold" else self._elementwise
+        plain = self._close_up if self.work.inputs[0].form == "k" else plain
         special.get(self.mnemonic, plain)(*self.work.inputs)
         self._settle()
 
@@ -66,7 +67,7 @@ class VectorPrinter:
 
     def _tile(self, x: Input) -> Tile:
         assert x.operand is not None
-        return self.context.vector_tile(self.work, x.operand, x.dtype)
+        return self.context.vector_tile(self.work, x.operand, x.dtype, x.form == "k")
 
     def _padded(self, tile: Tile, may_be_cut: bool = False) -> Tile:
         """With the rest of each row's last block."""
@@ -135,6 +136,12 @@ class VectorPrinter:
     def _copy(self, x: Input) -> None:
         tiles = (_as_integers(self._padded(tile), x.dtype) for tile in (self.out, self._tile(x)))
         self.text.op(self.mnemonic, *tiles)
+
+    def _close_up(self, x: Input) -> None:
+        """Copies rows that lie apart, by adding 0 to their words."""
+        tiles = self._padded(self.out), self._padded(self._tile(x), may_be_cut=True)
+        out, source = (_as_integers(tile, x.dtype, 4) for tile in tiles)
+        self.text.op("tadds", out, source, self.text.scalar(0, "i32"))
 
     def _repeat_column(self, x: Input) -> None:
         tiles = (_as_integers(tile, x.dtype) for tile in (self.out, self._tile(x)))

@@ -112,7 +112,10 @@ class Selector:
         if x.buffer is None:
             return "i" if isinstance(x.source, Index) else "s"
         if not self.memory.partitions:
-            return forms_of(x.window, x.buffer.shape, shape)
+            forms = forms_of(x.window, x.buffer.shape, shape)
+            # A unit with a copy for skipped rows gives all other instructions one pitch.
+            is_skipped = "k" in forms and self.catalogue.find("copy", x.dtype, "k")
+            return forms.replace("t", "") if is_skipped else forms
         fresh = End(self.memory, Type("buffer", x.dtype, shape), Window.whole(shape))
         target = self._end(*place) if place else fresh
         forms = forms_in(self._end(x.buffer, x.window), shape, target)
