@@ -24,6 +24,7 @@ from augend.numerics import orders
 from augend.numerics.algorithms import DotAlgorithm, split_error
 from augend.numerics.dtypes import DType, f32
 from augend.numerics.floats import FORMATS, contains, is_narrow
+from augend.numerics.integers import ceil_div
 from augend.targets.record import Instruction, Target
 
 PROGRAM, ALGORITHM, AUTO_CAST, TARGET = "program", "algorithm", "auto_cast", "target"
@@ -35,6 +36,8 @@ _WINOGRAD_ROUNDINGS = 2 + 4 + 4
 """In the transforms of the image, the filter and the sums."""
 _WINOGRAD_GROWTH = 4 * 4
 """Along each axis, a transformed term is at most 2 inputs times twice the weights."""
+_ROUNDINGS_A_BLOCK = 4
+"""An online softmax scales its sums by a factor that may take two steps, and adds to them."""
 
 
 class FloatSum(NamedTuple):
@@ -203,6 +206,29 @@ def _reduction(op: Op, tagged: Sequence[Op], target: Target, stored_as: DType | 
     )
 
 
+def _attention(op: Op, target: Target, used: Sequence[Instruction]) -> Iterator[FloatSum]:
+    """The sums of the scores, the weights and the weighted values, when made in blocks."""
+    (q, k, v), total = op.operands[:3], op.result.dtype
+    depth, keys = map(most, k.shape[-2:])
+    run = min(op.attrs["sizes"][1], keys)
+
+    def product(a: Value, b: Value, terms: int, output: DType | None = None) -> FloatSum:
+        contract = Op("contract", (a, a, b), op.attrs, (), op.location)
+        return _product(contract, total, terms, output, used)
+
+    def with_fading(piece: FloatSum) -> FloatSum:
+        count = _ROUNDINGS_A_BLOCK * ceil_div(keys, run)
+        bound = _bound([(piece.error_bound, 1), (FORMATS[total].unit, count)])
+        return piece._replace(error_bound=bound)
+
+    yield product(q, k, depth)
+    rounded = None if v.dtype is total or _auto_cast_to(v) else v.dtype
+    count = orders.roundings(orders.Step((run,), 0, run, 1), target.reduces_in_order)
+    bound = _bound([(FORMATS[total].unit, count + 6), _rounding(total, rounded)])
+    yield with_fading(FloatSum("softmax", keys, (total,), PROGRAM, total, TARGET, rounded, bound))
+    yield with_fading(product(v, v, keys, op.attrs.get("result")))
+
+
 def _chains(
     function: Function,
     terms: Mapping[str, int],
@@ -269,6 +295,8 @@ def float_sums(
             step = Op(op.name, (op.operands[0], weights, weights), op.attrs, (), op.location)
             sum_ = _product(step, op.result.dtype, most(terms_of(op)), None, used)
             found.append((op.attrs["name"], sum_))
+        elif op.name == "attention":
+            found += zip(op.attrs["names"], _attention(op, target, used), strict=True)
         elif _adds_floats(op):
             own = summands_of.pop(op.attrs["name"], {})
             stored_as = _stored_as(op.result, users) if op.attrs.get("at_once") else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from augend.ir import Op, Shape, Value, Window
 from augend.ir.expressions import tree
-from augend.ir.ops import is_product
+from augend.ir.ops import takes_epilogue
 from augend.ir.sizes import typical
 
 
@@ -13,7 +13,7 @@ def strides_of(value: Value) -> Shape | None:
     found: dict[Value, Shape | None] = {}
 
     def is_row_major(op: Op) -> bool:
-        return is_product(op) or "dense" in op.attrs
+        return takes_epilogue(op) or "dense" in op.attrs
 
     def through(op: Op) -> Shape | None:
         if op.name == "load":

@@ -12,7 +12,7 @@ from augend.check.definite_assignment import check_initialized
 from augend.check.engine import Verified
 from augend.ir import Function, Type
 from augend.ir.outlining import Outlined
-from augend.kernels.interface import Kernel, Machine
+from augend.kernels.interface import LibraryKernel, Machine
 from augend.targets.record import Target
 
 Plan = TypeVar("Plan", covariant=True)
@@ -63,7 +63,7 @@ class Backend(ABC, Generic[Plan]):
     verify: bool = True
     """Whether synchronisation is checked."""
 
-    kernels: ClassVar[Sequence[type[Kernel]]]
+    kernels: ClassVar[Sequence[type[LibraryKernel]]]
     """The library kernels to choose from. Of those that cost the same, the first wins."""
 
     @property

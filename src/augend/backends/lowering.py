@@ -8,11 +8,11 @@ from typing import Any
 from augend.graph.fusion import reduces_in_loops
 from augend.ir import Builder, Function, Op, Value
 from augend.ir.attributes import only
-from augend.ir.ops import is_product, is_routine
+from augend.ir.ops import is_routine, takes_epilogue
 from augend.ir.outlining import outline
 from augend.ir.sizes import most
 from augend.kernels import basic
-from augend.kernels.interface import Machine, Operands, Result
+from augend.kernels.interface import Machine, Result
 from augend.kernels.selection import chosen_kernel
 from augend.lang.arranging import count_into
 from augend.lang.capture import evaluate
@@ -30,7 +30,7 @@ _TERMS_IN_A_TILE = {True: 1 << 16, False: 1 << 18}
 
 
 def _has_kernel(op: Op) -> bool:
-    return is_product(op) or reduces_in_loops(op) or is_routine(op)
+    return takes_epilogue(op) or reduces_in_loops(op) or is_routine(op)
 
 
 class _Lowering:
@@ -75,7 +75,7 @@ class _Lowering:
 
             operands = [self.arrays[value] for value in first.operands]
             emit_routine(self._call, first, operands, y)
-        elif is_product(first):
+        elif takes_epilogue(first):
             self._product(first, epilogue, y)
         elif first.attrs.get("at_once"):
             self._fold_stack(first, y)
@@ -86,10 +86,10 @@ class _Lowering:
         self.trace.product_attrs = only(product.attrs, "imprecise")
         if "algorithm" in product.attrs:
             self.trace.product_attrs["wide"] = True
-        init, a, b, *zeros = (self.arrays[value] for value in product.operands)
+        operands = [self.arrays[value] for value in product.operands]
         sides = {v: self.arrays[v] for op in epilogue for v in op.operands if v in self.arrays}
         result = Result(product, epilogue, y, sides)
-        chosen_kernel(product, self.machine).emit(self._call, Operands(init, a, b, zeros), result)
+        chosen_kernel(product, self.machine).lower(self._call, operands, result)
 
     def _fold_stack(self, op: Op, y: Out) -> None:
         def folded(terms: Symbolic) -> Tile:

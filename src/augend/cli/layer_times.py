@@ -18,7 +18,7 @@ from augend.backends.lowered import Lowered
 from augend.driver.program import CompiledProgram
 from augend.ir import Block, Index, Location, Op, Value
 from augend.ir.expressions import tree
-from augend.ir.ops import is_product, terms_of
+from augend.ir.ops import takes_epilogue, terms_of
 from augend.ir.rewrite import stored_buffers
 from augend.numerics.dtypes import Array
 from augend.runtime.scripted import ScriptedExecutable
@@ -90,7 +90,7 @@ def _peak(target: Target, instruction: str) -> float:
 def _layers_of(lowered: Lowered, sizes: Mapping[str, int]) -> list[Layer]:
     """A layer is a run of steps from one source location that sum into the same buffers."""
     products: dict[Location, set[str]] = defaultdict(set)
-    for op in filter(is_product, lowered.source.body.ops):
+    for op in filter(takes_epilogue, lowered.source.body.ops):
         products[op.location].add(_product_text(op))
     once = {"": np.zeros(1, np.int64)}
     once |= {each: np.array([sizes[str(each.dim)]]) for each in lowered.engine.function.dimensions}
@@ -113,6 +113,8 @@ def _layers_of(lowered: Lowered, sizes: Mapping[str, int]) -> list[Layer]:
 
 
 def _product_text(op: Op) -> str:
+    if op.name == "attention":
+        return f"attention of {op.operands[0].type} to {op.operands[2].type}"
     a, b = (operand.type for operand in op.operands[1:3])
     strides = op.attrs.get("strides", ())
     stride = f" stride {'x'.join(map(str, strides))}" * any(step > 1 for step in strides)

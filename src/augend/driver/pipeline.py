@@ -18,7 +18,7 @@ from augend.driver.progress import report_pass
 from augend.errors import CapacityError
 from augend.graph.common_subexpressions import share_subexpressions
 from augend.graph.decompose import decompose
-from augend.graph.folding import fold_constants
+from augend.graph.folding import fold_constants, tabulate_counts
 from augend.graph.fusion import fuse
 from augend.graph.host_stages import Staged, split_off_host_stages
 from augend.graph.layout import lay_out
@@ -28,10 +28,10 @@ from augend.graph.recognize_attention import recognize_attention
 from augend.graph.recognize_composites import recognize_composites
 from augend.graph.recognize_quantization import recognize_quantization
 from augend.graph.subnormals import keep_subnormals
-from augend.ir import Function
+from augend.ir import Function, Op, Shape
 from augend.ir.verifier import verify
-from augend.kernels.selection import choose_kernels
-from augend.numerics.dtypes import as_dtype
+from augend.kernels.selection import attention_block, choose_kernels
+from augend.numerics.dtypes import DType, as_dtype, f32
 from augend.passes.precision import auto_cast, drop_marks, promote_sums
 from augend.passes.promote_buffers import promote_buffers
 from augend.passes.prove import prove
@@ -119,13 +119,12 @@ def with_precision(function: Function, options: Options) -> Function:
     """A graph is optimised and decomposed. Then come auto-cast and promotion, step by step."""
     verify(function)
     check_unplanned(function)
-    if function.level == "graph":
-        function = decompose(optimize(function))
     precision, target = options.precision, options.target
+    narrow = f32 if precision.auto_cast == "none" else as_dtype(precision.auto_cast_type)
+    if function.level == "graph":
+        function = _decomposed(function, options, narrow)
     if precision.auto_cast != "none" and function.level != "engine":
-        function = auto_cast(
-            function, precision.auto_cast == "all", as_dtype(precision.auto_cast_type)
-        )
+        function = auto_cast(function, precision.auto_cast == "all", narrow)
     if precision.mixed_precision_accumulation and target.promotes_sums:
         function = (
             promote_buffers(function, target)
@@ -135,6 +134,22 @@ def with_precision(function: Function, options: Options) -> Function:
     if precision.winograd:
         function = backend_for(options).allow_winograd(function)
     return function
+
+
+def _decomposed(given: Function, options: Options, narrow: DType) -> Function:
+    """Attention stays whole where its kernel pays.
+
+    Whether a pattern is recognised can depend on its sizes, and on the CPU its bits may not. So
+    there a recognised attention keeps its steps.
+    """
+    graph, machine = optimize(given), backend_for(options).machine
+    written = {op.attrs["names"] for op in given.body.ops if op.name == "attention"}
+
+    def block_of(op: Op) -> Shape | None:
+        may_stay = options.target.is_simulated or op.attrs.get("names") in written
+        return attention_block(op, graph, machine, narrow) if may_stay else None
+
+    return decompose(graph, block_of)
 
 
 def for_target(function: Function, target: Target) -> tuple[Function, Staged | None]:
@@ -154,6 +169,8 @@ def _to_tile(then: PassRunner, backend: Backend[object], most_steps: int | None 
     if is_npu := backend.target.is_simulated:
         then(recognize_lookups, backend.target)
     then(choose_kernels, backend.machine)
+    if is_npu:
+        then(tabulate_counts)
     then(fuse, backend.row_cache_bytes, is_npu, most_steps)
     then(lay_out)
     then(emit_kernels, backend.block_shape, backend.machine)

@@ -224,12 +224,13 @@ class CompiledProgram:
     def measure(self, inputs: Sequence[Array]) -> Measurement:
         """Interprets the program on `inputs`, and records each sum's actual range and error."""
         from augend.driver.pipeline import with_precision
+        from augend.graph.decompose import decompose
         from augend.graph.host_stages import split_off_host_stages
         from augend.report.measuring import measure_sums
 
         source, slots = self.specialized(inputs)
         arguments = binding.check(slots, binding.arrange(slots, inputs, None))
-        function = with_precision(source, self.options)
+        function = decompose(with_precision(source, self.options))
         options = self.runnable_options()._replace(overflow="check", verify=True)
         staged = split_off_host_stages(function, self.target)
         graphs = [stage.graph for stage in staged.on_host] if staged else []

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from augend.export.source import Source
 from augend.ir import Function, Op, Value
-from augend.ir.ops import is_product, is_routine
+from augend.ir.ops import is_routine, takes_epilogue
 from augend.numerics.dtypes import boolean
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import FORMATS
@@ -51,7 +51,7 @@ def _is_inexact(op: Op) -> bool:
         return False
     is_sum = op.name in ("reduce", "fold", "mma") and op.attrs.get("fn", "add") == "add"
     is_function = op.attrs.get("fn") in (*ROUTINES, "sqrt")
-    return is_sum or is_function or is_product(op) or is_routine(op)
+    return is_sum or is_function or takes_epilogue(op) or is_routine(op)
 
 
 def _rounds_to_integer(op: Op) -> bool:

@@ -202,3 +202,16 @@ class _Fold(ConstantRewriter):
 def fold_constants(graph: Function) -> Function:
     """A check that fails on constants is an error now, since it would be one in every call."""
     return _Fold(graph).run()
+
+
+class _Counts(ConstantRewriter):
+    def rewrite(self, op: Op) -> Values:
+        if op.name != "arange":
+            return self.copy(op)
+        line = np.arange(op.result.shape[0], dtype=op.result.dtype.numpy)
+        return [self.builder.load(self.builder.constant("positions", line))]
+
+
+def tabulate_counts(graph: Function) -> Function:
+    """Makes a constant of each `arange` that a kernel asked for. An NPU is slow to count."""
+    return _Counts(graph).run() if any(op.name == "arange" for op in graph.body.ops) else graph

@@ -86,6 +86,18 @@ class _Fuse(Rewriter):
         if not _is_held(self.new[value]):
             self.new[value] = self.builder.spill(self.new[value])
 
+    def _held_beneath_views(self, tile: Value) -> Value:
+        if view := tile.made_by("view"):
+            return self.builder.view(self._held_beneath_views(view.operands[0]), view.window)
+        return tile if tile.made_by("load", "const") else self.builder.spill(tile)
+
+    def _hold_for_attention(self, op: Op) -> None:
+        """Its operands are read for each block, unless a mask has an element for every score."""
+        scores = typical(prod(op.result.shape[:-1]) * op.operands[1].shape[-1])
+        for place, value in enumerate(op.operands):
+            if place < 3 or typical(prod(producer(self.new[value]).shape)) < scores:
+                self.new[value] = self._held_beneath_views(self.new[value])
+
     def _rows(self, region: Region) -> None:
         builder, buffers = self.builder, {v: self._new_buffer(v) for v in region.outputs}
 
@@ -105,6 +117,8 @@ class _Fuse(Rewriter):
         builder.location = product.location
         if product.name == "conv":
             self._hold(product.operands[1])  # Each pixel is read for every tap.
+        elif product.name == "attention":
+            self._hold_for_attention(product)
         for op in epilogue:
             for value in (v for v in op.operands if v not in group.back):
                 if self._is_costly_to_spread(value, op):

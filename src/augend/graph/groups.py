@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from augend.ir import Function, Op, Shape, Value, Window
 from augend.ir.expressions import users_of
-from augend.ir.ops import is_elementwise, is_product, may_fail
+from augend.ir.ops import is_elementwise, may_fail, takes_epilogue
 from augend.ir.sizes import most, typical
 from augend.numerics.dtypes import i64
 from augend.numerics.orders import MOST_IN_A_ROW
@@ -59,7 +59,7 @@ def product_groups(graph: Function, taken: Set[Op]) -> list[Group]:
     """One for each product that is not `taken`. No group has an op that is."""
     users, order = users_of(graph), {op: place for place, op in enumerate(graph.body.ops)}
     claimed, groups = set(taken), []
-    for product in (op for op in graph.body.ops if is_product(op) and op not in taken):
+    for product in (op for op in graph.body.ops if takes_epilogue(op) and op not in taken):
         group, length = Group([product], {product.result: Window.whole(product.result.shape)}), 1
         waiting = set(users[product.result])
         for op in followers(product, users, order):

@@ -13,7 +13,7 @@ from augend.check.types import lacking_step
 from augend.graph.lookups import can_look_up, needs_lookup
 from augend.ir import Block, Builder, Function, Location, Op, Param, Type, Value
 from augend.ir.expressions import producer, tree, users_of
-from augend.ir.ops import is_product
+from augend.ir.ops import takes_epilogue
 from augend.numerics.dtypes import i64
 from augend.targets.record import Target
 
@@ -81,7 +81,7 @@ def _places(graph: Function, reasons: Mapping[Op, str]) -> dict[Op, Place]:
     def takers(op: Op) -> list[Op]:
         return [user for value in op.results for user in users[value]]
 
-    products = [op for op in ops if is_product(op) or op.name == "recurrence"]
+    products = [op for op in ops if takes_epilogue(op) or op.name == "recurrence"]
     if not products and any(op.name != "gather" for op in reasons):
         return {}
     late, early = _closure(products, takers), _closure(products, makers)

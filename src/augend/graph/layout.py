@@ -14,7 +14,7 @@ from augend.analysis.strides import strides_of
 from augend.graph.groups import undoing
 from augend.ir import Block, Builder, Function, Op, Shape, Value, Window
 from augend.ir.expressions import tree, users_of
-from augend.ir.ops import is_product, is_routine
+from augend.ir.ops import is_routine, takes_epilogue
 from augend.ir.rewrite import without_dead_ops
 from augend.ir.sizes import typical
 from augend.lang.arranging import border, interior
@@ -49,7 +49,7 @@ class _Layout:
                 result = self._result(buffer, reshaped=True)
                 self.placed[buffer] = self._new(buffer, buffer.shape) if result is None else result
                 self._store(self.placed[buffer], self._computed(value)[value])
-            elif any(map(is_product, tree(value))):
+            elif any(map(takes_epilogue, tree(value))):
                 self._store(self._for_product(buffer, op.window), self._computed(value)[value])
             else:
                 self.placed[buffer] = self._held(self._computed(value)[value])

@@ -154,9 +154,11 @@ OPS: dict[OpName, OpSpec] = {
     "layer_norm": _composite("axes eps names / what result", partial(type_rules.normalizing, 2)),
     "rms_norm": _composite("axes eps names / result", partial(type_rules.normalizing, 1)),
     "gelu": _composite("/ approximate", type_rules.of_floats),
-    # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast.
+    # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast. One that
+    # stays whole has the `sizes` of its blocks, and its causal `kernel` takes 0, 1, 2... as well.
     "attention": _composite(
-        "scale names / causal fill zero_if_masked zero_if_nan result", type_rules.attention
+        "scale names / causal fill zero_if_masked zero_if_nan result imprecise sizes kernel",
+        type_rules.attention,
     ),
     # Reduces a box that slides along every axis. Padding makes no term.
     "pool": _composite("fn sizes strides padding dilations name / what result", type_rules.pool),
@@ -218,6 +220,11 @@ REGIONS: tuple[OpName, ...] = ("setup", "job", "rows", "scope")
 def is_product(op: Op) -> bool:
     """Whether it is a graph's sum of products."""
     return op.name in ("contract", "conv")
+
+
+def takes_epilogue(op: Op) -> bool:
+    """Whether a library kernel computes it, and can apply elementwise steps to its result."""
+    return is_product(op) or op.name == "attention"
 
 
 def terms_of(op: Op) -> int:

@@ -74,6 +74,8 @@ def copied(
         results = tuple([new.setdefault(value, Value(value.type)) for value in op.results])
         if "name" in attrs:
             attrs = attrs | {"name": labels.get(attrs["name"], attrs["name"])}
+        if "names" in attrs:
+            attrs = attrs | {"names": tuple(labels.get(name, name) for name in attrs["names"])}
         if op in changes:
             attrs = attrs | changes[op]
         location = labels.get(op.location, op.location)
@@ -115,7 +117,7 @@ class _Outliner:
             pairs = [
                 (key, repr(attr) if type(attr) is float else attr)
                 for key, attr in op.attrs.items()
-                if key != "name" and key not in self.ignored
+                if key not in ("name", "names") and key not in self.ignored
             ]
             number = self.numbers.setdefault(tuple(pairs), len(self.numbers))
             self.known[id(op.attrs)] = number
@@ -149,6 +151,8 @@ class _Outliner:
                 place = labels.setdefault(op.location, len(labels))
                 name = labels.setdefault(op.attrs.get("name"), len(labels))
                 form.append((op.name, self.attributes(op), place, name, *map(use, op.operands)))
+                if "names" in op.attrs:
+                    form.extend(labels.setdefault(each, len(labels)) for each in op.attrs["names"])
                 for inner in op.blocks:
                     describe(inner)
                 for value in op.results:

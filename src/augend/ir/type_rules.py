@@ -484,11 +484,13 @@ def normalizing(sums: int, attrs: Attrs, x: Type) -> Type:
     return result
 
 
-def attention(attrs: Attrs, q: Type, k: Type, v: Type, mask: Type | None = None) -> Type:
+def attention(attrs: Attrs, q: Type, k: Type, v: Type, *others: Type) -> Type:
     _names(attrs, 3)
+    masks = others[:-1] if "kernel" in attrs and "causal" in attrs else others
+    need(len(masks) < 2, "attention takes one mask at most")
     zero = tile(of_floats(attrs, q).dtype, ())
     scores = contract({"dtype": zero.dtype}, zero, q, k)
-    if mask is not None:
+    for mask in masks:
         suits = mask.kind == "tile" and mask.dtype in (boolean, zero.dtype)
         need(suits and broadcasts_to(mask.shape, scores.shape), f"{mask} is no mask for {scores}")
     need(of_floats(attrs, v).dtype is zero.dtype, f"{q} and {v} are not summed in one type")

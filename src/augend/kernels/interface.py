@@ -1,4 +1,4 @@
-"""The interface of a library kernel for products or convolutions.
+"""The interface of a library kernel for products, convolutions or attention.
 
 To add one, subclass `Kernel` in a file of its own, and list it in a back end's `kernels`.
 """
@@ -68,7 +68,7 @@ PREFERRED, LAST_RESORT = 0.0, inf
 class Machine(NamedTuple):
     target: Target
     threads: int
-    kernels: Sequence[type[Kernel]]
+    kernels: Sequence[type[LibraryKernel]]
     compute_rows: Callable[[Call, Machine, Op, Mapping[Value, Symbolic]], None] | None = None
     """The kernel for a `rows` op, if the back end asks for that fusion."""
 
@@ -82,7 +82,7 @@ class Operands(NamedTuple):
     zeros: Sequence[Symbolic]
 
 
-class Kernel(ABC):
+class LibraryKernel(ABC):
     """One way to compute one op. Of the kernels that apply, the cheapest is chosen."""
 
     name: ClassVar[str]
@@ -100,19 +100,35 @@ class Kernel(ABC):
         """Whether it never multiplies by a convolution's padding, so weights may be infinite."""
         return False
 
+    @abstractmethod
     def cost(self) -> float:
-        """In cycles. By default, those of all the op's products at the instruction's peak rate."""
-        op = self.op
-        instruction = likely_instruction(self.target, op.operands[1].type, op.operands[2].type)
-        return typical(prod(op.result.shape) * terms_of(op)) / instruction.products_per_cycle
+        """In cycles."""
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        """The operands and attributes of an equal op, in the form that `emit` takes.
+        """The operands and attributes of an equal op, in the form that the kernel takes.
 
         Padding and conversions that are emitted here can be fused into the layer before.
         """
         return operands, self.op.attrs
 
     @abstractmethod
-    def emit(self, call: Call, operands: Operands, result: Result) -> None:
+    def lower(self, call: Call, arrays: Sequence[Symbolic], result: Result) -> None:
         """Computes the prepared op, and stores it through `result`'s epilogue."""
+
+
+class Kernel(LibraryKernel):
+    """One for a product or a convolution."""
+
+    def cost(self) -> float:
+        """By default, that of all the op's products at the instruction's peak rate."""
+        op = self.op
+        instruction = likely_instruction(self.target, op.operands[1].type, op.operands[2].type)
+        return typical(prod(op.result.shape) * terms_of(op)) / instruction.products_per_cycle
+
+    def lower(self, call: Call, arrays: Sequence[Symbolic], result: Result) -> None:
+        init, a, b, *zeros = arrays
+        self.emit(call, Operands(init, a, b, zeros), result)
+
+    @abstractmethod
+    def emit(self, call: Call, operands: Operands, result: Result) -> None:
+        """Does what `lower` does, with the operands by name."""

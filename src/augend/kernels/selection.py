@@ -1,18 +1,22 @@
-"""Chooses the kernel for each product and convolution of a graph."""
+"""Chooses the kernel for each product, convolution and attention of a graph."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from augend.interp.finite_weights import may_meet_padding
-from augend.ir import Function, Op, Values
+from augend.ir import Function, Op, Shape, Value, Values
 from augend.ir.meanings import real_pixels
-from augend.ir.ops import is_product
+from augend.ir.ops import takes_epilogue
 from augend.ir.rewrite import Rewriter, replace_ops
+from augend.kernels.attention import Attention
 from augend.kernels.conv import nonfinite
-from augend.kernels.interface import Kernel, Machine
+from augend.kernels.interface import LibraryKernel, Machine
 from augend.lang.trace import Trace
+from augend.numerics.dtypes import DType, f32
 
 
-def _candidates(op: Op, graph: Function, machine: Machine, must_skip: bool) -> list[Kernel]:
+def _candidates(op: Op, graph: Function, machine: Machine, must_skip: bool) -> list[LibraryKernel]:
     kernels = (kind(op, machine) for kind in machine.kernels if kind.computes == op.name)
     return [k for k in kernels if k.applies(graph) and (not must_skip or k.skips_padding())]
 
@@ -40,13 +44,34 @@ def choose_kernels(graph: Function, machine: Machine) -> Function:
     graph = _guard_padding(graph, machine)
 
     def prepared(old: Rewriter, op: Op) -> Values:
-        candidates = _candidates(op, graph, machine, must_skip="real" in op.attrs)
-        kernel = min(candidates, key=lambda candidate: candidate.cost())
+        if op.name == "attention":
+            kernel = _named(Attention.name, op, machine)
+        else:
+            candidates = _candidates(op, graph, machine, must_skip="real" in op.attrs)
+            kernel = min(candidates, key=lambda candidate: candidate.cost())
         operands, attrs = kernel.prepare(old.builder, old.mapped(op.operands))
         return [old.builder.emit(op.name, *operands, **(attrs | {"kernel": kernel.name}))]
 
-    return replace_ops(graph, is_product, prepared)
+    return replace_ops(graph, takes_epilogue, prepared)
 
 
-def chosen_kernel(op: Op, machine: Machine) -> Kernel:
-    return next(kind for kind in machine.kernels if kind.name == op.attrs["kernel"])(op, machine)
+def chosen_kernel(op: Op, machine: Machine) -> LibraryKernel:
+    return _named(op.attrs["kernel"], op, machine)
+
+
+def _named(name: str, op: Op, machine: Machine) -> LibraryKernel:
+    return next(kind for kind in machine.kernels if kind.name == name)(op, machine)
+
+
+def attention_block(op: Op, graph: Function, machine: Machine, narrow: DType) -> Shape | None:
+    """The block of an attention op's kernel, or None if its separate steps are quicker.
+
+    This is decided before auto-cast, which will round f32 operands to `narrow`.
+    """
+    if op.name != "attention" or not _candidates(op, graph, machine, must_skip=False):
+        return None
+    types = (v.type._replace(dtype=narrow) if v.dtype is f32 else v.type for v in op.operands[:3])
+    rounded = replace(op, operands=(*map(Value, types), *op.operands[3:]))
+    kernel = _named(Attention.name, rounded, machine)
+    assert isinstance(kernel, Attention)
+    return kernel.block() if kernel.cost() < kernel.cost_of_steps() else None

@@ -81,12 +81,12 @@ def _lower_triangle(rows: int, columns: int) -> Any:
     return line.view(Window.make(line.shape, [Index.of(rows - 1)], axes, (rows, columns)))
 
 
-def _attention(attrs: Attrs, q: Symbolic, k: Symbolic, v: Symbolic, mask: Any = None) -> Any:
+def _attention(attrs: Attrs, q: Symbolic, k: Symbolic, v: Symbolic, *others: Any) -> Any:
     of_scores, of_softmax, of_values = attrs["names"]
     scores = _product(q, k, of_scores)
     if attrs["scale"] != 1:
         scores = scores * attrs["scale"]
-    if mask is not None:
+    for mask in (x for x in others if not x.dtype.is_integer):
         is_added = mask.dtype is not boolean
         scores = scores + mask if is_added else where(mask, scores, attrs.get("fill", -inf))
     if attrs.get("causal") and scores.size:

@@ -1,7 +1,7 @@
 """The kernel language under its public names, for the library, which sits below `augend` itself."""
 
-from augend.lang.arithmetic import cast, exp, maximum, minimum, where
-from augend.lang.arranging import gather, pad, windows
+from augend.lang.arithmetic import bitcast, cast, exp, maximum, minimum, where
+from augend.lang.arranging import full, gather, pad, windows
 from augend.lang.loop_indices import parallel, tiles
 from augend.lang.reductions import max, mean, min, sum
 from augend.lang.rescaling import rescale
@@ -10,7 +10,7 @@ from augend.lang.sums import acc, block_shape, drain, mma, scratch, store
 from augend.lang.values import Out, Tensor
 
 __all__ = [
-    "Out", "Tensor", "acc", "block_shape", "cast", "drain", "exp", "gather", "kernel", "max",
-    "maximum", "mean", "min", "minimum", "mma", "pad", "parallel", "rescale", "scratch", "store",
-    "sum", "tiles", "where", "windows",
+    "Out", "Tensor", "acc", "bitcast", "block_shape", "cast", "drain", "exp", "full", "gather",
+    "kernel", "max", "maximum", "mean", "min", "minimum", "mma", "pad", "parallel", "rescale",
+    "scratch", "store", "sum", "tiles", "where", "windows",
 ]  # fmt: skip

@@ -84,11 +84,12 @@ class _AutoCast(Rewriter):
             inputs, hidden, weights, *extras = self.mapped(op.operands)
             attrs = op.attrs | {"imprecise": self.dtype in FP8}
             return [builder.emit(op.name, inputs, hidden, self._narrow(weights), *extras, **attrs)]
+        if op.name == "attention" and op.result.dtype is f32:
+            return [self._attention(op)]
         multiplies = is_product(op) or op.name == "mma"
         if multiplies and op.operands[1].dtype is op.result.dtype is f32:
             total, *operands = self.mapped(op.operands)
-            own = list(map(_widened_from, operands))
-            if all(own) or any(dtype and not contains(self.dtype, dtype) for dtype in own):
+            if self._stay_wide(*map(_widened_from, operands)):
                 return [builder.emit(op.name, total, *map(self._as_f32, operands), **op.attrs)]
             attrs = op.attrs | {"imprecise": self.dtype in FP8}
             return [builder.emit(op.name, total, *map(self._narrow, operands), **attrs)]
@@ -96,6 +97,21 @@ class _AutoCast(Rewriter):
         if self.everything and op.name in ("load", "map") and op.result.dtype is f32:
             return [self._as_f32(results[0])]
         return results
+
+    def _stay_wide(self, *own: DType | None) -> bool:
+        """For a product whose operands may have been widened from these types."""
+        return all(own) or any(dtype and not contains(self.dtype, dtype) for dtype in own)
+
+    def _attention(self, op: Op) -> Value:
+        """The weights take the type of the values."""
+        q, k, v, *masks = self.mapped(op.operands)
+        if q.dtype is f32:
+            stay_wide = self._stay_wide(_widened_from(q), _widened_from(k))
+            q, k = map(self._as_f32 if stay_wide else self._narrow, (q, k))
+        if v.dtype is f32 and not self._stay_wide(None, _widened_from(v)):
+            v = self._narrow(v)
+        attrs = op.attrs | {"imprecise": self.dtype in FP8 and _is_auto(q) and _is_auto(v)}
+        return self.builder.emit(op.name, q, k, v, *masks, **attrs)
 
     def _as_f32(self, value: Value) -> Value:
         if _widened_from(value):

@@ -92,9 +92,12 @@ def describe_sums(lowered: Lowered, precision: Precision) -> Sums:
     used = [instruction for instruction in target.instructions if instruction.name in mnemonics]
     floats = float_sums(source, target, {name: t.terms for name, t in totals.items()}, used)
     entries: dict[str, Facts] = {}
-    kinds = "acc", "reduce", "recurrence", "scan", "scatter"
+    kinds = "acc", "reduce", "recurrence", "scan", "scatter", "attention"
     for op in (op for op in source.body.walk() if is_product(op) or op.name in kinds):
         if op.name in ("scan", "scatter") and "name" not in op.attrs:
+            continue
+        if op.name == "attention":
+            entries |= {name: _float(floats[name]) for name in op.attrs["names"]}
             continue
         name = op.attrs.get("name", "acc")
         if op.name == "reduce" and op.attrs["fn"] != "add":

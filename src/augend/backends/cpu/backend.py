@@ -7,6 +7,7 @@ from typing import Never
 
 from augend.backends.backend import Backend, PassRunner
 from augend.backends.cpu import blocking
+from augend.backends.cpu.kernels.attention import CpuAttention
 from augend.backends.cpu.kernels.convolutions import CpuDepthwise, CpuImplicitGemm
 from augend.backends.cpu.kernels.direct import Direct
 from augend.backends.cpu.kernels.rows import compute_rows
@@ -28,7 +29,7 @@ from augend.passes.stage import stage_copies, staged_together
 
 
 class CpuBackend(Backend[Never]):
-    kernels = (Matmul, CpuDepthwise, Winograd, Direct, CpuImplicitGemm)
+    kernels = (Matmul, CpuDepthwise, Winograd, Direct, CpuImplicitGemm, CpuAttention)
 
     def allow_winograd(self, function: Function) -> Function:
         return allow_winograd(function)

@@ -11,6 +11,7 @@ import numpy as np
 
 from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
+from augend.backends.npu.attention import QueueAttention
 from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.block_model import (
     BlockModel,
@@ -103,7 +104,7 @@ class QueueMatmul(NpuMatmul):
 
 
 class QueueBackend(NpuBackend):
-    kernels = (QueueMatmul, Depthwise, FlatGemm)
+    kernels = (QueueMatmul, Depthwise, FlatGemm, QueueAttention)
 
     def legalize(self, then: PassRunner) -> None:
         then(unstack_products)

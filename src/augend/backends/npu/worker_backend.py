@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from augend.backends.backend import PassRunner
+from augend.backends.npu.attention import WorkerAttention
 from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.convolution import NpuImplicitGemm
 from augend.backends.npu.matmul import Blocked, NpuMatmul
@@ -30,7 +31,7 @@ class WorkerMatmul(NpuMatmul):
 
 
 class WorkerBackend(NpuBackend):
-    kernels = (WorkerMatmul, Depthwise, RowBlocked, NpuImplicitGemm)
+    kernels = (WorkerMatmul, Depthwise, RowBlocked, NpuImplicitGemm, WorkerAttention)
 
     def legalize(self, then: PassRunner) -> None:
         then(serialize_atomics)

@@ -1,0 +1,96 @@
+"""Attention in blocks, which never holds more than one block of scores."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from augend.ir import Attrs, Builder, Function, Op, Values
+from augend.ir.expressions import sources
+from augend.ir.sizes import larger
+from augend.kernels.interface import Call, LibraryKernel, Machine, Result
+from augend.kernels.online_softmax import OnlineSoftmax
+from augend.lang import kernels as ag
+from augend.lang.values import Symbolic
+from augend.numerics.dtypes import i32
+
+
+@ag.kernel
+def attend(
+    q: ag.Tensor,
+    k: ag.Tensor,
+    v: ag.Tensor,
+    mask: ag.Tensor | None,
+    positions: ag.Tensor | None,
+    y: ag.Out,
+    block: tuple[int, int],
+    softmax: OnlineSoftmax,
+    epilogue: Callable[[Any, Any], Any],
+) -> None:
+    """All have the same batch axes, and `k` is transposed. With `positions`, which count from 0,
+    it is causal. A block has so many queries and keys."""
+    *batch, m, width = y.shape
+    n, (bm, bn) = k.shape[-1], block
+
+    def step(state: Any, at: Any, i: Any, j: Any, seen: Any = None) -> Any:
+        own = None if mask is None else mask[*at, i, j]
+        return softmax.step(state, q[*at, i], k[*at, :, j], v[*at, j], own, seen)
+
+    for *at, i in ag.parallel(*[range(size) for size in batch], ag.tiles(m, bm)):
+        state = softmax.start(i.stop - i.start, width)
+        if positions is None:
+            for j in ag.tiles(n, bn):
+                state = step(state, at, i, j)
+        else:
+            # The diagonal crosses one block, and those after it are hidden.
+            first = min(i.start, max(n - 1, 0)) // bn * bn
+            for j in ag.tiles(first, bn):
+                state = step(state, at, i, j)
+            j = slice(first, min(first + bn, n))
+            seen = positions[j] <= positions[i, None]
+            state = step(state, at, i, j, seen)
+        y[*at, i] = epilogue(softmax.finish(state, n), (*at, i))
+
+
+class Attention(LibraryKernel):
+    """An attention op for which no such kernel pays is decomposed, as other composites are."""
+
+    name, computes = "attention", "attention"
+    softmax: ClassVar[type[OnlineSoftmax]] = OnlineSoftmax
+
+    def __init__(self, op: Op, machine: Machine) -> None:
+        super().__init__(op, machine)
+        self.q, self.k, self.v = (value.type for value in op.operands[:3])
+        *self.batch, self.queries, self.width = op.result.shape
+        self.depth, self.keys = self.k.shape[-2:]
+
+    @abstractmethod
+    def block(self) -> tuple[int, int]:
+        """Its queries and keys. If it is causal, the first divides the second, or that is all."""
+
+    @abstractmethod
+    def cost_of_steps(self) -> float:
+        """What the decomposition costs, to compare with `cost`."""
+
+    def applies(self, graph: Function) -> bool:
+        if 0 in (*self.op.result.shape, self.keys):
+            return False
+        # The subnormals of constants are kept from a flushing unit only in a plain product.
+        constants = {param.value for param in graph.params if param.is_constant}
+        factors = self.op.operands[:3] if self.target.flushes else ()
+        return not any(sources(value) <= constants for value in factors)
+
+    def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
+        if self.op.attrs.get("causal"):
+            count = larger(self.queries, self.keys)
+            operands = [*operands, builder.emit("arange", dtype=i32, shape=(count,))]
+        return operands, self.op.attrs
+
+    def lower(self, call: Call, arrays: Sequence[Symbolic], result: Result) -> None:
+        q, k, v = (x.broadcast((*self.batch, *x.shape[-2:])) for x in arrays[:3])
+        scores, others = (*self.batch, self.queries, self.keys), list(arrays[3:])
+        positions = others.pop() if self.op.attrs.get("causal") else None
+        mask = others[0].broadcast(scores) if others else None
+        block, softmax = self.op.attrs["sizes"], self.softmax(self.op, self.target)
+        call(attend, q, k, v, mask, positions, result.y, block, softmax, result.epilogue)

@@ -1,0 +1,106 @@
+"""The library's attention kernel, against float64 and against the op's separate steps."""
+
+import numpy as np
+import pytest
+from support import NPUS, PATHS, assert_same, run
+
+import augend as ag
+from augend.backends.npu.queue_backend import QueueBackend
+from augend.backends.npu.worker_backend import WorkerBackend
+from augend.kernels.attention import Attention
+
+
+def exact(q, k, v, mask=None, causal=False, scale=None):
+    q, k, v = (x.astype(float) for x in (q, k, v))
+    k, v = (np.repeat(x, len(q) // len(x), 0) for x in (k, v))
+    scores = q @ k.swapaxes(-1, -2) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    if causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        y = weights @ v / weights.sum(-1, keepdims=True)
+    is_hidden = (scores == -np.inf).all(-1, keepdims=True)
+    return np.where(is_hidden & (mask is not None), 0, y)
+
+
+def operands(queries, keys, dtype=ag.f32, heads=(2, 1), depth=8, width=12):
+    shapes = (heads[0], queries, depth), (heads[1], keys, depth), (heads[1], keys, width)
+    rng = np.random.default_rng(queries + keys)
+    return [rng.standard_normal(shape).astype(dtype.numpy) for shape in shapes]
+
+
+def narrow_type(target):
+    return ag.f16 if target == "etsoc1" else ag.bf16
+
+
+def is_in_blocks(program):
+    return any(op.name == "attention" for op in program._compiled.lower().source.body.ops)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch, tmp_path):
+    """Every NPU takes its kernel, in blocks of 16 queries and 32 keys."""
+    monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
+    for kind in (*QueueBackend.kernels, *WorkerBackend.kernels):
+        if issubclass(kind, Attention):
+            monkeypatch.setattr(kind, "block", lambda self: (16, 32))
+            monkeypatch.setattr(kind, "cost", lambda self: 0)
+
+
+def awkward_mask(queries, keys):
+    """Rows that are hidden wholly, at first or at the end, and that have inf, NaN or a jump."""
+    mask = np.zeros((queries, keys), np.float32)
+    mask[0] = mask[1, :-2] = mask[2, 2:] = -np.inf
+    mask[3, 1], mask[4, -1], mask[5, 1], mask[6, -1] = np.inf, np.inf, np.nan, np.nan
+    mask[7, -1], mask[8, 1], mask[9] = 300, 3e38, -1000
+    return mask
+
+
+def test_long_attention_on_the_cpu():
+    inputs, mask = operands(70, 2100), awkward_mask(70, 2100)
+    program = ag.compile(lambda q, k, v, mask: ag.attention(q, k, v, mask=mask), *inputs, mask)
+    np.testing.assert_allclose(program(*inputs, mask), exact(*inputs, mask), atol=1e-5)
+    sums = program.report.to_dict()["accumulators"]
+    assert [(s["op"], s["terms"]) for s in sums] == [
+        ("matmul", 8),
+        ("softmax", 2100),
+        ("matmul", 2100),
+    ]
+    assert is_in_blocks(program)
+
+
+@pytest.mark.slow
+def test_the_bits_depend_on_no_threads_processor_or_run_time_size():
+    def causal(q, k, v):
+        return ag.attention(q, k, v, causal=True)
+
+    m, n = ag.Dim("m", max=4000), ag.Dim("n", max=4000)
+    specs = (ag.Spec(shape, ag.f32) for shape in [(2, m, 8), (1, n, 8), (1, n, 12)])
+    dynamic = ag.compile(causal, *specs, threads=2)
+    for place, sizes in enumerate([(1100, 1030), (1090, 2100), (70, 1024), (3, 0)]):
+        inputs = operands(*sizes)
+        inputs[0][0, 1], inputs[1][0, :, 0] = (-np.inf, *[0] * 7), 1  # All its scores are -inf.
+        fixed = ag.compile(causal, *inputs, threads=1, target=PATHS[place % len(PATHS)])
+        assert is_in_blocks(fixed) == (sizes[1] > 1024)
+        assert_same(y := dynamic(*inputs), fixed(*inputs))
+        np.testing.assert_allclose(y, exact(*inputs, causal=True) if sizes[1] else 0, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", NPUS)
+def test_hidden_infinite_and_nan_rows(target, small_blocks):
+    inputs, mask = operands(16, 64, narrow_type(target), heads=(1, 1)), awkward_mask(16, 64)
+    program = ag.compile(lambda *x: ag.attention(*x, mask=mask), *inputs, target=target)
+    assert is_in_blocks(program)
+    np.testing.assert_allclose(run(program, *inputs).astype(float), exact(*inputs, mask), atol=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", NPUS)
+def test_causal_and_grouped(target, small_blocks):
+    inputs = operands(48, 44, narrow_type(target), heads=(4, 2))
+    program = ag.compile(lambda *x: ag.attention(*x, causal=True), *inputs, target=target)
+    y = run(program, *inputs).astype(float)
+    np.testing.assert_allclose(y, exact(*inputs, causal=True), atol=0.02)
