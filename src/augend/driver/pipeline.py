@@ -28,9 +28,9 @@ from augend.graph.recognize_attention import recognize_attention
 from augend.graph.recognize_composites import recognize_composites
 from augend.graph.recognize_quantization import recognize_quantization
 from augend.graph.subnormals import keep_subnormals
-from augend.ir import Function, Op, Shape
+from augend.ir import Attrs, Function, Op
 from augend.ir.verifier import verify
-from augend.kernels.selection import attention_block, choose_kernels
+from augend.kernels.selection import choose_kernels, plan_attention
 from augend.numerics.dtypes import DType, as_dtype, f32
 from augend.passes.precision import auto_cast, drop_marks, promote_sums
 from augend.passes.promote_buffers import promote_buffers
@@ -145,11 +145,11 @@ def _decomposed(given: Function, options: Options, narrow: DType) -> Function:
     graph, machine = optimize(given), backend_for(options).machine
     written = {op.attrs["names"] for op in given.body.ops if op.name == "attention"}
 
-    def block_of(op: Op) -> Shape | None:
+    def plan_of(op: Op) -> Attrs:
         may_stay = options.target.is_simulated or op.attrs.get("names") in written
-        return attention_block(op, graph, machine, narrow) if may_stay else None
+        return plan_attention(op, graph, machine, narrow) if may_stay else {}
 
-    return decompose(graph, block_of)
+    return decompose(graph, plan_of)
 
 
 def for_target(function: Function, target: Target) -> tuple[Function, Staged | None]:

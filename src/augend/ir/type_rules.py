@@ -486,7 +486,7 @@ def normalizing(sums: int, attrs: Attrs, x: Type) -> Type:
 
 def attention(attrs: Attrs, q: Type, k: Type, v: Type, *others: Type) -> Type:
     _names(attrs, 3)
-    masks = others[:-1] if "kernel" in attrs and "causal" in attrs else others
+    masks = [x for x in others if not ("kernel" in attrs and x.dtype.is_integer)]
     need(len(masks) < 2, "attention takes one mask at most")
     zero = tile(of_floats(attrs, q).dtype, ())
     scores = contract({"dtype": zero.dtype}, zero, q, k)

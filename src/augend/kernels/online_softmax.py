@@ -34,7 +34,7 @@ class OnlineSoftmax:
     """
 
     def __init__(self, op: Op, target: Target) -> None:
-        self.attrs, self.dtype = op.attrs, op.result.dtype
+        self.attrs, self.dtype, self.scale = op.attrs, op.result.dtype, op.attrs["scale"]
         self.lowest = -FORMATS[self.dtype].largest
         """The highest score starts here and not at -inf, so a hidden key always weighs 0."""
         self.of_scores, self.of_weights, self.of_values = op.attrs["names"]
@@ -67,8 +67,8 @@ class OnlineSoftmax:
     def scores(self, q: Any, k: Any, mask: Any, seen: Any) -> Any:
         """`seen` is the causal mask, where the block needs one."""
         scores = sums = self.product(self.of_scores, q, k)
-        if self.attrs["scale"] != 1:
-            scores = scores * self.attrs["scale"]
+        if self.scale != 1:
+            scores = scores * self.scale
         if mask is not None and mask.dtype is boolean:
             scores = ag.where(mask, scores, self.attrs.get("fill", -inf))
         elif mask is not None:

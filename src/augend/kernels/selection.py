@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from augend.interp.finite_weights import may_meet_padding
-from augend.ir import Function, Op, Shape, Value, Values
+from augend.ir import Attrs, Builder, Function, Op, Values
 from augend.ir.meanings import real_pixels
 from augend.ir.ops import takes_epilogue
 from augend.ir.rewrite import Rewriter, replace_ops
@@ -45,7 +43,7 @@ def choose_kernels(graph: Function, machine: Machine) -> Function:
 
     def prepared(old: Rewriter, op: Op) -> Values:
         if op.name == "attention":
-            kernel = _named(Attention.name, op, machine)
+            kernel = chosen_kernel(op, machine)
         else:
             candidates = _candidates(op, graph, machine, must_skip="real" in op.attrs)
             kernel = min(candidates, key=lambda candidate: candidate.cost())
@@ -56,22 +54,20 @@ def choose_kernels(graph: Function, machine: Machine) -> Function:
 
 
 def chosen_kernel(op: Op, machine: Machine) -> LibraryKernel:
-    return _named(op.attrs["kernel"], op, machine)
+    return next(kind for kind in machine.kernels if kind.name == op.attrs["kernel"])(op, machine)
 
 
-def _named(name: str, op: Op, machine: Machine) -> LibraryKernel:
-    return next(kind for kind in machine.kernels if kind.name == name)(op, machine)
-
-
-def attention_block(op: Op, graph: Function, machine: Machine, narrow: DType) -> Shape | None:
-    """The block of an attention op's kernel, or None if its separate steps are quicker.
+def plan_attention(op: Op, graph: Function, machine: Machine, narrow: DType) -> Attrs:
+    """The `kernel` of an attention op and the `sizes` of its blocks, unless its steps are quicker.
 
     This is decided before auto-cast, which will round f32 operands to `narrow`.
     """
-    if op.name != "attention" or not _candidates(op, graph, machine, must_skip=False):
-        return None
-    types = (v.type._replace(dtype=narrow) if v.dtype is f32 else v.type for v in op.operands[:3])
-    rounded = replace(op, operands=(*map(Value, types), *op.operands[3:]))
-    kernel = _named(Attention.name, rounded, machine)
-    assert isinstance(kernel, Attention)
-    return kernel.block() if kernel.cost() < kernel.cost_of_steps() else None
+    if op.name != "attention":
+        return {}
+    aside = Builder(graph.name, "graph")
+    factors = (aside.cast(v, narrow) if v.dtype is f32 else v for v in op.operands[:3])
+    rounded = aside.repeat(op, [*factors, *op.operands[3:]])
+    candidates = _candidates(rounded, graph, machine, must_skip=False)
+    quicker = [k for k in candidates if isinstance(k, Attention) and k.cost() < k.cost_of_steps()]
+    kernel = min(quicker, key=lambda candidate: candidate.cost(), default=None)
+    return {"kernel": kernel.name, "sizes": kernel.block()} if kernel else {}

@@ -27,8 +27,11 @@ class NpuAttention(Attention):
 
 
 class QueueAttention(NpuAttention):
+    def applies(self, graph: Function) -> bool:
+        return not self.target.fabric.has_one_processor and super().applies(graph)
+
     def block(self) -> tuple[int, int]:
-        return (32, 64) if self.target.fabric.has_one_processor else (128, 512)
+        return 128, 512
 
 
 class WorkerAttention(NpuAttention):

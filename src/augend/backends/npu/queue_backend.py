@@ -21,6 +21,7 @@ from augend.backends.npu.block_model import (
 )
 from augend.backends.npu.convolution import FlatGemm
 from augend.backends.npu.estimate.clocks import times_of
+from augend.backends.npu.integer_attention import IntegerAttention
 from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.distribute import distribute
@@ -104,7 +105,7 @@ class QueueMatmul(NpuMatmul):
 
 
 class QueueBackend(NpuBackend):
-    kernels = (QueueMatmul, Depthwise, FlatGemm, QueueAttention)
+    kernels = (QueueMatmul, Depthwise, FlatGemm, QueueAttention, IntegerAttention)
 
     def legalize(self, then: PassRunner) -> None:
         then(unstack_products)
