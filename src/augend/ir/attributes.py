@@ -226,6 +226,10 @@ class Attrs(TypedDict, total=False):
     one buffer at a time, and each call makes it as large as the largest."""
     slot: Index
     pitch: int
+    resident: int
+    """The buffer keeps one of the program's tiles on the chip, and may take so many slots."""
+    spilled: str | None
+    """Why the planner has left a buffer of one stage off the chip."""
 
     # Stores, and the ops that order an NPU's queues.
     atomic: bool

@@ -1,8 +1,8 @@
 """Gives each buffer a memory and an address, by first fit over their live ranges.
 
 Buffers share addresses only within a zone: those that the same queues use. That keeps reuse from
-adding a dependence between unrelated queues. A zone of double buffers is laid out twice. Logical
-memories that are parts of one physical memory are laid out afresh in each stage.
+adding a dependence between unrelated queues. A zone of double buffers is laid out twice. An
+NPU's on-chip memories are laid out afresh in each stage.
 
 A buffer that grows with the dimensions gets an arena, whose address each call works out.
 """
@@ -108,7 +108,7 @@ def _offsets(
     """Where each buffer lies within its zone."""
     timeline, queues = Timeline(function), queues_using(function)
     packed = {b for op in function.body.ops if op.name == "setup" for b in stored_buffers(op)}
-    last, pooled = last_uses(timeline), {memory.within for memory in target.memories}
+    last = last_uses(timeline)
     ends = [timeline.end[stage[-1]] for stage in stages(function.body)]
 
     zones: dict[_Zone, dict[Op, int]] = defaultdict(dict)
@@ -123,7 +123,7 @@ def _offsets(
         if memory.holds == "accumulators":
             # Sums can outlast a stage, and their memory is too small to divide into zones.
             zone = zone._replace(queues=frozenset())
-        elif memory.physical in pooled or (target.workers > 1 and not memory.is_global):
+        elif target.is_simulated and not memory.is_global:
             # It may be allocated in an earlier stage than the one that uses it.
             zone = zone._replace(stage=bisect_left(ends, last.get(op.result, now)))
         size = size_in(memory, op.result.type)

@@ -32,6 +32,7 @@ from augend.backends.npu.passes.orientation import (
     spill_scattered,
     transpose_constants,
 )
+from augend.backends.npu.passes.residency import keep_on_chip
 from augend.backends.npu.passes.routes import route_to_queues
 from augend.backends.npu.passes.synchronize import synchronize
 from augend.errors import CapacityError, UnsupportedError
@@ -118,6 +119,7 @@ class QueueBackend(NpuBackend):
         then(distribute, self.target, notes)
 
     def within_core(self, then: PassRunner, budget: float) -> None:
+        then(keep_on_chip, self.target, budget)
         then(route_to_queues, self.target, budget)
         then(orient_moves, self.target)
         then(legalize_stores, self.target)

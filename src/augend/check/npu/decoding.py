@@ -179,8 +179,8 @@ def _whole_matrix(
     # Where K lies across the partitions, each aligned block of it is a matrix of its own.
     memory, window = operand.buffer.memory, operand.window
     if role != "accumulators" and operand.is_block(shape):
-        is_matrix = memory.partitions and len(window.base) == 2
-        if is_matrix and window.starts[role == "left"].is_multiple_of(memory.partitions):
+        first_term = window.starts[-1 if role == "left" else -2]
+        if memory.partitions and first_term.is_multiple_of(memory.partitions):
             return operand
         if memory.per_worker:
             return operand

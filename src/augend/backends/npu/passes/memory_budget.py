@@ -1,13 +1,14 @@
 """Divides the on-chip memories of one stage among sums, operands and vector ops.
 
-The sums take what they need. The operands then take the longest chunks along K that fit, and the
-vector ops have the rest. A buffer that one queue fills while another reads it gets two slots.
+The sums and the resident tiles take what they need. The operands then take the longest chunks along
+K that fit, and the vector ops have the rest. A buffer that one queue fills while another reads it
+gets two slots.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, reduce
 from math import lcm
@@ -26,7 +27,7 @@ from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources
 from augend.ir.grid import wave_of
 from augend.numerics.integers import ceil_div
-from augend.passes.memory import queues_using
+from augend.passes.memory import last_uses, queues_using
 from augend.passes.split import product_of
 from augend.targets.layout import size_in
 from augend.targets.record import Memory, Scope, Target
@@ -54,6 +55,42 @@ def needs_of(block: Block, target: Target) -> Needs:
         memory = memory_of(target, buffer)
         needs[memory, 1 + (buffer in moved)] += size_in(memory, buffer.type)
     return needs
+
+
+class Life(NamedTuple):
+    """A buffer takes `size` bytes of one unit's memory between two places in the program."""
+
+    first: int
+    last: int
+    size: int
+    unit: int
+
+
+def lives_on_chip(timeline: Timeline, target: Target) -> dict[str, list[Life]]:
+    """By physical memory, the sums and the resident tiles."""
+    lives = defaultdict[str, list[Life]](list)
+    for buffer, until in last_uses(timeline).items():
+        alloc, memory = buffer.op, memory_of(target, buffer)
+        if alloc and is_on_chip(buffer) and not is_in_transit(alloc, timeline):
+            size = alloc.attrs.get("resident", 1) * size_in(memory, buffer.type)
+            unit = alloc.attrs.get("unit") or 0
+            lives[memory.physical].append(Life(timeline.start[alloc], until, size, unit))
+    return lives
+
+
+def is_in_transit(alloc: Op, timeline: Timeline) -> bool:
+    """Whether an on-chip buffer is a job's own, and so takes from the room for vector ops."""
+    return "resident" not in alloc.attrs and any(op.name == "job" for op in timeline.around[alloc])
+
+
+def most_held(lives: Iterable[Life], first: int = 0, last: int = _UNLIMITED) -> int:
+    """The most bytes that one unit holds at once, of the lives that meet this range."""
+    lives = [life for life in lives if life.first <= last and first <= life.last]
+    held = (
+        sum(x.size for x in lives if x.first <= life.first <= x.last and x.unit == life.unit)
+        for life in lives
+    )
+    return max(held, default=0)
 
 
 class MemoryBudget(NamedTuple):
@@ -103,9 +140,9 @@ class _Allocator:
     """`rows` is how many cores share each column's memory, or 0 if one core works without it."""
 
     def __init__(
-        self, target: Target, rows: int, sums: int, usable: float, has_epilogue: bool
+        self, target: Target, rows: int, kept: Counter[str], usable: float, has_epilogue: bool
     ) -> None:
-        self.target, self.rows, self.sums, self.usable = target, rows, sums, usable
+        self.target, self.rows, self.kept, self.usable = target, rows, kept, usable
         self.held: Needs = Counter()
         self.core = target.memory_for("vectors")
         self.tile = next((memory for memory in target.memories if memory.per_column and rows), None)
@@ -115,7 +152,7 @@ class _Allocator:
         return int((self.target.capacity_of(memory) or _UNLIMITED) * self.usable)
 
     def _used(self, needs: Needs) -> Counter[str]:
-        used = Counter({self.target.memory_for("accumulators").physical: self.sums})
+        used = self.kept.copy()
         for (memory, slots), size in needs.items():
             used[memory.physical] += slots * size * (self.rows if memory.per_column else 1)
         return used
@@ -162,8 +199,11 @@ class _Allocator:
         return terms
 
 
-def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) -> MemoryBudget:
-    """`sums` is the bytes of the stage's accumulators. `usable` scales every memory."""
+def budget_for(
+    stage: Sequence[Op], target: Target, kept: Counter[str], usable: float
+) -> MemoryBudget:
+    """`kept` is the bytes that sums and resident tiles take of each physical memory. `usable`
+    scales every memory."""
     cores, grid = stage[0].attrs.get("cores", 1), stage[0].attrs.get("grid")
     terms = (x.operands[1].shape[-1] for top in stage for x in top.walk() if x.name == "mma")
     is_spread = shares_memories(target, Arrangement(cores, grid), max(terms, default=0))
@@ -176,9 +216,9 @@ def budget_for(stage: Sequence[Op], target: Target, sums: int, usable: float) ->
         for op, ranges in stores.items()
         if (mma := product_of(op.operands[1]))
     }
-    results = [op for op in stores if sums and not is_on_chip(op.operands[0])]
+    results = [op for op in stores if products and not is_on_chip(op.operands[0])]
     has_epilogue = not all(op.operands[1].made_by("load") for op in results)
-    allocator = _Allocator(target, rows, sums, usable, has_epilogue)
+    allocator = _Allocator(target, rows, kept, usable, has_epilogue)
     allocator.gather(op.window.size * op.operands[0].dtype.itemsize for op in results)
     every = list(products.values())
     for level in reversed(range(len(every[0].staging.levels) if every else 0)):
@@ -220,7 +260,7 @@ def double_buffer(function: Function, target: Target) -> Function:
     # memory is better spent on longer chunks of the operands.
     staged, loops_of = _staged_results(function, target), dict[Op, list[Op]]()
     for op, enclosing in Timeline(function).around.items():
-        if op.name != "alloc" or len(queues[op.result]) < 2:
+        if op.name != "alloc" or len(queues[op.result]) < 2 or op.attrs.get("resident") == 1:
             continue
         loops = [outer for outer in enclosing if outer.name == "for"]
         if is_on_chip(op.result):

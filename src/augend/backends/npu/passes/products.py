@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from augend.backends.npu.block_model import SIDES
-from augend.backends.npu.passes.moves import Mover, slice_of
+from augend.backends.npu.passes.moves import Mover, memory_of, slice_of
 from augend.backends.zero_points import Wrapping
 from augend.ir import ONE, Index, Op, Value, Window
 from augend.ir.expressions import Restrictor, constant_of, initial_value, sources
@@ -46,17 +46,31 @@ class Staging:
     def staged(self, operands: Sequence[Value], level: int) -> list[Value]:
         memories = self.levels[level]
         if not self.fabric.is_programmable:
-            return list(map(self.mover.fetched, operands, memories))
+            return [
+                x if self._has_passed(x, side, level) else self.mover.fetched(x, memories[side])
+                for side, x in enumerate(operands)
+            ]
         arrived = list(map(self._with_loads_fetched, operands, memories))
         is_last = level + 1 == len(self.levels)
         return list(map(self._ready, arrived, memories)) if is_last else arrived
 
+    def _has_passed(self, operand: Value, side: int, level: int) -> bool:
+        """Whether an operand is already in this level's memory, or in a later one."""
+        places = {memory_of(self.mover.target, buffer) for buffer in sources(operand)}
+        return places <= {memories[side] for memories in self.levels[level:]}
+
     def _with_loads_fetched(self, value: Value, memory: Memory) -> Value:
-        return self.mover.with_loads(value, partial(self.mover.fetched_once, way=[memory]))
+        def fetched(load: Op) -> Value:
+            is_here = self.fabric.reaches(memory_of(self.mover.target, load.operands[0]))
+            return load.result if is_here else self.mover.fetched_once(load, [memory])
+
+        return self.mover.with_loads(value, fetched)
 
     def _ready(self, value: Value, memory: Memory) -> Value:
         """Widens or realigns an operand, unless it came as the instruction takes it."""
-        if (load := value.made_by("load")) and load.operands[0].shape == value.shape:
+        load = value.made_by("load")
+        is_whole = load and load.operands[0].shape == value.shape
+        if load and is_whole and memory_of(self.mover.target, load.operands[0]) == memory:
             return value
         buffer = self.mover.alloc(value.dtype, value.shape, memory)
         self.builder.store(buffer, value, lane=self.fabric.vector_lane)

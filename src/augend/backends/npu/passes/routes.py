@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
 from typing import Unpack
 
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.lookups import look_up
-from augend.backends.npu.passes.memory_budget import MemoryBudget, budget_for
-from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
+from augend.backends.npu.passes.memory_budget import (
+    MemoryBudget,
+    budget_for,
+    is_in_transit,
+    lives_on_chip,
+    most_held,
+)
+from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip, memory_of
 from augend.backends.npu.passes.products import ProductJob, Staging
 from augend.backends.npu.passes.vectors import VectorJob
 from augend.ir import Attrs, Function, Op, Value, Values, Window
 from augend.ir.expressions import sources
 from augend.ir.rewrite import Rewriter
-from augend.passes.memory import last_uses
 from augend.passes.split import product_of
-from augend.targets.layout import size_in
 from augend.targets.paths import can_leave
 from augend.targets.record import Target
 
@@ -26,25 +30,19 @@ from augend.targets.record import Target
 class _Route(Rewriter):
     def __init__(self, function: Function, target: Target, usable: float) -> None:
         super().__init__(function, "engine")
-        self.target, self.timeline = target, Timeline(function)
-        self.legalizer, memory = Legalizer(function, target), target.memory_for("accumulators")
-        self.sums = [
-            (self.timeline.start[buffer.op], until, size_in(memory, buffer.type))
-            for buffer, until in last_uses(self.timeline).items()
-            if buffer.op and is_on_chip(buffer)
-        ]
+        self.target, self.legalizer = target, Legalizer(function, target)
+        self.timeline = timeline = Timeline(function)
+        lives = lives_on_chip(timeline, target)
         self.budgets: dict[Op, MemoryBudget] = {}
         for stage in stages(function.body):
-            budget = budget_for(stage, target, self._bytes_of_sums(stage), usable)
+            span = timeline.start[stage[0]], timeline.end[stage[-1]]
+            kept = Counter({name: most_held(own, *span) for name, own in lives.items()})
+            budget = budget_for(stage, target, kept, usable)
             self.budgets.update((op, budget) for top in stage for op in top.walk())
 
-    def _bytes_of_sums(self, stage: Sequence[Op]) -> int:
-        first, last = self.timeline.start[stage[0]], self.timeline.end[stage[-1]]
-        held = [life for life in self.sums if life[0] <= last and first <= life[1]]
-        live = (sum(size for a, b, size in held if a <= now <= b) for now, _, _ in held)
-        return max(live, default=0)
-
     def rewrite(self, op: Op) -> Values:
+        if op.name == "alloc" and self._is_held(op):
+            return self.copy(op, resident=op.attrs.get("resident", 1))
         if op.name != "store":
             return self.copy(op)
         (buffer, value), budget = self.mapped(op.operands), self.budgets[op]
@@ -59,17 +57,24 @@ class _Route(Rewriter):
             ProductJob(staging, op, buffer, budget.depths[op]).emit(compute)
         elif value.made_by("lookup"):
             look_up(mover, budget.vectors, buffer, value, op.window)
+        elif is_on_chip(buffer) and not self.target.fabric.reaches(memory_of(self.target, buffer)):
+            mover.move(buffer, value, **op.attrs)
         elif self._is_a_move(op, mover, budget):
             mover.send(value, buffer, Window.whole(value.shape), **op.attrs)
         else:
             compute(buffer, value, **op.attrs)
         return ()
 
+    def _is_held(self, alloc: Op) -> bool:
+        is_a_sum = memory_of(self.target, alloc.result).holds == "accumulators"
+        return is_on_chip(alloc.result) and not (is_a_sum or is_in_transit(alloc, self.timeline))
+
     def _is_a_move(self, store: Op, mover: Mover, budget: MemoryBudget) -> bool:
         """Whether a sum can go straight from its memory to where it is stored."""
         buffer, value = self.mapped(store.operands)
         memory, load = self.target.memory_for("accumulators"), value.made_by("load")
-        if not any(map(is_on_chip, sources(value))) or not can_leave(self.target, memory):
+        is_a_sum = any(memory_of(self.target, x) == memory for x in sources(value))
+        if not is_a_sum or is_on_chip(buffer) or not can_leave(self.target, memory):
             return False
         if not self.target.fabric.reaches(memory):
             return True

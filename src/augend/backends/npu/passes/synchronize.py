@@ -34,6 +34,8 @@ class Access(NamedTuple):
     writes: bool
     path: tuple[tuple[Op, int], ...]
     """The ops around the store, outermost first, and the block of each that it is in."""
+    is_resident: bool
+    """Whether the buffer is one in which a job's steps may pass values to each other."""
 
     @property
     def queue(self) -> str:
@@ -64,13 +66,17 @@ class Channel(NamedTuple):
     accesses: frozenset[Access]
 
 
-def _accesses(ops: Sequence[Op], path: tuple[tuple[Op, int], ...]) -> Iterator[Access]:
+def _accesses(
+    ops: Sequence[Op], target: Target, path: tuple[tuple[Op, int], ...] = ()
+) -> Iterator[Access]:
     for op in ops:
         if op.name == "store":
-            yield from (Access(op, buffer, False, path) for buffer in sources(op.operands[1]))
-            yield Access(op, op.operands[0], True, path)
+            reads = ((buffer, False) for buffer in sources(op.operands[1]))
+            for buffer, writes in (*reads, (op.operands[0], True)):
+                is_resident = memory_of(target, buffer).holds in ("vectors", "left", "right")
+                yield Access(op, buffer, writes, path, is_resident)
         for place, block in enumerate(op.blocks):
-            yield from _accesses(block.ops, (*path, (op, place)))
+            yield from _accesses(block.ops, target, (*path, (op, place)))
 
 
 def _may_meet(a: Access, b: Access, around: Mapping[Op, Sequence[Op]]) -> bool:
@@ -84,7 +90,7 @@ def _may_meet(a: Access, b: Access, around: Mapping[Op, Sequence[Op]]) -> bool:
         owns = a.buffer.op is not None and op in around[a.buffer.op]
         if op.name == "for" and (owns or not op.attrs.get("parallel")):
             return True
-        if arm != other_arm or (op.name == "job" and not owns):
+        if arm != other_arm or (op.name == "job" and not owns and not a.is_resident):
             return False
     return True
 
@@ -129,7 +135,7 @@ def _channels_of(
     `by_slot` says which double buffers get events for each slot: "all", those "on chip", or "none".
     """
     groups: dict[tuple[frozenset[str], int | None, bool, bool], tuple[str, str, set[Access]]] = {}
-    for a, b in _conflicts(list(_accesses(ops, ())), target, around):
+    for a, b in _conflicts(list(_accesses(ops, target)), target, around):
         in_jobs = memory_of(target, a.buffer).space == target.memory_for("shared").name
         slots = a.slot is not None and (by_slot == "all" or (by_slot == "on chip" and not in_jobs))
         key = frozenset({a.queue, b.queue}), None if in_jobs else a.unit, slots, in_jobs

@@ -16,7 +16,7 @@ import numpy as np
 from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.dense_rows import densest_last
 from augend.backends.npu.passes.memory_budget import MemoryBudget, needs_of
-from augend.backends.npu.passes.moves import Mover, is_on_chip, slice_of
+from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, slice_of
 from augend.backends.npu.passes.selection import Selector, summed_axis
 from augend.backends.npu.passes.steps import Steps
 from augend.errors import CapacityError
@@ -29,6 +29,7 @@ from augend.numerics.integers import ceil_div
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.descriptors import End, Unmovable
 from augend.targets.layout import size_in
+from augend.targets.record import Memory
 from augend.targets.vector_ops import is_bitcast
 
 _FEWEST_TERMS_AT_ONCE = 128
@@ -115,8 +116,20 @@ def _is_cheaper_to_repeat(window: Window, partitions: int) -> bool:
     return is_a_row and 1 < window.shape[0] <= partitions and window.strided()[1][1] in (0, 1)
 
 
+def unit_of(buffer: Value) -> int | None:
+    return buffer.op.attrs.get("unit") if buffer.op else None
+
+
+def is_worth_all_units(value: Value, window: Window, memory: Memory) -> bool:
+    largest = max(window.size, *(prod(op.result.shape) for op in tree(value)))
+    return largest >= memory.units * _ELEMENTS_WORTH_A_UNIT
+
+
 class VectorJob:
-    """Emits one store, whose attributes are `attrs`, as a `job` of independent blocks."""
+    """Emits one store, whose attributes are `attrs`, as a `job` of independent blocks.
+
+    A store that uses a buffer of one unit runs wholly on that unit.
+    """
 
     def __init__(
         self,
@@ -131,6 +144,10 @@ class VectorJob:
         self.buffer, self.attrs, self.window = buffer, attrs, attrs["window"]
         self.memory, self.fabric = mover.target.memory_for("vectors"), mover.target.fabric
         self.is_fused, self.shape = self.fabric.is_programmable, self.window.shape
+        buffers = buffer, *sources(value)
+        self.is_resident = any(map(is_on_chip, buffers))
+        own = {unit for unit in map(unit_of, buffers) if unit is not None}
+        self.units = sorted(own or range(self.memory.units))
         self.share = budget.vectors * (1 + self.is_fused) // _SHARES
         self.taken = 0
         """The bytes of the inputs' share that hoisted loads take."""
@@ -145,7 +162,8 @@ class VectorJob:
         folds = (op for op in tree(self.value) if op.name == "fold")
         self.terms = max((op.operands[1].shape[summed_axis(op)] for op in folds), default=1)
         long = [axis for axis, n in enumerate(self.shape) if n > 1 or len(self.shape) == 2]
-        long = densest_last(long, self.window, self.value, mover.target)
+        if not self.is_resident:
+            long = densest_last(long, self.window, self.value, mover.target)
         self.outer, self.axes = long[:-2], [-1, -1, *long][-2:]
         self.extents = [1 if axis < 0 else self.shape[axis] for axis in self.axes]
 
@@ -155,7 +173,7 @@ class VectorJob:
         One long row is cut up. Outer axes are joined, or else the longest comes next to last.
         """
         count, size, shape = self.memory.partitions, self.window.size, self.shape
-        if not (count and size) or any(map(is_on_chip, (self.buffer, *sources(self.value)))):
+        if not (count and size) or self.is_resident:
             return  # Only a move can take elements to other partitions.
         long = [axis for axis, n in enumerate(shape) if n > 1]
         views = [Window.whole((count, size // count))] * (len(long) == 1 and size % count == 0)
@@ -208,20 +226,35 @@ class VectorJob:
         return [(op, shapes[op.result], summed.get(op)) for op in ops]
 
     def _fits_in_steps(self, block: list[int]) -> bool:
+        if self._is_one_move:
+            return True
         loaded, computed, whole = 0, dict[Op, int](), 0
         for op, shape, summed in self._tiles:
             most = [self.terms if axis == summed else n for axis, n in enumerate(block)]
             # A table has one axis, and is needed whole.
             shape = tuple(map(min, shape, most)) if len(shape) == 2 else shape
             size = size_in(self.memory, Type("tile", op.result.dtype, shape))
-            loaded += size * (op.name == "load")
+            loaded += size * (op.name == "load" and not is_on_chip(op.operands[0]))
             if op.name not in ("load", "const", "index", "acc", "fold") and not is_bitcast(op):
                 computed[op] = size
                 whole = max(whole, size)
+        is_in_place = is_on_chip(self.buffer)
+        if is_in_place:
+            computed.pop(self._tiles[-1][0], None)
         # An instruction may need two operands broadcast, and each tile can leave a gap.
         between = min(2 * _most_held(self._tiles, computed), sum(computed.values())) + 2 * whole
         result = size_in(self.memory, Type("tile", self.buffer.dtype, tuple(block)))
-        return max(loaded, result) <= self.share and between <= self.share * (_SHARES - 4)
+        in_transit = max(loaded, 0 if is_in_place else result)
+        return in_transit <= self.share and between <= self.share * (_SHARES - 4)
+
+    @cached_property
+    def _is_one_move(self) -> bool:
+        """Whether the store copies a tile to or from a resident buffer, as a route can."""
+        load = self.value.made_by("load")
+        if load is None or load.window.repeats or self.is_fused:
+            return False
+        ends = (memory_of(self.mover.target, x) for x in (load.operands[0], self.buffer))
+        return self.fabric.route(*ends) is not None
 
     def _fits_fused(self, block: list[int]) -> bool:
         """A DMA's limits decide the buffers' sizes, so this emits the blocks to measure them."""
@@ -263,17 +296,18 @@ class VectorJob:
         return self.mover.with_loads(self.value, held) if is_plain else self.value
 
     def _all_blocks(self) -> None:
-        block, units = list(self.extents), self.memory.units
+        block, units = list(self.extents), len(self.units)
         split = 0 if block[0] > 1 else 1
-        largest = max(prod(op.result.shape) for op in tree(self.value))
-        if largest >= units * _ELEMENTS_WORTH_A_UNIT:
+        if is_worth_all_units(self.value, self.window, self.memory):
             block[split] = ceil_div(block[split], units)
         if self.is_fused and units == 1 and (self.outer or not self._fits(block)):
             self.value = self._with_loads_hoisted()
         while not self._fits(block):
             # Fewer rows than there are partitions take no fewer bytes.
             axis = 0 if block[0] > max(self.memory.partitions, 1) else 1
-            if self.terms > (_FEWEST_TERMS_AT_ONCE if block[axis] > 1 else 1):
+            # An instruction takes part of a resident row only if it takes no other row.
+            keeps_rows = self.is_resident and self.memory.tiling and axis == 0
+            if not keeps_rows and self.terms > (_FEWEST_TERMS_AT_ONCE if block[axis] > 1 else 1):
                 self.terms = 1 << (self.terms - 1).bit_length() - 1
                 continue
             if block[axis] == 1:
@@ -301,14 +335,14 @@ class VectorJob:
         return mover.alloc(type.dtype, type.shape, way[0])
 
     def _blocks(self, block: list[int], split: int, emit: Callable[[Window, int], None]) -> None:
-        builder, units = self.builder, self.memory.units
+        builder, units = self.builder, len(self.units)
         sizes = [n * (units if axis == split else 1) for axis, n in enumerate(block)]
 
         def on_units(outer: list[Index], top: Index, rows: int, left: Index, columns: int) -> None:
-            for unit in range(units):
+            for place, unit in enumerate(self.units):
                 corner, shape = [top, left], [rows, columns]
-                corner[split] += unit * block[split]
-                shape[split] = min(block[split], shape[split] - unit * block[split])
+                corner[split] += place * block[split]
+                shape[split] = min(block[split], shape[split] - place * block[split])
                 if shape[split] > 0:
                     emit(self._window(outer, corner, shape), unit)
 
@@ -323,7 +357,11 @@ class VectorJob:
 
     def _block(self, window: Window, unit: int) -> None:
         value = Restrictor(self.builder).part(self.value, window)
-        (self._fused_block if self.is_fused else self._block_in_steps)(value, window, unit)
+        if self._is_one_move:
+            where = Restrictor.select(value, self.window, window)
+            self.mover.move(self.buffer, value, **self.attrs | {"window": where, "unit": unit})
+        else:
+            (self._fused_block if self.is_fused else self._block_in_steps)(value, window, unit)
 
     def _fused_block(self, value: Value, window: Window, unit: int) -> None:
         builder, mover = self.builder, self.mover
