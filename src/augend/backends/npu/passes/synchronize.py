@@ -134,15 +134,20 @@ def _channels_of(
 
     `by_slot` says which double buffers get events for each slot: "all", those "on chip", or "none".
     """
-    groups: dict[tuple[frozenset[str], int | None, bool, bool], tuple[str, str, set[Access]]] = {}
+    groups: dict[tuple[frozenset[str], int | None, bool, bool, int], tuple[str, str, set[Access]]]
+    groups = {}
     for a, b in _conflicts(list(_accesses(ops, target)), target, around):
         in_jobs = memory_of(target, a.buffer).space == target.memory_for("shared").name
         slots = a.slot is not None and (by_slot == "all" or (by_slot == "on chip" and not in_jobs))
-        key = frozenset({a.queue, b.queue}), None if in_jobs else a.unit, slots, in_jobs
+        # An operand that is staged for a whole loop takes its turns apart from those within it.
+        alloc, is_staged = a.buffer.op, memory_of(target, a.buffer).holds == "staging"
+        is_held = alloc and "resident" in alloc.attrs and is_staged and a.buffer is b.buffer
+        depth = len(around[alloc]) if alloc and is_held and by_slot == "all" else 0
+        key = frozenset({a.queue, b.queue}), None if in_jobs else a.unit, slots, in_jobs, depth
         groups.setdefault(key, (a.queue, b.queue, set()))[2].update((a, b))
 
     channels = []
-    for (queues, unit, slots, in_jobs), (first, second, accesses) in groups.items():
+    for (queues, unit, slots, in_jobs, _), (first, second, accesses) in groups.items():
         sides = {target.fabric.queue(queue).side for queue in queues}
         units = {access.unit for access in accesses}
         unit = (units.pop() if len(units) == 1 else unit) if len(sides) == 1 else None
