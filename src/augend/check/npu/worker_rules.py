@@ -9,7 +9,7 @@ from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Move, Product, Work
 from augend.ir import ZERO, Index, Op
 from augend.targets.layout import block_of
-from augend.targets.record import Target
+from augend.targets.record import Fabric, Lane, Target
 
 _ONLY_WITH_WORKERS = ("workers", "through")
 
@@ -36,10 +36,27 @@ def check_place(op: Op, around: Sequence[Op], target: Target) -> None:
             raise refuse(
                 op, "a loop is over cores or over workers; put the second inside the first"
             )
-        if (count := op.attrs["workers"]) > fabric.workers:
-            raise refuse(
-                op, f"a {core} has {fabric.workers} workers, not {count}; use at most that"
-            )
+        _check_count(op, fabric)
+
+
+def threads_of(fabric: Fabric) -> list[Lane]:
+    """The queues of a worker that run vector code, in the order in which they take iterations."""
+    threads = (queue for queue in fabric.lanes if queue.reaches and not queue.issuer)
+    return sorted(threads, key=lambda queue: queue.name != fabric.vector_lane)
+
+
+def _check_count(loop: Op, fabric: Fabric) -> None:
+    """A loop over more than a core's workers is over their threads, and only computes vectors."""
+    count, core = loop.attrs["workers"], fabric.names[0]
+    if count <= fabric.workers:
+        return
+    most = f"a {core} has {fabric.workers} workers, not {count}; use at most that"
+    if count > fabric.workers * len(threads_of(fabric)):
+        raise refuse(loop, most)
+    for op in loop.walk():
+        # The threads share one path past the caches, on which one can starve the other.
+        if op.attrs.get("lane", fabric.vector_lane) != fabric.vector_lane or op.attrs.get("through"):
+            raise refuse(op, f"{most}, or only cached vector ops with lane={fabric.vector_lane!r}")
 
 
 def check_buffer(buffer: Buffer, around: Sequence[Op], target: Target) -> None:

@@ -84,6 +84,12 @@ class Kernel:
         shared, private, _ = self.scratch
         if any("own_scratch" in line for line in body):
             body = [f"char *own_scratch = at->scratch + {shared} + {private} * shire;", *body]
+        if any("thread_turn" in line for line in body):
+            minions = self._program.target.workers
+            number = f"minion + {minions} * (1 - hart)"
+            if minions < _MINIONS:
+                number = f"minion < {minions} ? {number} : ET_HARTS"
+            body = [f"int64_t thread = {number};", *body]
         if any("&status" in line for line in body):
             body = ["uint32_t status = 0;", *body, "if (status) et_max_global(at->status, status);"]
         parameters = "const arguments *at, int64_t shire, int64_t minion, int64_t hart"
@@ -121,8 +127,13 @@ class Kernel:
         return lines
 
     def _over_minions(self, loop: Op, scope: Scope) -> list[str]:
-        """Nothing orders a minion's two harts here, so each gets its own copy of the loop."""
+        """Nothing orders a minion's two harts here, so each gets its own copy of the loop. In a
+        loop over harts they run the same code, and hart 1 takes the first iterations."""
         lines, tensors = list[str](), Tensors(self._program, loop)
+        if loop.attrs["workers"] > self._program.target.workers:
+            hart = _Hart(self._program.target.fabric.vector_lane, tensors)
+            body = self._ops(loop.blocks[0].ops, scope.within(loop.spans), hart)
+            return self._round_robin(loop, scope, "thread", body)
         for number, name in enumerate(_HARTS):
             body = self._ops(loop.blocks[0].ops, scope.within(loop.spans), _Hart(name, tensors))
             lines += self._round_robin(loop, scope, "minion", body, f"hart == {number}")
@@ -131,7 +142,7 @@ class Kernel:
     def _round_robin(
         self, loop: Op, scope: Scope, who: str, body: list[str], *guards: str
     ) -> list[str]:
-        """A loop whose iteration n runs on shire or minion `n % count`."""
+        """A loop whose iteration n runs on shire, minion or thread `n % count`."""
         if not body:
             return []
         names, turn = scope.within(loop.spans).names, f"{who}_turn"
@@ -147,7 +158,7 @@ class Kernel:
             value += f" + {bracketed(scope.text(span.start))}" if span.start != ZERO else ""
             if re.search(rf"\b{names[span.name]}\b", used):
                 indices.append(f"int64_t {names[span.name]} = {value};")
-        present = self._program.cores if who == "shire" else _MINIONS
+        present = {"shire": self._program.cores, "minion": _MINIONS, "thread": 2 * _MINIONS}[who]
         if count < min(present, total.bounds(scope.ranges)[1]):
             guards = (*guards, f"{who} < {count}")
         lines = block(counting(turn, who, scope.text(total), count), indices + body)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
@@ -18,7 +18,8 @@ import numpy as np
 from augend.backends.npu.estimate.charges import OpTime
 from augend.backends.npu.estimate.queues import Busy, Resource
 from augend.backends.npu.estimate.traffic import MemoryModel
-from augend.check.npu.instructions import Work
+from augend.check.npu.instructions import Queue, Work
+from augend.check.npu.worker_rules import threads_of
 from augend.check.npu.workers.hazards import WorkerStep
 from augend.check.npu.workers.skeleton import LoopRun, RunGroup, Stage, WorkerSkeleton
 from augend.ir import Op
@@ -36,6 +37,8 @@ class _Iteration:
     cycles: Array
     runs: Counter[Work]
     spans: list[Busy]
+    is_second: bool = False
+    """Whether it runs beside an iteration of the same loop, on the worker's other thread."""
 
 
 class _Interval(NamedTuple):
@@ -57,7 +60,7 @@ class WorkerClocks:
             v: first for group in skeleton.groups for v, first in _representatives(group)
         }
         self._iteration, self._shares = cache(self._time_iteration), cache(self._per_worker)
-        self.interval = cache(self._time_interval)
+        self.interval, self._moved = cache(self._time_interval), cache(self._on_thread)
 
     def _issuer(self, work: Work) -> int:
         return self._issuers.index(work.queue.spec.issuer or work.queue.spec.name)
@@ -84,12 +87,26 @@ class WorkerClocks:
             for kind, places in steps.at(run):
                 yield self._iteration(tuple(steps.items[kind])), branch.numbers[places]
 
+    def _on_thread(self, iteration: _Iteration, thread: int) -> _Iteration:
+        """The same vector ops, on another thread of the worker."""
+        queue, cycles = Queue(threads_of(self.fabric)[thread], 0), np.zeros(len(self._issuers))
+        cycles[self._issuers.index(queue.spec.name)] = iteration.cycles.sum()
+        spans = [span._replace(work=replace(span.work, queue=queue)) for span in iteration.spans]
+        return _Iteration(cycles, iteration.runs, spans, is_second=True)
+
+    def _placed(self, run: LoopRun) -> Iterator[tuple[_Iteration, Array, Array]]:
+        """Each class of iteration on each thread, with its iterations' numbers and workers."""
+        for iteration, numbers in self._iterations(run):
+            threads, workers = divmod(numbers % run.group.loop.attrs["workers"], self.fabric.workers)
+            for thread in np.unique(threads).tolist():
+                own = self._moved(iteration, thread) if thread else iteration
+                yield own, numbers[threads == thread], workers[threads == thread]
+
     def _per_worker(self, run: LoopRun) -> list[tuple[_Iteration, Array]]:
         """Each class of iteration, with how often each worker runs it."""
-        workers = run.group.loop.attrs["workers"]
         return [
-            (iteration, np.bincount(numbers % workers, minlength=self.fabric.workers))
-            for iteration, numbers in self._iterations(run)
+            (iteration, np.bincount(workers, minlength=self.fabric.workers))
+            for iteration, _, workers in self._placed(run)
             if iteration.spans
         ]
 
@@ -102,16 +119,19 @@ class WorkerClocks:
         interval = _Interval(float(cycles.max()), Counter(), Counter())
         for iteration, counts in shares:
             interval.iterations[iteration] += int(counts.sum())
-            interval.critical[iteration] += int(counts[busiest])
+            interval.critical[iteration] += 0 if iteration.is_second else int(counts[busiest])
         return interval
 
     def spans(self, runs: Sequence[LoopRun], start: float) -> Iterator[tuple[int, Busy]]:
         """The instructions of one interval, each with its worker."""
         now = np.full((self.fabric.workers, len(self._issuers)), start)
         for run in runs:
-            kinds = {n: kind for kind, numbers in self._iterations(run) for n in numbers.tolist()}
-            for number, iteration in sorted(kinds.items()):
-                worker = number % run.group.loop.attrs["workers"]
+            kinds = {
+                number: (kind, worker)
+                for kind, numbers, workers in self._placed(run)
+                for number, worker in zip(numbers.tolist(), workers.tolist(), strict=True)
+            }
+            for _, (iteration, worker) in sorted(kinds.items()):
                 for work, first, last in iteration.spans:
                     offset = float(now[worker, self._issuer(work)])
                     yield worker, Busy(work, offset + first, offset + last)

@@ -47,14 +47,25 @@ def _cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
 
 
 def part_shape(
-    window: Window, count: int, per_line: int, cycles: float, must_keep_lines: bool = False
+    window: Window,
+    count: int,
+    per_line: int,
+    cycles: float,
+    must_keep_lines: bool = False,
+    threads: int = 1,
 ) -> Shape:
     """The shape of at most `count` parts, whose elements take about so many `cycles` each. They
-    start on lines, where that is possible and quicker."""
-    loose, aligned = (_cut(window, count, per_line, keeps) for keeps in (False, True))
+    start on lines, where that is possible and quicker, and then each of the `threads` gets one."""
+    loose = _cut(window, count, per_line, keeps_lines=False)
+    aligned = _cut(window, count * threads, per_line, keeps_lines=True)
     shared = prod(loose) * (cycles + _UNCACHED_CYCLES)
     is_cheap = prod(aligned) * cycles <= shared + _NEGLIGIBLE_CYCLES
-    return aligned if starts_lines(window, per_line) and (is_cheap or must_keep_lines) else loose
+    if starts_lines(window, per_line):
+        return aligned if is_cheap or must_keep_lines else loose
+    # Rows that start anywhere still have their lines to themselves, if they are whole lines apart.
+    finer, strides = _cut(window, count * threads, per_line, keeps_lines=False), window.strided()[1]
+    cuts = zip(finer, window.shape, strides, strict=True)
+    return loose if any(size < extent and step % per_line for size, extent, step in cuts) else finer
 
 
 def in_parts(

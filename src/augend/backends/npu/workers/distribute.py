@@ -12,10 +12,12 @@ from math import prod
 
 from augend.backends.npu.passes.moves import stores_in
 from augend.backends.npu.workers.cache_lines import in_parts, part_shape
+from augend.backends.npu.workers.overlap import beside_products
 from augend.backends.npu.workers.products import WorkerProduct, direct_stores
+from augend.check.npu.worker_rules import threads_of
 from augend.ir import Function, Op, Values
 from augend.ir.builder import walk_with_ranges
-from augend.ir.expressions import sources, tree
+from augend.ir.expressions import tree
 from augend.ir.grid import trip_counts
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
@@ -92,17 +94,13 @@ class _Assign(Rewriter):
         self.directs = direct_stores(function, target)
         self.done = {direct.store for direct in self.directs.values()}
         self.by_lines = {store.operands[0] for store in self.done}
-        stores = stores_in(function.body.ops)
-        self.sums = {op.operands[0] for op in stores if product_of(op.operands[1])}
-        self.queue: str | None = None
-        """The queue for all stores, inside a user's loop that the workers take as it is."""
+        self.overlapped = beside_products(function, self.done)
+        self.is_inside = False
+        """Whether this is in a user's loop that the workers take as it is."""
 
-    def _queue_for(self, op: Op) -> str:
-        """The queue that multiplies also finishes the sums, which leaves the other free to pack."""
-        read = (sources(store.operands[1]) for store in stores_in([op]))
-        finishes = not all(map(self.sums.isdisjoint, read))
-        queue = self.target.memory_for("accumulators").registers_of
-        return queue if queue and finishes else self.fabric.vector_lane
+    def _threads_for(self, op: Op) -> int:
+        """All of a worker's threads compute vectors, unless one is busy with a product."""
+        return len(threads_of(self.fabric)) if self.overlapped.isdisjoint(stores_in([op])) else 1
 
     def _suits_workers(self, loop: Op) -> bool:
         """Whether the workers should take a loop as it is. A few large stores are better split."""
@@ -116,12 +114,13 @@ class _Assign(Rewriter):
         return all(n.is_constant for n in lengths) and (is_long or len(stores) > 1)
 
     def rewrite(self, op: Op) -> Values:
-        if self.queue:
-            return self.copy(op, lane=self.queue) if op.name == "store" else self.copy(op)
+        if self.is_inside:
+            lane = self.fabric.vector_lane
+            return self.copy(op, lane=lane) if op.name == "store" else self.copy(op)
         if op.attrs.get("parallel") and "cores" not in op.attrs and self._suits_workers(op):
-            self.queue = self._queue_for(op)
-            self.copy(op, workers=self.fabric.workers)
-            self.queue = None
+            self.is_inside = True
+            self.copy(op, workers=self.fabric.workers * self._threads_for(op))
+            self.is_inside = False
         elif op.name != "store":
             return self.copy(op)
         elif product_of(op.operands[1]):
@@ -137,12 +136,12 @@ class _Assign(Rewriter):
     def _in_parts(self, op: Op) -> None:
         builder, workers = self.builder, self.fabric.workers
         buffer, value = self.mapped(op.operands)
-        per_line, queue = self.fabric.per_line(buffer.dtype), self._queue_for(op)
-        sizes = part_shape(
-            op.window, workers, per_line, _per_element(op), op.operands[0] in self.by_lines
-        )
-        store = partial(store_part, builder, replace(op, attrs={**op.attrs, "lane": queue}))
-        in_parts(builder, op.window.shape, sizes, partial(store, buffer, value), workers=workers)
+        per_line, threads = self.fabric.per_line(buffer.dtype), self._threads_for(op)
+        by_lines = op.operands[0] in self.by_lines
+        sizes = part_shape(op.window, workers, per_line, _per_element(op), by_lines, threads)
+        placed = replace(op, attrs={**op.attrs, "lane": self.fabric.vector_lane})
+        store = partial(store_part, builder, placed, buffer, value)
+        in_parts(builder, op.window.shape, sizes, store, workers=workers * threads)
 
 
 def assign_to_workers(function: Function, target: Target) -> Function:

@@ -63,6 +63,10 @@ def _sharing_lines(function: Function, target: Target) -> set[Op]:
 def _keep_coherent(edits: Edits, target: Target, is_shared: _IsShared) -> None:
     function, fabric = edits.function, target.fabric
     bypassing = _sharing_lines(function, target)
+    for loop in (op for op in function.body.walk() if op.attrs.get("workers", 0) > fabric.workers):
+        # Past the caches, a worker's second thread adds nothing.
+        if not bypassing.isdisjoint(loop.walk()):
+            edits.attrs[loop] = {"workers": fabric.workers}
     for store in stores_in(function.body.ops):
         (buffer, value), queue, is_through = store.operands, store.attrs["lane"], store in bypassing
         if not fabric.queue(queue).is_cached:
