@@ -10,10 +10,12 @@ from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.workers.convolution import RowBlocked
+from augend.backends.npu.workers.depthwise import StagedDepthwise
 from augend.backends.npu.workers.distribute import assign_to_workers, spread_over_cores
 from augend.backends.npu.workers.packing import double_buffer, pack_operands
-from augend.backends.npu.workers.row_blocks import Layer, best_cut, plan_bands
+from augend.backends.npu.workers.row_blocks import product_cut
 from augend.backends.npu.workers.synchronize import synchronize_workers
+from augend.backends.npu.workers.words import arrange_constants
 from augend.ir import Shape, Type
 from augend.kernels.blocking import likely_instruction, product_sizes
 from augend.kernels.conv.depthwise import Depthwise
@@ -25,19 +27,26 @@ from augend.targets.record import Instruction
 
 class WorkerMatmul(NpuMatmul):
     def blocked(self, unit: Instruction, sizes: Shape, b_is_constant: bool) -> Blocked | None:
-        batch, m, k, n = sizes
-        cut = best_cut(self.target, unit, Layer(batch, k, m, 1, n))
+        cut = product_cut(self.target, unit, sizes, b_is_constant)
         return cut and Blocked(cut.cycles, cut.bands.outputs, cut.bands.columns, cut.bands.chunk)
 
 
 class WorkerBackend(NpuBackend):
-    kernels = (WorkerMatmul, Depthwise, RowBlocked, NpuImplicitGemm, WorkerAttention)
+    kernels = (
+        WorkerMatmul,
+        StagedDepthwise,
+        Depthwise,
+        RowBlocked,
+        NpuImplicitGemm,
+        WorkerAttention,
+    )
 
     def legalize(self, then: PassRunner) -> None:
         then(serialize_atomics)
 
     def across_cores(self, then: PassRunner, notes: list[str]) -> None:
         then(copy_rearranged_constants)
+        then(arrange_constants, self.target)
         then(stage_copies)
         then(fold_setup)
         then(spread_over_cores, self.target)
@@ -52,7 +61,7 @@ class WorkerBackend(NpuBackend):
         then(synchronize_workers, self.target)
 
     def block_shape(self, a: Type, b: Type, b_is_constant: bool) -> tuple[int, int, int]:
-        """A product is blocked as a convolution of one row of pixels with one tap."""
-        (batch, m, k, n), unit = product_sizes(a, b), likely_instruction(self.target, a, b)
-        bands = plan_bands(self.target, unit, Layer(batch, k, m, 1, n))
-        return (bands.outputs, bands.columns, bands.chunk) if bands else (m, n, k)
+        sizes, unit = product_sizes(a, b), likely_instruction(self.target, a, b)
+        if (cut := product_cut(self.target, unit, sizes, b_is_constant)) is None:
+            return sizes[1], sizes[3], sizes[2]
+        return cut.bands.outputs, cut.bands.columns, cut.bands.chunk

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from augend.check.errors import refuse
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.instructions import Move, Product, Work
-from augend.ir import ZERO, Index, Op
+from augend.ir import ZERO, Index, Op, Window
+from augend.ir.window import Axis
 from augend.targets.layout import block_of
 from augend.targets.record import Fabric, Lane, Target
 
@@ -55,8 +56,12 @@ def _check_count(loop: Op, fabric: Fabric) -> None:
         raise refuse(loop, most)
     for op in loop.walk():
         # The threads share one path past the caches, on which one can starve the other.
-        if op.attrs.get("lane", fabric.vector_lane) != fabric.vector_lane or op.attrs.get("through"):
-            raise refuse(op, f"{most}, or only cached vector ops with lane={fabric.vector_lane!r}")
+        if op.attrs.get("lane", fabric.vector_lane) != fabric.vector_lane or op.attrs.get(
+            "through"
+        ):
+            raise refuse(
+                loop, f"{most}, or only cached vector ops with lane={fabric.vector_lane!r}"
+            )
 
 
 def check_buffer(buffer: Buffer, around: Sequence[Op], target: Target) -> None:
@@ -103,12 +108,47 @@ def _check_words(product: Product) -> None:
         )
 
 
+def in_words(load: Move) -> bool:
+    """Whether a load names its elements by line, column and term. It then takes lines as they lie,
+    and interleaves nothing."""
+    return len(load.target.window.shape) == 3
+
+
+def _check_whole_lines(load: Move, most: int, line: int, height: int) -> None:
+    (near, window), far = load.target, load.source
+    (lines, columns, _), item = window.shape, near.type.dtype.itemsize
+    axes, shape = (Axis(0, height), Axis(1, 1), Axis(0, 1)), (lines, columns, height)
+    starts = (top := window.starts[0]), ZERO
+    if window != Window.make(near.type.shape, starts, axes, shape) or not top.is_multiple_of(
+        height
+    ):
+        raise refuse(
+            load.op,
+            f"{load.queue} moves lines of {near}; name a matrix from column 0, or its lines, their "
+            f"columns and the {height} rows of each",
+        )
+    if lines > most:
+        raise refuse(load.op, f"{load.queue} moves at most {most} lines; use {most * height} rows")
+    down, *inner = far.strides(shape)
+    if inner != [height * (columns > 1), int(height > 1)]:
+        raise refuse(load.op, f"{load.queue} moves dense lines; pack those of {far.buffer} first")
+    if down * item % line or not far.first_byte.is_multiple_of(line):
+        raise refuse(
+            load.op,
+            f"misaligned: these lines of {far.buffer} start at byte {far.first_byte} and are "
+            f"{down * item} bytes apart; use multiples of {line}",
+        )
+
+
 def _check_lines(move: Move, most: int, line: int) -> None:
     """Checks a move of whole cache lines. The chip silently drops the low bits of addresses."""
     op, is_load = move.op, move.target.buffer.memory.per_worker
     near, far = (move.target, move.source) if is_load else (move.source, move.target)
     shape, item = move.target.window.shape, near.buffer.type.dtype.itemsize
     height, width = block_of(near.buffer.memory, near.buffer.type) or (1, line // item)
+    if is_load and in_words(move):
+        _check_whole_lines(move, most, line, height)
+        return
     if not near.is_block(shape) or near.window.starts[-1] != ZERO:
         raise refuse(op, f"{move.queue} moves lines of {near.buffer}; name a matrix from column 0")
     rows, columns = shape

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from augend.backends.npu.packed.routines import line_and_column
 from augend.check.npu.instructions import Move, Operand, Product
 from augend.check.npu.program import Program
+from augend.check.npu.worker_rules import in_words
 from augend.export.c_syntax import call
 from augend.export.etsoc.memory import LINE, Scope
 from augend.export.source import cannot_export
@@ -38,7 +39,7 @@ class Tensors:
 
     def _far(self, move: Move, far: Operand, scope: Scope) -> tuple[str, int]:
         """The address of a move's end outside the minion, and the bytes between its rows."""
-        down, _ = far.strides(move.target.window.shape)
+        down, *_ = far.strides(move.target.window.shape)
         if down < 0:
             raise cannot_export(
                 move.op, f"{move.queue} has no negative stride; copy the rows first"
@@ -48,6 +49,7 @@ class Tensors:
     def _load(self, move: Move, scope: Scope) -> str:
         near = move.target
         height, _ = block_of(near.buffer.memory, near.buffer.type) or (1, 1)
+        height = 1 if in_words(move) else height
         address, down = self._far(move, move.source, scope)
         lines = scope.text(self._line(near)), near.window.shape[0] // height
         unit = f"ET_{move.queue.spec.name}".upper()

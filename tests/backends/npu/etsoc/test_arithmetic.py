@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from backends.npu.etsoc.chips import smaller
 from check.npu.programs import simulate
 from check.npu.shires import ET, product
 from numerics.exactly import assert_values, assert_within_bound, product_terms
@@ -136,8 +137,8 @@ def test_an_integer_sum_wraps():
     assert (total == -2_143_420_096).all()
 
 
-def matmul(a, b):
-    program = ag.compile(ag.matmul, a, b, target="etsoc1")
+def matmul(a, b, target="etsoc1"):
+    program = ag.compile(ag.matmul, a, b, target=target)
     return program.simulate(a, b).outputs[0], program.report.to_dict()
 
 
@@ -171,7 +172,7 @@ def test_f16_sums_of_one_sign_fall_short_and_the_report_says_so():
     rng = np.random.default_rng(0)
     a, b = (rng.random(shape).astype(np.float16) for shape in ((16, 4096), (4096, 16)))
     a[8:] *= -1
-    result, report = matmul(a, b)
+    result, report = matmul(a, b, smaller(1, 2048))  # More shires would split the sum.
     errors = result / (a.astype(np.float64) @ b) - 1
     assert -report["accumulators"][0]["error_bound"] <= errors.min() <= errors.max() < 0
     assert errors.mean() == pytest.approx(-5.0e-5, rel=0.1), "as on the emulator"

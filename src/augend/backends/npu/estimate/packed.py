@@ -12,6 +12,7 @@ from augend.backends.npu.packed.routines import Routines
 from augend.backends.npu.packed.timing import LINE, MISS_CYCLES, TRIP_CYCLES, Call
 from augend.check.npu.instructions import Move, Operand, Vector, Work
 from augend.check.npu.program import Program
+from augend.check.npu.worker_rules import in_words
 from augend.ir import Op
 from augend.numerics.integers import ceil_div
 from augend.targets.layout import block_of
@@ -46,6 +47,8 @@ class WorkerTimes:
         cost, rows = move_cost(self.target, source, buffer.memory), prod(window.shape[:-1])
         _, columns = block_of(buffer.memory, buffer.type) or (1, prod(window.shape[-1:]))
         size = columns * buffer.type.dtype.itemsize
+        if buffer.memory.per_worker and in_words(move):
+            rows, size = window.shape[0], self.fabric.line_bytes
         moved = ((f"{source.space} -> {buffer.memory.physical}", rows * size),)
         return OpTime(cost.cycles(rows, size), cost.basis, moved=moved)
 

@@ -97,7 +97,9 @@ class WorkerClocks:
     def _placed(self, run: LoopRun) -> Iterator[tuple[_Iteration, Array, Array]]:
         """Each class of iteration on each thread, with its iterations' numbers and workers."""
         for iteration, numbers in self._iterations(run):
-            threads, workers = divmod(numbers % run.group.loop.attrs["workers"], self.fabric.workers)
+            threads, workers = divmod(
+                numbers % run.group.loop.attrs["workers"], self.fabric.workers
+            )
             for thread in np.unique(threads).tolist():
                 own = self._moved(iteration, thread) if thread else iteration
                 yield own, numbers[threads == thread], workers[threads == thread]

@@ -44,6 +44,9 @@ def move_sums(
             form = form_of(place.at(address.offset), offsets, WORD, is_store)
             parts[2 * (top + row) + half] = form, address, offsets
 
+    # Row by row, so that each line is fetched once.
+    parts = dict(sorted(parts.items()))
+
     def moved(number: int, table: Register | None = None) -> Instruction:
         form, address, offsets = parts[number]
         return access(form, Register(number), address, offsets, WORD, table)

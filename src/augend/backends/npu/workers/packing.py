@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +18,17 @@ from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.moves import is_on_chip, memory_of, slice_of, stores_in
-from augend.backends.npu.workers.row_blocks import SLOTS, block_budget
+from augend.backends.npu.workers.row_blocks import ROWS_FOR_WORDS, SLOTS, block_budget
+from augend.backends.npu.workers.words import (
+    Parts,
+    as_operand,
+    gains_by_words,
+    has_whole_words,
+    word_order,
+    words_of,
+)
 from augend.ir import ONE, ZERO, Function, Index, Op, Shape, Value, Values, Window
-from augend.ir.expressions import Restrictor, initial_value, sources
+from augend.ir.expressions import Restrictor, constant_of, initial_value, sources
 from augend.ir.grid import wave_of
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div, round_up
@@ -55,16 +64,35 @@ def _local(function: Function, timeline: Timeline) -> dict[Op, list[Value]]:
     return local
 
 
+def _trips(loop: Op) -> int:
+    """Of one core. A span of unknown length counts as two."""
+    trips = prod(max((span.stop - span.start).constant, 2) for span in loop.spans)
+    return ceil_div(trips, loop.attrs.get("cores", 1))
+
+
+def _products_in(ops: Sequence[Op]) -> int:
+    """How many one core runs."""
+    inner = ((op, max((_products_in(arm.ops) for arm in op.blocks), default=0)) for op in ops)
+    return sum(count * _trips(op) + (op.name == "mma") for op, count in inner)
+
+
+class _Room(NamedTuple):
+    """The bytes that are left for packing a product's operands, and the slots that those need."""
+
+    size: int
+    slots: int
+
+
 def _share_scratchpad(
     function: Function, target: Target, usable: float
-) -> tuple[set[Value], dict[Op, int]]:
-    """The promoted buffers, and for each product the bytes that are left for packing its operands.
+) -> tuple[set[Value], dict[Op, _Room]]:
+    """The promoted buffers, and the room for each product.
 
     Promotes greedily: first the operands that then need no packing, then the smallest.
     """
     timeline, memory = Timeline(function), target.memory_for("vectors")
     local, last = _local(function, timeline), last_uses(timeline)
-    capacity, held, budgets = int((memory.capacity or 0) * usable), set(), dict[Op, int]()
+    capacity, held, budgets = int((memory.capacity or 0) * usable), set(), dict[Op, _Room]()
     for stage in stages(function.body):
         products = {op: mma for op in stores_in(stage) if (mma := product_of(op.operands[1]))}
         own, ready, twice, must_pack = set(local[stage[0]]), set[Value](), set(), False
@@ -75,10 +103,12 @@ def _share_scratchpad(
                     ready |= sources(operand)
                 else:
                     must_pack = True
-            if not instruction.resumes:  # Such sums need a second buffer.
+            if not instruction.resumes and constant_of(initial_value(mma)) != 0:
+                # The new terms need a buffer of their own.
                 twice.add(store.operands[0])
-        # Packing goes on while the operands before are multiplied, so all operands have two slots.
-        twice |= ready
+        # Packing goes on while the operands before are multiplied, so they have two slots.
+        slots = SLOTS if _products_in(stage) > 1 else 1
+        twice |= ready if slots > 1 else set()
         sizes = {b: size_in(memory, b.type) * (1 + (b in twice)) for b in local[stage[0]]}
         used = np.zeros(len(timeline.start), int)
         most = block_budget(capacity) if must_pack else capacity
@@ -89,7 +119,7 @@ def _share_scratchpad(
                 life += sizes[buffer]
                 held.add(buffer)
         left = capacity - min(int(used.max()), block_budget(capacity))
-        budgets.update(dict.fromkeys(products, left))
+        budgets.update(dict.fromkeys(products, _Room(left, slots)))
     return held, budgets
 
 
@@ -115,12 +145,21 @@ class _Product:
         mma = product_of(self.value)
         assert mma is not None
         self.attrs, self.instruction = mma.attrs, self.target.instruction(mma.attrs["instruction"])
-        self.budget = owner.budgets[store] // SLOTS
         self.per_line = self.target.fabric.per_line(self.instruction.a)
         self.packs = [
             not (_is_loadable(x, side, self.instruction, self.target) and is_on_chip(*sources(x)))
             for side, x in enumerate(mma.operands[1:])
         ]
+        (size, slots), needed = (
+            owner.budgets[store],
+            self._bytes([x.shape for x in mma.operands[1:]]),
+        )
+        if needed * slots > size:
+            # Chunks take turns in two slots, and integer sums then need a second buffer.
+            is_aside = not self.instruction.resumes and constant_of(initial_value(mma)) == 0
+            aside = self.sums.type.nbytes * (is_aside and is_on_chip(self.sums))
+            size, slots = max(size - aside, size // 4), SLOTS
+        self.budget = size // slots
 
     def emit(self) -> None:
         """Splits the result into blocks for which a chunk of at least two cache lines fits."""
@@ -130,7 +169,7 @@ class _Product:
 
         def block(top: Index, height: int, left: Index, width: int) -> None:
             part = Window.block((rows, columns), (top, left), (height, width))
-            mma = product_of(Restrictor(self.builder).part(self.value, part))
+            mma = product_of(Parts(self.builder).part(self.value, part))
             assert mma is not None
             where = Restrictor.select(self.value, self.window, part)
             self._stream(mma.operands[1:], initial_value(mma), where, ONE, 0)
@@ -170,32 +209,48 @@ class _Product:
 
         def chunk(first: Index, count: int) -> None:
             cuts = (slice_of(s, a, first, count) for s, a in zip(shapes, axes, strict=True))
-            parts = list(map(Restrictor(self.builder).part, operands, cuts))
+            parts = list(map(Parts(self.builder).part, operands, cuts))
             self._stream(parts, init, where, is_first * first.less(1), axis + 1)
 
         even = round_up(ceil_div(extent, ceil_div(extent, most)), unit)
         in_blocks(self.builder, "chunk", extent, even, chunk)
 
     def _packed(self, operands: Values) -> Values:
-        builder, packed, copies = self.builder, dict[int, tuple[Value, Window]](), []
-        for side, operand in enumerate(operands):
+        builder, words = self.builder, self._in_words(*operands)
+        tiles = operands[0], operands[1] if words is None else words
+        packed, copies = dict[int, tuple[Value, Window]](), []
+        for side, tile in enumerate(tiles):
             if not self.packs[side]:
                 continue
-            shape, axis = self._packed_shape(side, operand.shape), -1 - side
-            buffer = builder.emit("alloc", dtype=operand.dtype, shape=shape, memory=self.memory)
-            elements = Window.block(shape, [0] * len(shape), operand.shape)
-            terms = round_up(operand.shape[axis], self.instruction.depth)
-            if terms > operand.shape[axis]:
+            shape, axis, padded = self._packed_shape(side, tile.shape), -1 - side, tile.shape
+            if tile is words:
+                *outer, columns, depth = tile.shape
+                shape = *outer, round_up(columns, self.per_line // depth), depth
+            buffer = builder.emit("alloc", dtype=tile.dtype, shape=shape, memory=self.memory)
+            if tile is not words and tile.shape[axis] % self.instruction.depth:
                 # An instruction takes whole words of terms, so pad with zeros, from a line's start.
-                first = operand.shape[axis] // (unit := 1 if side else self.per_line) * unit
+                terms = round_up(tile.shape[axis], self.instruction.depth)
+                first = tile.shape[axis] // (unit := 1 if side else self.per_line) * unit
                 edge = slice_of(shape, axis, Index(first), terms - first)
-                builder.store(buffer, builder.const(0, operand.dtype), edge)
-            copies.append((buffer, operand, elements))
-            padded = slice_of(operand.shape, axis, ZERO, terms).shape
+                builder.store(buffer, builder.const(0, tile.dtype), edge)
+                padded = slice_of(tile.shape, axis, ZERO, terms).shape
+            copies.append((buffer, tile, Window.block(shape, [0] * len(shape), tile.shape)))
             packed[side] = (buffer, Window.block(shape, [0] * len(shape), padded))
         for copy in copies:
             builder.store(*copy)
-        return [builder.load(*packed[s]) if s in packed else x for s, x in enumerate(operands)]
+        a, b = (builder.load(*packed[s]) if s in packed else x for s, x in enumerate(operands))
+        return a, b if words is None else as_operand(builder, b)
+
+    def _in_words(self, a: Value, b: Value) -> Value | None:
+        """The right operand in word order, if it is to be packed so. Where its rows are dense that
+        takes longer than a plain copy, so many rows have to read it."""
+        unit, load = self.instruction, b.made_by("load")
+        if (words := words_of(b)) is not None or not (self.packs[1] and load):
+            return words
+        pays = load.window.strided()[1][-1] != 1 or a.shape[-2] >= ROWS_FOR_WORDS
+        if pays and has_whole_words(b.shape, unit.depth) and gains_by_words(self.target, unit):
+            return Restrictor(self.builder).part(b, word_order(b.shape, unit.depth))
+        return None
 
     def _multiply(self, init: Value, operands: Values, where: Window) -> None:
         drained = emit_product(self.builder, init, self.sums.dtype, operands, **self.attrs)
@@ -219,8 +274,7 @@ def _number(ops: Sequence[Op], buffers: set[Value], before: Index, found: dict[O
             count += max(_number(arm.ops, buffers, before + count, found) for arm in op.blocks)
         elif op.name == "for" and (each := _number(op.blocks[0].ops, buffers, ZERO, {})):
             _number(op.blocks[0].ops, buffers, before + count + wave_of(op) * each, found)
-            trips = prod(max((span.stop - span.start).constant, 2) for span in op.spans)
-            count += each * ceil_div(trips, op.attrs.get("cores", 1))
+            count += each * _trips(op)
     return count
 
 

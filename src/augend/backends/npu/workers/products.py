@@ -8,7 +8,7 @@ store writes the finished sums straight from the accumulators to shared memory.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -17,7 +17,8 @@ from typing import NamedTuple
 from augend.analysis.stages import stages
 from augend.backends.npu.passes.moves import Mover, is_on_chip, slice_of, stores_in
 from augend.backends.npu.workers.cache_lines import in_parts, starts_lines
-from augend.backends.npu.workers.row_blocks import tile_shape
+from augend.backends.npu.workers.row_blocks import most_left_lines, tile_shape
+from augend.backends.npu.workers.words import Parts, block_of_words, word_order, words_of
 from augend.ir import (
     ONE,
     ZERO,
@@ -191,49 +192,86 @@ class WorkerProduct:
     def _own(self, role: str, like: Value, shape: Shape) -> Value:
         return self.mover.alloc(like.dtype, shape, self.target.memory_for(role))
 
+    def _shift(self, rows: int) -> int:
+        """How many rows each matrix of the innermost stack starts below the one before, if a worker
+        should hold them all at once. Floats gain nothing by that, and keep their order."""
+        load = self.operands[0].made_by("load")
+        if load is None or len(load.window.shape) < 3 or self.instruction.acc.is_float:
+            return 0
+        (taps, *_), (by_tap, by_row, _) = load.window.shape[-3:], load.window.axes[-3:]
+        if by_tap.source != by_row.source or min(by_tap.step, by_row.step) < 1:
+            return 0
+        shift, rest = divmod(by_tap.step, by_row.step)
+        fits = shift < rows and rows + (taps - 1) * shift <= most_left_lines(self.target)
+        return shift if fits and not rest else 0
+
     def _summed(self, part: Window, place: Window) -> Value:
         """The buffer with one tile's sums."""
         builder, (a, b), (rows, columns) = self.builder, self.operands, place.shape
-        top, left = part.starts[0], ZERO
+        top, left, shift = part.starts[0], ZERO, self._shift(rows)
         for start, step in zip(part.starts[1:], row_major(part.base[1:]), strict=True):
             left += start * step
         total = self._own("accumulators", self.sums, place.shape)
-        lefts = [self._own("left", a, (rows, self.line)) for _ in range(2)]
+        taps = a.shape[-3:-2] if shift else ()
+        heights = [rows + (taps[0] - 1) * shift] if shift else [rows, rows]
+        lefts = [self._own("left", a, (height, self.line)) for height in heights]
         rights = [self._own("right", b, (self.line // 2, columns)) for _ in range(2)]
-        if not self.overwrites and self.sums in sources(self.init):
-            self.mover.move(total, builder.load(self.sums, place))
-        elif not self.overwrites:
-            block = Window.block(self.window.shape, (top, left), place.shape)
-            self.mover.move(total, Restrictor(builder).spread_part(self.init, self.value, block))
+
+        def start() -> None:
+            if not self.overwrites and self.sums in sources(self.init):
+                self.mover.move(total, builder.load(self.sums, place))
+            elif not self.overwrites:
+                block = Window.block(self.window.shape, (top, left), place.shape)
+                self.mover.move(
+                    total, Restrictor(builder).spread_part(self.init, self.value, block)
+                )
 
         def layers(at: list[Index]) -> None:
-            if len(at) < len(a.shape) - 2:
+            if len(at) < len(a.shape) - 2 - len(taps):
                 extent = a.shape[len(at)]
                 in_blocks(builder, "tap", extent, 1, lambda tap, _: layers([*at, tap]))
                 return
-            parts = Restrictor(builder)
+            parts, corner = Parts(builder), (*at, *[ZERO] * len(taps))
             operands = (
-                parts.part(a, Window.block(a.shape, (*at, top, 0), (rows, self.terms))),
-                parts.part(b, Window.block(b.shape, (*at, 0, left), (self.terms, columns))),
+                parts.part(a, Window.block(a.shape, (*corner, top, 0), (*taps, rows, self.terms))),
+                parts.part(
+                    b, Window.block(b.shape, (*corner, 0, left), (*taps, self.terms, columns))
+                ),
             )
-            is_first = prod((tap.less(1) for tap in at), start=Index(int(self.overwrites)))
-            self._chain(operands, total, lefts, rights, is_first)
+            is_first = prod((tap.less(1) for tap in at), start=ONE)
+            chain = _Chain(self, operands, total, lefts, rights, is_first * int(self.overwrites))
+            if shift:
+                chain.by_taps(shift)
+            else:
+                chain.by_lines(partial(builder.branch, is_first, start, lambda: None))
 
         layers([])
         return total
 
-    def _chain(
-        self, operands: Values, total: Value, lefts: Values, rights: Values, overwrites: Index
-    ) -> None:
-        builder, line, terms, rows = self.builder, self.line, self.terms, total.shape[0]
 
-        def fetch(side: int, buffer: Value, first: Index, count: int) -> None:
-            block = slice_of(operands[side].shape, 1 - side, first, count)
-            held = Window.block(buffer.shape, (0, 0), block.shape)
-            self.mover.move(buffer, Restrictor(builder).part(operands[side], block), window=held)
+class _Chain:
+    """The loads and multiplies that add a product to one tile of sums."""
+
+    def __init__(
+        self,
+        product: WorkerProduct,
+        operands: Values,
+        total: Value,
+        lefts: Values,
+        rights: Values,
+        overwrites: Index,
+    ) -> None:
+        self.builder, self.mover, self.target = product.builder, product.mover, product.target
+        self.instruction, self.line, self.terms = product.instruction, product.line, product.terms
+        (self.a, self.b), self.total, self.overwrites = operands, total, overwrites
+        self.lefts, self.rights = lefts, rights
+
+    def by_lines(self, start: Callable[[], object]) -> None:
+        """`start` gives the sums their first values, while the first left line arrives."""
+        builder, line, terms = self.builder, self.line, self.terms
 
         def fetch_left(buffer: Value, first: Index) -> None:
-            at_most, rest = partial(fetch, 0, buffer, first), terms % line
+            at_most, rest = partial(self._fetch_left, buffer, self.a, first), terms % line
             is_short = first.less(terms) if rest else ZERO
             short = partial(builder.branch, is_short, partial(at_most, rest), lambda: None)
             builder.branch(first.less(terms - rest), partial(at_most, line), short)
@@ -241,25 +279,70 @@ class WorkerProduct:
         def two_lines(first: Index, count: int) -> None:
             for step, done in enumerate(range(0, count, line // 2)):
                 size, (slot, half) = min(line // 2, count - done), divmod(step, 2)
-                fetch(1, rights[half], first + done, size)
+                self._fetch_right(half, (), first + done, size)
                 if half:
-                    fetch_left(lefts[1 - slot], first + (slot + 1) * line)
-                left = Window.block((rows, line), (0, done % line), (rows, size))
-                right = slice_of(rights[half].shape, 0, ZERO, size)
-                loaded = builder.load(lefts[slot], left), builder.load(rights[half], right)
-                # This waits for the previous multiply. Any later, it would wait for this one too.
-                builder.append("fence", lane=self.target.fabric.matrix_lane)
-                builder.branch(
-                    overwrites * (first + done).less(1),
-                    partial(self._multiply, total, loaded, True),
-                    partial(self._multiply, total, loaded, False),
-                )
+                    fetch_left(self.lefts[1 - slot], first + (slot + 1) * line)
+                self._step(self.lefts[slot], ZERO, half, size, (first + done).less(1))
 
-        fetch_left(lefts[0], ZERO)
+        fetch_left(self.lefts[0], ZERO)
+        start()
         in_blocks(builder, "k", terms, 2 * line, two_lines)
 
-    def _multiply(self, total: Value, operands: Values, overwrites: bool) -> None:
-        builder, dtype = self.builder, total.dtype
+    def by_taps(self, shift: int) -> None:
+        """The left matrices of a stack overlap, so their lines are loaded once for all of them."""
+        builder, line, (left,), load = self.builder, self.line, self.lefts, self.a.op
+        assert load is not None
+        window = load.window._replace(axes=load.window.axes[1:], shape=(left.shape[0], self.terms))
+        rows = builder.load(load.operands[0], window)
+
+        def one_tap(first: Index, count: int, tap: Index, _: int) -> None:
+            for half, done in enumerate(range(0, count, line // 2)):
+                size = min(line // 2, count - done)
+                self._fetch_right(half, (tap,), first + done, size)
+                if not half:
+                    fetch = partial(self._fetch_left, left, rows, first, count)
+                    builder.branch(tap.less(1), fetch, lambda: None)
+                self._step(left, tap * shift, half, size, (first + done + tap).less(1))
+
+        def one_line(first: Index, count: int) -> None:
+            in_blocks(builder, "tap", self.a.shape[0], 1, partial(one_tap, first, count))
+
+        in_blocks(builder, "k", self.terms, line, one_line)
+
+    def _fetch_left(self, buffer: Value, rows: Value, first: Index, count: int) -> None:
+        most = self.target.limits(self.instruction)[0]
+        for top in range(0, height := rows.shape[0], most):
+            block = Window.block(rows.shape, (top, first), (min(most, height - top), count))
+            held = Window.block(buffer.shape, (top, 0), block.shape)
+            self.mover.move(buffer, Restrictor(self.builder).part(rows, block), window=held)
+
+    def _fetch_right(self, half: int, at: Sequence[Index], first: Index, count: int) -> None:
+        buffer, source = self.rights[half], self.b
+        block = Window.block(source.shape, (*at, first, 0), (count, source.shape[-1]))
+        held = Window.block(buffer.shape, (0, 0), block.shape)
+        if (words := words_of(source)) is not None:
+            source, block = words, block_of_words(words, block)
+            held = Restrictor.select(buffer, held, word_order(held.shape, words.shape[-1]))
+        self.mover.move(buffer, Restrictor(self.builder).part(source, block), window=held)
+
+    def _step(self, left: Value, top: Index, half: int, size: int, is_first: Index) -> None:
+        """Multiplies `size` terms from one half of a line."""
+        builder, right = self.builder, self.rights[half]
+        block = Window.block(left.shape, (top, half * self.line // 2), (self.total.shape[0], size))
+        loaded = (
+            builder.load(left, block),
+            builder.load(right, slice_of(right.shape, 0, ZERO, size)),
+        )
+        # This waits for the previous multiply. Any later, it would wait for this one too.
+        builder.append("fence", lane=self.target.fabric.matrix_lane)
+        builder.branch(
+            self.overwrites * is_first,
+            partial(self._multiply, loaded, True),
+            partial(self._multiply, loaded, False),
+        )
+
+    def _multiply(self, operands: Values, overwrites: bool) -> None:
+        builder, total, dtype = self.builder, self.total, self.total.dtype
         init = builder.const(0, dtype) if overwrites else builder.load(total)
         drained = emit_product(builder, init, dtype, operands, instruction=self.instruction.name)
         builder.store(total, drained, lane=self.target.fabric.matrix_lane)
