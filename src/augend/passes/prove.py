@@ -13,7 +13,7 @@ from augend.errors import AccumulatorOverflowError, UnsupportedError
 from augend.ir import Attrs, Builder, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.attributes import without
 from augend.ir.expressions import sources
-from augend.ir.ops import may_fail
+from augend.ir.ops import may_fail, terms_of
 from augend.ir.rewrite import Rewriter
 from augend.ir.sizes import is_dynamic, most
 from augend.numerics.dtypes import DType, i32, i64
@@ -71,8 +71,9 @@ def prove(
             named[name] = _merged(named.get(name, total), total)
     # The refusal and the chunking of a long sum both need products of single matrices.
     large = {name for name, total in named.items() if total.hull and not i32.holds(*total.hull)}
+    kept = _exact_in_f32(function, facts, large)
     large |= {acc.attrs.get("name", "acc") for acc in _beyond_f32(facts)}
-    if (unstacked := unstack_products(function, large)) is not function:
+    if (unstacked := unstack_products(function, large, kept)) is not function:
         return prove(unstacked, overflow, target, source)
     _refuse_splits(splits, overflow, target, can_check)
     for total in named.values():
@@ -141,6 +142,18 @@ def _beyond_f32(facts: Facts) -> dict[Op, Total]:
     """
     totals = facts.totals.values()
     return {t.acc: t for t in totals if round(facts.weights.get(t.acc, 0) * t.terms) > EXACT_IN_F32}
+
+
+def _exact_in_f32(function: Function, facts: Facts, beyond_i32: set[str]) -> set[Op]:
+    """Of the products of those sums, the ones that can each be a chunk, even if they are stacks."""
+    sums = [acc for acc in _beyond_f32(facts) if acc.attrs.get("name", "acc") not in beyond_i32]
+    chains = families(function) if sums and function.level == "tile" else {}
+    return {
+        op
+        for acc in sums
+        for value in chains.get(acc.result, ())
+        if (op := value.made_by("mma")) and facts.weights[acc] * most(terms_of(op)) <= EXACT_IN_F32
+    }
 
 
 def _check_exact_in_floats(function: Function, facts: Facts, target: Target) -> None:
@@ -317,7 +330,7 @@ class _Apply(Rewriter):
         hulls = self.facts.operands.get(op)
         if hulls is None:
             return total  # No path reaches it.
-        terms, chunk, dtype = operands[0].shape[1], self.limit // _largest_term(hulls), i32
+        terms, chunk, dtype = terms_of(op), self.limit // _largest_term(hulls), i32
         depth = most(terms)
         if self.weights.get(op.operands[0], inf) * depth <= self.limit:
             chunk = depth
@@ -361,7 +374,8 @@ def _chunk(
 ) -> Value:
     """The sum of `count` of an op's terms."""
     (a, b, *zeros), (rows, columns) = operands, op.result.shape
-    left = builder.view(a, Window.block(a.shape, (0, start), (rows, count)))
-    right = builder.view(b, Window.block(b.shape, (start, 0), (count, columns)))
+    if len(a.shape) == 2:  # A stack that is left by now is one chunk.
+        a = builder.view(a, Window.block(a.shape, (0, start), (rows, count)))
+        b = builder.view(b, Window.block(b.shape, (start, 0), (count, columns)))
     total = builder.emit("acc", builder.const(0, dtype), dtype=dtype, shape=op.result.shape)
-    return builder.emit("drain", builder.emit("mma", total, left, right, *zeros, ranges=ranges))
+    return builder.emit("drain", builder.emit("mma", total, a, b, *zeros, ranges=ranges))

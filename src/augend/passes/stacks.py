@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 
 from augend.analysis.chains import families
 from augend.ir import Builder, Function, Index, Op, Shape, Span, Value, Values, Window
@@ -42,10 +42,13 @@ def _unstacked(old: Rewriter, op: Op) -> Values:
     return [over_stack(builder, a.shape[:-2], start, add)]
 
 
-def unstack_products(function: Function, names: Container[str] | None = None) -> Function:
-    """If `names` is given, only the products that add to those accumulators are lowered."""
+def unstack_products(
+    function: Function, names: Container[str] | None = None, kept: Set[Op] = frozenset()
+) -> Function:
+    """If `names` is given, only the products that add to those accumulators are lowered. Those that
+    are `kept` never are."""
     ops = list(function.body.walk())
-    products = {op for op in ops if op.name == "mma" and len(op.operands[1].shape) > 2}
+    products = {op for op in ops if op.name == "mma" and len(op.operands[1].shape) > 2} - kept
     if products and names is not None:
         family_of = families(function)
         starts = (op for op in ops if op.name == "acc" and op.attrs.get("name", "acc") in names)
