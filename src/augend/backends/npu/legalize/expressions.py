@@ -241,6 +241,8 @@ class _Lowering:
             return e("truncate" if "truncate" in attrs else "cast", x, dtype=dtype)
         if x.dtype and "check" in attrs:
             self.checks.append((op, e("misses", x, dtype=dtype)))
+        if x.dtype and "ranges" in attrs:  # A float that has limits is not NaN.
+            return e("saturate", x, dtype=dtype, is_number=True)
         if x.dtype or "saturate" in attrs:
             need("wrap" not in attrs)
             return e("saturate", x, dtype=dtype)

@@ -93,7 +93,10 @@ class _Correct(Rewriter):
             return self.copy(op)
         if op.name == "drain":
             (total,) = self.copy(op, wrap=self.new[op.operands[0]].dtype.is_integer)
-            total = self.builder.cast(total, op.result.dtype)
+            dtype = op.result.dtype
+            # Integers that were summed in floats are not NaN, so the cast need not test for it.
+            limits = (dtype.min, dtype.max) if total.dtype.is_float and dtype.is_integer else None
+            total = self.builder.cast(total, dtype, ranges=limits)
             instruction = choose(self.lives[op.operands[0]].products[0], self.target).instruction
             for companion in self.companions[op.operands[0]]:
                 total = Wrapping(self.builder, instruction).apply("add", total, companion)
