@@ -51,6 +51,8 @@ class _Zone(NamedTuple):
     slots: int
     queues: frozenset[str]
     stage: int
+    is_held: bool = False
+    """Whether its buffers are staged for whole loops, and so have events of their own."""
 
 
 def last_uses(timeline: Timeline) -> dict[Value, int]:
@@ -125,7 +127,9 @@ def _offsets(
             zone = zone._replace(queues=frozenset())
         elif target.is_simulated and not memory.is_global:
             # It may be allocated in an earlier stage than the one that uses it.
-            zone = zone._replace(stage=bisect_left(ends, last.get(op.result, now)))
+            stage = bisect_left(ends, last.get(op.result, now))
+            is_held = memory.holds == "staging" and "resident" in op.attrs
+            zone = zone._replace(stage=stage, is_held=is_held)
         size = size_in(memory, op.result.type)
         taken[zone] = [place for place in taken[zone] if place[2] >= now]
         start = zones[zone][op] = _first_fit(taken[zone], size, _bank_bytes(memory))

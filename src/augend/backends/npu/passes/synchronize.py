@@ -141,7 +141,7 @@ def _channels_of(
         slots = a.slot is not None and (by_slot == "all" or (by_slot == "on chip" and not in_jobs))
         # An operand that is staged for a whole loop takes its turns apart from those within it.
         alloc, is_staged = a.buffer.op, memory_of(target, a.buffer).holds == "staging"
-        is_held = alloc and "resident" in alloc.attrs and is_staged and a.buffer is b.buffer
+        is_held = alloc and "resident" in alloc.attrs and is_staged
         depth = len(around[alloc]) if alloc and is_held and by_slot == "all" else 0
         key = frozenset({a.queue, b.queue}), None if in_jobs else a.unit, slots, in_jobs, depth
         groups.setdefault(key, (a.queue, b.queue, set()))[2].update((a, b))
