@@ -13,6 +13,7 @@ from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
 from augend.backends.npu.attention import QueueAttention
 from augend.backends.npu.backend import NpuBackend
+from augend.backends.npu.banded_convolution import BandedGemm
 from augend.backends.npu.block_model import (
     BlockModel,
     ranked_blocks,
@@ -24,7 +25,9 @@ from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.integer_attention import IntegerAttention
 from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import fold_setup
+from augend.backends.npu.passes.conversions import convert_when_stored
 from augend.backends.npu.passes.distribute import distribute
+from augend.backends.npu.passes.halos import stage_halos
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.passes.memory_budget import double_buffer
 from augend.backends.npu.passes.orientation import (
@@ -106,17 +109,19 @@ class QueueMatmul(NpuMatmul):
 
 
 class QueueBackend(NpuBackend):
-    kernels = (QueueMatmul, Depthwise, FlatGemm, QueueAttention, IntegerAttention)
+    kernels = (QueueMatmul, Depthwise, BandedGemm, FlatGemm, QueueAttention, IntegerAttention)
 
     def legalize(self, then: PassRunner) -> None:
         then(unstack_products)
 
     def across_cores(self, then: PassRunner, notes: list[str]) -> None:
+        then(convert_when_stored)
         then(transpose_constants, self.target)
         then(stage_copies)
         then(fold_setup)
         then(spill_scattered, self.target)
         then(distribute, self.target, notes)
+        then(stage_halos, self.target)
 
     def within_core(self, then: PassRunner, budget: float) -> None:
         then(keep_on_chip, self.target, budget)
