@@ -90,7 +90,7 @@ class NpuBackend(Backend[Plan]):
         then(fit_accumulators, target, notes)
         then(separate_corrections, target)
         then(place_accumulators, target)
-        then(expand_reductions)
+        then(expand_reductions, target.fabric.is_programmable)
         then(carry_in_memory)
         then(materialize)
         self.across_cores(then, notes)

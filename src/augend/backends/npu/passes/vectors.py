@@ -241,8 +241,9 @@ class VectorJob:
         is_in_place = is_on_chip(self.buffer)
         if is_in_place:
             computed.pop(self._tiles[-1][0], None)
-        # An instruction may need two operands broadcast, and each tile can leave a gap.
-        between = min(2 * _most_held(self._tiles, computed), sum(computed.values())) + 2 * whole
+        # An instruction may need two operands broadcast, and tiles of several sizes leave gaps.
+        held = _most_held(self._tiles, computed) * (1 + (len({*computed.values()}) > 1))
+        between = min(held, sum(computed.values())) + 2 * whole
         result = size_in(self.memory, Type("tile", self.buffer.dtype, tuple(block)))
         in_transit = max(loaded, 0 if is_in_place else result)
         return in_transit <= self.share and between <= self.share * (_SHARES - 4)
