@@ -18,7 +18,7 @@ from augend.ir.grid import wave_count
 from augend.numerics.integers import ceil_div, round_up
 from augend.targets.layout import size_in
 from augend.targets.paths import can_leave, can_multicast, move_cost, path
-from augend.targets.record import Instruction, Lane, Scope, Target
+from augend.targets.record import Instruction, Lane, Memory, Scope, Target
 from augend.targets.timing import Cost
 
 SIDES = ("left", "right")
@@ -26,6 +26,9 @@ SIDES = ("left", "right")
 _WRITES_A_CORE, _WRITES_A_MOVE = 40, 8
 """The register writes that a core's first DMA tasks take, and those of a lone move."""
 _WORTH_HALVING = 3
+_TRANSPOSED_ROWS = 16
+_STALLING = 1 / 16
+"""With two slots, even a queue that is not the slowest holds up the others for this share."""
 
 Invariants: TypeAlias = frozenset[tuple[str, int]]
 """Pairs of an operand's side and the position of a loop index that it does not depend on."""
@@ -84,6 +87,20 @@ def fitting_block(target: Target, unit: Instruction, rows: int, columns: int) ->
         if not (short or too_tall or too_wide) or shape[axis] <= steps[axis]:
             return shape[0], shape[1]
         shape[axis] = round_up(ceil_div(shape[axis], 2), steps[axis])
+
+
+def first_stop(target: Target, side: str) -> Memory:
+    """The memory to which a core's own operands are fetched from off the chip."""
+    return path(target, target.memory_for("shared"), side)[0]
+
+
+def fetch_cycles(target: Target, side: str, tile: Type) -> float:
+    """About how long that takes for a matrix, or a stack of them."""
+    memory, (*stack, rows, columns) = first_stop(target, side), tile.shape
+    cost = move_cost(target, target.memory_for("shared"), memory)
+    if side == "left" and memory.partitions:
+        rows, columns = 1, round_up(rows, _TRANSPOSED_ROWS) * columns
+    return prod(stack) * cost.cycles(rows, columns * tile.dtype.itemsize)
 
 
 class BlockModel:
@@ -194,7 +211,8 @@ class BlockModel:
             sharers[queue.shared_by] * cost.cycles(m, row_bytes)
             for queue, cost in self._hops("shared", "core" if is_spread else None)
         )
-        wave = max(max(product, *streams.values()) + drain, *onward, 0)
+        stalls = 0 if fabric.dmas else _STALLING * sum(streams.values())
+        wave = max(max(product, *streams.values()) + stalls + drain, *onward, 0)
         sweep = max(wave_count(counts, cores, grid) * wave, prod(counts) * bus)
         if is_spread:
             # Operands that are not multicast take turns on one channel, where little repeats.
@@ -232,9 +250,9 @@ def ranked_blocks(
         counts = {ceil_div(extent, size) for size in range(step, max(most, step) + 1, step)}
         return sorted({min(extent, round_up(ceil_div(extent, count), step)) for count in counts})
 
-    blocks = itertools.product(
-        sizes(m, unit.rows, unit.block[0]), sizes(n, unit.columns, unit.block[1])
-    )
+    # If only its memory limits a block, that may as well be tall as wide.
+    most = unit.block if unit.limit or target.fabric.dmas else (max(unit.block),) * 2
+    blocks = itertools.product(sizes(m, unit.rows, most[0]), sizes(n, unit.columns, most[1]))
     invariants = frozenset({("left", 1), ("right", 2)})
     ranked = []
     for bm, bn in (block for block in blocks if fitting_block(target, unit, *block) == block):

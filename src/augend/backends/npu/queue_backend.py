@@ -36,6 +36,7 @@ from augend.backends.npu.passes.orientation import (
     transpose_constants,
 )
 from augend.backends.npu.passes.residency import keep_on_chip
+from augend.backends.npu.passes.reuse import hold_operands
 from augend.backends.npu.passes.routes import route_to_queues
 from augend.backends.npu.passes.synchronize import synchronize
 from augend.errors import CapacityError, UnsupportedError
@@ -124,11 +125,12 @@ class QueueBackend(NpuBackend):
         then(stage_halos, self.target)
 
     def within_core(self, then: PassRunner, budget: float) -> None:
+        then(hold_operands, self.target, budget)
         then(keep_on_chip, self.target, budget)
         then(route_to_queues, self.target, budget)
         then(orient_moves, self.target)
         then(legalize_stores, self.target)
-        then(double_buffer, self.target)
+        then(double_buffer, self.target, budget)
         then(plan_memory, self.target)
         then(synchronize, self.target)
 

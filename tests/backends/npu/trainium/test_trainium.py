@@ -28,12 +28,12 @@ def test_a_ragged_product_keeps_to_the_instructions_limits(target, cores, kib):
     program = ag.compile(ag.matmul, a, b, target=target)
     assert_same(program.simulate(a, b).outputs[0], doubles(a) @ doubles(b), np.float32)
     assert memories(program)["SBUF"]["capacity_bytes"] == 128 * kib * 1024
-    # On trn1 the left operand is transposed through a second bank.
-    assert memories(program)["PSUM"]["used_bytes"] == 128 * 2048 * (2 if target == "trn1" else 1)
+    # Sums alternate between two banks.
+    assert memories(program)["PSUM"]["used_bytes"] == 128 * 2048 * 2
     large = np.zeros((4096, 4096), ag.bf16)
     facts = ag.compile(ag.matmul, large, large, target=target).report.to_dict()
     assert (facts["cores_used"], facts["instructions"]) == (cores, ["matmul.bf16"])
-    assert 0.1 < facts["estimate"]["utilization"] < 1
+    assert 0.6 < facts["estimate"]["utilization"] < 1
 
 
 def product_cycles(target, dtype, algorithm=None):

@@ -42,7 +42,7 @@ _NEARLY = 0.85, 0.5
 """A chunk that divides K is preferred down to this share of the longest that fits: in a core, which
 reloads its sums for each chunk, and on the way there."""
 _DOUBLED = ("staging", "left", "right", "vectors")
-"""Accumulators are not doubled. A finished matmul sets Ascend's unit flag until its result is
+"""Sums are doubled only in banks. A finished matmul sets Ascend's unit flag until its result is
 stored, and the vendor's documents disagree on whether a core may have two such results at once."""
 
 
@@ -186,7 +186,7 @@ class _Allocator:
         inner = [product.depths[0] for product in products if product.depths]
         unit = min(inner) if inner else lcm(*(product.staging.step for product in products))
         most = max(product.staging.terms for product in products)
-        if most > (limit := self.target.fabric.largest_extent):
+        if most > (limit := min(product.staging.longest_chunk for product in products)):
             most = max(limit // unit, 1) * unit
         terms = _deepest(lambda terms: self._fits(needs(terms)), unit, most) or unit
         if self.target.fabric.dmas:
@@ -253,13 +253,28 @@ def _slot(loops: Sequence[Op]) -> Index:
     return (wave_of(loop) + (_slot(outer) if is_odd else 0)) % 2
 
 
-def double_buffer(function: Function, target: Target) -> Function:
+def _doubled_sums(timeline: Timeline, target: Target, usable: float) -> set[Value]:
+    """The sums in loops, if there are banks to fill one while the one before is drained."""
+    memory, looped, once = target.memory_for("accumulators"), dict[Value, Life](), list[Life]()
+    for buffer, until in last_uses(timeline).items() if memory.holds_groups else ():
+        if buffer.op and memory_of(target, buffer) == memory:
+            life = Life(timeline.start[buffer.op], until, size_in(memory, buffer.type), 0)
+            if timeline.around[buffer.op]:
+                looped[buffer] = life
+            else:
+                once.append(life)
+    needed = most_held(once) + 2 * most_held(looped.values())
+    return set(looped) if needed <= (memory.capacity or 0) * usable else set()
+
+
+def double_buffer(function: Function, target: Target, usable: float) -> Function:
     edits, queues = Edits(function), queues_using(function)
     drain = target.fabric.route(target.memory_for("accumulators"), target.memory_for("shared"))
     # A result that is staged on its way out already has its accumulator as a second slot. The
     # memory is better spent on longer chunks of the operands.
     staged, loops_of = _staged_results(function, target), dict[Op, list[Op]]()
-    for op, enclosing in Timeline(function).around.items():
+    sums = _doubled_sums(timeline := Timeline(function), target, usable)
+    for op, enclosing in timeline.around.items():
         if op.name != "alloc" or len(queues[op.result]) < 2 or op.attrs.get("resident") == 1:
             continue
         loops = [outer for outer in enclosing if outer.name == "for"]
@@ -269,10 +284,12 @@ def double_buffer(function: Function, target: Target) -> Function:
             # Off the chip, only a buffer that accumulators are drained into in a loop is doubled,
             # so that the next drain can overlap the reading of the previous result.
             is_doubled = bool(loops and drain and drain.lane in queues[op.result])
-        if is_doubled:
+        if is_doubled or op.result in sums:
             loops_of[op] = loops
     slots = {op: _slot(loops) for op, loops in loops_of.items()}
-    if target.fabric.dmas:
-        slots = alternating_slots(function, {op: queues[op.result] for op in slots})
+    # A product's chunks should alternate even from one loop to the next.
+    chunks = (op for op in slots if memory_of(target, op.result).holds in _DOUBLED[:3])
+    passing = slots if target.fabric.dmas else [op for op in chunks if "resident" not in op.attrs]
+    slots |= alternating_slots(function, {op: queues[op.result] for op in passing})
     edits.attrs.update((op, {"slot": slot}) for op, slot in slots.items())
     return edits.run()

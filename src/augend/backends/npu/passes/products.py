@@ -18,7 +18,10 @@ from augend.ir.phases import AccPhase, StorePhase
 from augend.numerics.integers import ceil_div, round_up
 from augend.passes.split import emit_product, in_blocks
 from augend.targets.layout import size_in
+from augend.targets.paths import move_cost
 from augend.targets.record import Memory, Scope
+
+_STARTS_IN_A_CHUNK = 9
 
 Compute = Callable[[Value, Value], None]
 """Stores an elementwise expression, whose loads may be anywhere, to a whole on-chip buffer."""
@@ -38,6 +41,18 @@ class Staging:
         tiling = self.levels[0][0].tiling
         if tiling and tiling.in_squares:
             self.step = round_up(self.step, tiling.rows)
+
+    @property
+    def longest_chunk(self) -> int:
+        """Moves to a partitioned memory take any number of terms, and take long to start. Their
+        chunks are just long enough to repay that, since nothing overlaps the first and the last."""
+        target, memory = self.mover.target, self.levels[0][1]
+        if not memory.partitions:
+            return self.fabric.largest_extent
+        cost = move_cost(target, target.memory_for("shared"), memory)
+        per_term = sum(self.mma.result.shape) * self.instruction.b.itemsize
+        worthwhile = _STARTS_IN_A_CHUNK * cost.start * cost.bytes_per_cycle / per_term
+        return max(int(worthwhile), self.fabric.largest_extent)
 
     def chunk_of(self, operands: Sequence[Value], first: Index, count: int) -> list[Value]:
         cuts = (slice_of(x.shape, 1 - side, first, count) for side, x in enumerate(operands))

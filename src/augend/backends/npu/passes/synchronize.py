@@ -27,6 +27,8 @@ from augend.ir.phases import AccPhase, StorePhase
 from augend.targets.layout import size_in
 from augend.targets.record import Fabric, Target
 
+_OPERANDS = "staging", "left", "right"
+
 
 class Access(NamedTuple):
     store: Op
@@ -140,8 +142,8 @@ def _channels_of(
         in_jobs = memory_of(target, a.buffer).space == target.memory_for("shared").name
         slots = a.slot is not None and (by_slot == "all" or (by_slot == "on chip" and not in_jobs))
         # An operand that is staged for a whole loop takes its turns apart from those within it.
-        alloc, is_staged = a.buffer.op, memory_of(target, a.buffer).holds == "staging"
-        is_held = alloc and "resident" in alloc.attrs and is_staged
+        alloc, is_staged = a.buffer.op, memory_of(target, a.buffer).holds in _OPERANDS
+        is_held = is_staged and all(x.buffer.op and "resident" in x.buffer.op.attrs for x in (a, b))
         depth = len(around[alloc]) if alloc and is_held and by_slot == "all" else 0
         key = frozenset({a.queue, b.queue}), None if in_jobs else a.unit, slots, in_jobs, depth
         groups.setdefault(key, (a.queue, b.queue, set()))[2].update((a, b))
