@@ -256,9 +256,8 @@ def test_refusals(made, message):
 def test_other_types_and_targets():
     with pytest.raises(ag.AugendError, match="uint64"):
         rows(X, np.uint64([2**63]), np.zeros(X.shape, np.int32))
-    for target in ("ascend-a2", "etsoc1"):
-        with pytest.raises(ag.UnsupportedError, match=r"(?s)subscript from an array.*x\[at\[i\]\]"):
-            compiled(rows, np.int32([0, 1]), is_fixed=True, target=target)
+    with pytest.raises(ag.UnsupportedError, match=r"(?s)subscript from an array.*x\[at\[i\]\]"):
+        compiled(rows, np.int32([0, 1]), is_fixed=True, target="xdna2")
 
 
 @pytest.mark.slow

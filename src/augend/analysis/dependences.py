@@ -19,6 +19,8 @@ from augend.numerics.elementary import ROUTINES
 
 DEEPEST = 96
 """Deeper expressions are cut, which bounds both the code for one store and our recursion."""
+_CHAINED = (("mma", 0), ("fold", 0), ("gather", 1), ("dynamic_update", 0))
+"""By op and place, the operands of which each element feeds only the same one of the result."""
 
 
 class Timeline:
@@ -122,7 +124,7 @@ def _aligned(root: Op, parts: list[Op]) -> set[Op]:
             moved.add(op)
         keeps = op.name in ("store", "copy", "acc", "drain") or is_elementwise(op)
         for place, operand in enumerate(op.operands):
-            chained = (op.name, place) in (("mma", 0), ("fold", 0), ("gather", 1))
+            chained = (op.name, place) in _CHAINED
             if operand.op is not None and (op in moved or not (keeps or chained)):
                 moved.add(operand.op)
     return set(parts) - moved

@@ -207,9 +207,12 @@ class RangeWalk(Walk[State]):
                 return self._load(op)
             case "copy":
                 return self.tile(op.operands[0])
-            case "gather" | "lookup":
+            case "gather" | "lookup" | "dynamic_slice":
                 table = self.tile(op.operands[0])
                 return table and Interval(*table.hull())
+            case "dynamic_update":
+                old, _, new = map(self.tile, op.operands)
+                return old and new and _overall(old) | _overall(new)
             case "view":
                 source = self.tile(op.operands[0])
                 assert source is not None

@@ -13,6 +13,7 @@ from augend.numerics.floats import FP8
 from augend.targets.record import Target
 
 _PLANNED = {"cores", "instruction", "lane", "layout", "memory", "ranges", "through", "workers"}
+_PLANNED_OPS = ("copy", "fold", "setup", "job", "dynamic_slice", "dynamic_update")
 _PREPARED = {"kernel", "limits", "padded", "winograd"}
 _SUBSCRIPTED = {"scatter": "scatter", "argsort": "sort", "suppress": "suppress boxes"}
 _SOURCES_OF_F64 = (
@@ -102,7 +103,7 @@ def check_unplanned(function: Function) -> None:
             raise UnsupportedError(op.location.explain(problem))
     for op in function.body.walk() if function.level == "tile" else ():
         planned = _PLANNED & op.attrs.keys()
-        if planned or op.name in ("copy", "fold", "setup", "job"):
+        if planned or op.name in _PLANNED_OPS:
             what = planned.pop() if planned else op.name
             problem = (
                 f"{what} is for the compiler to add at the tile level; leave it out, or write "

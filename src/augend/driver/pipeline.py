@@ -32,6 +32,7 @@ from augend.ir import Attrs, Function, Op
 from augend.ir.verifier import verify
 from augend.kernels.selection import choose_kernels, plan_attention
 from augend.numerics.dtypes import DType, as_dtype, f32
+from augend.passes.offsets import lower_offsets
 from augend.passes.precision import auto_cast, drop_marks, promote_sums
 from augend.passes.promote_buffers import promote_buffers
 from augend.passes.prove import prove
@@ -100,6 +101,8 @@ def _from_source(
     then(drop_fills)
     check_use_once(then.function)
     check_races(then.function)
+    if options.target.is_simulated:
+        then(lower_offsets, options.target)
     if backend.verify:
         check_phases(then.function)
     then.function, proof = prove(then.function, options.overflow, options.target, source)

@@ -300,10 +300,7 @@ def _grown(compile: Compile, capacities: Values) -> Build:
 
 
 def _check_fixed_sizes(function: Function, target: Target) -> None:
-    """An NPU's plan is made for its sizes, and its moves have no run-time offsets."""
+    """An NPU's plan is made for its sizes."""
     if dimensions := function.dimensions:
         names = " and ".join(repr(str(dimension.dim)) for dimension in dimensions)
         raise UnsupportedError(f"{target.name} needs fixed sizes; give a number for {names}")
-    for op in (op for op in function.body.walk() if "binds" in op.attrs):
-        problem = f"{target.name} cannot take a loop limit or a subscript from an array"
-        raise UnsupportedError(op.location.explain(f"{problem}; pass a number, or use the CPU"))

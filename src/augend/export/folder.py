@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -84,4 +84,18 @@ def _allowed_range(function: Function, param: Param) -> tuple[int, int]:
         is_plain = all(part.name in ("load", "view", "cast") for part in tree(op.operands[0]))
         if is_plain and sources(op.operands[0]) == {param.value}:
             low, high = max(low, least(op.attrs["low"])), min(high, most(op.attrs["high"]))
+    for first, last in _subscript_ranges(function, param):
+        if first <= high and low <= last:
+            low, high = max(low, first), min(high, last)
     return low, high
+
+
+def _subscript_ranges(function: Function, param: Param) -> Iterator[tuple[int, int]]:
+    """The range that each subscript such as `x[0] - 15` demands of an input's elements."""
+    own: set[str | None] = set()
+    for op in (op for op in function.body.walk() if "binds" in op.attrs):
+        symbol, value = op.attrs["binds"], op.operands[1]
+        if all(part.name in ("load", "cast") for part in tree(value)):
+            own.update([symbol] * (sources(value) == {param.value}))
+        elif (given := value.made_by("index")) and (given.index - given.index.constant).name in own:
+            yield symbol.limits[0] - given.index.constant, symbol.limits[1] - given.index.constant

@@ -15,6 +15,7 @@ from augend.numerics.integers import round_up
 OpName = Literal[
     "const", "index", "map", "cast", "require", "rescale", "view", "gather", "reduce",
     "contract", "conv", "pad", "concat", "arange", "lookup", "bitcast",
+    "dynamic_slice", "dynamic_update",
     "scan", "scatter", "argsort", "suppress", "recurrence",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
     "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain", "primitive", "guard",
@@ -132,6 +133,8 @@ class Attrs(TypedDict, total=False):
     """Either limit may be a size."""
     what: str
     """What messages call a checked value. A sum's is a `SumKind`: read it with `sum_kind`."""
+    stated: bool
+    """The `what` of a `require` is the whole claim, as that of a store that binds a symbol is."""
     problem: str
     """The message of a `guard` that fails."""
     overflow: bool

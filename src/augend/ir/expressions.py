@@ -9,6 +9,7 @@ from augend.ir.attributes import ScalarName
 from augend.ir.builder import Builder
 from augend.ir.core import Block, Op, Value
 from augend.ir.function import Function
+from augend.ir.offsets import Sliding
 from augend.ir.ops import is_elementwise
 from augend.ir.window import Window
 from augend.numerics.floats import contains
@@ -138,6 +139,10 @@ class Restrictor:
             return self.builder.emit("gather", whole, self.part(indices, window), **op.attrs)
         if op.name == "lookup":
             return self.rows(op, window)
+        if op.name == "dynamic_slice" and (access := Sliding.of(op)):
+            part = access._replace(window=self.select(value, access.window, window))
+            offset = op.operands[1]
+            return part.read(self.builder, self.part(offset, Window.whole(offset.shape)))
         if op.name == "drain":
             if (fold := op.operands[0].made_by("fold")) and "instruction" in fold.attrs:
                 # Legal code may compare terms with their own fold, which that op then broadcasts.

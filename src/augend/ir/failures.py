@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from augend.errors import AccumulatorOverflowError, AugendError, InputError
 from augend.ir.core import Op
-from augend.ir.index import ONE
+from augend.ir.index import ONE, Index
 
 _RESULTS = {
     "add": "a sum",
@@ -32,7 +32,7 @@ def _limits(op: Op) -> str:
 
 def claim(op: Op) -> str:
     """What must hold for the op to succeed."""
-    if "binds" in op.attrs or op.name == "guard":
+    if "binds" in op.attrs or "stated" in op.attrs or op.name == "guard":
         return op.attrs.get("what", "an index is within its limits")
     if limits := _limits(op):
         return f"{op.attrs.get('what', 'an index')} is within {limits}"
@@ -59,8 +59,9 @@ def unplaced_failure(op: Op) -> Failure:
     """Its message does not say where the op is."""
     if op.name == "guard":
         return Failure("overflow" in op.attrs, op.attrs["problem"])
-    if symbol := op.attrs.get("binds"):
-        if symbol.low == symbol.high == ONE:
+    if (symbol := op.attrs.get("binds")) or "stated" in op.attrs:
+        ends = (symbol.low, symbol.high) if symbol else (op.attrs["low"], op.attrs["high"])
+        if all(Index.of(end) == ONE for end in ends):
             return Failure(False, f"this assertion fails: {claim(op)}")
         problem = claim(op).replace(" is within ", " is outside ", 1)
         return Failure(False, f"{problem}; check the sizes and the values passed")

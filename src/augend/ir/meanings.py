@@ -10,6 +10,7 @@ import numpy as np
 
 from augend.ir.attributes import Attrs, ScalarName
 from augend.ir.core import Op
+from augend.ir.index import Index
 from augend.ir.primitives import PRIMITIVES
 from augend.ir.scalar import SCALARS, identity
 from augend.ir.window import Window
@@ -214,6 +215,21 @@ def gather(op: Op, at: Indices, table: Array, indices: Array) -> Array:
 
 def lookup(op: Op, at: Indices, table: Array, rows: Array) -> Array:
     return np.asarray(table.take(rows[:, 0], axis=0, mode="clip"))
+
+
+def _at_offset(op: Op, at: Indices, table: Array, offset: Array) -> Array:
+    first = min(max(int(offset.item()), 0), op.window.room(0))
+    return op.window._replace(starts=(Index(first), *op.window.starts[1:])).of(table, at)
+
+
+def dynamic_slice(op: Op, at: Indices, table: Array, offset: Array) -> Array:
+    return _at_offset(op, at, table, offset).copy()
+
+
+def dynamic_update(op: Op, at: Indices, table: Array, offset: Array, values: Array) -> Array:
+    updated = table.copy()
+    _at_offset(op, at, updated, offset)[...] = values
+    return updated
 
 
 def _applied(fn: ScalarName, *operands: Any) -> Any:

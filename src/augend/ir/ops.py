@@ -11,7 +11,7 @@ from math import prod
 from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from augend.ir import meanings, type_rules
+from augend.ir import meanings, offset_rules, type_rules
 from augend.ir.attributes import Attrs, OpName
 from augend.ir.core import LEVELS, Level, Op, Type
 from augend.ir.index import Index
@@ -81,7 +81,7 @@ OPS: dict[OpName, OpSpec] = {
     # Passes its operand on, and raises if an element is outside the limits.
     "require": _op(
         LEVELS,
-        f"low high what / check {_LEGAL}",
+        f"low high what / stated check {_LEGAL}",
         type_rules.require,
         meanings.require,
         "elementwise",
@@ -125,6 +125,10 @@ OPS: dict[OpName, OpSpec] = {
     "gather": _op(LEVELS, "/ instruction", type_rules.gather, meanings.gather),
     # Operands: a matrix, and a column of row numbers that are all within it. Gives those rows.
     "lookup": _op(LEVELS, "", type_rules.lookup, meanings.lookup),
+    # Operands: an array and an offset, by which the window moves along its first axis. It must stay
+    # inside. An update has the window's new elements too, and gives the whole array.
+    "dynamic_slice": _op(_LOOPED, "window", offset_rules.dynamic_slice, meanings.dynamic_slice),
+    "dynamic_update": _op(_LOOPED, "window", offset_rules.dynamic_update, meanings.dynamic_update),
     # The reduced axes stay, with one element.
     "reduce": _op(
         _UNPLACED, "fn axes name / at_once what result", type_rules.reduce, meanings.reduce

@@ -199,6 +199,10 @@ class Window(NamedTuple):
         spans = [(axis.step, axis.step * (n - 1)) for axis, n in moves if axis.source == source]
         return sum(n for step, n in spans if step < 0), sum(n for step, n in spans if step > 0)
 
+    def room(self, source: int) -> int:
+        """The last start along one base axis from which the window stays inside."""
+        return self.base[source] - 1 - self.reach(source)[1]
+
     def flat_reach(self) -> tuple[int, int]:
         """The same in elements, if the base is row-major."""
         reaches = [(self.reach(n), pitch) for n, pitch in enumerate(row_major(self.base))]

@@ -6,6 +6,7 @@ to be inside its array binds one more, whose limits are checked as the kernel ru
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from augend.ir import ONE, Block, Builder, Function, Index, Op, Value, Values
@@ -151,7 +152,7 @@ def settled(kernel: Function) -> Function:
     """The kernel in the form that the passes need, if it binds any symbol."""
     if not any("binds" in op.attrs for op in kernel.body.walk()):
         return kernel
-    kernel = _with_scatters_in_order(kernel)
+    kernel = in_order_where(kernel, _is_placed_by_data)
     # A symbol does not outlast its step, so a kernel that binds one outside any loop is one.
     first = next((op for op in kernel.body.ops if "binds" in op.attrs), None)
     if first is None:
@@ -160,15 +161,21 @@ def settled(kernel: Function) -> Function:
     return replace(kernel, body=Block((), (scope,), ()))
 
 
-def _with_scatters_in_order(kernel: Function) -> Function:
-    """Where data decides what the steps of a parallel loop write, they may meet, so take turns."""
+def _is_placed_by_data(loop: Op, access: Op) -> bool:
+    return not _read_inside(loop).isdisjoint(symbols_of(access.window.starts))
+
+
+def in_order_where(kernel: Function, is_placed_by_data: Callable[[Op, Op], bool]) -> Function:
+    """Where data decides what the steps of a parallel loop touch, they may meet, so take turns.
+
+    The test is given a loop, and a load or store in it.
+    """
     from augend.analysis.stripes import overlaps
 
     in_order: dict[Op, set[str]] = {}
     for loop, ranges in walk_with_ranges(kernel.body.ops, {}):
         for accesses, names in overlaps(loop, ranges) if loop.attrs.get("parallel") else ():
-            starts = (start for op, _ in accesses for start in op.window.starts)
-            if not _read_inside(loop).isdisjoint(symbols_of(starts)):
+            if any(is_placed_by_data(loop, op) for op, _ in accesses):
                 in_order.setdefault(loop, set()).update(names)
 
     def reordered(old: Rewriter, loop: Op) -> Values:

@@ -161,12 +161,22 @@ def _dynamic_slice(
     return Index.of(near), step, (distance + abs(step) - 1) // abs(step)
 
 
+def _fixed_if_a_tile(length: Index) -> Index:
+    """A length that differs only in a loop's last step, as a tile's does, splits that loop."""
+    trace = current()
+    earlier = {
+        name: (low, max(low, high - 1)) for name, (low, high) in trace.builder.ranges.items()
+    }
+    is_a_tile = not length.is_dynamic and length.simplify(earlier).is_constant
+    return Index(trace.decide(length)) if is_a_tile else length
+
+
 def _checked_slice(first: Index, end: Index, step: int, extent: int) -> tuple[Index, int, int]:
     """A limit that comes from data is not cut to the array. Outside it, it is an error."""
     if step < 0:
         raise refusal("a slice with a limit from an array goes forwards; reverse it afterwards")
     first, end = (n + extent if n.is_constant and n.constant < 0 else n for n in (first, end))
-    length = length_of(end - first, extent)
+    length = length_of(_fixed_if_a_tile(end - first), extent)
     if not _is_ordered(0, first, extent - length):
         first = checked(first, extent - length, "the slice", "the array")
     return first, step, (length + step - 1) // step

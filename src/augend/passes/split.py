@@ -68,7 +68,7 @@ def stripe(
     """Cuts a store into about `count` parts, in a loop over cores. False if it cannot be cut."""
     shape, names = store.window.shape, {part.name for part in tree(value)}
     axes = [axis for axis, n in enumerate(shape[:1] if "mma" in names else shape) if n > 1]
-    if buffer.type.layout or not axes:
+    if buffer.type.layout or not axes or "dynamic_update" in names:
         return False
     axis = next((a for a in axes if shape[a] >= count), max(axes, key=shape.__getitem__))
     size = round_up(ceil_div(shape[axis], count), unit)

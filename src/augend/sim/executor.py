@@ -9,7 +9,7 @@ import numpy as np
 
 from augend.analysis.points import Evaluator
 from augend.check.npu.footprints import owners
-from augend.check.npu.instructions import Move, Operand, Product, Vector, Work
+from augend.check.npu.instructions import AtOffset, Move, Operand, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.ir import Op, Type, Value, meanings
 from augend.ir.expressions import tree
@@ -99,10 +99,17 @@ class Executor:
         return self._places.get(key) or self._places.setdefault(key, Places(operand))
 
     def execute(self, work: Work, at: Indices) -> None:
+        if isinstance(work, AtOffset):
+            offsets = np.clip(self.read(work.number, at), *work.offset.limits)
+            at = self.at_offsets(work.offset, offsets.ravel(), at)
+            work = work.plain
         stored = self._product(work, at) if isinstance(work, Product) else self.evaluate(work, at)
         if work.is_atomic:
             stored = self._added(work.op, self.read(work.target, at), stored)
         self.write(work.target, at, stored)
+
+    def at_offsets(self, name: str, offsets: Array, at: Indices) -> Indices:
+        return {**at, name: int(offsets[0])}
 
     def evaluate(self, work: Work, at: Indices) -> Array:
         """The tile that a move or a vector op stores."""

@@ -106,6 +106,10 @@ class Lockstep(Executor):
                 for indices in op.iterations(at):
                     self._run(op.blocks[0].ops, indices)
 
+    def at_offsets(self, name: str, offsets: Array, at: Indices) -> Indices:
+        self._points[name] = np.broadcast_to(offsets.astype(np.int64), self._cores.shape)
+        return super().at_offsets(name, offsets, at)
+
     def evaluate(self, work: Work, at: Indices) -> Array:
         return _of_rank(super().evaluate(work, at), len(work.target.window.shape))
 

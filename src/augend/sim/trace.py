@@ -6,10 +6,12 @@ import json
 from typing import Any
 
 from augend.backends.npu.estimate.clocks import QueueTimes
-from augend.check.npu.instructions import Move, Product, Vector, Work
+from augend.check.npu.instructions import AtOffset, Move, Product, Vector, Work
 
 
 def _label(work: Work) -> str:
+    if isinstance(work, AtOffset):
+        return f"{_label(work.plain)} at an offset"
     if isinstance(work, Move):
         return f"{work.source.buffer.memory.space} to {work.target.buffer.memory.space}"
     if isinstance(work, Product):
@@ -37,7 +39,7 @@ def chrome_trace(times: QueueTimes) -> str:
         names[core + 1, track] = owner * fabric.has_workers + str(work.queue)
         details = {
             "source": str(work.op.location),
-            "shape": work.target.window.shape,
+            "shape": (work.plain if isinstance(work, AtOffset) else work).target.window.shape,
             "cycles": round(end - start),
         }
         # Whole nanoseconds, so that no viewer's rounding makes neighbours overlap.

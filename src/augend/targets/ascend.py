@@ -155,14 +155,16 @@ def _ascend(
     )
     adds = (i8, i16, i32, f16, f32) if is_a5 else (i8, i16, i32, f16, bf16, f32)
     narrowing = ((f32, f16), (f32, bf16))
+    # The scalar unit reads an offset with pto-isa's `GetValue`, as it does a lookup's row numbers.
+    of_vectors = partial(Route, largest_stride=i32.max, offset_cycles=int(_LOOKUP.start))
     routes = (
         Route("GM", "L1", "cube.MTE2", _PATHS, largest_stride=65535, transposes=True),
         *(Route("L1", operand, "cube.MTE1", _PATHS) for operand in ("L0A", "L0B", "BT")),
         Route("L0C", "GM", "cube.FIX", _PATHS, narrowing, adds, largest_stride=i32.max),
         Route("L0C", "L1", "cube.FIX", _PATHS, narrowing),
         *([Route("L0C", "UB", "cube.FIX", _PATHS, narrowing)] if is_a5 else []),
-        Route("GM", "UB", "vector.MTE2", _PATHS, largest_stride=i32.max, lookup=_LOOKUP),
-        Route("UB", "GM", "vector.MTE3", _PATHS, atomic=adds, largest_stride=i32.max),
+        of_vectors("GM", "UB", "vector.MTE2", _PATHS, lookup=_LOOKUP),
+        of_vectors("UB", "GM", "vector.MTE3", _PATHS, atomic=adds),
     )
     within_side = partial(Link, events=8, depth=1, per_pair=True, broadcast=False, evidence=_EVENTS)
     links = (

@@ -252,6 +252,9 @@ class Route(NamedTuple):
     numbers are in the memory to which the rows go."""
     transposed_types: tuple[DType, ...] = ()
     """The types that it can transpose on their way into a partitioned memory."""
+    offset_cycles: int | None = None
+    """If set, a move can add a number to its off-chip address, and then takes so much longer. The
+    number is in the memory at its other end."""
 
     def takes(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         if not self.largest_stride:

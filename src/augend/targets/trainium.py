@@ -275,13 +275,17 @@ def _trainium(name: str, chip: _Chip) -> Target:
     native = (*_SHORT, i32, *floats)
     transposed = tuple(t for t in native if t.itemsize > 1 and chip.generation >= 3)
     inward = Route("HBM", "", "dma.in", _ISA, casts, transposed_types=transposed)
+    outward = Route("", "HBM", "dma.out", _ISA, casts)
+    indirect = _dma(chip)._replace(basis="guessed")
     fabric = Fabric(
         cores=chip.cores,
         lanes=_QUEUES,
         routes=(
-            inward._replace(target="SBUF", lookup=_dma(chip)._replace(basis="guessed")),
+            # NKI's guide to access patterns has these as `vector_offset` and `scalar_offset`.
+            inward._replace(target="SBUF", lookup=indirect, offset_cycles=0),
             *(inward._replace(target=part) for part in parts[1:]),
-            *(Route(part, "HBM", "dma.out", _ISA, casts) for part in parts),
+            outward._replace(source="SBUF", offset_cycles=0),
+            *(outward._replace(source=part) for part in parts[1:]),
         ),
         links=(_LINK,),
         matrix_lane="tensor",

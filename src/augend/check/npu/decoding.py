@@ -8,10 +8,21 @@ from typing import Literal
 
 from augend.check.errors import refuse
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Lookup, Move, Operand, Product, Queue, Work
+from augend.check.npu.instructions import (
+    AtOffset,
+    Lookup,
+    Move,
+    Operand,
+    Product,
+    Queue,
+    Vector,
+    Work,
+)
 from augend.check.npu.vectors import decode_vector
-from augend.ir import Op, Value, Window
+from augend.ir import ZERO, Index, Op, OpName, Type, Value, Window
 from augend.ir.expressions import constant_of, tree
+from augend.ir.index import Symbol
+from augend.ir.offsets import Sliding, offset_access
 from augend.ir.phases import AccPhase, StorePhase
 from augend.targets.descriptors import Unmovable, transfer
 from augend.targets.record import Fabric, Instruction, Lane, Target
@@ -51,6 +62,8 @@ def decode_store(op: Op, target: Target, buffers: Mapping[Value, Buffer]) -> Wor
         return _product(work, target)
     if any(part.name == "lookup" for part in parts):
         return _lookup(work, fabric)
+    if any(part.name in ("dynamic_slice", "dynamic_update") for part in parts):
+        return _at_offset(work, target, buffers)
     is_own = any(operand.buffer.memory.per_worker for operand in work.operands)
     if work.queue.spec.reaches and not (is_own and op.operands[1] in loads):
         return decode_vector(work, target)
@@ -116,6 +129,53 @@ def _lookup(work: Work, fabric: Fabric) -> Lookup:
         raise refuse(op, f"the row numbers are in {rows.buffer}; move them to {end.name} first")
     source = Operand(table.buffer, table.window._replace(shape=lookup.result.shape))
     return Lookup(op, work.queue, work.target, work.loads, source, "core", None, table, rows)
+
+
+def _plain_copy(store: Op, source: Operand, target: Operand) -> Op:
+    tile = Value(Type("tile", source.buffer.type.dtype, source.window.shape))
+    Op("load", (source.buffer.value,), {"window": source.window}, (tile,), store.location)
+    attrs = store.attrs | {"window": target.window}
+    return Op("store", (target.buffer.value, tile), attrs, (), store.location)
+
+
+def _upkeep(work: Work, far: Operand, writes: bool) -> tuple[Work, ...]:
+    """No op could name these lines, since they depend on the offset."""
+    is_cached = work.queue.spec.is_cached and not (writes and work.op.attrs.get("through"))
+    names: tuple[OpName, ...] = ("evict", "flush") if writes else ("evict",)
+    ops = (Op(name, (far.buffer.value,), {}, (), work.op.location) for name in names)
+    return tuple(Work(op, work.queue, far, {}) for op in ops if is_cached and far.buffer.can_change)
+
+
+def _at_offset(work: Work, target: Target, buffers: Mapping[Value, Buffer]) -> AtOffset:
+    op, fabric, access = work.op, target.fabric, offset_access(work.op)
+    sliding = Sliding.of(access) if access and work.loads.keys() >= {*access.operands} else None
+    if not (access and sliding) or work.is_atomic or work.phase:
+        raise refuse(
+            op,
+            "a copy at an offset is a plain store of dynamic_slice or dynamic_update, of loads "
+            "whose first has adjacent places along its first axis",
+        )
+    extent, number, *stored = (work.loads[value] for value in access.operands)
+    if stored and extent != work.target:
+        raise refuse(op, "a dynamic_update is made in place; store it to the window that it loads")
+    offset = Symbol("offset", ZERO, Index(sliding.last))
+    far, near = Operand(extent.buffer, sliding.at(Index.of(offset))), (*stored, work.target)[0]
+    ends = (near, far) if stored else (far, near)
+    plain = decode_store(_plain_copy(op, *ends), target, buffers)
+    assert isinstance(plain, Move | Vector)
+    if isinstance(plain, Move):
+        route = fabric.route(ends[0].buffer.memory, ends[1].buffer.memory, work.queue.spec.name)
+        if not (route and extent.buffer.memory.is_global) or route.offset_cycles is None:
+            taking = (r for r in fabric.routes if r.offset_cycles is not None)
+            ways = " or ".join(f"{r.lane} from {r.source} to {r.target}" for r in taking)
+            raise refuse(op, f"only the off-chip end of {ways or 'no move'} takes an offset")
+        if number.buffer.memory != near.buffer.memory:
+            where = near.buffer.memory.name
+            raise refuse(op, f"the offset is in {number.buffer}; move it to {where} first")
+    elif any(operand.buffer.memory.per_worker for operand in work.operands):
+        raise refuse(op, "a copy at an offset is between memories that the workers share")
+    upkeep = _upkeep(work, far, bool(stored))
+    return AtOffset(op, work.queue, work.target, work.loads, extent, number, offset, plain, upkeep)
 
 
 def _product(work: Work, target: Target) -> Product:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from augend.check.npu.buffers import Buffer
 from augend.ir import Index, Op, Shape, Value, Window
+from augend.ir.index import Symbol
 from augend.ir.phases import AccPhase, StorePhase
 from augend.numerics.dtypes import DType
 from augend.targets.descriptors import End, Transfer
@@ -110,6 +111,34 @@ class Lookup(Move):
     @property
     def operands(self) -> tuple[Operand, ...]:
         return self.target, self.source, self.rows
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class AtOffset(Work):
+    """A copy to or from off-chip memory, at the offset that `number` holds.
+
+    Its own operands name the whole `extent` that it may touch, and the checks go by those. What
+    runs is the copy `plain`, in whose window the symbol `offset` stands for that number. On a
+    queue with a cache, the `upkeep` of that window is part of it: an eviction, and a flush after.
+    """
+
+    extent: Operand
+    number: Operand
+    offset: Symbol
+    plain: Move | Vector
+    upkeep: tuple[Work, ...]
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return self.target, *(x for x in self.loads.values() if x != self.target)
+
+    @property
+    def far(self) -> Operand:
+        """The operand of `plain` that the offset moves."""
+        return next(x for x in self.plain.operands if x.window.is_dynamic)
+
+    def picks(self, operand: Operand) -> int:
+        return self.far.window.size * (operand == self.extent)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial, reduce
-from itertools import groupby
+from itertools import chain, groupby
 from operator import mul
 from typing import NamedTuple
 
 from augend.backends.npu.packed.routines import Routines
-from augend.check.npu.instructions import Move, Product, Vector, Work
+from augend.check.npu.instructions import AtOffset, Move, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.export.c_syntax import block, call, counting, file
 from augend.export.etsoc.memory import LINE, Scope, bracketed, runs_under
@@ -175,7 +176,19 @@ class Kernel:
             return [hart.tensors.call(work, scope)]
         if isinstance(work, Move | Vector):
             return [self._step(work, scope)]
+        if isinstance(work, AtOffset):
+            return self._at_offset(work, scope)
         return self._cache_op(work, scope)
+
+    def _at_offset(self, work: AtOffset, scope: Scope) -> list[str]:
+        number = f"*(int32_t *)({scope.address(work.number)})"
+        if work.number.buffer in self._routines.uncached[work.op]:
+            number = f"ET_LOAD_THROUGH({number})"
+        scope = replace(scope, names={**scope.names, work.offset: "offset"})
+        lines = [f"int64_t offset = ag_clamp({number}, 0, {work.offset.limits[1]});"]
+        upkeep = [self._cache_op(each, scope) for each in work.upkeep]
+        lines += chain(*upkeep[:1], [self._step(work.plain, scope)], *upkeep[1:])
+        return block("", lines)
 
     def _step(self, work: Move | Vector, scope: Scope) -> str:
         routine, checks = self._routines.of(work), self._source.checks

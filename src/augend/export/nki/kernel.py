@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from itertools import groupby
 
-from augend.check.npu.instructions import Lookup, Move, Product, Vector
+from augend.check.npu.instructions import AtOffset, Lookup, Move, Product, Vector
 from augend.check.npu.program import Program
 from augend.export.nki.cores import barriers_before, is_spread
-from augend.export.nki.moves import print_lookup, print_move, print_product
+from augend.export.nki.moves import print_at_offset, print_lookup, print_move, print_product
 from augend.export.nki.places import Places, hbm_text, tile_text
 from augend.export.nki.text import STATUS, VECTOR, Text
 from augend.export.nki.vectors import print_vector
@@ -109,6 +109,8 @@ class Kernel:
         match self.program.work[op]:
             case Lookup() as lookup:
                 print_lookup(self.places, lookup)
+            case AtOffset() as work:
+                print_at_offset(self.places, work)
             case Move() as move:
                 print_move(self.places, move, self.program.target.fabric)
             case Product() as product:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from augend.check.npu.instructions import Lookup, Move, Operand, Product
+from math import prod
+
+from augend.check.npu.instructions import AtOffset, Lookup, Move, Operand, Product
 from augend.export.nki.places import PARTITIONS, Piece, Places, cut
 from augend.export.source import cannot_export
 from augend.ir import ONE, ZERO, Index
+from augend.numerics.dtypes import i64
 from augend.targets.partitions import Pieces, transfers
 from augend.targets.record import Fabric, Route
 
@@ -36,8 +39,31 @@ def print_lookup(places: Places, lookup: Lookup) -> None:
     for piece in cut(places.text, Pieces.of(lookup.target.end)):
         rows = places.on_chip(lookup.rows, piece._replace(columns=ONE))
         table = piece._replace(shape=lookup.table.window.shape, corner=(ZERO, ZERO))
-        src = places.in_hbm(lookup.table, table, by=rows)
-        places.text.call("nisa.dma_copy", dst=places.on_chip(lookup.target, piece), src=src)
+        src = places.in_hbm(lookup.table, table, by=f"vector_offset={rows}, indirect_dim=0")
+        places.text.call("nisa.dma_copy", dst=_as_in_hbm(places, lookup.target, piece), src=src)
+
+
+def print_at_offset(places: Places, work: AtOffset) -> None:
+    """NKI counts an offset along one axis of a tensor, and fails the launch if it leads outside."""
+    (target, source), far = work.plain.operands, work.far
+    axis, base = [at.is_dynamic for at in far.window.starts].index(True), far.window.base
+    shape = prod(base[:axis]), base[axis], prod(base[axis + 1 :])
+    number = places.on_chip(work.number, Piece((1, 1), (ZERO, ZERO), ONE, ONE))
+    places.indices[work.offset] = ZERO
+    for piece in cut(places.text, transfers(source.end, target.end).pieces):
+        by = f"scalar_offset={number}, indirect_dim=1"
+        dst, src = (
+            places.in_hbm(end, piece, by=by, shape=shape)
+            if end is far
+            else _as_in_hbm(places, end, piece)
+            for end in (target, source)
+        )
+        places.text.call("nisa.dma_copy", dst=dst, src=src)
+
+
+def _as_in_hbm(places: Places, operand: Operand, piece: Piece) -> str:
+    """The end on the chip of an indirect move, whose other end has an i64 as four u16."""
+    return places.on_chip(operand, piece, "nl.uint16" * (operand.buffer.type.dtype is i64))
 
 
 def print_product(places: Places, product: Product) -> None:

@@ -113,16 +113,26 @@ class Places:
         down, across = strides[-2:][:: -1 if piece.is_flipped else 1]
         return first, down if piece.rows != ONE else 1, across if piece.columns != ONE else 1
 
-    def in_hbm(self, operand: Operand, piece: Piece, transposed: bool = False, by: str = "") -> str:
-        """The piece as an access pattern. `by` is a tile with the number of each row to take."""
+    def in_hbm(
+        self,
+        operand: Operand,
+        piece: Piece,
+        transposed: bool = False,
+        by: str = "",
+        shape: Shape = (),
+    ) -> str:
+        """The piece as an access pattern. `by` makes it indirect, in the tensor or that `shape`.
+
+        An indirect pattern cannot change the size of the tensor's elements.
+        """
         (first, down, across), dtype = self._strided(operand, piece), operand.buffer.type.dtype
         slabs = [(down * PARTITIONS, piece.slabs)] * (piece.slabs > 1)
         axes = [(down, piece.rows), *slabs, (across, piece.columns)][:: -1 if transposed else 1]
-        words = 2 if dtype is i64 else 1
-        pattern = [[step * words, count] for step, count in axes] + [[1, 2]] * (dtype is i64)
-        more = f", dtype={type_text(dtype)}" * (dtype in (tf32, i64))
-        more += f", vector_offset={by}, indirect_dim=0" * bool(by)
+        words = 1 if dtype is not i64 else 4 if by else 2
+        pattern = [[step * words, count] for step, count in axes] + [[1, words]] * (words > 1)
+        more = f", dtype={type_text(dtype)}" * (dtype is tf32 or words == 2) + f", {by}" * bool(by)
         name = self.names[operand.buffer.value]
+        name += f".reshape({(*shape[:-1], shape[-1] * words)})" if shape else ""
         return f"{name}.ap(pattern={pattern}, offset={first * words}{more})"
 
     def _divided(self, index: Index, divisor: int) -> tuple[Index, Index]:

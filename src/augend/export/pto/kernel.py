@@ -11,14 +11,14 @@ from math import prod
 from typing import Any
 
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Move, Queue, Vector, Work
+from augend.check.npu.instructions import AtOffset, Move, Queue, Vector, Work
 from augend.check.npu.program import Program
 from augend.check.npu.unroll import in_order
 from augend.export.pto.context import Context, unsupported
 from augend.export.pto.cube import Cube
 from augend.export.pto.scalar_loops import print_loop
 from augend.export.pto.text import CORE
-from augend.export.pto.transfers import transfer
+from augend.export.pto.transfers import transfer, transfer_at_offset
 from augend.export.pto.vector import VectorPrinter
 from augend.ir import Index, Op, Span
 from augend.ir.builder import block_ranges
@@ -167,6 +167,9 @@ class _Part:
     def _on_vector_core(self, work: Work) -> None:
         if isinstance(work, Move):
             transfer(self.context, work)
+            return
+        if isinstance(work, AtOffset):
+            transfer_at_offset(self.context, work)
             return
         assert isinstance(work, Vector)
         if any(entry.mnemonic == SCALAR for entry in work.entries.values()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from augend.check.npu.instructions import Lookup, Move
+from augend.check.npu.instructions import AtOffset, Lookup, Move
 from augend.export.pto.context import (
     Context,
     matrix_shape,
@@ -40,6 +40,17 @@ def transfer(context: Context, move: Move) -> None:
                 _copy(context, move, line, start, columns)
             else:
                 _scattered(context, move, line, start, across)
+
+
+def transfer_at_offset(context: Context, work: AtOffset) -> None:
+    """The scalar unit reads the offset when the move's pipe has come this far."""
+    text, numbers = context.text, context.vector_tile(work, work.number, i32)
+    with text.on_scalar_unit(work.queue.spec.name.rpartition(".")[2]):
+        number = Scalar(text, text.get(numbers, Index()), "i32").to("extsi", "i64")
+    first, last = work.offset.limits
+    text.bind(work.offset, text.index(number.as_index(last)), first, last)
+    assert isinstance(work.plain, Move)
+    transfer(context, work.plain)
 
 
 def _row(tile: Tile, row: Index, itemsize: int) -> Tile:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from augend.check.npu.instructions import Move, Work
+from augend.check.npu.instructions import AtOffset, Move, Work
 from augend.ir import Op
 from augend.targets.record import VectorOp
 from augend.targets.timing import STRONGEST_FIRST, Basis
@@ -68,9 +68,10 @@ def account(
     for work, count in runs.items():
         for route, size in times[work.op].moved:
             routes[route].update(moves=count, bytes=count * size)
-        if isinstance(work, Move) and not times[work.op].moved:
-            route = f"{work.source.buffer.memory.space} -> {work.target.buffer.memory.space}"
-            routes[route].update(moves=count, bytes=count * _bytes_of(work))
+        move = work.plain if isinstance(work, AtOffset) else work
+        if isinstance(move, Move) and not times[work.op].moved:
+            route = f"{move.source.buffer.memory.space} -> {move.target.buffer.memory.space}"
+            routes[route].update(moves=count, bytes=count * _bytes_of(move))
         for charge in times[work.op].charges:
             if charge.mnemonic != SCALAR:
                 instructions[charge.mnemonic] += count * charge.count

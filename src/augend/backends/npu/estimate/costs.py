@@ -8,7 +8,7 @@ from augend.backends.npu.estimate.charges import Charge, OpTime, charges_for, sc
 from augend.backends.npu.estimate.cores import product_time, vector_time
 from augend.backends.npu.estimate.packed import WorkerTimes
 from augend.backends.npu.estimate.partitions import partitioned_time
-from augend.check.npu.instructions import Lookup, Move, Operand, Product, Vector, Work
+from augend.check.npu.instructions import AtOffset, Lookup, Move, Operand, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.ir import Op
 from augend.targets.paths import move_cost, off_chip_bus
@@ -24,13 +24,28 @@ def _rows(operand: Operand) -> tuple[int, int]:
 
 
 def op_times(program: Program) -> dict[Op, OpTime]:
-    target, times = program.target, dict[Op, OpTime]()
+    target = program.target
     bus, workers = off_chip_bus(target), WorkerTimes(program) if target.fabric.has_workers else None
-    for op, work in (program.work | program.cache_ops).items():
+
+    def timed(work: Work) -> OpTime:
+        if isinstance(work, AtOffset):
+            time, upkeep = timed(work.plain), sum(timed(each).cycles for each in work.upkeep)
+            cycles = time.cycles + upkeep + _offset_cycles(work, target.fabric)
+            return time._replace(cycles=cycles, basis="guessed")
         is_own = workers is not None and not isinstance(work, Product)
         time = workers.of(work) if workers and is_own else _on_queue(work, target)
-        times[op] = _with_bus(time, work, target, bus)
-    return times
+        return _with_bus(time, work, target, bus)
+
+    return {op: timed(work) for op, work in (program.work | program.cache_ops).items()}
+
+
+def _offset_cycles(work: AtOffset, fabric: Fabric) -> float:
+    """What it takes to read the offset. A worker fetches one line."""
+    if isinstance(work.plain, Vector) and (caches := fabric.timing.caches):
+        return dict(caches.reach)[work.number.buffer.memory.space].cycles(1, fabric.line_bytes)
+    end, start = (operand.buffer.memory for operand in work.plain.operands)
+    route = fabric.route(start, end)
+    return (route and route.offset_cycles) or 0
 
 
 def _with_bus(time: OpTime, work: Work, target: Target, bus: Bus) -> OpTime:

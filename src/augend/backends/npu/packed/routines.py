@@ -13,7 +13,7 @@ from augend.backends.npu.packed.selection import select
 from augend.backends.npu.packed.sums import move_sums, move_sums_by_stack
 from augend.backends.npu.packed.timing import LINE, MISS_CYCLES, Call, call_of
 from augend.check.npu.buffers import Buffer
-from augend.check.npu.instructions import Move, Operand, Vector, Work
+from augend.check.npu.instructions import AtOffset, Move, Operand, Vector, Work
 from augend.check.npu.program import Program
 from augend.check.npu.vector_loops.nests import LoopShape, build
 from augend.check.npu.vector_loops.steps import Nest, executions
@@ -172,4 +172,5 @@ def _uncached_reads(program: Program) -> dict[Op, set[Buffer]]:
             # What the worker itself has written may still be in its cache, and only there.
             buffers = (by_cores | _stored(works, True)) - _stored(works, False)
             found.update((work.op, buffers | _stored([work], True)) for work in works)
+            found.update((w.plain.op, found[w.op]) for w in works if isinstance(w, AtOffset))
     return found

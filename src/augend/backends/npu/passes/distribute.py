@@ -21,6 +21,7 @@ from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import fingerprint, sources, tree
 from augend.ir.grid import trip_counts
 from augend.ir.index import variables
+from augend.ir.offsets import offset_access
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.passes.split import product_of, stripe
@@ -69,6 +70,8 @@ def invariants_of(loop: Op) -> Invariants:
 
 
 def _store_cycles(store: Op, target: Target) -> float:
+    if access := offset_access(store):
+        return access.window.size / _ELEMENTS_A_CYCLE
     parts, fabric = tree(store.operands[1]), target.fabric
     elements = max(store.window.size, *(prod(part.result.shape) for part in parts))
     steps = sum(rough_cycles(part, fabric) for part in parts if is_elementwise(part))

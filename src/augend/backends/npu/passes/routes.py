@@ -17,6 +17,7 @@ from augend.backends.npu.passes.memory_budget import (
     most_held,
 )
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip, memory_of
+from augend.backends.npu.passes.offsets import copy_at_offset
 from augend.backends.npu.passes.products import ProductJob, Staging
 from augend.backends.npu.passes.vectors import VectorJob
 from augend.ir import Attrs, Function, Op, Value, Values, Window
@@ -57,6 +58,8 @@ class _Route(Rewriter):
             ProductJob(staging, op, buffer, budget.depths[op]).emit(compute)
         elif value.made_by("lookup"):
             look_up(mover, budget.vectors, buffer, value, op.window)
+        elif value.made_by("dynamic_slice", "dynamic_update"):
+            copy_at_offset(mover, budget.vectors, compute, buffer, value, op.window)
         elif is_on_chip(buffer) and not self.target.fabric.reaches(memory_of(self.target, buffer)):
             mover.move(buffer, value, **op.attrs)
         elif self._is_a_move(op, mover, budget):

@@ -12,6 +12,7 @@ from math import prod
 
 from augend.backends.npu.passes.moves import stores_in
 from augend.backends.npu.workers.cache_lines import in_parts, part_shape
+from augend.backends.npu.workers.offsets import update_in_parts
 from augend.backends.npu.workers.overlap import beside_products
 from augend.backends.npu.workers.products import WorkerProduct, direct_stores
 from augend.check.npu.worker_rules import threads_of
@@ -19,6 +20,7 @@ from augend.ir import Function, Op, Values
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import tree
 from augend.ir.grid import trip_counts
+from augend.ir.offsets import offset_access
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div
@@ -42,6 +44,8 @@ def _cycles(top: Op) -> int:
                     own += prod(part.result.shape) * _ACCESS_CYCLES
                 elif is_elementwise(part):
                     own += prod(part.result.shape) * _STEP_CYCLES * rough_steps(part)
+            if access := offset_access(op):
+                own = 2 * access.window.size * _ACCESS_CYCLES
             total += own * prod(last + 1 - first for first, last in ranges.values())
     return total
 
@@ -68,7 +72,9 @@ class _Spread(Rewriter):
         return saved > 2 * self.fabric.timing.barrier_cycles
 
     def rewrite(self, op: Op) -> Values:
-        if op not in self.outermost:
+        if op not in self.outermost or (
+            op.name == "store" and op.operands[1].made_by("dynamic_update")
+        ):
             return self.copy(op)
         if op.attrs.get("parallel") and (any(p.name == "mma" for p in op.walk()) or self._pays(op)):
             return self.copy(op, cores=min(self.fabric.cores, prod(trip_counts(op))))
@@ -129,6 +135,8 @@ class _Assign(Rewriter):
             WorkerProduct(self.builder, self.target, sums, value, op.window).emit(
                 direct, destination
             )
+        elif update := self.new[op.operands[1]].made_by("dynamic_update"):
+            update_in_parts(self.builder, self.fabric, update)
         elif op not in self.done:
             self._in_parts(op)
         return ()

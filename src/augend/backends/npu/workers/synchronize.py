@@ -23,6 +23,7 @@ from augend.ir import ZERO, Function, Index, Op, Ranges, Value
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources, tree
 from augend.ir.grid import placements
+from augend.ir.offsets import offset_access
 from augend.ir.rewrite import stored_buffers
 from augend.passes.memory import buffers_of
 from augend.targets.layout import size_in
@@ -71,17 +72,20 @@ def _keep_coherent(edits: Edits, target: Target, is_shared: _IsShared) -> None:
         (buffer, value), queue, is_through = store.operands, store.attrs["lane"], store in bypassing
         if not fabric.queue(queue).is_cached:
             continue
-        loads = (part for part in tree(value) if part.name == "load")
+        # A copy at an offset sees to the lines that the offset picks.
+        extent = (access := offset_access(store)) and access.operands[0].op
+        is_kept = is_through or bool(value.made_by("dynamic_update"))
+        loads = (part for part in tree(value) if part.name == "load" and part is not extent)
         read = [(load.operands[0], load.window) for load in loads if load.window.size]
         # Part of a line is written by fetching all of it, and all of it is written back.
-        if not (is_through or fills_lines(store.window, fabric.per_line(buffer.dtype))):
+        if not (is_kept or fills_lines(store.window, fabric.per_line(buffer.dtype))):
             read.append((buffer, store.window))
         for source, window in dict.fromkeys(read):
             if is_shared(source):
                 once = window._replace(shape=window.distinct_shape)
                 edits.before[store].append(edits.new_op("evict", source, window=once, lane=queue))
         edits.attrs[store] = {"through": is_through}
-        if is_shared(buffer) and not is_through:
+        if is_shared(buffer) and not is_kept:
             edits.after[store] = [edits.new_op("flush", buffer, window=store.window, lane=queue)]
 
 

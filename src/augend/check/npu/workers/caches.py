@@ -21,7 +21,7 @@ from augend.check.errors import violation
 from augend.check.index_keys import index_names, invariant_part
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.footprints import strided_runs
-from augend.check.npu.instructions import Work
+from augend.check.npu.instructions import AtOffset, Work
 from augend.check.npu.program import Program
 from augend.check.npu.unroll import Fragment, in_sequence
 from augend.check.npu.workers.byte_ranges import NO_BYTES, ByteRanges
@@ -44,6 +44,8 @@ class Access:
     kind: _Kind
     offset: Index
     ranges: ByteRanges
+    keeps_coherent: bool = False
+    """Whether it touches only some of those bytes, and evicts and flushes them itself."""
 
     @property
     def is_cached(self) -> bool:
@@ -87,7 +89,10 @@ def _accesses(work: Work) -> Iterator[Access]:
         if window.size and buffer.can_change and not buffer.memory.per_worker:
             ends = strided_runs(window.shape, window.strided()[1]) * buffer.type.dtype.itemsize
             ranges = ByteRanges.merged(*ends.T)
-            yield Access(work.op, work.queue.spec, buffer, kind, operand.first_byte, ranges)
+            is_extent = isinstance(work, AtOffset) and operand == work.extent
+            yield Access(
+                work.op, work.queue.spec, buffer, kind, operand.first_byte, ranges, is_extent
+            )
 
 
 class Caches:
@@ -161,7 +166,8 @@ class _Cache:
             return
         self._check_queues(access, ranges)
         if access.kind == "read":
-            if access.is_cached and ranges - self._evicted - self._written_to_cache:
+            may_be_stale = access.is_cached and not access.keeps_coherent
+            if may_be_stale and ranges - self._evicted - self._written_to_cache:
                 raise _stale(access, "reads")
             _add(self._read_from_others, access, ranges - self._written)
         else:
@@ -179,8 +185,9 @@ class _Cache:
         self._written |= ranges
         lines = ranges.lines(self._line)
         if access.is_cached:
-            self._written_to_cache |= ranges
-            _add(self._dirty, access, lines)
+            if not access.keeps_coherent:
+                self._written_to_cache |= ranges
+                _add(self._dirty, access, lines)
             return
         for other in (other for other, dirty in self._dirty.items() if dirty & lines):
             raise _unflushed(other, f"when {access.op.location} writes the same line past it")

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from augend.check.errors import violation
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.footprints import Footprint, Locator
-from augend.check.npu.instructions import Move, Product, Vector, Work
+from augend.check.npu.instructions import AtOffset, Move, Product, Vector, Work
 from augend.check.npu.program import Program
 from augend.check.npu.unroll import Fragment, Indices
 from augend.errors import ProtocolError
@@ -73,7 +73,7 @@ def _fragment(
     registers = tuple(
         _Bytes(None, (memory.name, 0), -1)
         for memory in target.memories
-        if memory.registers_of == queue.name and isinstance(work, Vector)
+        if memory.registers_of == queue.name and isinstance(work, Vector | AtOffset)
     )
 
     def steps(at: Indices) -> list[WorkerStep]:

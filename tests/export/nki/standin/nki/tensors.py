@@ -107,9 +107,24 @@ class Tensor:
                 strides.append(stride * (step or 1))
         return Tensor(self.storage, self.dtype, shape, offset, strides)
 
-    def ap(self, *, pattern, offset, dtype=None, vector_offset=None, indirect_dim=None):
-        """With `vector_offset`, partition p takes the row that its number there names."""
+    def reshape(self, shape):
+        need(not self.is_on_chip and prod(shape) == prod(self.shape), "the same elements of HBM")
+        strides = [self.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return Tensor(self.storage, self.dtype, shape, self.offset, strides)
+
+    def ap(self, *, pattern, offset, dtype=None, indirect_dim=None, **indirect):
+        """With `vector_offset`, partition p takes the row that its number there names. A
+        `scalar_offset` moves the whole pattern along an axis."""
         need(not self.is_on_chip, "exports slice what is on the chip")
+        is_resized = TYPES[dtype or self.dtype].itemsize != self.itemsize
+        need(len(indirect) <= (not is_resized), "one offset, in the tensor's own elements")
+        vector_offset, number = (indirect.get(f"{kind}_offset") for kind in ("vector", "scalar"))
+        if number is not None:
+            need(number.shape == (1, 1) and number.buffer == "sbuf", "an offset is one of SBUF")
+            need(number.dtype in ("int32", "uint32") and number.written.all(), "it has 32 bits")
+            Launch.latest.core.touch(number.storage.life)
+            need(0 <= (place := number.array.item()) < self.shape[indirect_dim], "it is outside")
+            offset += place * self.strides[indirect_dim] // self.itemsize
         if vector_offset is not None:
             (step, count), *rest = pattern
             need(indirect_dim == 0 and vector_offset.shape == (count, 1), "one row a partition")

@@ -71,6 +71,8 @@ def _low_word(e: Emitter, x: Term) -> Term:
     if x.low_word is not None:
         return x.low_word
     if i64 in x.nodes:
+        if x.nodes[i64].name == "index" and x.fits(i32):  # It is a number, and not in memory.
+            return e.term(e.held(x, i32))
         with suppress(Unreachable):
             return e.term(e.listed("low_word", i64, x, to=i32))
         with suppress(Unreachable):
