@@ -85,6 +85,11 @@ def but_first(parts):
         (None, "instructions[0].block", (64,), "give a tuple of 2"),
         (None, "types[1]", "int8", "give a type such as ag.f32"),
         ("xdna2", "hardware.dmas", but_first, "has none for dram"),
+        ("xdna2", "hardware.largest_extent", 1, "less than one block of .*; give at least 8"),
+        ("xdna2", "memories[0].shared_by", "row", "only a staging memory that is per_column"),
+        ("ascend-a2", "memories[2].shared_by", "row", "give 'core'"),
+        ("ascend-a2", "memories[3].partitions", 8, "tiled, .* has none; give 0"),
+        ("trn2", "memories[2].partitions", 8, "the chip's other memories have 128"),
         ("etsoc1", "hardware.timing.caches", None, "needs a Caches"),
         ("cpu", "memories", but_first, "has none that holds 'accumulators'"),
     ],
@@ -93,3 +98,21 @@ def test_a_fault_is_named(start, path, change, problem):
     record = changed(find_target(start) if start else sketch(), path, change)
     with pytest.raises(ag.InputError, match=f" {re.escape(path)} .*{problem}"):
         ag.compile(ag.exp, np.ones(4, np.float32), target=record)
+
+
+def test_fewer_partitions_work_in_whole_quadrants_but_are_not_for_nki(tmp_path):
+    def with_partitions(count):
+        def narrowed(memories):
+            return tuple(m._replace(partitions=count) if m.partitions else m for m in memories)
+
+        record = changed(find_target("trn2"), "memories", narrowed)
+        return ag.compile(lambda x: ag.max(x @ x.T, 0), x, target=record)
+
+    x = np.random.default_rng(0).integers(-9, 10, (70, 100)).astype(np.float32)
+    assert_same(run(program := with_partitions(64), x), (x @ x.T).max(0))
+    with pytest.raises(ag.UnsupportedError, match="NKI's tiles have 128 partitions"):
+        program.export(tmp_path)
+    with pytest.raises(ag.InputError, match=r"partitions is 8, .* a multiple of 32"):
+        with_partitions(8)
+    with pytest.raises(ag.InputError, match=r"limit allows 128 terms; .* 256 partitions"):
+        with_partitions(256)

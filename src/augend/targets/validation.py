@@ -12,6 +12,7 @@ from augend.errors import InputError
 from augend.ir.primitives import PRIMITIVES
 from augend.ir.scalar import SCALARS
 from augend.numerics.dtypes import BY_NAME, DType, boolean, i32, i64
+from augend.targets.partitions import QUADRANT
 from augend.targets.record import Fabric, Memory, Target, Tiling, VectorOp
 from augend.targets.vector_ops import FORMS
 
@@ -194,6 +195,44 @@ def _routes(target: Target) -> Faults:
             yield "hardware.routes", f"has no route from {start.name} to {end.name}; add one"
 
 
+def _sharing(target: Target) -> Faults:
+    for place, memory in enumerate(target.memories):
+        is_a_columns = memory.holds == "staging" and target.memory(memory.physical).per_column
+        if memory.shared_by != "core" and not is_a_columns:
+            problem = "but cores share only a staging memory that is per_column; give 'core'"
+            yield f"memories[{place}].shared_by", f"is {memory.shared_by!r}, {problem}"
+
+
+def _partitions(target: Target) -> Faults:
+    """The matrix unit and the vector unit have a lane for each partition, of all their memories."""
+    fabric, on_chip = target.fabric, [m.partitions for m in target.memories if not m.is_global]
+    usual = max(on_chip, key=on_chip.count)
+    for place, memory in enumerate(target.memories):
+        path, count = f"memories[{place}].partitions", memory.partitions
+        if count and (memory.is_global or memory.tiling or fabric.is_programmable):
+            whose = "off the chip, tiled, or of a programmable core"
+            yield path, f"is {count}, but a memory that is {whose} has none; give 0"
+        if count != usual and not memory.is_global:
+            yield path, f"is {count}, but the chip's other memories have {usual}; give all the same"
+        if count % QUADRANT:
+            yield (
+                path,
+                f"is {count}, but tiles are turned in quadrants; give a multiple of {QUADRANT}",
+            )
+    for place, unit in enumerate(target.instructions):
+        if usual and (terms := target.limits(unit)[1]) % usual:
+            path = f"instructions[{place}].limit" if unit.limit else "hardware.largest_extent"
+            yield path, f"allows {terms} terms; give a multiple of the memories' {usual} partitions"
+
+
+def _extents(target: Target) -> Faults:
+    most = target.fabric.largest_extent
+    for unit in (unit for unit in target.instructions if not unit.limit):
+        if most < (least := max(unit.rows, unit.depth, unit.columns)):
+            problem = f"is {most}, less than one block of {unit.name}; give at least {least}"
+            yield "hardware.largest_extent", problem
+
+
 def _caches(target: Target) -> Faults:
     fabric, caches = target.fabric, target.fabric.timing.caches
     if fabric.has_workers and caches is None:
@@ -229,3 +268,4 @@ def check_fabric(target: Target) -> None:
         entries = enumerate(fabric.vector_ops)
         ops = (_vector_op(f"hardware.vector_ops[{n}]", entry, fabric) for n, entry in entries)
         _refuse(target, _queues(target), _routes(target), _caches(target), *ops)
+        _refuse(target, _sharing(target), _partitions(target), _extents(target))

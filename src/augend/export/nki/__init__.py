@@ -7,7 +7,7 @@ from textwrap import fill
 from augend.check.npu.stale_reads import check_stale_reads
 from augend.errors import UnsupportedError
 from augend.export.nki.kernel import Kernel, arguments, results
-from augend.export.nki.places import hbm_shape
+from augend.export.nki.places import PARTITIONS, hbm_shape
 from augend.export.nki.text import STATUS, host_type
 from augend.export.source import Printed, Source, bundled_text, cannot_export
 from augend.export.tolerances import EXPLANATION, tolerances
@@ -47,6 +47,11 @@ def write(source: Source) -> Printed:
         raise UnsupportedError(
             f"an NKI kernel runs on at most {_MOST_CORES} cores, but this plan has "
             f"{program.cores}; give the record of {target.name} that many"
+        )
+    if (count := target.memory_for("vectors").partitions) != PARTITIONS:
+        raise UnsupportedError(
+            f"NKI's tiles have {PARTITIONS} partitions, but the memories of {target.name} have "
+            f"{count}; give them that many"
         )
     for buffer in check_stale_reads(program):
         raise cannot_export(
