@@ -21,6 +21,8 @@ from augend.backends.npu.block_model import (
     spreading_cycles,
 )
 from augend.backends.npu.convolution import FlatGemm
+from augend.backends.npu.depthwise.kernel import StagedDepthwise
+from augend.backends.npu.depthwise.placement import place_blocks
 from augend.backends.npu.estimate.clocks import times_of
 from augend.backends.npu.integer_attention import IntegerAttention
 from augend.backends.npu.matmul import Blocked, NpuMatmul
@@ -110,12 +112,21 @@ class QueueMatmul(NpuMatmul):
 
 
 class QueueBackend(NpuBackend):
-    kernels = (QueueMatmul, Depthwise, BandedGemm, FlatGemm, QueueAttention, IntegerAttention)
+    kernels = (
+        QueueMatmul,
+        StagedDepthwise,
+        Depthwise,
+        BandedGemm,
+        FlatGemm,
+        QueueAttention,
+        IntegerAttention,
+    )
 
     def legalize(self, then: PassRunner) -> None:
         then(unstack_products)
 
     def across_cores(self, then: PassRunner, notes: list[str]) -> None:
+        then(place_blocks, self.target)
         then(convert_when_stored)
         then(transpose_constants, self.target)
         then(stage_copies)
