@@ -34,10 +34,19 @@ def carry_in_memory(function: Function) -> Function:
     return replace_ops(function, lambda op: op.blocks and op.results, _through_buffers)
 
 
+class _Parts(Restrictor):
+    def compute(self, value: Value, window: Window) -> Value:
+        """A `copy` that is broadcast is read where it will be staged."""
+        if value.made_by("copy") and window.repeats:
+            return self.builder.view(value, window)
+        return super().compute(value, window)
+
+
 def _viewed(builder: Builder, source: Value, window: Window) -> Value:
     """A view of a tile becomes the same computation on views of its buffers."""
     try:
-        return Restrictor(builder).part(source, window)
+        parts = Restrictor(builder) if source.made_by("copy") else _Parts(builder)
+        return parts.part(source, window)
     except NeedsCopy:
         return Restrictor(builder).part(builder.spill(source), window)
 

@@ -96,7 +96,7 @@ class _Stage(Rewriter):
         if (
             op.name == "view"
             and (copy := op.operands[0].made_by("copy"))
-            and "layout" in copy.attrs
+            and ("layout" in copy.attrs or op.window.repeats)
         ):
             return [Restrictor(self.builder).part(self.new[op.operands[0]], op.window)]
         if op in self.load_time_ops:

@@ -32,8 +32,3 @@ class QueueAttention(NpuAttention):
 
     def block(self) -> tuple[int, int]:
         return 128, 512
-
-
-class WorkerAttention(NpuAttention):
-    def block(self) -> tuple[int, int]:
-        return 256, 256

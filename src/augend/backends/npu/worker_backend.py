@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from augend.backends.backend import PassRunner
-from augend.backends.npu.attention import WorkerAttention
 from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.convolution import NpuImplicitGemm
 from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
 from augend.backends.npu.passes.legalize_stores import legalize_stores
+from augend.backends.npu.workers.attention import WorkerAttention
+from augend.backends.npu.workers.columns import widen_columns
 from augend.backends.npu.workers.convolution import RowBlocked
 from augend.backends.npu.workers.depthwise import StagedDepthwise
 from augend.backends.npu.workers.distribute import assign_to_workers, spread_over_cores
@@ -50,6 +51,7 @@ class WorkerBackend(NpuBackend):
         then(stage_copies)
         then(fold_setup)
         then(spread_over_cores, self.target)
+        then(widen_columns, self.target)
 
     def within_core(self, then: PassRunner, budget: float) -> None:
         """All the workers of a core take part in each of its stores."""

@@ -41,6 +41,7 @@ def is_by_pixels(program):
 BY_PIXELS = {
     "int8": (np.int8, (1, 64, 6, 13), 40, {"padding": 1, "zero_points": (5, 0)}),
     "f16": (np.float16, (1, 64, 6, 13), 40, {"padding": 1, "layout": "NHWC"}),
+    "zero points": (np.int8, (1, 64, 6, 13), 40, {"padding": 1, "zero_points": (5, -3)}),
     "strided": (np.int8, (2, 36, 9, 12), 48, {"padding": 1, "stride": 2, "layout": "NHWC"}),
     "dilated": (np.int8, (1, 32, 8, 19), 33, {"padding": (2, 3), "dilation": (2, 3)}),
     "passed": (np.uint8, (1, 72, 5, 9), 32, {"padding": 1, "layout": "NHWC", "is_passed": True}),
@@ -144,6 +145,47 @@ def test_a_load_of_words_takes_whole_lines(right, wrong, words):
     assert right in text
     with pytest.raises(KernelError, match=words):
         ag.compile(ag.parse(text.replace(right, wrong), constants=program.constants), a, target=TWO)
+
+
+RAGGED = {
+    "planes": (
+        np.float32,
+        (1, 6, 37, 35),
+        6,
+        {"padding": 1, "groups": 6, "target": smaller(4, 512)},
+    ),
+    "bands": (np.float16, (1, 32, 41, 27), 19, {"padding": 1, "target": smaller(3, 256)}),
+}
+
+
+@pytest.mark.parametrize(("dtype", "image", "outputs", "settings"), cases(RAGGED, "planes"))
+def test_only_the_ends_of_ragged_runs_pass_the_caches_by(dtype, image, outputs, settings):
+    program, given, expected = layer(dtype, image, outputs, **settings)
+    counts = program.report.to_dict()["charged"]["instructions"]
+    assert 0 < 8 * counts["fscwg.ps"] < expected.size / 3
+    assert_same(program.simulate(*given).outputs[0], expected)
+
+
+@slow
+@needs_compilers
+def test_an_export_of_ragged_runs_runs_as_charged(tmp_path):
+    dtype, image, outputs, settings = RAGGED["planes"]
+    program, given, expected = layer(dtype, image, outputs, **settings)
+    assert_runs_as_charged(program, tmp_path, given, [expected])
+
+
+def test_each_row_of_a_reduction_has_a_line_of_its_own():
+    @ag.kernel
+    def centred(x: ag.Tensor, y: ag.Out):
+        for i in ag.parallel(ag.tiles(len(x), 64)):
+            top = ag.scratch((64, 1), ag.f32)
+            top[...] = ag.max(x[i], 1, keepdims=True)
+            y[i] = x[i] - top
+
+    x = np.random.default_rng(0).standard_normal((128, 512), np.float32)
+    program = ag.compile(centred, x, y := np.zeros_like(x), target=TWO)
+    assert "through" not in program.ir("engine")
+    assert_same(run(program, x, y), x - x.max(1, keepdims=True))
 
 
 def test_both_harts_share_vector_work():

@@ -16,6 +16,7 @@ from augend.backends.instructions import choose
 from augend.backends.npu.passes.fit_accumulators import raw_bound
 from augend.backends.npu.passes.live_ranges import LiveRange, distinct, live_ranges_of
 from augend.backends.npu.passes.moves import slice_of
+from augend.backends.npu.passes.row_sums import stacked_row_sums
 from augend.backends.zero_points import Wrapping
 from augend.ir import ZERO, Block, Function, Op, Shape, Value, Values, Window
 from augend.ir.attributes import only
@@ -170,6 +171,8 @@ class _Correct(Rewriter):
             return wrapping.sums((1, columns), start, "fold", terms, columns=True)
 
         def row_sums(start: Value) -> Value:
+            if self.target.fabric.has_workers and (sums := stacked_row_sums(wrapping, a, dtype)):
+                return wrapping.apply("add", start, sums)
             terms = builder.cast(self._as_matrix(a, 0), dtype)
             return wrapping.sums((rows, 1), start, "fold", terms)
 

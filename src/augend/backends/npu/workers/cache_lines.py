@@ -8,7 +8,7 @@ from math import gcd, prod
 from augend.ir import Builder, Index, Shape, Span, Window
 from augend.numerics.integers import ceil_div, round_up
 
-_UNCACHED_CYCLES = 136
+UNCACHED_CYCLES = 136
 """What an element takes more if its line is shared, and so cannot be cached."""
 _NEGLIGIBLE_CYCLES = 500
 
@@ -35,7 +35,8 @@ def fills_lines(window: Window, per_line: int) -> bool:
     return starts_lines(window, per_line) and _runs(window)[0] % per_line == 0
 
 
-def _cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
+def cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
+    """The shape of at most `count` parts. The outermost axes in memory are cut first."""
     strides, sizes = window.strided()[1], list(window.shape)
     for axis in sorted(range(len(sizes)), key=lambda axis: -abs(strides[axis])):
         extent, unit = sizes[axis], per_line // gcd(per_line, strides[axis])
@@ -44,6 +45,12 @@ def _cut(window: Window, count: int, per_line: int, keeps_lines: bool) -> Shape:
         if keeps_lines and unit > 1:
             break
     return tuple(sizes)
+
+
+def steps_by_lines(window: Window, sizes: Shape, per_line: int) -> bool:
+    """Whether parts of these sizes are whole lines apart."""
+    cuts = zip(sizes, window.shape, window.strided()[1], strict=True)
+    return not any(size < extent and size * step % per_line for size, extent, step in cuts)
 
 
 def part_shape(
@@ -56,16 +63,15 @@ def part_shape(
 ) -> Shape:
     """The shape of at most `count` parts, whose elements take about so many `cycles` each. They
     start on lines, where that is possible and quicker, and then each of the `threads` gets one."""
-    loose = _cut(window, count, per_line, keeps_lines=False)
-    aligned = _cut(window, count * threads, per_line, keeps_lines=True)
-    shared = prod(loose) * (cycles + _UNCACHED_CYCLES)
+    loose = cut(window, count, per_line, keeps_lines=False)
+    aligned = cut(window, count * threads, per_line, keeps_lines=True)
+    shared = prod(loose) * (cycles + UNCACHED_CYCLES)
     is_cheap = prod(aligned) * cycles <= shared + _NEGLIGIBLE_CYCLES
     if starts_lines(window, per_line):
         return aligned if is_cheap or must_keep_lines else loose
     # Rows that start anywhere still have their lines to themselves, if they are whole lines apart.
-    finer, strides = _cut(window, count * threads, per_line, keeps_lines=False), window.strided()[1]
-    cuts = zip(finer, window.shape, strides, strict=True)
-    return loose if any(size < extent and step % per_line for size, extent, step in cuts) else finer
+    finer = cut(window, count * threads, per_line, keeps_lines=False)
+    return finer if steps_by_lines(window, finer, per_line) else loose
 
 
 def in_parts(

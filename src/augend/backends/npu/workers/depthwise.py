@@ -12,7 +12,7 @@ from typing import Any
 
 from augend.analysis.strides import is_scattered
 from augend.backends.npu.workers.bands import by_edges, inside
-from augend.backends.npu.workers.cache_lines import part_shape
+from augend.backends.npu.workers.cache_lines import UNCACHED_CYCLES, part_shape
 from augend.backends.npu.workers.row_blocks import block_budget
 from augend.ir import Function, Shape
 from augend.ir.meanings import is_depthwise
@@ -89,7 +89,10 @@ def staged_depthwise(
             real = ag.scratch((rows, round_up(columns, 4 * layout[1]), 1), boolean)[:, :columns]
             by_edges(edges, _copy, (real, x[n, :, :, :1], (i, j), slides, lambda _: True))
             terms = where(by_tap(real)[..., None], terms, 0)
-        total = ag.sum(terms, axis=(0, 1))
+        if layout[0]:
+            total = ag.sum(terms, axis=(0, 1))
+        else:  # A long sum runs in a buffer, which should lie as the image does.
+            total = ag.sum(terms.transpose(0, 1, 4, 5, 2, 3), axis=(0, 1)).transpose(2, 3, 0, 1)
         y[n, i, j, c] = finish(total if init is None else total + init[c], (n, i, j, c))
 
 
@@ -131,7 +134,8 @@ class StagedDepthwise(Kernel):
         pays = y.size * cycles / fabric.workers > 4 * fabric.timing.barrier_cycles
         count, one = max(fabric.cores // len(y), 1) if pays else 1, y[0, ..., 0].window
         while True:
-            block = part_shape(one, count, fabric.per_line(y.dtype), cycles / fabric.workers)
+            # Only the ends of ragged blocks are uncached, so lines are worth little imbalance.
+            block = part_shape(one, count, fabric.per_line(y.dtype), 2 * UNCACHED_CYCLES)
             if self._fits(block, channels_last):
                 return block
             if count > one.size:

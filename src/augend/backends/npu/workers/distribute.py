@@ -6,19 +6,27 @@ store then becomes a parallel loop over the workers of its core, and is given a 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import prod
 
 from augend.backends.npu.passes.moves import stores_in
-from augend.backends.npu.workers.cache_lines import in_parts, part_shape
+from augend.backends.npu.workers.cache_lines import (
+    UNCACHED_CYCLES,
+    cut,
+    in_parts,
+    part_shape,
+    steps_by_lines,
+)
 from augend.backends.npu.workers.offsets import update_in_parts
 from augend.backends.npu.workers.overlap import beside_products
 from augend.backends.npu.workers.products import WorkerProduct, direct_stores
+from augend.backends.npu.workers.shared_lines import in_turns, pass_caches_by, sharing_lines
 from augend.check.npu.worker_rules import threads_of
-from augend.ir import Function, Op, Values
+from augend.ir import Function, Op, Shape, Values, Window
 from augend.ir.builder import walk_with_ranges
-from augend.ir.expressions import tree
+from augend.ir.expressions import Restrictor, sources, tree
 from augend.ir.grid import trip_counts
 from augend.ir.offsets import offset_access
 from augend.ir.ops import is_elementwise
@@ -30,6 +38,8 @@ from augend.targets.vector_ops import rough_steps
 
 _ACCESS_CYCLES, _STEP_CYCLES = 3, 1
 """About what a worker takes for each element."""
+_WORTH_TURNS = 0.7
+"""Taking turns repeats a store's code, so it has to promise at most this share of the time."""
 
 
 def _cycles(top: Op) -> int:
@@ -101,6 +111,7 @@ class _Assign(Rewriter):
         self.done = {direct.store for direct in self.directs.values()}
         self.by_lines = {store.operands[0] for store in self.done}
         self.overlapped = beside_products(function, self.done)
+        self.meets_cores, self.safe = sharing_lines(function, target), set[Op]()
         self.is_inside = False
         """Whether this is in a user's loop that the workers take as it is."""
 
@@ -142,15 +153,58 @@ class _Assign(Rewriter):
         return ()
 
     def _in_parts(self, op: Op) -> None:
-        builder, workers = self.builder, self.fabric.workers
-        buffer, value = self.mapped(op.operands)
-        per_line, threads = self.fabric.per_line(buffer.dtype), self._threads_for(op)
-        by_lines = op.operands[0] in self.by_lines
-        sizes = part_shape(op.window, workers, per_line, _per_element(op), by_lines, threads)
+        window, buffer, workers = op.window, op.operands[0], self.fabric.workers
+        per_line, threads, each = (
+            self.fabric.per_line(buffer.dtype),
+            self._threads_for(op),
+            _per_element(op),
+        )
+        sizes = part_shape(window, workers, per_line, each, buffer in self.by_lines, threads)
+        is_uncached = op in self.meets_cores or not steps_by_lines(window, sizes, per_line)
+        turns = None
+        if buffer not in self.by_lines and _takes_any_window(op):
+            turns = in_turns(window, op in self.meets_cores, workers, threads, per_line, each)
+        if (
+            turns is None
+            or _WORTH_TURNS * prod(sizes) * (each + UNCACHED_CYCLES * is_uncached) <= turns.cycles
+        ):
+            self._over_workers(op, window.shape, sizes, lambda part: part)
+            return
+        select = partial(Restrictor.select, buffer)
+        if ends := turns.ends:
+            sizes = cut(select(window, ends), workers, per_line, keeps_lines=False)
+            self._over_workers(op, ends.shape, sizes, partial(select, ends))
+        first = len(self.builder.ops)
+        for turn in range(turns.rounds):
+
+            def share(part: Window, turn: int = turn) -> Window:
+                return select(turns.middle, turns.share(part, turn))
+
+            self._over_workers(op, turns.middle.shape, turns.sizes, share)
+        self.safe.update(stores_in(self.builder.ops[first:]))
+
+    def _over_workers(
+        self, op: Op, shape: Shape, sizes: Shape, place: Callable[[Window], Window]
+    ) -> None:
+        """`place` says what part of the store each block of `shape` is."""
+        builder, (buffer, value) = self.builder, self.mapped(op.operands)
         placed = replace(op, attrs={**op.attrs, "lane": self.fabric.vector_lane})
-        store = partial(store_part, builder, placed, buffer, value)
-        in_parts(builder, op.window.shape, sizes, store, workers=workers * threads)
+
+        def store(block: Window) -> None:
+            store_part(builder, placed, buffer, value, place(block))
+
+        in_parts(builder, shape, sizes, store, workers=self.fabric.workers * self._threads_for(op))
+
+
+def _takes_any_window(store: Op) -> bool:
+    """Whether any window of it can be computed alone, and it does not read its own buffer."""
+    ops = tree(store.operands[1])
+    is_plain = all(
+        is_elementwise(op) or op.name in ("load", "const", "index", "view") for op in ops
+    )
+    return is_plain and store.operands[0] not in sources(store.operands[1])
 
 
 def assign_to_workers(function: Function, target: Target) -> Function:
-    return _Assign(function, target).run()
+    assign = _Assign(function, target)
+    return pass_caches_by(assign.run(), target, assign.safe)

@@ -85,8 +85,8 @@ class _Room(NamedTuple):
 
 def _share_scratchpad(
     function: Function, target: Target, usable: float
-) -> tuple[set[Value], dict[Op, _Room]]:
-    """The promoted buffers, and the room for each product.
+) -> tuple[set[Value], set[Value], dict[Op, _Room]]:
+    """The promoted buffers, those that did not fit, and the room for each product.
 
     Promotes greedily: first the operands that then need no packing, then the smallest.
     """
@@ -120,18 +120,20 @@ def _share_scratchpad(
                 held.add(buffer)
         left = capacity - min(int(used.max()), block_budget(capacity))
         budgets.update(dict.fromkeys(products, _Room(left, slots)))
-    return held, budgets
+    return held, {buffer for own in local.values() for buffer in own} - held, budgets
 
 
 class _Pack(Rewriter):
     def __init__(self, function: Function, target: Target, usable: float) -> None:
         super().__init__(function)
         self.target, self.memory = target, target.memory_for("vectors").name
-        self.held, self.budgets = _share_scratchpad(function, target, usable)
+        self.held, self.spilled, self.budgets = _share_scratchpad(function, target, usable)
 
     def rewrite(self, op: Op) -> Values:
         if op.name == "alloc" and op.result in self.held:
             return self.copy(op, memory=self.memory)
+        if op.name == "alloc" and op.result in self.spilled:
+            return self.copy(op, spilled=f"there is no room for it in {self.memory}")
         if op in self.budgets:
             _Product(self, op).emit()
             return ()

@@ -10,7 +10,7 @@ import itertools
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from math import gcd, inf, lcm, prod
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from augend.check.npu.worker_rules import threads_of
@@ -266,7 +266,7 @@ class _Model:
         return block.columns % self.width == layer.width % self.width == 0
 
     def _staging(self, block: Bands) -> float:
-        """For the threads to write a block's results: in whole lines, or else past the caches."""
+        """For the threads to write a block's results. The ends of ragged runs are uncached."""
         layer, storage, workers = self.layer, self.layer.storage, self.fabric.workers
         item, count = storage.result_bytes, block.outputs * block.rows * block.columns
         axes = [(layer.width, block.columns), (layer.height, block.rows)]
@@ -275,18 +275,18 @@ class _Model:
         each = _TRANSPOSED_CYCLES * is_across + _FINISHING_CYCLES
         each += self.unit.acc.itemsize / self.near.bytes_per_cycle
         through = ceil_div(count, workers) * (each + self.caches.through.cycles(1, 4))
-        # A part is a run of whole lines, which may have to span rows or planes.
-        per_line, run, part = self.fabric.line_bytes // item, 1, 0
+        cached = count * (each + item / self.far.bytes_per_cycle) / workers / self.threads
+        per_line, run, ends = self.fabric.line_bytes // item, 1, 1.0
         for extent, size in axes:
-            if not part and run * extent % per_line == 0:
-                part = lcm(run, per_line)
+            ends = min(ends, 2 * ceil_div(per_line - 1, run) / size)
             if size < extent:
-                if run * size % per_line or not part:
-                    return through
+                if run * size % per_line == run * extent % per_line == 0:
+                    return cached
                 break
             run *= extent
-        part = round_up(ceil_div(count, workers * self.threads), part or lcm(count, per_line))
-        return min(through, min(part, count) * (each + item / self.far.bytes_per_cycle))
+        else:
+            ends *= layer.repeats > 1 and run % per_line > 0
+        return min(through, ends * through + (1 - ends) * cached + 4 * self.caches.barrier_cycles)
 
     def _with_chunks(self, block: Bands) -> Iterator[Cut]:
         layer, fabric, unit = self.layer, self.fabric, self.unit

@@ -1,8 +1,8 @@
 """Synchronises workers, whose caches are not coherent and whose queues do not block.
 
-A worker evicts what others may have written before it reads it, and flushes what it writes. Where
-workers or cores could write the same cache line, their stores bypass the caches instead. A fence
-awaits one of a worker's own queues. Barriers separate stages, and dependent loops over workers.
+A worker evicts what others may have written before it reads it, and flushes what it writes, unless
+the store passes the caches by. A fence awaits one of a worker's own queues. Barriers separate
+stages, and dependent loops over workers.
 """
 
 from __future__ import annotations
@@ -10,17 +10,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cache
-from math import prod
 from typing import NamedTuple
 
-from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
-from augend.analysis.stripes import keeps_to_stripes
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.moves import memory_of, stores_in
-from augend.backends.npu.workers.cache_lines import fills_lines, starts_lines
-from augend.ir import ZERO, Function, Index, Op, Ranges, Value
-from augend.ir.builder import walk_with_ranges
+from augend.backends.npu.workers.cache_lines import fills_lines
+from augend.ir import ZERO, Function, Index, Op, Value
 from augend.ir.expressions import sources, tree
 from augend.ir.grid import placements
 from augend.ir.offsets import offset_access
@@ -29,52 +25,19 @@ from augend.passes.memory import buffers_of
 from augend.targets.layout import size_in
 from augend.targets.record import Target
 
-_Stores = Sequence[tuple[Op, Ranges]]
 _IsShared = Callable[[Value], bool]
 """Whether another worker could write a buffer."""
 
 
-def _has_own_lines(loop: Op, outer: Ranges, stores: _Stores, per_line: int) -> bool:
-    """Whether no two iterations of a parallel loop write one line."""
-    if all(starts_lines(store.window, per_line) for store, _ in stores):
-        return True
-    base = stores[0][0].window.base
-    axes = sum(prod(base[axis + 1 :]) % per_line == 0 for axis in range(len(base)))
-    is_alone = all(span.stop == span.start + 1 for span in loop.spans)
-    return is_alone or keeps_to_stripes(loop, outer, stores, axes)
-
-
-def _sharing_lines(function: Function, target: Target) -> set[Op]:
-    around, where = Timeline(function).around, dict(walk_with_ranges(function.body.ops, {}))
-    groups: dict[tuple[Op, Value], list[tuple[Op, Ranges]]] = defaultdict(list)
-    for op, ranges in where.items():
-        if op.name == "store" and not memory_of(target, buffer := op.operands[0]).per_worker:
-            own = around[buffer.op] if buffer.op else ()
-            for loop in around[op]:
-                if {"cores", "workers"} & loop.attrs.keys() and loop not in own:
-                    groups[loop, buffer].append((op, ranges))
-    return {
-        store
-        for (loop, buffer), stores in groups.items()
-        if not _has_own_lines(loop, where[loop], stores, target.fabric.per_line(buffer.dtype))
-        for store, _ in stores
-    }
-
-
 def _keep_coherent(edits: Edits, target: Target, is_shared: _IsShared) -> None:
     function, fabric = edits.function, target.fabric
-    bypassing = _sharing_lines(function, target)
-    for loop in (op for op in function.body.walk() if op.attrs.get("workers", 0) > fabric.workers):
-        # Past the caches, a worker's second thread adds nothing.
-        if not bypassing.isdisjoint(loop.walk()):
-            edits.attrs[loop] = {"workers": fabric.workers}
     for store in stores_in(function.body.ops):
-        (buffer, value), queue, is_through = store.operands, store.attrs["lane"], store in bypassing
+        (buffer, value), queue = store.operands, store.attrs["lane"]
         if not fabric.queue(queue).is_cached:
             continue
         # A copy at an offset sees to the lines that the offset picks.
         extent = (access := offset_access(store)) and access.operands[0].op
-        is_kept = is_through or bool(value.made_by("dynamic_update"))
+        is_kept = store.attrs.get("through") or value.made_by("dynamic_update")
         loads = (part for part in tree(value) if part.name == "load" and part is not extent)
         read = [(load.operands[0], load.window) for load in loads if load.window.size]
         # Part of a line is written by fetching all of it, and all of it is written back.
@@ -84,7 +47,6 @@ def _keep_coherent(edits: Edits, target: Target, is_shared: _IsShared) -> None:
             if is_shared(source):
                 once = window._replace(shape=window.distinct_shape)
                 edits.before[store].append(edits.new_op("evict", source, window=once, lane=queue))
-        edits.attrs[store] = {"through": is_through}
         if is_shared(buffer) and not is_kept:
             edits.after[store] = [edits.new_op("flush", buffer, window=store.window, lane=queue)]
 
