@@ -54,6 +54,8 @@ def checked(target, x, w, bias, settings, is_constant):
     (result,) = program.simulate(*[x, w][: 2 - is_constant]).outputs
     assert_same(result, wide_conv2d(x, w, bias, **settings), bias.dtype)
     assert not checks(program)
+    for total in program.report.to_dict()["accumulators"] if bias.dtype == np.int32 else ():
+        assert total["range"][0] <= result.min() <= result.max() <= total["range"][1]
     return program
 
 

@@ -12,7 +12,7 @@ from augend.check.npu.core_code.tally import ELEMENT_CYCLES
 from augend.ir import Shape, Type
 from augend.ir.window import row_major
 from augend.kernels.conv.images import Slide
-from augend.numerics.dtypes import DType, f32, i32
+from augend.numerics.dtypes import DType, f32
 from augend.numerics.integers import ceil_div, round_up
 from augend.targets.layout import size_in
 from augend.targets.paths import move_cost, off_chip_bus
@@ -169,7 +169,7 @@ class _Model:
     def _slow_tap_cycles(self) -> int:
         """On a programmable core: a multiply that cannot widen, and lanes that have gaps."""
         layer, listed = self.layer, listing(self.fabric)
-        wide = f32 if layer.sum_type.is_float else i32
+        wide = layer.sum_type
         ways = listed.get((f"mul to {wide}", layer.pixel_type)) or listed.get(("mul", wide), ())
         has_gaps = self.order < 0 and layer.axes[-1].slide.stride > 1
         multiplying = min((int(entry.cycles) for entry in ways if entry.lanes), default=0)
@@ -198,8 +198,7 @@ class _Model:
         most = self.memory.partitions or self.fabric.largest_extent // 4
         widths = [n for n in _sizes(self.layer.channels, 8 if self.order > 0 else 1) if n <= most]
         ways = [(False, True)] + [(False, False)] * (not self.is_whole)
-        # Lines can be joined only if the sums between them cannot overflow.
-        ways += [(True, True)] * (not self.lanes and self.layer.sum_type.bits <= 32)
+        ways += [(True, True)] * (not self.lanes)
         for counts, way in product(self._cuts(), ways):
             blocks = (Block(counts, width, *way) for width in widths)
             if not way[0] or prod(counts) > counts[-1]:

@@ -38,7 +38,7 @@ from augend.numerics.dtypes import DType, as_dtype, i16, i32, i64
 from augend.targets.record import Memory, Target
 from augend.targets.vector_ops import rough_steps
 
-_MOST_TAPS_IN_I32 = i32.max // (255 * 255)
+_MOST_TAPS = i32.max // (255 * 255)
 """For bytes, less their zero points."""
 
 
@@ -138,9 +138,9 @@ class _Task:
         image = padded(pixels if zero is None else pixels - zero, layer.pixel_type)
         return image, padded(-1, as_dtype(f"i{layer.sum_type.bits}")) if layer.is_masked else None
 
-    def sums(self, image: Out, mask: Out | None, weights: Out, wide: DType) -> Any:
+    def sums(self, image: Out, mask: Out | None, weights: Out) -> Any:
         """A turned tile."""
-        layer, matrices, counts = self.layer, self.matrices, self.counts
+        layer, matrices, counts, wide = self.layer, self.matrices, self.counts, self.layer.sum_type
         axes, steps = layer.axes[1:], layer.steps(counts)
         taps = tuple(axis.taps for axis in axes)
         gaps = [axis.slide.dilation * n for axis, n in zip(axes, self.pitches[1:], strict=True)]
@@ -155,7 +155,7 @@ class _Task:
         terms = cast(by_tap(image), wide) * cast(filters, wide)
         if mask is not None:  # An infinite weight makes NaN of the padding.
             terms = bitcast(bitcast(terms, mask.dtype) & by_tap(mask), wide)
-        total = cast(ag.sum(terms, axis=tuple(range(len(taps)))), layer.sum_type)
+        total = cast(ag.sum(terms, axis=tuple(range(len(taps)))), wide)
         if not self.block.joins:
             return total
         apart = tuple(step // steps[-1] for step in steps)
@@ -172,7 +172,8 @@ class _Task:
         def own(array: Any) -> Any:
             return matrices.turned(part(array)[..., self.channels])
 
-        total = total if init is None else total + own(init.broadcast(result.y.shape))
+        if total.dtype.is_integer:
+            total = cast(total, i64) + own(init.broadcast(result.y.shape))
         result = result.arranged(own)
         ag.store(result.y, result.epilogue(result.closed(total), (...,)))
 
@@ -190,7 +191,7 @@ def in_blocks(shape: Shape, block: Block, compute: Callable[[Any], None]) -> Non
 
 
 class StagedDepthwise(Depthwise):
-    """For one filter a channel. The plain kernel takes what this does not."""
+    """For one filter a channel, of floats or bytes. The plain kernel takes what this does not."""
 
     name = "staged_depthwise"
 
@@ -198,8 +199,13 @@ class StagedDepthwise(Depthwise):
         op, (x, w) = self.op, self.op.operands[1:3]
         if not super().applies(graph) or 0 in (*x.shape, *op.result.shape):
             return False
-        is_dense = real_pixels(op) == tuple((0, n, 1) for n in x.shape[1:-1])
-        if not is_dense or w.shape[0] != op.attrs["groups"] or prod(w.shape[1:]) < 2:
+        taps, is_dense = (
+            prod(w.shape[1:]),
+            real_pixels(op) == tuple((0, n, 1) for n in x.shape[1:-1]),
+        )
+        # No sum of these can overflow, not even one between joined lines.
+        is_safe = x.dtype.is_float or (x.dtype.bits == w.dtype.bits == 8 and taps <= _MOST_TAPS)
+        if not (is_dense and is_safe and taps > 1 and w.shape[0] == op.attrs["groups"]):
             return False
         given, made = (Array(v.dtype, windows.row_major(v.shape)) for v in (x, op.result))
         return has_a_block(self._layer(given, made), self.target)
@@ -208,22 +214,18 @@ class StagedDepthwise(Depthwise):
         return operands, self.op.attrs
 
     def _types(self) -> tuple[DType, DType, DType]:
-        """Those in which pixels and weights are held, and that of their products."""
+        """Those in which pixels and weights are held, and that of their sums."""
         _, x, w, *zeros = self.op.operands
-        are_bytes = self.op.result.dtype.is_integer and max(x.dtype.bits, w.dtype.bits) <= 8
-        wide = i32 if are_bytes else self.op.result.dtype
+        wide = self.op.result.dtype if x.dtype.is_float else i32
         if not self.target.fabric.is_programmable:  # Else each tap would convert them again.
             return wide, wide, wide
-        centred = i16 if are_bytes else wide
-        return (centred, centred, wide) if zeros else (x.dtype, w.dtype, wide)
+        return (i16, i16, wide) if zeros else (x.dtype, w.dtype, wide)
 
     def _layer(self, x: Array, y: Array, epilogue: Sequence[Op] = ()) -> Layer:
-        op, (pixel_type, _, wide) = self.op, self._types()
+        op, (pixel_type, _, sum_type) = self.op, self._types()
         (_, image, w, *_), (*outputs, channels) = op.operands, op.result.shape
         slides = Slide(image.shape[0], 1, 1, 0), *slides_of(op)
         axes = tuple(map(Axis, slides, (1, *w.shape[1:-1]), outputs))
-        is_short = max(x.dtype.bits, w.dtype.bits) <= 8 and prod(w.shape[1:]) <= _MOST_TAPS_IN_I32
-        sum_type = wide if wide.is_float or is_short else i64
         steps = 1 + 2 * sum(map(rough_steps, epilogue))
         return Layer(axes, channels, x, y, pixel_type, sum_type, "real" in op.attrs, steps)
 
@@ -232,7 +234,7 @@ class StagedDepthwise(Depthwise):
         assert isinstance(x, Tensor)
         given, made = (Array(array.dtype, array.window.strided()[1]) for array in (x, result.y))
         layer = self._layer(given, made, result.steps)
-        block, (pixel_type, weight_type, wide) = best_block(layer, target), self._types()
+        block, (pixel_type, weight_type, _) = best_block(layer, target), self._types()
         filters = cast(w.transpose(*range(1, w.ndim), 0), weight_type)
         filters = filters - cast(zeros[1], weight_type) if zeros else filters
         filters = filters.reshape(-1, layer.channels)
@@ -246,7 +248,7 @@ class StagedDepthwise(Depthwise):
         def compute(places: Sequence[Any]) -> None:
             task = _Task(layer, block, target, places)
             weights = task.weights(filters)
-            total = task.sums(*task.images(x, zero), weights, wide)
-            task.finish(total, init if wide.is_integer else None, result)
+            total = task.sums(*task.images(x, zero), weights)
+            task.finish(total, init, result)
 
         call(in_blocks, layer.shape, block, compute)
