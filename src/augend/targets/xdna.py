@@ -83,7 +83,7 @@ _ROUTE_TABLE = (
     *(
         Route(f"memory tile.{scope}", memory, f"tile.{scope}", _ROUTES)
         for scope in ("row", "column")
-        for memory in _OPERANDS
+        for memory in (*_OPERANDS, "core")
     ),
     Route("dram", "memory tile", "shim.each", _ROUTES),
     *(Route("memory tile", memory, "tile.each", _PACKETS) for memory in (*_OPERANDS, "core")),

@@ -108,6 +108,9 @@ class BlockModel:
     A block's terms come in so many `products`, and it also keeps its core busy for `other_cycles`.
     """
 
+    edge_cycles = 0
+    """What a short last block along one axis costs besides."""
+
     def __init__(self, target: Target, instruction: Instruction, is_packed: bool = True) -> None:
         self.target, self.instruction, self.is_packed = target, instruction, is_packed
         self.products, self.other_cycles = 1, 0.0
@@ -238,24 +241,25 @@ def spreading_cycles(target: Target, cores: int) -> float:
     return 2 * target.fabric.timing.barrier_cycles if cores > 1 else 0
 
 
+def even_sizes(extent: int, step: int, most: int) -> list[int]:
+    """The least multiple of `step` that cuts an extent into each number of parts, up to `most`."""
+    counts = {ceil_div(extent, size) for size in range(step, max(most, step) + 1, step)}
+    return sorted({min(extent, round_up(ceil_div(extent, count), step)) for count in counts})
+
+
 def ranked_blocks(
     model: BlockModel, batch: int, m: int, k: int, n: int
 ) -> list[tuple[float, tuple[int, int]]]:
     """Every block that fits and cuts the result evenly, with its rough cycles, quickest first."""
     target, unit = model.target, model.instruction
-    word = target.fabric.word_bytes
-
-    def sizes(extent: int, step: int, most: int) -> list[int]:
-        step = round_up(word, step)
-        counts = {ceil_div(extent, size) for size in range(step, max(most, step) + 1, step)}
-        return sorted({min(extent, round_up(ceil_div(extent, count), step)) for count in counts})
-
+    down, across = (round_up(target.fabric.word_bytes, x) for x in (unit.rows, unit.columns))
     # If only its memory limits a block, that may as well be tall as wide.
     most = unit.block if unit.limit or target.fabric.dmas else (max(unit.block),) * 2
-    blocks = itertools.product(sizes(m, unit.rows, most[0]), sizes(n, unit.columns, most[1]))
+    blocks = itertools.product(even_sizes(m, down, most[0]), even_sizes(n, across, most[1]))
     invariants = frozenset({("left", 1), ("right", 2)})
     ranked = []
     for bm, bn in (block for block in blocks if fitting_block(target, unit, *block) == block):
         counts = batch, ceil_div(n, bn), ceil_div(m, bm)
-        ranked.append((model.quickest((bm, k, bn), counts, invariants)[0], (bm, bn)))
+        cycles = model.quickest((bm, k, bn), counts, invariants)[0]
+        ranked.append((cycles + model.edge_cycles * (bool(m % bm) + bool(n % bn)), (bm, bn)))
     return sorted(ranked, key=lambda pair: (pair[0], -prod(pair[1])))

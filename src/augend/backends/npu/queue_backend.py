@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache, partial
 from math import inf, prod
 
@@ -11,13 +10,12 @@ import numpy as np
 
 from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
+from augend.backends.npu.array_model import model_for
 from augend.backends.npu.attention import QueueAttention
 from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.banded_convolution import BandedGemm
 from augend.backends.npu.block_model import (
-    BlockModel,
     ranked_blocks,
-    setup_cycles,
     spreading_cycles,
 )
 from augend.backends.npu.convolution import FlatGemm
@@ -84,7 +82,7 @@ def _best_block(
 def _ranked(
     target: Target, unit: Instruction, sizes: Shape, b_is_constant: bool
 ) -> list[tuple[float, tuple[int, int]]]:
-    return ranked_blocks(BlockModel(target, unit, b_is_constant), *sizes)[:_MOST_TRIED]
+    return ranked_blocks(model_for(target, unit, b_is_constant), *sizes)[:_MOST_TRIED]
 
 
 def _search(
@@ -94,7 +92,8 @@ def _search(
     batch, m, k, n = product_sizes(a, b)
     ranked = _ranked(target, likely_instruction(target, a, b), (batch, m, k, n), b_is_constant)
     tried = [block for cycles, block in ranked if cycles <= ranked[0][0] * _WORTH_TRYING]
-    if len(tried) == 1 or tried[0] == (m, n):
+    # The time of an array depends on its commands, which take too long to list in a trial.
+    if target.fabric.dmas or len(tried) == 1 or tried[0] == (m, n):
         return tried[0]
     k = min(k, _MOST_TERMS_TRIED)
     left = np.broadcast_to(np.zeros((), a.dtype.numpy), (batch, m, k))
@@ -152,9 +151,7 @@ class QueueBackend(NpuBackend):
 
     def cycles(self, graph: Function, block: tuple[int, int, int]) -> float:
         """The estimate for a graph whose products have this block shape."""
-        # Listing the DMA commands would double a trial's time, so a rough figure stands for them.
-        timing = self.target.fabric.timing._replace(command_cycles=0)
-        target = replace(self.target, hardware=self.target.fabric._replace(timing=timing))
+        target = self.target
         try:
             machine = self.machine._replace(kernels=[Matmul])
             groups = lay_out(fuse(choose_kernels(graph, machine)))
@@ -165,5 +162,4 @@ class QueueBackend(NpuBackend):
             return inf
         if times is None:
             return inf
-        cores = times.cores_used
-        return times.cycles + spreading_cycles(target, cores) + setup_cycles(self.target, cores)
+        return times.cycles + spreading_cycles(target, times.cores_used)

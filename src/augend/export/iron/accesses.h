@@ -121,6 +121,39 @@ AG_INLINE Lanes<T> halves_apart(const Lanes<T> &lanes) {
     return aie::concat(aie::filter_even(lanes, 4), aie::filter_odd(lanes, 4));
 }
 
+// `from` has `rows` and `columns`. The rows of `to` start and end at multiples of 16 bytes.
+//
+// Each round interleaves the first half of a tile's rows with the second. After as many rounds as
+// a row's number has bits, the elements of each column lie together.
+template <typename T>
+AG_ROUTINE void transpose(T *__restrict to, const T *__restrict from, int rows, int columns,
+                          int to_step, int from_step) {
+    constexpr int ROWS = 16 / sizeof(T);
+    alignas(64) T tile[ROWS * LANES];
+    for (int top = 0; top < rows; top += ROWS) {
+        for (int left = 0; left < columns; left += LANES) {
+            Lanes<T> lanes[ROWS], zipped[ROWS];
+#pragma GCC unroll 16
+            for (int n = 0; n < ROWS; n++)
+                lanes[n] = aie::load_unaligned_v<LANES>(from + (top + n) * from_step + left);
+#pragma GCC unroll 4
+            for (int done = 1; done < ROWS; done *= 2) {
+#pragma GCC unroll 8
+                for (int n = 0; n < ROWS / 2; n++) {
+                    auto [first, second] = aie::interleave_zip(lanes[n], lanes[n + ROWS / 2], 1);
+                    zipped[2 * n] = first, zipped[2 * n + 1] = second;
+                }
+#pragma GCC unroll 16
+                for (int n = 0; n < ROWS; n++) lanes[n] = zipped[n];
+            }
+#pragma GCC unroll 16
+            for (int n = 0; n < ROWS; n++) aie::store_v(tile + n * LANES, lanes[n]);
+            for (int n = 0; n < LANES && left + n < columns; n++)
+                aie::store_v(to + (left + n) * to_step + top, aie::load_v<ROWS>(tile + n * ROWS));
+        }
+    }
+}
+
 // A lane that is not in use may hold any index, so all are kept within the table.
 template <typename T>
 AG_ROUTINE Lanes<T> lookup(const T *table, Lanes<int32_t> indices, uint32_t last, int step) {

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.core_code.loops import is_scalar, vector_code
 from augend.check.npu.core_code.products import Sums, clearings, in_flight, matrix_sums, sizes
+from augend.check.npu.core_code.transposes import transpose_of
 from augend.check.npu.instructions import Operand, Product, Vector
 from augend.check.npu.program import Program
 from augend.check.npu.vector_loops.accesses import first_element, stored_place
@@ -25,7 +26,9 @@ class Kernels:
         self.source, self.target, self.places = source, program.target, places
         vectors = (work for work in program.work.values() if isinstance(work, Vector))
         loops = (x for x in vectors if x.target.window.size and not is_scalar(x))
-        codes = (vector_code(work) for work in loops if not matrix_sums(work, self.target))
+        codes = (
+            vector_code(x) for x in loops if not (matrix_sums(x, self.target) or transpose_of(x))
+        )
         self._loops = SharedLoops(VectorLoops(code, source.checks) for code in codes)
         self._scalar_loops = VectorFunctions()
 
@@ -46,6 +49,10 @@ class Kernels:
             ]
         if sums := matrix_sums(work, self.target):
             return [self._sums(work, sums, scope)]
+        if matrix := transpose_of(work):
+            bits = f"int{8 * matrix.itemsize}_t"
+            ends = (self._first(operand, scope, bits) for operand in (work.target, matrix.source))
+            return [call("ag::transpose", *ends, matrix.rows, matrix.columns, *matrix.steps)]
         name, loops, numbers = self._loops.calls[work.op]
         pointers = [self._first(operand, scope) for operand in work.operands]
         indices = (scope.text(index) for _, index in loops.indices)

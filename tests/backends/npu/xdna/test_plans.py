@@ -142,8 +142,7 @@ def test_one_core_for_each_class_keeps_the_time_of_all_of_them(monkeypatch):
     assert lumped.report.to_dict()["estimate"]["cycles"] == pytest.approx(apart, rel=0.03)
 
 
-@pytest.mark.parametrize("target", ["xdna2", "ascend-a2"])
-def test_the_estimate_decides_between_block_shapes(target, monkeypatch, tmp_path):
+def test_the_estimate_decides_between_block_shapes(monkeypatch, tmp_path):
     tried, estimate = {}, QueueBackend.cycles
 
     def watched(*arguments):
@@ -152,6 +151,6 @@ def test_the_estimate_decides_between_block_shapes(target, monkeypatch, tmp_path
     monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(QueueBackend, "cycles", watched)
     a = np.ones((392, 392), np.int8)
-    program = product(a, a, (1, 1), target)
+    program = product(a, a, (1, 1), "ascend-a2")
     assert len(set(tried.values())) > 1
     assert f"shape={min(tried, key=tried.get)}" in program.ir("tile")

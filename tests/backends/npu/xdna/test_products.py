@@ -88,7 +88,8 @@ def test_parts_that_are_larger_than_the_whole_are_added_in_64_bits(target):
     def function(a):
         return ag.matmul(a, w, zero_points=(100, 127), bias=bias)
 
-    program = ag.compile(function, a, target=target)
+    one_core = replace(target, hardware=target.fabric._replace(cores=1, columns=1))
+    program = ag.compile(function, a, target=one_core)
     assert "could overflow" in program.report.to_dict()["notes"][0]
     assert_same(program.simulate(a).outputs[0], wide_matmul(a, w, 100, 127, bias))
 

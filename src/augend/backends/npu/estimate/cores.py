@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import prod
+from operator import add
 
 from augend.backends.npu.estimate.charges import Charge, OpTime, weakest
 from augend.check.npu.core_code.loops import chosen, is_scalar
@@ -13,6 +14,7 @@ from augend.check.npu.core_code.products import (
     product_tally,
 )
 from augend.check.npu.core_code.tally import CALL, CALL_CYCLES, ELEMENT, ELEMENT_CYCLES, Tally
+from augend.check.npu.core_code.transposes import transpose_of
 from augend.check.npu.instructions import Product, Vector
 from augend.ir.expressions import tree
 from augend.targets.record import Fabric, Target
@@ -46,6 +48,8 @@ def vector_time(work: Vector, target: Target) -> OpTime:
             sums.instruction.cycles_for(1, sums.terms, sums.count),
             _charges(sums.tally),
         )
+    elif matrix := transpose_of(work):
+        cycles, charges = matrix.cycles, _charges(add(*matrix.phases))
     else:
         _, totals = chosen(work)
         listed = (Charge(op.mnemonic, n, n * op.cycles) for op, n in totals.listed.items())

@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from math import prod
 
+from augend.backends.npu.array_model import model_for
 from augend.backends.npu.block_model import (
     SIDES,
     Arrangement,
-    BlockModel,
     Invariants,
     cores_worth_using,
     setup_cycles,
@@ -156,7 +156,7 @@ class _Distribute(Rewriter):
         if mma is None:
             most = min(self.target.fabric.cores, cores_worth_using(self.target, cycles))
             return Arrangement(min(most, prod(counts)), None)
-        model = BlockModel(self.target, self.target.instruction(mma.attrs["instruction"]))
+        model = model_for(self.target, self.target.instruction(mma.attrs["instruction"]))
         (m, k), n = mma.operands[1].shape, mma.result.shape[1]
         if setup_cycles(self.target, 1):
             # How many cores are worth setting up depends on all that an iteration does.

@@ -24,7 +24,7 @@ _SHARE = 1 / 4
 def halo_memory(target: Target) -> Memory | None:
     """The core's own staging memory, if it has one."""
     staging = (m for m in target.memories if m.holds == "staging" and m.shared_by == "core")
-    return next(staging, None)
+    return next((memory for memory in staging if not memory.per_column), None)
 
 
 def cut_step(memory: Memory, dtype: DType) -> int:

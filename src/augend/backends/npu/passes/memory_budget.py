@@ -16,9 +16,11 @@ from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from augend.analysis.dependences import Timeline
+from augend.backends.npu.array_model import regular_depth
 from augend.backends.npu.block_model import Arrangement, scopes_in, shares_memories, vector_reserve
 from augend.backends.npu.passes.distribute import invariants_of
 from augend.backends.npu.passes.edits import Edits
+from augend.backends.npu.passes.holding import Holding
 from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, stores_in
 from augend.backends.npu.passes.products import Staging
 from augend.backends.npu.passes.slots import alternating_slots
@@ -38,9 +40,6 @@ Needs: TypeAlias = Counter[tuple[Memory, int]]
 _UNLIMITED = 1 << 62
 _VECTOR_SHARE, _GATHERED_SHARE = 1 / 4, 1 / 2
 """The largest shares of a column's memory for vector ops, and for staging whole results."""
-_NEARLY = 0.85, 0.5
-"""A chunk that divides K is preferred down to this share of the longest that fits: in a core, which
-reloads its sums for each chunk, and on the way there."""
 _DOUBLED = ("staging", "left", "right", "vectors")
 """Sums are doubled only in banks. A finished matmul sets Ascend's unit flag until its result is
 stored, and the vendor's documents disagree on whether a core may have two such results at once."""
@@ -109,6 +108,7 @@ class _Product:
     def __init__(self, staging: Staging, ranges: Ranges) -> None:
         self.staging, self.ranges, self._needs = staging, ranges, cache(self._try)
         self.depths: list[int] = []
+        self.spared: set[Memory] = set()
 
     def _try(self, terms: int) -> Needs:
         staging = self.staging
@@ -126,7 +126,8 @@ class _Product:
         """The bytes for a chunk of `terms` in this level's memories, and those before it."""
         deeper = {memory.physical for way in self.staging.levels[level + 1 :] for memory in way}
         needs = self._needs(min(terms, self.staging.terms))
-        return Counter({key: size for key, size in needs.items() if key[0].physical not in deeper})
+        own = (key for key in needs if key[0].physical not in deeper and key[0] not in self.spared)
+        return Counter({key: needs[key] for key in own})
 
 
 def _deepest(fits: Callable[[int], bool], unit: int, most: int) -> int:
@@ -164,8 +165,11 @@ class _Allocator:
 
     @property
     def vectors(self) -> int:
+        return self._left_by(self.held)
+
+    def _left_by(self, needs: Needs) -> int:
         capacity = self._capacity(self.core)
-        left = max(capacity - self._used(self.held)[self.core.physical], self.reserve)
+        left = max(capacity - self._used(needs)[self.core.physical], self.reserve)
         if self.tile is None:
             return left
         return min(left, int(self._capacity(self.tile) // self.rows * _VECTOR_SHARE))
@@ -174,7 +178,9 @@ class _Allocator:
         used = self._used(self.held | needs)
         used[self.core.physical] += self.reserve
         if self.tile:
-            used[self.tile.physical] += self.rows * (self.vectors + self.gathered)
+            used[self.tile.physical] += self.rows * (
+                self._left_by(self.held | needs) + self.gathered
+            )
         return all(used[memory.physical] <= self._capacity(memory) for memory, _ in needs)
 
     def pick_depth(self, products: Sequence[_Product], level: int) -> int:
@@ -190,17 +196,14 @@ class _Allocator:
             most = max(limit // unit, 1) * unit
         terms = _deepest(lambda terms: self._fits(needs(terms)), unit, most) or unit
         if self.target.fabric.dmas:
-            # With equal chunks, one descriptor serves the whole loop.
-            near = range(terms, int(terms * _NEARLY[bool(inner)]) - 1, -unit)
-            equal = (n for n in near if n and not any(x.staging.terms % n for x in products))
-            terms = next(equal, terms)
+            terms = regular_depth([x.staging.terms for x in products], terms, unit)
         if len(products) == 1 or self._fits(needs(terms)):
             self.held |= needs(terms)
         return terms
 
 
 def budget_for(
-    stage: Sequence[Op], target: Target, kept: Counter[str], usable: float
+    stage: Sequence[Op], target: Target, kept: Counter[str], usable: float, holding: Holding | None
 ) -> MemoryBudget:
     """`kept` is the bytes that sums and resident tiles take of each physical memory. `usable`
     scales every memory."""
@@ -221,6 +224,10 @@ def budget_for(
     allocator = _Allocator(target, rows, kept, usable, has_epilogue)
     allocator.gather(op.window.size * op.operands[0].dtype.itemsize for op in results)
     every = list(products.values())
+    if holding:
+        allocator.held = holding.needs()
+        for product in every:
+            product.spared = holding.memories_spared(product.staging.mma)
     for level in reversed(range(len(every[0].staging.levels) if every else 0)):
         # Cores that share a multicast need equal chunks. Elsewhere that only makes shares fair.
         common = allocator.pick_depth(every, level)

@@ -93,8 +93,9 @@ def _direct_stores(function: Function, route: Route) -> dict[Op, Op]:
     return direct
 
 
-def _read_in_place(function: Function) -> set[Op]:
-    """The drains whose results are used up before anything else needs the accumulators' memory."""
+def _read_in_place(function: Function, in_loops: bool) -> set[Op]:
+    """The drains whose results are used up before anything else needs the accumulators' memory.
+    They may be read `in_loops` if no other unit could multiply meanwhile."""
     found = set()
     for block in all_blocks(function.body):
         for place, drain in enumerate(block.ops):
@@ -102,7 +103,8 @@ def _read_in_place(function: Function) -> set[Op]:
                 continue
             tiles, is_open = {drain.result}, True
             for op in block.ops[place + 1 :]:
-                is_open &= not op.blocks and op.name not in ("acc", "mma")
+                is_open &= in_loops or not op.blocks
+                is_open &= all(part.name not in ("acc", "mma") for part in op.walk())
                 uses = [v for part in op.walk() for v in part.operands]
                 uses += (v for part in op.walk() for b in part.blocks for v in b.yields)
                 if not tiles.isdisjoint(uses):
@@ -161,7 +163,7 @@ class _Accumulate(Rewriter):
         self.direct: dict[Op, Op] = {}
         self.in_place: set[Op] = set()
         if target.fabric.has_workers or target.fabric.reaches(self.memory):
-            self.in_place = _read_in_place(function)
+            self.in_place = _read_in_place(function, target.fabric.has_one_processor)
         else:
             route = target.fabric.route(self.memory, target.memory_for("shared"))
             assert route is not None

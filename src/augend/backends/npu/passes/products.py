@@ -76,7 +76,8 @@ class Staging:
 
     def _with_loads_fetched(self, value: Value, memory: Memory) -> Value:
         def fetched(load: Op) -> Value:
-            is_here = self.fabric.reaches(memory_of(self.mover.target, load.operands[0]))
+            place = memory_of(self.mover.target, load.operands[0])
+            is_here = place == memory or self.fabric.reaches(place)
             return load.result if is_here else self.mover.fetched_once(load, [memory])
 
         return self.mover.with_loads(value, fetched)
@@ -165,7 +166,8 @@ class ProductJob:
             return
         # Even chunks, since a short last one would leave too little time to fetch the next.
         size, unit = (*self.depths, staging.step)[level : level + 2]
-        size = min(size, round_up(ceil_div(terms, ceil_div(terms, size)), unit))
+        if terms == self.terms or not staging.fabric.dmas:  # Descriptors repeat only for one size.
+            size = min(size, round_up(ceil_div(terms, ceil_div(terms, size)), unit))
 
         def step(first: Index, count: int) -> None:
             chunk = staging.staged(staging.chunk_of(operands, first, count), level)

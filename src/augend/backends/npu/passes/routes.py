@@ -8,6 +8,7 @@ from typing import Unpack
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.legalize.expressions import Legalizer
+from augend.backends.npu.passes.holding import Holder
 from augend.backends.npu.passes.lookups import look_up
 from augend.backends.npu.passes.memory_budget import (
     MemoryBudget,
@@ -22,23 +23,22 @@ from augend.backends.npu.passes.products import ProductJob, Staging
 from augend.backends.npu.passes.vectors import VectorJob
 from augend.ir import Attrs, Function, Op, Value, Values, Window
 from augend.ir.expressions import sources
-from augend.ir.rewrite import Rewriter
 from augend.passes.split import product_of
 from augend.targets.paths import can_leave
 from augend.targets.record import Target
 
 
-class _Route(Rewriter):
+class _Route(Holder):
     def __init__(self, function: Function, target: Target, usable: float) -> None:
-        super().__init__(function, "engine")
-        self.target, self.legalizer = target, Legalizer(function, target)
+        super().__init__(function, target, usable)
+        self.legalizer = Legalizer(function, target)
         self.timeline = timeline = Timeline(function)
         lives = lives_on_chip(timeline, target)
         self.budgets: dict[Op, MemoryBudget] = {}
         for stage in stages(function.body):
             span = timeline.start[stage[0]], timeline.end[stage[-1]]
             kept = Counter({name: most_held(own, *span) for name, own in lives.items()})
-            budget = budget_for(stage, target, kept, usable)
+            budget = budget_for(stage, target, kept, usable, self.holdings.get(stage[0]))
             self.budgets.update((op, budget) for top in stage for op in top.walk())
 
     def rewrite(self, op: Op) -> Values:

@@ -36,13 +36,21 @@ def sizes(work: Product) -> tuple[int, int, int]:
 
 
 def in_flight(work: Product) -> tuple[int, int]:
-    (m, _, n), unit = sizes(work), work.instruction
+    m, _, n = sizes(work)
+    return _in_flight(work.instruction, m, n)
+
+
+def _in_flight(unit: Instruction, m: int, n: int) -> tuple[int, int]:
     return min(ceil_div(m, unit.rows), _IN_FLIGHT), min(ceil_div(n, unit.columns), _IN_FLIGHT)
 
 
 def covered(work: Product) -> tuple[int, int, int]:
-    """The sizes for which it runs. An odd last tile is computed twice."""
-    (m, k, n), unit, (down, across) = sizes(work), work.instruction, in_flight(work)
+    return covered_by(work.instruction, *sizes(work))
+
+
+def covered_by(unit: Instruction, m: int, k: int, n: int) -> tuple[int, int, int]:
+    """The sizes for which a product runs. An odd last tile is computed twice."""
+    down, across = _in_flight(unit, m, n)
     return (
         round_up(m, down * unit.rows),
         round_up(k, unit.depth),

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from augend.check.npu.core_code.loops import VectorCode, is_apart, is_scalar, vector_code
 from augend.check.npu.core_code.products import clearings, in_flight, matrix_sums
 from augend.check.npu.core_code.tally import CALL
+from augend.check.npu.core_code.transposes import CODE_BYTES, transpose_of
 from augend.check.npu.instructions import Product, Vector
 from augend.check.npu.vector_loops.steps import Loop, Nest, Step
 from augend.ir import Index, Op
@@ -71,6 +72,9 @@ def function_of(work: Product | Vector, target: Target) -> Function:
     if sums := matrix_sums(work, target):
         key = sums.instruction.name, sums.of_rows
         return Function(key, (sums.count, sums.terms), {key: _SUMS})
+    if matrix := transpose_of(work):
+        name = "transpose", matrix.itemsize
+        return Function(name, (*matrix[1:3], *matrix.steps), {name: CODE_BYTES})
     return _VectorLoops(vector_code(work)).function()
 
 

@@ -13,6 +13,7 @@ from augend.check.errors import too_large
 from augend.check.npu.core_code.loops import VectorCode, is_scalar, likeness, vector_code
 from augend.check.npu.core_code.products import matrix_sums
 from augend.check.npu.core_code.tally import CALL, LANES, REGISTER_BYTES
+from augend.check.npu.core_code.transposes import STACK_BYTES, transpose_of
 from augend.check.npu.instructions import Vector
 from augend.check.npu.program import Program
 from augend.check.npu.resources import used_bytes
@@ -65,6 +66,9 @@ def _needs(program: Program) -> Iterator[tuple[int, Vector]]:
     stores = (work for work in program.work.values() if isinstance(work, Vector))
     for work in (work for work in stores if work.target.window.size and not is_scalar(work)):
         if matrix_sums(work, program.target):
+            continue
+        if transpose_of(work):
+            yield _FRAMES + STACK_BYTES, work
             continue
         if (nbytes := _NEEDS.get(key := likeness(work))) is None:
             if len(_NEEDS) >= _MOST_REMEMBERED:

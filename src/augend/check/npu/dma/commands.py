@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, zip_longest
+from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 from augend.check.npu.dma.chains import Descriptor, Lock, Task
@@ -115,13 +115,17 @@ class Commands:
         )
         phases = [(stage, *each) for stage in stages for each in enumerate(stage.phases)]
         openings = [_opening(phase, self._busy(stage)) for stage, _, phase in phases]
-        for (stage, number, phase), opening, following in zip_longest(
-            phases, openings, openings[1:]
-        ):
+        for at, (stage, number, phase) in enumerate(phases):
             self._commands: list[Command] = []
-            self._ahead = [each for each in following or () if self._has_room(phase, *each)]
-            lead = self._run(phase, self._busy(stage), opening)
-            self._barrier(phase, self.cores if following is None else self._busy(stage))
+            following = openings[at + 1] if openings[at + 1 :] else []
+            if openings[at + 2 :] and (between := phases[at + 1])[0].cores == 1:
+                # One core's stage is too short to hide the descriptors of a whole array.
+                following = following + [
+                    x for x in openings[at + 2] if x[0] not in between[2].tasks
+                ]
+            self._ahead = [each for each in following if self._has_room(phase, *each)]
+            lead = self._run(phase, self._busy(stage), openings[at])
+            self._barrier(phase, self.cores if at + 1 == len(phases) else self._busy(stage))
             self.stretches.append(Stretch(stage.barriers + number, self._commands, lead))
         for lock, value in self.initial.items():
             self._set(lock, value)

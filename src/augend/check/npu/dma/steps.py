@@ -134,7 +134,10 @@ class Unroller:
         first = 0
         for top in self._group.ops:
             block, counts, last = Block((), (top,), ()), Counter[int](), first
-            for core, wave, steps in unroll(block, self._steps):
+            alike: dict[tuple[Step, ...], Sequence[Step]] = {}
+            for core, wave, own in unroll(block, self._steps):
+                # Loops of one length take the same steps wherever they start.
+                steps = alike.setdefault(tuple(own), own)
                 last = max(last, number := first + (wave.number if wave else counts[core]))
                 shares[core].batches.append(Batch(number, steps))
                 counts[core] += 1
