@@ -44,6 +44,8 @@ class _Parts(Restrictor):
 
 def _viewed(builder: Builder, source: Value, window: Window) -> Value:
     """A view of a tile becomes the same computation on views of its buffers."""
+    if source.made_by("copy"):
+        return builder.view(source, window)  # Staging gives the copy its buffer.
     try:
         parts = Restrictor(builder) if source.made_by("copy") else _Parts(builder)
         return parts.part(source, window)

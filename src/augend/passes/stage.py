@@ -6,14 +6,14 @@ A copy that leaves a loop whose index it depends on keeps one tile for each valu
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
 from augend.analysis.dependences import Timeline
 from augend.ir import ZERO, Block, Function, Index, Op, Ranges, Span, Value, Values, Window
-from augend.ir.expressions import Restrictor, fingerprint, sources, tree
+from augend.ir.expressions import NeedsCopy, Restrictor, fingerprint, sources, tree
 from augend.ir.index import Symbol, variables
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.ir.sizes import larger, most, size_of, symbols_of, typical, without_symbols
@@ -93,12 +93,9 @@ class _Stage(Rewriter):
     def rewrite(self, op: Op) -> Values:
         if op.name == "copy":
             return [self._place(op, self.new[op.operands[0]])]
-        if (
-            op.name == "view"
-            and (copy := op.operands[0].made_by("copy"))
-            and ("layout" in copy.attrs or op.window.repeats)
-        ):
-            return [Restrictor(self.builder).part(self.new[op.operands[0]], op.window)]
+        if op.name == "view" and op.operands[0].made_by("copy"):
+            with suppress(NeedsCopy):
+                return [Restrictor(self.builder).part(self.new[op.operands[0]], op.window)]
         if op in self.load_time_ops:
             return self._at_load(op)
         if op.blocks:

@@ -274,7 +274,9 @@ def _trainium(name: str, chip: _Chip) -> Target:
     parts = ("SBUF", "SBUF.left", "SBUF.right")
     native = (*_SHORT, i32, *floats)
     transposed = tuple(t for t in native if t.itemsize > 1 and chip.generation >= 3)
-    inward = Route("HBM", "", "dma.in", _ISA, casts, transposed_types=transposed)
+    # A DMA converts any type by way of f32 (the SDK's nki-dma-overview.rst).
+    widening = (*casts, (i8, bf16), (u8, bf16))
+    inward = Route("HBM", "", "dma.in", _ISA, widening, transposed_types=transposed)
     outward = Route("", "HBM", "dma.out", _ISA, casts)
     indirect = _dma(chip)._replace(basis="guessed")
     fabric = Fabric(

@@ -105,3 +105,15 @@ def test_an_operand_that_the_loop_writes_is_fetched_each_time(target):
 def test_products_come_near_the_roofline(target, sizes, least):
     a, b = ag.Spec(sizes[:2], ag.bf16), ag.Spec(sizes[1:], ag.bf16)
     assert share_of_roofline(ag.compile(ag.matmul, a, b, target=target)) >= least
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zeros"), [(np.int8, (0, 0)), (np.uint8, (9, 0)), (np.int8, (1, 5))]
+)
+def test_trainium_converts_an_integer_operand_once_or_as_it_moves(tmp_path, dtype, zeros):
+    rng = np.random.default_rng(7)
+    a, b = edgy(rng, (4, 2176), dtype), edgy(rng, (2176, 24), dtype)
+    program = ag.compile(lambda a, b: ag.matmul(a, b, zero_points=zeros), a, b, target="trn2")
+    fetched = program.report.to_dict()["charged"]["routes"]["HBM -> SBUF.right"]["bytes"]
+    assert zeros[1] or fetched == b.nbytes
+    _assert_right_and_exported(program, (a, b), wide_matmul(a, b, *zeros), tmp_path)

@@ -13,6 +13,7 @@ from augend.backends.npu.estimate.clocks import queue_times, times_of
 from augend.backends.npu.passes.corrections import separate_corrections
 from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.fit_accumulators import fit_accumulators
+from augend.backends.npu.passes.integer_operands import convert_operands
 from augend.backends.npu.passes.legalize_stores import legalize_written
 from augend.backends.npu.passes.nested_loops import lift_parallel_loops
 from augend.backends.npu.passes.note_ranges import note_ranges
@@ -89,6 +90,7 @@ class NpuBackend(Backend[Plan]):
         then(lift_parallel_loops, target, notes)
         then(fit_accumulators, target, notes)
         then(separate_corrections, target)
+        then(convert_operands, target)
         then(place_accumulators, target)
         then(expand_reductions, target.fabric.is_programmable)
         then(carry_in_memory)

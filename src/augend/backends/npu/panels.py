@@ -16,6 +16,7 @@ from augend.backends.npu.passes.moves import is_on_chip, memory_of
 from augend.ir import Index, Op, Ranges, Shape, Type, Value, Window
 from augend.ir.builder import walk_with_ranges
 from augend.ir.window import REPEAT
+from augend.numerics.dtypes import DType
 from augend.passes.split import product_of
 from augend.targets.layout import size_in
 from augend.targets.record import Memory, Target
@@ -24,7 +25,7 @@ _SHARE = 5 / 8
 """Of a memory. The rest is for the operands that stream past the panels."""
 _WORTH_HOLDING = 0.97
 """A panel has to bring the loop's time below this share."""
-_SHORTEST_CHUNK = 64
+_SHORTEST_CHUNK, _TYPICAL_REPEATS = 64, 5
 
 
 class Read(NamedTuple):
@@ -36,6 +37,10 @@ class Read(NamedTuple):
     ranges: Ranges
     runs: int
 
+    @property
+    def tile(self) -> Value:
+        return _mma(self.store).operands[1 + self.side]
+
 
 class Panel(NamedTuple):
     """`window` of `source`, whose axes end with the operands' own. Each read has its corner in it.
@@ -45,16 +50,19 @@ class Panel(NamedTuple):
     """
 
     source: Value
+    dtype: DType
     window: Window
     memory: Memory
     side: int
     corners: dict[Op, list[Index]]
     skipped: int = 0
     chunk: int = 0
+    slots: int = 1
+    """With two, the next panel arrives while this one is in use."""
 
     @property
     def size(self) -> int:
-        return size_in(self.memory, Type("buffer", self.source.dtype, self.window.shape))
+        return size_in(self.memory, Type("buffer", self.dtype, self.window.shape))
 
 
 def room_for_panels(stage: Op, target: Target, usable: float) -> int:
@@ -67,13 +75,20 @@ def room_for_panels(stage: Op, target: Target, usable: float) -> int:
     return max(room, 0)
 
 
+def fetched_by(operand: Value) -> Op | None:
+    """The load from off the chip that an operand is, perhaps with a cast that its move makes."""
+    cast = operand.made_by("cast")
+    load = (cast.operands[0] if cast else operand).made_by("load")
+    return load if load and not is_on_chip(load.operands[0]) else None
+
+
 def _reads(loop: Op, outer: Ranges) -> Iterator[Read]:
     for op, ranges in walk_with_ranges([loop], outer):
         mma = product_of(op.operands[1]) if op.name == "store" else None
         if mma and all(first <= last for first, last in ranges.values()):
             runs = prod(b + 1 - a for name, (a, b) in ranges.items() if name not in outer)
             for side, operand in enumerate(mma.operands[1:3]):
-                if (load := operand.made_by("load")) and not is_on_chip(load.operands[0]):
+                if load := fetched_by(operand):
                     yield Read(op, side, load, ranges, runs)
 
 
@@ -112,10 +127,10 @@ def _panel(reads: Sequence[Read], outer: Ranges, memory: Memory) -> Panel | None
         read.store: [read.load.window.starts[n] - starts[n] if n >= 0 else Index() for n in order]
         for read in reads
     }
-    units = _alignments(memory, side, source.dtype.itemsize)
+    units = _alignments(memory, side, reads[0].tile.dtype.itemsize)
     is_aligned = all(all(map(Index.is_multiple_of, at[-2:], units)) for at in corners.values())
     if is_aligned and window.is_inside(outer):
-        return Panel(source, window, memory, side, corners)
+        return Panel(source, reads[0].tile.dtype, window, memory, side, corners)
     return None
 
 
@@ -150,7 +165,8 @@ def _last_terms(panel: Panel, reads: Sequence[Read], room: int, longest: int) ->
 class Panels:
     """Those to fetch before `loop`, in `room` bytes, and the share of its time that they leave.
 
-    `changing` buffers cannot be held. A core runs only `share` of the loop's iterations. `held` has
+    `changing` buffers cannot be held. If the loop `is_repeated`, it may be with other panels.
+    A core runs only `share` of the loop's iterations. `held` has
     the stores and sides whose operands an outer loop holds already.
     """
 
@@ -161,10 +177,12 @@ class Panels:
         target: Target,
         room: int,
         changing: Set[Value],
+        is_repeated: bool,
         share: float = 1,
         held: Collection[tuple[Op, int]] = (),
     ) -> None:
         self.target, self.share, self.chosen = target, share, list[Panel]()
+        self._repeats = is_repeated
         self._is_inside = bool(held)
         """Only the first panel of a nest may be partial, and it is then the last."""
         reads = list(_reads(loop, outer))
@@ -185,13 +203,17 @@ class Panels:
             is_plain &= not window.is_dynamic
             if is_plain and source not in changing and uneven.isdisjoint(window.variables()):
                 fixed = tuple(_outer_part(start, outer.keys()) for start in window.starts)
-                groups[source, read.side, window.base, window.axes, fixed].append(read)
+                groups[source, read.tile.dtype, read.side, window.base, window.axes, fixed].append(
+                    read
+                )
         pending = [
             (panel, group)
             for group in groups.values()
             if (panel := _panel(group, outer, first_stop(target, SIDES[group[0].side])))
         ]
-        while self._take_best(pending, room - sum(panel.size for panel in self.chosen)):
+        while self._take_best(
+            pending, room - sum(panel.slots * panel.size for panel in self.chosen)
+        ):
             pass
         self.time_share = self._cycles() / before if before else 1
 
@@ -201,7 +223,7 @@ class Panels:
         return read.runs * unit.cycles_for(*mma.operands[1].shape, mma.result.shape[1])
 
     def _fetching(self, read: Read) -> float:
-        return fetch_cycles(self.target, SIDES[read.side], read.load.result.type)
+        return fetch_cycles(self.target, SIDES[read.side], read.tile.type)
 
     def _cycles(self, saved: float = 0, waiting: float = 0) -> float:
         return max(self.computing, self.fetching - saved) + self.waiting + waiting
@@ -229,7 +251,8 @@ class Panels:
             return (
                 part if part and part.size <= room and max(part.window.shape) <= longest else None
             )
-        return panel if max(shape) <= longest else None
+        is_doubled = self._repeats and panel.window.variables() and 4 * panel.size <= room
+        return panel._replace(slots=2 if is_doubled else 1) if max(shape) <= longest else None
 
     def _effect(self, panel: Panel, whole: Panel, reads: Sequence[Read]) -> tuple[float, float]:
         """The cycles of fetching that it saves, and those that it takes itself."""
@@ -238,6 +261,8 @@ class Panels:
         if panel.skipped:
             # While a held chunk is multiplied, the moves can run only one chunk ahead.
             saved = held * min(saved, self.fetching - self.computing)
-        tile = Type("tile", panel.source.dtype, panel.window.shape)
+        tile = Type("tile", panel.dtype, panel.window.shape)
         own = fetch_cycles(self.target, SIDES[panel.side], tile)
+        if panel.slots > 1:
+            return saved - own, own / _TYPICAL_REPEATS
         return saved, own - min(own, held * self._fetching(reads[0])) / 2

@@ -16,9 +16,9 @@ from augend.backends.npu.block_model import (
     setup_cycles,
 )
 from augend.backends.npu.passes.moves import end_of, is_on_chip
-from augend.ir import Block, Function, Index, Op, Span, Value, Values
+from augend.ir import Block, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.builder import walk_with_ranges
-from augend.ir.expressions import fingerprint, sources, tree
+from augend.ir.expressions import Restrictor, fingerprint, sources, tree
 from augend.ir.grid import trip_counts
 from augend.ir.index import variables
 from augend.ir.offsets import offset_access
@@ -118,10 +118,35 @@ class _Stripe(Rewriter):
             count = min(self.cores[op], int(cycles // _CYCLES_WORTH_A_CORE))
             count = min(count, cores_worth_using(self.target, cycles))
             buffer, value = self.mapped(op.operands)
-            unit = self.fabric.word_bytes
-            if count > 1 and stripe(self.builder, op, buffer, value, count, count, unit):
-                return ()
+            unit, store = self.fabric.word_bytes, op
+            if view := self._across_partitions(op, max(count, 1)):
+                store = replace(
+                    op, attrs=op.attrs | {"window": Restrictor.select(value, op.window, view)}
+                )
+                value = Restrictor(self.builder).part(value, view)
+            if count < 2 or not stripe(self.builder, store, buffer, value, count, count, unit):
+                self.builder.store(buffer, value, **store.attrs)
+            return ()
         return self.copy(op)
+
+    def _across_partitions(self, store: Op, count: int) -> Window | None:
+        """A view of a few long rows that has one for each partition of `count` cores. There is one
+        only if the store maps whole arrays element by element."""
+        rows, shape = count * self.target.memory_for("vectors").partitions, store.window.shape
+        if len(shape) != 2 or not 1 < shape[0] < rows < shape[1] or prod(shape) % rows:
+            return None
+        for op in (store, *tree(store.operands[1])):
+            if op.name in ("load", "store"):
+                is_plain = op.window == Window.whole(shape)
+            else:
+                is_plain = is_elementwise(op) or (
+                    op.name == "const" and op.result.shape in ((), shape)
+                )
+            if not is_plain:
+                return None
+        return (
+            Window.whole((rows, prod(shape) // rows)) if store.operands[1].shape == shape else None
+        )
 
 
 class _Distribute(Rewriter):

@@ -12,7 +12,7 @@ from functools import partial
 from math import prod
 
 from augend.backends.npu.block_model import SIDES
-from augend.backends.npu.panels import Panel, Panels, room_for_panels
+from augend.backends.npu.panels import Panel, Panels, fetched_by, room_for_panels
 from augend.backends.npu.passes.moves import slice_of
 from augend.ir import ZERO, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.builder import block_ranges
@@ -66,14 +66,16 @@ class _Sweep(Rewriter):
         turns = ceil_div(prod(trip_counts(loop)), loop.attrs.get("cores", 1))
         best, swept, room = 1.0, list[Span](), room_for_panels(loop, self.target, self.usable)
         for side in range(len(SIDES)) if turns > 1 else ():
-            loads = (mma.operands[1 + side].made_by("load") for mma in products if mma)
+            loads = (fetched_by(mma.operands[1 + side]) for mma in products if mma)
             used = {name for load in loads if load for name in load.window.variables()}
             inner = [span for span in loop.spans if span.name not in used]
             if length := len(inner) and prod(len(span.values({})) for span in inner):
                 first = {s.name: (s.start.constant,) * 2 for s in loop.spans if s not in inner}
                 trial = replace(loop, attrs={"spans": tuple(inner)})
                 share = min(turns / length, 1)
-                panels = Panels(trial, first, self.target, room, stored_buffers(loop), share)
+                panels = Panels(
+                    trial, first, self.target, room, stored_buffers(loop), turns > length, share
+                )
                 if panels.time_share < best:
                     best, swept = panels.time_share, inner
         return swept
@@ -138,31 +140,39 @@ class _Hold(Rewriter):
         self.target, self.usable, self.room, self.changing = target, usable, 0, set[Value]()
         self.held: dict[tuple[Op, int], tuple[Panel, Value]] = {}
         """By a product's store and a side."""
+        self.is_repeated = False
+        """Whether a core comes to this place more than once."""
 
     def rewrite(self, op: Op) -> Values:
         if op.blocks and not self.builder.around:
-            self.changing = stored_buffers(op)
+            self.changing, self.is_repeated = stored_buffers(op), False
             self.room = room_for_panels(op, self.target, self.usable)
         if op.name == "store" and any((op, side) in self.held for side in range(len(SIDES))):
             self._product(op)
             return ()
-        if "cores" in op.attrs or not _multiplies(op):
+        if not _multiplies(op):
             return self.copy(op)
-        room, held = self.room, dict(self.held)
-        panels = Panels(op, self.builder.ranges, self.target, room, self.changing, held=held)
+        if "cores" in op.attrs:
+            self.is_repeated = prod(trip_counts(op)) > op.attrs["cores"]
+            return self.copy(op)
+        room, held, was_repeated = self.room, dict(self.held), self.is_repeated
+        panels = Panels(
+            op, self.builder.ranges, self.target, room, self.changing, self.is_repeated, held=held
+        )
         for panel in panels.chosen:
             self._fetch(panel)
+        self.is_repeated = True
         results = self.copy(op)
-        self.room, self.held = room, held
+        self.room, self.held, self.is_repeated = room, held, was_repeated
         return results
 
     def _fetch(self, panel: Panel) -> None:
-        """A second slot lets the next panel arrive while this one is in use."""
-        builder, shape = self.builder, panel.window.shape
-        slots = 2 if panel.window.variables() and 4 * panel.size <= self.room else 1
-        place = {"memory": panel.memory.name, "resident": slots}
-        buffer = builder.emit("alloc", dtype=panel.source.dtype, shape=shape, **place)
-        builder.store(buffer, builder.load(self.new[panel.source], panel.window))
+        builder, shape, slots = self.builder, panel.window.shape, panel.slots
+        buffer = builder.emit(
+            "alloc", dtype=panel.dtype, shape=shape, memory=panel.memory.name, resident=slots
+        )
+        tile = builder.load(self.new[panel.source], panel.window)
+        builder.store(buffer, builder.cast(tile, panel.dtype))
         self.room = 0 if panel.skipped else self.room - slots * panel.size
         self.held |= {(store, panel.side): (panel, buffer) for store in panel.corners}
 

@@ -8,6 +8,7 @@ from typing import Unpack
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.legalize.expressions import Legalizer
+from augend.backends.npu.panels import fetched_by
 from augend.backends.npu.passes.holding import Holder
 from augend.backends.npu.passes.lookups import look_up
 from augend.backends.npu.passes.memory_budget import (
@@ -60,13 +61,23 @@ class _Route(Holder):
             look_up(mover, budget.vectors, buffer, value, op.window)
         elif value.made_by("dynamic_slice", "dynamic_update"):
             copy_at_offset(mover, budget.vectors, compute, buffer, value, op.window)
-        elif is_on_chip(buffer) and not self.target.fabric.reaches(memory_of(self.target, buffer)):
+        elif is_on_chip(buffer) and self._only_a_move_fills(buffer, value):
             mover.move(buffer, value, **op.attrs)
         elif self._is_a_move(op, mover, budget):
             mover.send(value, buffer, Window.whole(value.shape), **op.attrs)
         else:
             compute(buffer, value, **op.attrs)
         return ()
+
+    def _only_a_move_fills(self, buffer: Value, value: Value) -> bool:
+        """Whether no vector op reaches the buffer, or it holds an operand that a DMA converts."""
+        memory, load = memory_of(self.target, buffer), fetched_by(value)
+        if load and memory.holds == "right" and load.result.dtype.is_integer:
+            route = self.target.fabric.route(memory_of(self.target, load.operands[0]), memory)
+            is_plain = load.window.shape == buffer.shape and load.window.strided()[1][-1] == 1
+            if route and is_plain and (load.result.dtype, value.dtype) in route.casts:
+                return True
+        return not self.target.fabric.reaches(memory)
 
     def _is_held(self, alloc: Op) -> bool:
         is_a_sum = memory_of(self.target, alloc.result).holds == "accumulators"
