@@ -215,6 +215,8 @@ class _Apply(Rewriter):
         self.facts = facts
         self.hulls: dict[Value, Hull | None] = {}
         chains = families(function) if function.level == "tile" else {}
+        self.step = max([_SHORTEST_CHUNK, *(memory.partitions for memory in target.memories)])
+        """A chunk has a multiple of so many terms, so that it starts in the first partition."""
         self.limit = i32.max if target.multiplies_integers else EXACT_IN_F32
         # A sum that the cores will share is cut into chunks once it has been cut into pieces.
         shared = {acc for acc, drain in facts.totals if is_split(drain)}
@@ -336,7 +338,8 @@ class _Apply(Rewriter):
             chunk = depth
         if chunk < min(depth, _SHORTEST_CHUNK):
             chunk, dtype = depth, i64
-        chunk = max(1, chunk - chunk % _SHORTEST_CHUNK or chunk) if chunk < depth else max(depth, 1)
+        step = self.step if chunk >= self.step else _SHORTEST_CHUNK
+        chunk = max(1, chunk - chunk % step or chunk) if chunk < depth else max(depth, 1)
 
         def add(running: Value, start: Index, count: int) -> Value:
             part = _chunk(builder, op, operands, start, count, dtype, self._ranges(op))

@@ -99,7 +99,8 @@ def _search(
     left = np.broadcast_to(np.zeros((), a.dtype.numpy), (batch, m, k))
     right = np.zeros((prod(b.shape[:-2]) if not b_is_constant else 1, k, n), b.dtype.numpy)
     # Most integer products have zero points, whose corrections favour other blocks.
-    product = partial(matmul, zero_points=(1, 1) if a.dtype.is_integer else None)
+    is_corrected = a.dtype.is_integer and target.multiplies_integers
+    product = partial(matmul, zero_points=(1, 1) if is_corrected else None)
     graph = capture_graph(product, (left, Const(right) if b_is_constant else right))
     return min(tried, key=lambda block: estimate(graph, (block[0], block[1], k)))
 

@@ -54,8 +54,9 @@ def scalar_charge(function: Op, entry: VectorOp, elements: int, start: float = 0
 
 
 def _bytes_of(move: Move) -> int:
-    """Those that arrive."""
-    return move.target.window.size * move.target.buffer.type.dtype.itemsize
+    """A move that converts counts those that it reads from off the chip, or else that arrive."""
+    end = move.source if move.source.buffer.memory.is_global else move.target
+    return move.target.window.size * end.buffer.type.dtype.itemsize
 
 
 def account(
