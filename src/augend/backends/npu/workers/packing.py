@@ -247,7 +247,7 @@ class _Product:
         """The right operand in word order, if it is to be packed so. Where its rows are dense that
         takes longer than a plain copy, so many rows have to read it."""
         unit, load = self.instruction, b.made_by("load")
-        if (words := words_of(b)) is not None or not (self.packs[1] and load):
+        if (words := words_of(self.builder, b)) is not None or not (self.packs[1] and load):
             return words
         pays = load.window.strided()[1][-1] != 1 or a.shape[-2] >= ROWS_FOR_WORDS
         if pays and has_whole_words(b.shape, unit.depth) and gains_by_words(self.target, unit):

@@ -320,7 +320,7 @@ class _Chain:
         buffer, source = self.rights[half], self.b
         block = Window.block(source.shape, (*at, first, 0), (count, source.shape[-1]))
         held = Window.block(buffer.shape, (0, 0), block.shape)
-        if (words := words_of(source)) is not None:
+        if (words := words_of(self.builder, source)) is not None:
             source, block = words, block_of_words(words, block)
             held = Restrictor.select(buffer, held, word_order(held.shape, words.shape[-1]))
         self.mover.move(buffer, Restrictor(self.builder).part(source, block), window=held)

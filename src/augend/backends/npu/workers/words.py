@@ -34,25 +34,27 @@ def word_order(shape: Shape, depth: int) -> Window:
     return Window.make(shape, [ZERO] * len(shape), axes, (*stack, terms // depth, columns, depth))
 
 
+def _last_two_swapped(shape: Shape) -> Window:
+    last = len(shape) - 1
+    return Window.whole(shape).transpose((*range(last - 1), last, last - 1))
+
+
 def as_operand(builder: Builder, words: Value) -> Value:
     """The operand that a tile in `word_order` stands for."""
     *stack, count, columns, depth = words.shape
-    last = len(stack)
-    by_terms = Window.whole(words.shape).transpose((*range(last + 1), last + 2, last + 1))
-    shape = *stack, count * depth, columns
-    return builder.view(builder.view(words, by_terms), Window.whole(shape))
+    by_terms = builder.view(words, _last_two_swapped(words.shape))
+    return builder.view(by_terms, Window.whole((*stack, count * depth, columns)))
 
 
-def words_of(operand: Value) -> Value | None:
+def words_of(builder: Builder, operand: Value) -> Value | None:
     """The tile from which `as_operand` has made this, if it has."""
-    outer = operand.made_by("view")
-    inner = outer and outer.operands[0].made_by("view")
-    if not outer or not inner or len(shape := inner.operands[0].shape) != len(operand.shape) + 1:
+    if (view := operand.made_by("view")) is None:
         return None
-    last = len(shape) - 1
-    by_terms = Window.whole(shape).transpose((*range(last - 1), last, last - 1))
-    is_merged = outer.window == Window.whole((*shape[:-3], shape[-3] * shape[-1], shape[-2]))
-    return inner.operands[0] if is_merged and inner.window == by_terms else None
+    (by_terms,), shape = view.operands, operand.shape
+    is_split = len(by_terms.shape) == len(shape) + 1 and by_terms.shape[:-3] == shape[:-2]
+    if not is_split or by_terms.shape[-1] != shape[-1] or view.window != Window.whole(shape):
+        return None
+    return Restrictor(builder).part(by_terms, _last_two_swapped(by_terms.shape))
 
 
 def block_of_words(words: Value, block: Window) -> Window:
@@ -67,7 +69,7 @@ class Parts(Restrictor):
     """It also takes blocks of operands that lie in words."""
 
     def compute(self, value: Value, window: Window) -> Value:
-        if (words := words_of(value)) is None:
+        if (words := words_of(self.builder, value)) is None:
             return super().compute(value, window)
         return as_operand(self.builder, self.part(words, block_of_words(words, window)))
 
