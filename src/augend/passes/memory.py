@@ -128,7 +128,7 @@ def _offsets(
         elif target.is_simulated and not memory.is_global:
             # It may be allocated in an earlier stage than the one that uses it.
             stage = bisect_left(ends, last.get(op.result, now))
-            is_held = memory.holds == "staging" and "resident" in op.attrs
+            is_held = memory.holds in ("staging", "left", "right") and "resident" in op.attrs
             zone = zone._replace(stage=stage, is_held=is_held)
         size = size_in(memory, op.result.type)
         taken[zone] = [place for place in taken[zone] if place[2] >= now]

@@ -40,6 +40,7 @@ Needs: TypeAlias = Counter[tuple[Memory, int]]
 _UNLIMITED = 1 << 62
 _VECTOR_SHARE, _GATHERED_SHARE = 1 / 4, 1 / 2
 """The largest shares of a column's memory for vector ops, and for staging whole results."""
+_OF_PRODUCTS = ("staging", "left", "right", "accumulators")
 _DOUBLED = ("staging", "left", "right", "vectors")
 """Sums are doubled only in banks. A finished matmul sets Ascend's unit flag until its result is
 stored, and the vendor's documents disagree on whether a core may have two such results at once."""
@@ -295,7 +296,7 @@ def double_buffer(function: Function, target: Target, usable: float) -> Function
             loops_of[op] = loops
     slots = {op: _slot(loops) for op, loops in loops_of.items()}
     # A product's chunks should alternate even from one loop to the next.
-    chunks = (op for op in slots if memory_of(target, op.result).holds in _DOUBLED[:3])
+    chunks = (op for op in slots if memory_of(target, op.result).holds in _OF_PRODUCTS)
     passing = slots if target.fabric.dmas else [op for op in chunks if "resident" not in op.attrs]
     slots |= alternating_slots(function, {op: queues[op.result] for op in passing})
     edits.attrs.update((op, {"slot": slot}) for op, slot in slots.items())

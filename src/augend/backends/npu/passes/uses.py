@@ -115,7 +115,7 @@ def _fills_partitions(store: Op, partitions: int) -> bool:
     shape, size = store.window.shape, store.window.size
     long = [n for n in shape if n > 1]
     if len(long) == 1:
-        return size < _WORTH_SPREADING or (len(shape) == 2 and shape[0] > 1)
+        return size <= _WORTH_SPREADING or (len(shape) == 2 and shape[0] > 1)
     return len(long) < 3 or 2 * long[-2] > min(prod(long[:-1]), partitions)
 
 
