@@ -71,6 +71,14 @@ def in_tiles(at: ag.Tensor, x: ag.Out) -> None:
         x[p + i.start : p + i.stop, :2] += 1
 
 
+@ag.kernel
+def mixed_experts(x: ag.Tensor, w: ag.Tensor, at: ag.Tensor, y: ag.Out) -> None:
+    acc = ag.acc((len(x), w.shape[2]), ag.i32)
+    for expert in range(2):
+        acc = ag.mma(acc, x, w[at[expert]], zero_points=(1, 2))
+    y[at[2] : at[2] + len(x)] = acc
+
+
 def _append(dtype=np.float32, index=np.int32):
     key, cache = whole(40, dtype), whole((30, 40), dtype, 1)
     expected = cache.copy()
@@ -138,6 +146,13 @@ def _in_tiles():
     return in_tiles, [np.int32([2]), x], [expected]
 
 
+def _mixed_experts():
+    x, w, y = whole((5, 40), np.int8), whole((3, 40, 24), np.int8, 1), whole((20, 24), np.int32)
+    expected = y.copy()
+    expected[11:16] = (x.astype(np.int64) - 1) @ (w[2].astype(np.int64) + w[0] - 4)
+    return mixed_experts, [x, w, np.int32([2, 0, 11]), y], [expected]
+
+
 CASES = {
     "one row": _append,
     "one row of i64": lambda: _append(np.int64, np.int64),
@@ -151,6 +166,7 @@ CASES = {
     "columns": _columns,
     "a page table": _paged_append,
     "a product of what was just written": _append_and_score,
+    "weights at an offset": _mixed_experts,
     "atomic sums": _histogram,
     "offsets that are computed": _best_expert,
 }

@@ -10,7 +10,7 @@ from kernels.offset_cases import CASES, append, read_page, whole
 FAMILIES = ["ascend-a2", "trn2", "etsoc1"]
 
 
-def variants(targets, quick=("one row", "a page")):
+def variants(targets, quick=("one row", "weights at an offset")):
     for case in CASES:
         for target in targets:
             yield pytest.param(case, target, marks=[pytest.mark.slow] * (case not in quick))
@@ -22,6 +22,34 @@ def test_numpys_values(case, target):
     found = run(ag.compile(kernel, *arguments, target=target), *arguments)
     for actual, wanted in zip(found if len(expected) > 1 else [found], expected, strict=True):
         assert_same(actual, wanted)
+
+
+@ag.kernel
+def decode(q: ag.Tensor, table: ag.Tensor, lengths: ag.Tensor, cache: ag.Tensor, y: ag.Out) -> None:
+    group, (page, depth) = q.shape[1], cache.shape[-2:]
+    for s in ag.parallel(range(len(q))):
+        peak, weight, total = -np.inf, 0, 0
+        for n in range(table.shape[1]):
+            keys, values = cache[table[s, n]]
+            scores = ag.drain(ag.mma(ag.acc((group, page), ag.f32), q[s], keys.T))
+            scores = ag.where(n * page + ag.arange(page) < lengths[s], scores, -np.inf)
+            higher = ag.maximum(peak, ag.max(scores, axis=1, keepdims=True))
+            shares, fade = ag.exp(scores - higher), ag.exp(peak - higher)
+            total = total * fade + ag.drain(ag.mma(ag.acc((group, depth), ag.f32), shares, values))
+            peak, weight = higher, weight * fade + ag.sum(shares, axis=1, keepdims=True)
+        y[s] = total / weight
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", FAMILIES)
+def test_attention_over_a_paged_cache(target):
+    q, cache = whole((2, 4, 32)) / 16, whole((6, 2, 16, 32), seed=1) / 4
+    arguments = q, np.int32([[4, 1, 0], [2, 5, 3]]), np.int32([17, 48]), cache, np.zeros_like(q)
+    found = run(ag.compile(decode, *arguments, target=target), *arguments)
+    for query, pages, length, actual in zip(*arguments[:3], found, strict=True):
+        keys, values = np.concatenate(cache[pages], 1)[:, :length].astype(np.float64)
+        shares = np.exp(query @ keys.T)
+        np.testing.assert_allclose(actual, shares @ values / shares.sum(1)[:, None], atol=1e-5)
 
 
 @pytest.mark.slow

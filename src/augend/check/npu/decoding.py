@@ -169,8 +169,7 @@ def _at_offset(work: Work, target: Target, buffers: Mapping[Value, Buffer]) -> A
             taking = (r for r in fabric.routes if r.offset_cycles is not None)
             ways = " or ".join(f"{r.lane} from {r.source} to {r.target}" for r in taking)
             raise refuse(op, f"only the off-chip end of {ways or 'no move'} takes an offset")
-        if number.buffer.memory != near.buffer.memory:
-            where = near.buffer.memory.name
+        if number.buffer.memory.physical != (where := near.buffer.memory.physical):
             raise refuse(op, f"the offset is in {number.buffer}; move it to {where} first")
     elif any(operand.buffer.memory.per_worker for operand in work.operands):
         raise refuse(op, "a copy at an offset is between memories that the workers share")

@@ -9,6 +9,7 @@ from collections.abc import Hashable
 
 from augend.ir import Function, Op, Value, Values
 from augend.ir.expressions import constant_of, users_of
+from augend.ir.offsets import offset_access
 from augend.ir.rewrite import Rewriter
 
 
@@ -61,6 +62,7 @@ def convert_when_stored(function: Function) -> Function:
     for buffer in (op.result for loop in loops for op in loop.walk() if op.name == "alloc"):
         own = {op: _steps(op, users) for op in users[buffer] if op.name == "load"}
         is_alike = len(set(map(_key, own.values()))) == 1 and all(len(x) > 1 for x in own.values())
-        if is_alike and not any(op.attrs.get("atomic") for op in users[buffer]):
+        only_moves = (op.attrs.get("atomic") or offset_access(op) for op in users[buffer])
+        if is_alike and not any(only_moves):
             chains[buffer] = own
     return _Convert(function, chains).run() if chains else function

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 
 from augend.backends.npu.passes.lookups import block_that_fits
-from augend.backends.npu.passes.moves import Mover
+from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of
 from augend.backends.npu.passes.products import Compute
+from augend.backends.npu.passes.vectors import unit_of
 from augend.ir import ZERO, Index, Value, Window
 from augend.ir.expressions import Restrictor
 from augend.ir.offsets import Sliding
@@ -25,6 +26,15 @@ def _matrix_axes(window: Window) -> tuple[int | None, int | None]:
     return max(apart, key=shape.__getitem__, default=None), across
 
 
+def is_one_move(value: Value) -> bool:
+    """Whether it is a `dynamic_slice` of dense rows, which can go straight to a resident buffer."""
+    access = Sliding.of(op) if (op := value.made_by("dynamic_slice")) else None
+    if access is None or len(value.shape) > 2:
+        return False
+    *outer, across = 0, *access.window.strided()[1]
+    return across == 1 and all(down >= value.shape[-1] for down in outer[1:] if down)
+
+
 def copy_at_offset(
     mover: Mover, room: int, compute: Compute, buffer: Value, value: Value, window: Window
 ) -> None:
@@ -40,14 +50,21 @@ def copy_at_offset(
     extents = tuple(1 if axis is None else shape[axis] for axis in axes)
     outer = [axis for axis, n in enumerate(shape) if n > 1 and axis not in axes]
     sizes = block_that_fits(target, buffer.dtype, extents, room)
-    compute(number := mover.alloc(i32, (1, 1), memory), op.operands[1])
+    is_resident, unit = is_on_chip(buffer), unit_of(buffer)
+    if is_resident:
+        route = target.fabric.route(ends[0], memory_of(target, buffer)) or route
+        sizes = target.fabric.largest_extent, extents[1]
+    compute(number := mover.alloc(i32, (1, 1), memory, unit), op.operands[1])
 
     def block(at: list[Index], top: Index, rows: int, left: Index, columns: int) -> None:
         starts = dict(zip((*outer, *axes), (*at, top, left), strict=True))
         steps = [REPEAT if axis is None else Axis(axis, 1) for axis in axes]
         corner = [starts.get(axis, ZERO) for axis in range(len(shape))]
         part, offset = Window.make(shape, corner, steps, (rows, columns)), builder.load(number)
-        if is_read:
+        if is_resident:
+            where = Restrictor.select(buffer, window, part)
+            builder.store(buffer, access.part(part).read(builder, offset), where, lane=route.lane, unit=unit)
+        elif is_read:
             held = mover.alloc(buffer.dtype, part.shape, memory)
             builder.store(held, access.part(part).read(builder, offset), lane=route.lane)
             where = Restrictor.select(buffer, window, part)

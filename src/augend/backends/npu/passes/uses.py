@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from augend.backends.npu.block_model import SIDES
 from augend.backends.npu.passes.moves import is_on_chip, memory_of, slice_of
+from augend.backends.npu.passes.offsets import is_one_move
 from augend.ir import Builder, Index, Op, Value, Window
 from augend.ir.expressions import NeedsCopy, Restrictor, sources, tree
 from augend.ir.ops import is_elementwise
@@ -53,6 +54,8 @@ def uses_in(store: Op) -> Iterator[Use]:
         for side, operand in zip(SIDES, mma.operands[1:], strict=False):
             roles |= dict.fromkeys(_loads(operand), side)
         role = "other"
+    elif is_one_move(value):
+        roles = dict.fromkeys(_loads(value), "other")
     elif store.attrs.get("atomic") or not all(
         is_elementwise(op) or op.name in _VECTOR_OPS for op in ops
     ):
@@ -147,7 +150,7 @@ def obstacle(use: Use, target: Target) -> str | None:
     """Why a use needs its buffer off the chip, in the report's words."""
     fabric, memory = target.fabric, target.memory_for("vectors")
     if use.role == "other":
-        return "it is a table, a bias, or the target of a look-up or an atomic add"
+        return "it is a table, a bias, an offset, or the target of an indirect move or an atomic add"
     if use.role in SIDES:
         if not fabric.reaches(target.memory_for(use.role)):
             return f"no route leads from {memory.name} to the matrix unit"
