@@ -70,6 +70,18 @@ def test_running_sums_of_integers_are_exact(target, dtype, axis):
     check(lambda x: ag.cumsum(x, axis), x, np.cumsum(x, axis, np.int64), target)
 
 
+@pytest.mark.parametrize(("out_dtype", "last"), [(ag.f32, 0), (ag.f16, 2.0**-11)])
+def test_the_bound_of_a_kernels_running_sums(out_dtype, last):
+    x = RNG.normal(size=(3, 100)).astype(np.float32)
+    y = np.zeros(x.shape, out_dtype.numpy)
+    program = ag.compile(as_kernel(lambda x: ag.cumsum(x, 1, out_dtype=out_dtype)), x, y)
+    (entry,) = program.report.to_dict()["accumulators"]
+    assert (entry["name"], entry["terms"], entry["verdict"]) == ("cumsum", 100, "bounded")
+    assert entry["error_bound"] == pytest.approx(7 * 2.0**-24 + last, rel=1e-3)
+    errors = abs(program(x, y) - x.astype(np.float64).cumsum(1))
+    assert 0 < (errors / abs(x).cumsum(1)).max() <= entry["error_bound"]
+
+
 def test_only_a_running_sum_that_does_not_fit_is_an_error():
     x, y = np.int64([-(2**63), 2**63 - 1, 2**63 - 1]), np.zeros(3, np.int64)
     check(ag.cumsum, x, np.int64([-(2**63), -1, 2**63 - 2]))

@@ -168,13 +168,18 @@ def _stored_as(value: Value, users: Mapping[Value, Sequence[Op]]) -> DType | Non
 
 
 def _terms_and_roundings(op: Op, target: Target) -> tuple[int, int]:
-    """Of one sum of a reduction, a scan or a scatter. All the updates may go to one place."""
+    """Of one sum of a reduction, a scan or a scatter. All the updates may go to one place.
+
+    A cast marks a kernel's running sums, which are added as a tree.
+    """
     shape = tuple(map(most, op.operands[-1].shape))
     if op.name == "scatter":
         return shape[0] + 1, shape[0]
     if op.name == "scan":
         last, run = max(shape[1] - 1, 0), scan_run(op) or 1
         return shape[1], min(last, run - 1) + last // run
+    if op.name == "cast":
+        return shape[op.attrs["axis"]], max(shape[op.attrs["axis"]] - 1, 0).bit_length()
     axes = op.attrs["axes"]
     steps = orders.steps(shape, axes)
     if op.attrs.get("at_once"):
@@ -274,6 +279,7 @@ def _as_a_whole(piece: FloatSum | None, whole: Whole) -> FloatSum:
 
 def _adds_floats(op: Op) -> bool:
     is_sum = (op.name == "reduce" or is_routine(op)) and op.attrs.get("fn") == "add"
+    is_sum |= op.name == "cast" and "axis" in op.attrs
     return is_sum and op.result.dtype.is_float and "name" in op.attrs
 
 
@@ -299,7 +305,9 @@ def float_sums(
             found += zip(op.attrs["names"], _attention(op, target, used), strict=True)
         elif _adds_floats(op):
             own = summands_of.pop(op.attrs["name"], {})
-            stored_as = _stored_as(op.result, users) if op.attrs.get("at_once") else None
+            stored_as = (
+                _stored_as(op.result, users) if op.attrs.keys() & {"at_once", "axis"} else None
+            )
             found.append((op.attrs["name"], _reduction(op, list(own.values()), target, stored_as)))
     # Where parts of a sum have one name, the one with the largest bound is kept.
     sums = dict(sorted(found, key=lambda pair: pair[1].error_bound))

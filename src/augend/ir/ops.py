@@ -66,10 +66,12 @@ OPS: dict[OpName, OpSpec] = {
     "map": _op(
         LEVELS, f"fn / check wrap wide {_LEGAL}", type_rules.map_, meanings.map_, "elementwise"
     ),
-    # A cast with a `name` gives that sum of products the type in which it has to fit.
+    # A cast with a `name` gives that sum of products the type in which it has to fit. With an
+    # `axis` too, it only marks a kernel's running sums for the report.
     "cast": _op(
         LEVELS,
-        f"dtype / saturate truncate what name check wrap wide auto summed promoted {_LEGAL}",
+        "dtype / saturate truncate what name axis result check wrap wide auto summed promoted "
+        + _LEGAL,
         type_rules.cast,
         meanings.cast,
         "elementwise",

@@ -118,6 +118,7 @@ def cast(attrs: Attrs, source: Type) -> Type:
     _tiles(source)
     cuts = source.dtype is f32 and attrs["dtype"] in (bf16, tf32)
     need(cuts or not attrs.get("truncate"), "only f32 is truncated, to bf16 or tf32")
+    need("axis" not in attrs or 0 <= attrs["axis"] < len(source.shape), "there is no such axis")
     return tile(attrs["dtype"], source.shape)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from augend.ir import ScalarName
+from augend.ir import Attrs, ScalarName
 from augend.ir.sizes import is_dynamic, most
-from augend.lang.arithmetic import as_dtype, cast, flag, symbolic, where, widened
+from augend.lang.arithmetic import as_dtype, cast, flag, symbolic, where
 from augend.lang.arranging import arange, full, pad
-from augend.lang.reductions import REDUCTIONS, axes_of, by_halves
+from augend.lang.reductions import REDUCTIONS, axes_of, by_halves, new_name, summand
 from augend.lang.trace import current, refusal
-from augend.lang.values import Symbolic
+from augend.lang.values import Symbolic, Tile
 from augend.numerics.dtypes import DTypeLike, f64, i32, i64
 from augend.numerics.floats import computed_in
 from augend.numerics.integers import next_power_of_two
@@ -68,7 +68,11 @@ def _of_tile(x: Symbolic, axis: int) -> Any:
             "size is known only at run time; give the ag.Dim a max, or work in ag.tiles"
         )
     if x.dtype.is_float:
-        return _by_doubling(widened(x), axis)
+        # The mark names the sums for the report, and is dropped before any code is made.
+        name, dtype = new_name("cumsum"), computed_in(x.dtype)
+        sums = _by_doubling(summand(x, name), axis).read()
+        mark: Attrs = {"dtype": dtype, "result": dtype, "name": name, "axis": axis, "wide": True}
+        return Tile(current().builder.emit("cast", sums, **mark))
     if x.dtype is i64:
         return by_halves(x, "", lambda half, _: _by_doubling(half, axis))
     is_small = i32.holds(x.dtype.min * terms, x.dtype.max * terms)

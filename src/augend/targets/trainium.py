@@ -285,7 +285,7 @@ def _trainium(name: str, chip: _Chip) -> Target:
         routes=(
             # NKI's guide to access patterns has these as `vector_offset` and `scalar_offset`.
             inward._replace(target="SBUF", lookup=indirect, offset_cycles=0),
-            *(inward._replace(target=part) for part in parts[1:]),
+            *(inward._replace(target=part, offset_cycles=0) for part in parts[1:]),
             outward._replace(source="SBUF", offset_cycles=0),
             *(outward._replace(source=part) for part in parts[1:]),
         ),

@@ -63,7 +63,9 @@ def copy_at_offset(
         part, offset = Window.make(shape, corner, steps, (rows, columns)), builder.load(number)
         if is_resident:
             where = Restrictor.select(buffer, window, part)
-            builder.store(buffer, access.part(part).read(builder, offset), where, lane=route.lane, unit=unit)
+            builder.store(
+                buffer, access.part(part).read(builder, offset), where, lane=route.lane, unit=unit
+            )
         elif is_read:
             held = mover.alloc(buffer.dtype, part.shape, memory)
             builder.store(held, access.part(part).read(builder, offset), lane=route.lane)

@@ -150,7 +150,9 @@ def obstacle(use: Use, target: Target) -> str | None:
     """Why a use needs its buffer off the chip, in the report's words."""
     fabric, memory = target.fabric, target.memory_for("vectors")
     if use.role == "other":
-        return "it is a table, a bias, an offset, or the target of an indirect move or an atomic add"
+        return (
+            "it is a table, a bias, an offset, or the target of an indirect move or an atomic add"
+        )
     if use.role in SIDES:
         if not fabric.reaches(target.memory_for(use.role)):
             return f"no route leads from {memory.name} to the matrix unit"
