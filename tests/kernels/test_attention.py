@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from export.iron.test_moves import assert_runs_as_charged
 from support import NPUS, PATHS, assert_same, run
 
 import augend as ag
+from augend.backends.npu.integer_attention import power_of_two
 from augend.backends.npu.queue_backend import QueueBackend
 from augend.backends.npu.worker_backend import WorkerBackend
 from augend.kernels.attention import Attention
@@ -98,9 +100,30 @@ def test_hidden_infinite_and_nan_rows(target, small_blocks):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("target", [name for name in NPUS if name != "xdna2"])
 def test_causal_and_grouped(target, small_blocks):
     inputs = operands(48, 44, narrow_type(target), heads=(4, 2))
     program = ag.compile(lambda *x: ag.attention(*x, causal=True), *inputs, target=target)
     y = run(program, *inputs).astype(float)
     np.testing.assert_allclose(y, exact(*inputs, causal=True), atol=0.02)
+
+
+@pytest.mark.slow
+def test_xdna2_runs_its_own_blocks_as_charged(tmp_path):
+    inputs, mask = operands(148, 140, ag.bf16), np.arange(140) % 5 > 0
+    program = ag.compile(
+        lambda *x: ag.attention(*x, mask=mask, causal=True), *inputs, target="xdna2"
+    )
+    assert is_in_blocks(program)
+    (y,) = program.simulate(*inputs).outputs
+    np.testing.assert_allclose(y.astype(float), exact(*inputs, mask, causal=True), atol=0.02)
+    assert_runs_as_charged(program, tmp_path)
+
+
+def test_powers_of_two_in_integers():
+    powers = np.linspace(-126, 0, 100_001, dtype=np.float32)
+    powers[:3] = -np.inf, -1e30, -127
+    y = ag.compile(lambda x: power_of_two(x * 2.0**23), powers)(powers)
+    np.testing.assert_allclose(y, 2 ** powers.astype(float), rtol=2e-7, atol=2.0**-127)
+    assert not y[:3].any()
+    assert y[-1] == 1

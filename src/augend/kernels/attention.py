@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from augend.ir import Attrs, Builder, Function, Op, Values
 from augend.ir.expressions import sources
@@ -15,23 +15,24 @@ from augend.lang import kernels as ag
 from augend.lang.values import Symbolic
 from augend.numerics.dtypes import i32
 
+Epilogue: TypeAlias = Callable[[Any, Any], Any]
+
+
+class Inputs(NamedTuple):
+    """The first four have the same batch axes, and `k` is transposed. `positions` count from 0."""
+
+    q: Any
+    k: Any
+    v: Any
+    mask: Any
+    positions: Any
+
 
 @ag.kernel
-def attend(
-    q: ag.Tensor,
-    k: ag.Tensor,
-    v: ag.Tensor,
-    mask: ag.Tensor | None,
-    positions: ag.Tensor | None,
-    y: ag.Out,
-    block: tuple[int, int],
-    softmax: OnlineSoftmax,
-    epilogue: Callable[[Any, Any], Any],
-) -> None:
-    """All have the same batch axes, and `k` is transposed. With `positions`, which count from 0,
-    it is causal. A block has so many queries and keys."""
+def attend(given: Inputs, y: ag.Out, softmax: OnlineSoftmax, epilogue: Epilogue) -> None:
+    q, k, v, mask, positions = given
     *batch, m, width = y.shape
-    n, (bm, bn) = k.shape[-1], block
+    n, (bm, bn) = k.shape[-1], softmax.attrs["sizes"]
 
     def step(state: Any, at: Any, i: Any, j: Any, seen: Any = None) -> Any:
         own = None if mask is None else mask[*at, i, j]
@@ -44,13 +45,13 @@ def attend(
                 state = step(state, at, i, j)
         else:
             # The diagonal crosses one block, and those after it are hidden.
-            first = min(i.start, max(n - 1, 0)) // bn * bn
-            for j in ag.tiles(first, bn):
-                state = step(state, at, i, j)
-            j = slice(first, min(first + bn, n))
+            whole = min(i.start, max(n - 1, 0)) // bn
+            for number in range(whole):
+                state = step(state, at, i, slice(number * bn, number * bn + bn))
+            j = slice(whole * bn, min(whole * bn + bn, n))
             seen = positions[j] <= positions[i, None]
             state = step(state, at, i, j, seen)
-        y[*at, i] = epilogue(softmax.finish(state, n), (*at, i))
+        y[*at, i] = epilogue(softmax.finish(state), (*at, i))
 
 
 class Attention(LibraryKernel):
@@ -81,16 +82,21 @@ class Attention(LibraryKernel):
         factors = self.op.operands[:3] if self.target.flushes else ()
         return not any(sources(value) <= constants for value in factors)
 
+    def needs_positions(self) -> bool:
+        return "causal" in self.op.attrs
+
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        if self.op.attrs.get("causal"):
+        if self.needs_positions():
             count = larger(self.queries, self.keys)
             operands = [*operands, builder.emit("arange", dtype=i32, shape=(count,))]
         return operands, self.op.attrs
 
-    def lower(self, call: Call, arrays: Sequence[Symbolic], result: Result) -> None:
+    def inputs(self, arrays: Sequence[Symbolic]) -> Inputs:
         q, k, v = (x.broadcast((*self.batch, *x.shape[-2:])) for x in arrays[:3])
         scores, others = (*self.batch, self.queries, self.keys), list(arrays[3:])
-        positions = others.pop() if self.op.attrs.get("causal") else None
-        mask = others[0].broadcast(scores) if others else None
-        block, softmax = self.op.attrs["sizes"], self.softmax(self.op, self.target)
-        call(attend, q, k, v, mask, positions, result.y, block, softmax, result.epilogue)
+        positions = others.pop() if self.needs_positions() else None
+        return Inputs(q, k, v, others[0].broadcast(scores) if others else None, positions)
+
+    def lower(self, call: Call, arrays: Sequence[Symbolic], result: Result) -> None:
+        softmax = self.softmax(self.op, self.target)
+        call(attend, self.inputs(arrays), result.y, softmax, result.epilogue)

@@ -38,7 +38,8 @@ class OnlineSoftmax:
         self.lowest = -FORMATS[self.dtype].largest
         """The highest score starts here and not at -inf, so a hidden key always weighs 0."""
         self.of_scores, self.of_weights, self.of_values = op.attrs["names"]
-        self.is_one_block = most(op.operands[1].shape[-1]) <= op.attrs["sizes"][1]
+        self.keys = op.operands[1].shape[-1]
+        self.is_one_block = most(self.keys) <= op.attrs["sizes"][1]
 
     def start(self, rows: int, width: int) -> State:
         top, total = (ag.full((rows, 1), x, self.dtype) for x in (self.lowest, 0))
@@ -55,7 +56,7 @@ class OnlineSoftmax:
         fade = kept(self.grown(state[0], top))
         return top, state[1] * fade + total, state[2] * self.unless_nan(fade) + sums
 
-    def finish(self, state: State, keys: int) -> Any:
+    def finish(self, state: State) -> Any:
         _, total, sums = state
         if self.attrs.get("zero_if_nan"):
             total = ag.where(total > 0.0, total, inf)

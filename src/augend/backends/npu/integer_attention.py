@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from math import e, log2
+from collections.abc import Sequence
+from functools import partial
+from math import e, log2, prod
 from typing import Any
 
+from augend.analysis.strides import is_scattered
 from augend.backends.npu.attention import NpuAttention
-from augend.ir import Attrs, Builder, Function, Op, Values
-from augend.kernels.online_softmax import OnlineSoftmax, State
+from augend.ir import Function, Op
+from augend.kernels.attention import Epilogue, Inputs
+from augend.kernels.interface import PREFERRED, Call, Result
+from augend.kernels.online_softmax import OnlineSoftmax, State, kept
 from augend.lang import kernels as ag
-from augend.numerics.dtypes import f32, i32, i64
+from augend.lang.sums import unfilled
+from augend.lang.values import Symbolic, Tensor
+from augend.numerics.dtypes import f32, i32
+from augend.numerics.integers import ceil_div, next_power_of_two, round_up
 from augend.targets.record import Target
 
 _POINT, _BIAS = 23, 127
 """The bits of an f32's fraction, and the bias of its exponent."""
 _FINE = 30
+_FEWEST_QUERIES, _KEYS, _LANES = 8, 128, 32
 _SERIES = 0.69315131, 0.24016445, 0.05579991, 0.00901703, 0.00186713
 """A minimax fit of (2**f - 1) / f, for f from 0 to 1."""
 
@@ -25,7 +34,7 @@ def power_of_two(fixed: Any) -> Any:
     fraction = power & (1 << _POINT) - 1
 
     def times(x: Any, shift: int) -> Any:
-        return ag.cast(ag.cast(fraction, i64) * x >> shift, i32)
+        return ag.rescale(fraction, x, shift, out_dtype=i32)
 
     *others, total = (round(term * 2**_FINE) for term in _SERIES)
     for term in reversed(others):
@@ -50,24 +59,92 @@ class _InIntegers(OnlineSoftmax):
     def unless_nan(self, x: Any) -> Any:
         return x
 
-    def finish(self, state: State, keys: int) -> Any:
+    def finish(self, state: State) -> Any:
         """No weight is NaN, so the highest score has to say which rows would have had one."""
         top, total, sums = state
-        return super().finish((top, total + (top - top), sums), keys)
+        return super().finish((top, total + (top - top), sums))
+
+
+@ag.kernel
+def _copy(x: ag.Tensor, y: ag.Out, side: int) -> None:
+    """`y` may have more columns, which become zeros."""
+    *batch, m, n = x.shape
+    for *at, i, j in ag.parallel(*map(range, batch), ag.tiles(m, _KEYS), ag.tiles(n, side)):
+        part = x[*at, i, j]
+        missing = side - part.shape[1]
+        y[*at, i, j.start : j.start + side] = ag.pad(part, (0, (0, missing))) if missing else part
+
+
+def _in_whole_blocks(call: Call, side: int, x: Any, axis: int = -1) -> Any:
+    """A row-major copy, padded along one of its last two axes. What is broadcast stays so."""
+    padded = list(x.shape)
+    own = list(x.window.distinct_shape if isinstance(x, Tensor) else x.shape)
+    own[axis] = padded[axis] = round_up(x.shape[axis], side)
+    y = unfilled(tuple(own), x.dtype)
+    order = (*range(x.ndim - 2), -3 - axis, axis)
+    call(_copy, x[tuple(map(slice, own))].transpose(order), y.transpose(order), side)
+    return y.broadcast(tuple(padded))
+
+
+@ag.kernel
+def _attend(given: Inputs, y: ag.Out, softmax: OnlineSoftmax, epilogue: Epilogue) -> None:
+    """Program memory holds only one copy of a block's code, so all blocks are alike. The keys are
+    padded, the last queries overlap those before them, and any causal mask is always applied."""
+    q, k, v, mask, positions = given
+    *batch, m, width = y.shape
+    (bm, bn), is_causal = softmax.attrs["sizes"], "causal" in softmax.attrs
+    # The blocks of a band take the same keys, which can be multicast to their cores.
+    blocks, bm = k.shape[-1] // bn, min(bm, m)
+    size = min(m, bn) if blocks > 1 and (is_causal or prod(batch) == 1) else m
+    for *at, band, part in ag.parallel(
+        *map(range, batch), range(ceil_div(m, size)), range(ceil_div(size, bm))
+    ):
+        own = band * size + part * bm
+        i = slice(min(own, m - bm), min(own, m - bm) + bm)
+        # Whatever is fetched for one core would interrupt the stream of keys.
+        queries, state, last = kept(q[*at, i]), softmax.start(bm, width), softmax.keys - 1
+        columns = None if positions is None else kept(positions[:bn])
+        if is_causal:
+            last = kept(ag.minimum(positions[i, None], last))
+        for number in range(min(band + 1, blocks) if is_causal else blocks):
+            j = slice(number * bn, number * bn + bn)
+            seen = None if columns is None else columns <= last - j.start
+            hiding = None if mask is None else mask[*at, i, j]
+            state = softmax.step(state, queries, k[*at, :, j], v[*at, j], hiding, seen)
+        result, rest = epilogue(softmax.finish(state), (*at, i)), m % bm
+        if own + bm <= m:
+            y[*at, i] = result
+        elif own < m:
+            y[*at, m - rest :] = result[bm - rest :]
 
 
 class IntegerAttention(NpuAttention):
     name, softmax = "integer_attention", _InIntegers
 
     def applies(self, graph: Function) -> bool:
-        return self.target.fabric.has_one_processor and super().applies(graph)
+        fits = self.block()[0] >= _FEWEST_QUERIES
+        return self.target.fabric.has_one_processor and fits and super().applies(graph)
 
-    def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        """The keys are transposed once, and not by each core that takes them."""
-        q, k, *others = operands
-        widths = ((0, 0),) * len(k.shape)
-        k = builder.emit("pad", k, builder.const(0, k.dtype), widths=widths, dense=True)
-        return super().prepare(builder, [q, k, *others])
+    def cost(self) -> float:
+        """The steps spend more on `exp` alone, however short the sequence is."""
+        return PREFERRED
 
     def block(self) -> tuple[int, int]:
-        return 16, 128
+        """A core holds a few f32 tiles of a block's queries, each in an eighth of its room."""
+        room = (self.target.capacity_of(self.target.memory_for("vectors")) or 0) // 8
+        widest = next_power_of_two(max(self.depth, self.width, _KEYS))
+        rows, blocks = next_power_of_two(room // f32.itemsize) // widest, ceil_div(self.keys, _KEYS)
+        return rows, self.keys if blocks == 1 else round_up(ceil_div(self.keys, blocks), _LANES)
+
+    def needs_positions(self) -> bool:
+        return super().needs_positions() or self.keys % self.op.attrs["sizes"][1] > 0
+
+    def lower(self, call: Call, arrays: Sequence[Symbolic], result: Result) -> None:
+        (q, k, v, mask, positions), (rows, side) = self.inputs(arrays), self.op.attrs["sizes"]
+        copied = partial(_in_whole_blocks, call, side)
+        if self.keys % side:
+            k, v, mask = copied(k), copied(v, axis=-2), None if mask is None else copied(mask)
+        elif is_scattered(k.read()) and self.queries > rows:
+            k = copied(k)  # They are transposed once, and not by each core that takes them.
+        softmax = self.softmax(self.op, self.target)
+        call(_attend, Inputs(q, k, v, mask, positions), result.y, softmax, result.epilogue)

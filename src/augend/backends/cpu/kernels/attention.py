@@ -31,11 +31,11 @@ class _RunningMean(OnlineSoftmax):
         fade = kept(self.unless_nan(earlier / divisor))
         return top, total, self.weighted(weights / divisor, v, init=state[2] * fade)
 
-    def finish(self, state: State, keys: int) -> Any:
+    def finish(self, state: State) -> Any:
         _, total, sums = state
         if self.attrs.keys() & {"zero_if_masked", "zero_if_nan"}:
             return sums
-        return ag.where((total == 0.0) & (keys > 0), nan, sums)
+        return ag.where((total == 0.0) & (ag.full((), self.keys) > 0), nan, sums)
 
 
 class CpuAttention(Attention):
