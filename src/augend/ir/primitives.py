@@ -64,6 +64,8 @@ PRIMITIVES: dict[str, Primitive] = {
     # These two may give a wider type than they take. The second rounds floats once.
     "mul": Primitive(2, _multiply),
     "mul_add": Primitive(3, _multiply_add),
+    # Unlike mul_add, it rounds the product too.
+    "scale_add": Primitive(3, lambda dtype, x, scale, other: x * scale + other),
     "mul_high": Primitive(2, lambda dtype, a, b: _multiply(dtype, a, b) >> dtype.bits),
     # The exact product is shifted right by the third operand. The second adds a half first.
     "mul_shift": Primitive(3, lambda dtype, a, b, n: a.astype(np.int64) * b >> n),

@@ -84,6 +84,7 @@ _TILE = "tgc"
 """An engine takes any stride within a partition, even none."""
 _ASSUMPTIONS = (
     Assumption(("reciprocal",), (f32,), "The reciprocal is rounded correctly."),
+    Assumption(("scale_add",), (f32,), "scalar_tensor_tensor rounds its product to f32."),
     Assumption(("max", "min"), (f32,), "A maximum or minimum with NaN is NaN, and -0 is below +0."),
 )
 _SHORT = (boolean, i8, u8, i16, u16)
@@ -182,6 +183,7 @@ def _arithmetic(chip: _Chip, native: tuple[DType, ...]) -> list[VectorOp]:
         *_listed("tensor_scalar", binary, (f32,), _TILE, "c"),
         *_listed("tensor_scalar", "sub, lt, le", (f32,), "c", _TILE),
         *in_f32("tensor_tensor", binary, (f32,), _TILE, _TILE, cost=twice),
+        *in_f32("scalar_tensor_tensor", "scale_add", (f32,), _TILE, "c", _TILE, cost=twice),
         *in_f32("tensor_scalar", "abs, neg", (f32,), _TILE),
         *in_f32("reciprocal", "reciprocal", (f32,), _TILE, cost=eight),
         *in_f32("tensor_reduce", "fold add, fold max, fold min", (f32,), _TILE),

@@ -88,7 +88,7 @@ def test_exports(target, dtype, stride, layout, tmp_path):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("dtype", [ag.bf16])
+@pytest.mark.parametrize("dtype", [ag.bf16, pytest.param(ag.i8, marks=slow)])
 def test_a_layer_nears_the_roofline_with_no_copy_off_the_chip(target, dtype):
     program = convolution(1, 128, 56, groups=128).compile(target, dtype)
     wanted = (0.05 if target == "trn2" else 0.2) * (1 if dtype.is_float else 0.8)

@@ -94,6 +94,18 @@ class _Instruction:
             engine=VECTOR,
         )
 
+    def scalar_tensor_tensor(self) -> None:
+        data, scale, other = self.inputs
+        self._call(
+            "scalar_tensor_tensor",
+            dst=self._dst(),
+            data=self._text(data),
+            op0="nl.multiply",
+            operand0=self._text(scale, self.piece._replace(columns=ONE)),
+            op1="nl.add",
+            operand1=self._text(other),
+        )
+
     def activation(self) -> None:
         self._call("activation", dst=self._dst(), op=self.operator, data=self._text(self.inputs[0]))
 

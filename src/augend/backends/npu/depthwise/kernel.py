@@ -217,8 +217,10 @@ class StagedDepthwise(Depthwise):
         """Those in which pixels and weights are held, and that of their sums."""
         _, x, w, *zeros = self.op.operands
         wide = self.op.result.dtype if x.dtype.is_float else i32
-        if not self.target.fabric.is_programmable:  # Else each tap would convert them again.
+        if not self.target.converts_freely:  # Each tap would convert them again.
             return wide, wide, wide
+        if not self.target.fabric.is_programmable:
+            return (wide, wide, wide) if wide.is_float else (i16, i16, wide)
         return (i16, i16, wide) if zeros else (x.dtype, w.dtype, wide)
 
     def _layer(self, x: Array, y: Array, epilogue: Sequence[Op] = ()) -> Layer:

@@ -122,6 +122,11 @@ class Selector:
         # Only a DMA takes a tile from any partitions, and it cannot read the accumulators.
         return forms.replace("x", "") if self._is_a_sum(x) else forms
 
+    def is_a_column(self, x: Held, shape: Shape) -> bool:
+        """Whether it has one number for each of these long rows, in the vector memory."""
+        is_narrow = shape[-1:] > (1,) == x.window.shape[-1:]
+        return is_narrow and "c" in self._forms(x, shape) and not self._is_a_sum(x)
+
     def _can_write(self, entry: VectorOp, place: Place, operands: Sequence[Held]) -> bool:
         # A sequence of instructions would read what its first has written.
         if "+" in entry.mnemonic and any(x.buffer is place[0] for x in operands):

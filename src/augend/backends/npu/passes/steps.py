@@ -25,6 +25,7 @@ Users = dict[Value, list[Op | None]]
 _NUMBER = Window.whole(())
 _LONGEST_ROW = 1024
 """In bytes. A fold of columns cuts longer rows, so that it can take several at once."""
+_SCALE_ADD = sample("primitive", f32, f32, f32, kind="scale_add", dtype=f32)
 
 
 def _in_order(*roots: Value) -> list[Op]:
@@ -43,6 +44,11 @@ def _in_order(*roots: Value) -> list[Op]:
 
 def _only_user(value: Value, users: Users) -> Op | None:
     return users[value][0] if len(users[value]) == 1 else None
+
+
+def _is_in_f32(op: Op, fn: str) -> bool:
+    is_listed = op.name == "map" and op.attrs["instruction"] != SCALAR
+    return is_listed and op.attrs["fn"] == fn and op.result.dtype is f32
 
 
 def _is_listed_cast(op: Op) -> bool:
@@ -80,8 +86,11 @@ class Steps:
         for root in roots:
             users[root].append(None)
         done, here = dict[Value, Held](), self.builder.location
+        scaled = dict[Op, list[Held]]()
         for op in (op for op in ops if op.result not in done):
             self.builder.location = op.location
+            if self._joins_its_sum(op, users, done, shape, scaled):
+                continue
             if not self._takes_an_instruction(op, users, done):
                 done[op.result] = self._without_one(op, done)
             else:
@@ -91,7 +100,10 @@ class Steps:
                     user.result if (user := _only_user(made, users)) and is_bitcast(user) else made
                 )
                 is_last = outer is value and users[value] == [None]
-                done[made] = self._run(op, done, shape, place if is_last else None, cast)
+                own = (done[x] for x in op.operands[op.name == "gather" :] if x in done)
+                operands = [*scaled.get(op, ()), *own]
+                step = _SCALE_ADD if op in scaled else op
+                done[made] = self._run(step, operands, shape, place if is_last else None, cast)
                 if place and is_last:
                     break
             while guards and guards[0].operands[0] in done:
@@ -101,6 +113,29 @@ class Steps:
             return done[value]
         self.builder.location = here
         return None
+
+    def _joins_its_sum(
+        self,
+        op: Op,
+        users: Users,
+        done: dict[Value, Held],
+        shape: Shape,
+        scaled: dict[Op, list[Held]],
+    ) -> bool:
+        """Whether a tile times a column can be left to the addition that follows. If so, `scaled`
+        gets that addition, with those two."""
+        add, selector = _only_user(op.result, users), self.selector
+        if not (add and _is_in_f32(op, "mul") and _is_in_f32(add, "add")) or add in scaled:
+            return False
+        others = [x for x in add.operands if x is not op.result and not x.made_by("const", "index")]
+        x, column = sorted((done[x] for x in op.operands), key=lambda x: -x.window.size)
+        is_listed = others and entries_for(_SCALE_ADD, self.fabric)
+        if not (is_listed and x.window.shape == shape and selector.is_a_column(column, shape)):
+            return False
+        if column.cast:  # No instruction converts the operand that it takes by partitions.
+            column = selector.run(column.cast, [column._replace(cast=None)], column.window.shape)
+        scaled[add] = [x, column]
+        return True
 
     def _converts(self, op: Op | None, dtype: DType) -> bool:
         """Whether an op's instruction reads and writes this type for free."""
@@ -147,9 +182,8 @@ class Steps:
         return source._replace(dtype=op.result.dtype)
 
     def _run(
-        self, op: Op, done: dict[Value, Held], shape: Shape, place: Place | None, cast: Op | None
+        self, op: Op, operands: list[Held], shape: Shape, place: Place | None, cast: Op | None
     ) -> Held:
-        operands = [done[value] for value in op.operands[op.name == "gather" :]]
         # A mask cannot be broadcast.
         if place is None and not (self.fabric.masks and op.result.dtype is boolean):
             shape = np.broadcast_shapes((1,) * len(shape), *(x.window.shape for x in operands))

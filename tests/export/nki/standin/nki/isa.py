@@ -193,9 +193,13 @@ def tensor_scalar(*, dst, data, op0, operand0, engine, reverse0=False):
 
 
 def scalar_tensor_tensor(*, dst, data, op0, operand0, op1, operand1):
-    _issue("scalar_tensor_tensor", "vector", dst, data, operand1)
-    need(type(operand0) is float and data.shape == operand1.shape, "a float, and then a tile")
-    first = _ARITHMETIC[op0](_floats(data), np.float32(operand0))
+    column = [operand0] * isinstance(operand0, Tensor)
+    _issue("scalar_tensor_tensor", "vector", dst, data, operand1, *column)
+    need(data.shape == operand1.shape, "two tiles of one shape")
+    if column:
+        need(operand0.dtype == "float32" and operand0.shape[1:] == (1,), "one f32 a partition")
+    need(column or type(operand0) is float, "a float or a column")
+    first = _ARITHMETIC[op0](_floats(data), _floats(operand0) if column else np.float32(operand0))
     _convert(dst, _ARITHMETIC[op1](first, _floats(operand1)))
 
 
