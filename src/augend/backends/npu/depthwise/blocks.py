@@ -23,6 +23,7 @@ _SHARE = 2 / 3
 """Of the vector memory, for a block's buffers. The rest is for the steps between them."""
 _PIECES = 10
 """A step takes about so small a part of that rest at a time."""
+_ROOM_TO_LEAVE = 4
 _BYTES_A_LINE = 4096
 _STEPS_A_TAP, _STEPS_A_COPY = 2, 2
 _CYCLES_A_STEP, _UNALIGNED_STEPS = 2, 15
@@ -202,7 +203,15 @@ class _Model:
         for counts, way in product(self._cuts(), ways):
             blocks = (Block(counts, width, *way) for width in widths)
             if not way[0] or prod(counts) > counts[-1]:
-                yield from takewhile(lambda x: self._held(x) <= self.capacity * _SHARE, blocks)
+                yield from takewhile(self._fits, blocks)
+
+    def _fits(self, block: Block) -> bool:
+        """A programmable core's results leave in few pieces, or their descriptors do not repeat."""
+        free = self.capacity - self._held(block)
+        pixels = prod(block.counts) if block.gathers or self.order < 0 else block.counts[-1]
+        channels = block.channels if block.gathers or self.order > 0 else 1
+        leaving = self._bytes(self.layer.y.dtype, pixels, channels) if self.lanes else 0
+        return free >= max(self.capacity * (1 - _SHARE), _ROOM_TO_LEAVE * leaving)
 
     def _bytes(self, dtype: DType, pixels: int, channels: int) -> int:
         return size_in(self.memory, Type("buffer", dtype, (pixels, channels)[:: self.order]))
