@@ -231,6 +231,8 @@ class Attrs(TypedDict, total=False):
     pitch: int
     resident: int
     """The buffer keeps one of the program's tiles on the chip, and may take so many slots."""
+    ring: bool
+    """A pipelined loop's iterations take the matrices along the buffer's first axis in turn."""
     spilled: str | None
     """Why the planner has left a buffer of one stage off the chip."""
 

@@ -173,7 +173,7 @@ OPS: dict[OpName, OpSpec] = {
     "dequantize": _composite("dtype", type_rules.dequantize),
     "alloc": _op(
         LEVELS,
-        "dtype shape / layout memory unit address arena slot pitch resident spilled",
+        "dtype shape / layout memory unit address arena slot pitch resident ring spilled",
         type_rules.alloc,
         meanings.alloc,
     ),

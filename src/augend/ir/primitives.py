@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from augend.ir.scalar import SCALARS
 from augend.numerics import exact
 from augend.numerics.dtypes import Array, DType
 from augend.numerics.floats import computed_in
@@ -78,5 +79,7 @@ PRIMITIVES: dict[str, Primitive] = {
     # These two take the other operand where one is NaN.
     "max_number": _of_numbers(True),
     "min_number": _of_numbers(False),
+    # The sum is rounded first.
+    "exp_of_sum": Primitive(2, lambda dtype, x, bias: SCALARS["exp"].meaning(x + bias)),
     "reciprocal": Primitive(1, lambda dtype, x: 1 / x.astype(np.float64)),
 }

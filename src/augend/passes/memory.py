@@ -10,7 +10,7 @@ A buffer that grows with the dimensions gets an arena, whose address each call w
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container
 from dataclasses import replace
 from math import inf
@@ -53,6 +53,8 @@ class _Zone(NamedTuple):
     stage: int
     is_held: bool = False
     """Whether its buffers are staged for whole loops, and so have events of their own."""
+    ring: int = 0
+    """A ring shares its bytes with nothing else in its stage, so each has a number there."""
 
 
 def last_uses(timeline: Timeline) -> dict[Value, int]:
@@ -104,14 +106,28 @@ def _arenas(function: Function, target: Target) -> dict[Op, Attrs]:
     return places
 
 
+def _pipelined_stages(
+    timeline: Timeline, last: dict[Value, int], ends: list[int], target: Target
+) -> set[int]:
+    """Those that have a ring, and through which no sum of another stage stays open."""
+    allocs = [op for op in timeline.start if op.name == "alloc" and op.result in last]
+    found = {bisect_left(ends, last[op.result]) for op in allocs if "ring" in op.attrs}
+    for op in allocs if found else ():
+        first, end = (bisect_left(ends, at) for at in (timeline.start[op], last[op.result]))
+        if op.attrs.get("memory") == target.memory_for("accumulators").name and first < end:
+            found -= set(range(first, end + 1))
+    return found
+
+
 def _offsets(
     function: Function, target: Target, placed: Container[Op]
 ) -> dict[_Zone, dict[Op, int]]:
     """Where each buffer lies within its zone."""
     timeline, queues = Timeline(function), queues_using(function)
     packed = {b for op in function.body.ops if op.name == "setup" for b in stored_buffers(op)}
-    last = last_uses(timeline)
+    last, rings = last_uses(timeline), Counter[int]()
     ends = [timeline.end[stage[-1]] for stage in stages(function.body)]
+    pipelined = _pipelined_stages(timeline, last, ends, target)
 
     zones: dict[_Zone, dict[Op, int]] = defaultdict(dict)
     taken: dict[_Zone, list[tuple[int, int, float]]] = defaultdict(list)
@@ -122,14 +138,20 @@ def _offsets(
         name, slots = op.attrs.get("memory"), 1 + ("slot" in op.attrs)
         memory = target.memory(name) if name else target.memory_for(role)
         zone = _Zone(memory, op.attrs.get("unit") or 0, slots, queues[op.result], 0)
-        if memory.holds == "accumulators":
+        # It may be allocated in an earlier stage than the one that uses it.
+        stage = bisect_left(ends, last.get(op.result, now))
+        if memory.holds_groups and stage in pipelined:
+            # Sums that different engines drain are under way at once, and so take different banks.
+            zone = zone._replace(stage=stage + 1)
+        elif memory.holds == "accumulators":
             # Sums can outlast a stage, and their memory is too small to divide into zones.
             zone = zone._replace(queues=frozenset())
         elif target.is_simulated and not memory.is_global:
-            # It may be allocated in an earlier stage than the one that uses it.
-            stage = bisect_left(ends, last.get(op.result, now))
             is_held = memory.holds in ("staging", "left", "right") and "resident" in op.attrs
             zone = zone._replace(stage=stage, is_held=is_held)
+        if "ring" in op.attrs:
+            rings[stage] += 1
+            zone = zone._replace(ring=rings[stage])
         size = size_in(memory, op.result.type)
         taken[zone] = [place for place in taken[zone] if place[2] >= now]
         start = zones[zone][op] = _first_fit(taken[zone], size, _bank_bytes(memory))

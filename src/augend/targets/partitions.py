@@ -202,15 +202,24 @@ def transfers(source: End, target: End, route: Route | None = None) -> Transfers
     """Between any two windows, of which at least one is on the chip."""
     near, far = (target, source) if target.memory.partitions else (source, target)
     near = near._replace(window=near.window.broadcast(target.window.shape))
+    takes = route is not None and source.type.dtype is target.type.dtype in route.transposed_types
+    if takes and far.memory.partitions and _are_crosswise(near, far):
+        pieces = Pieces.of(near, columns=far.memory.partitions)
+        return Transfers(pieces._replace(joins_slabs=pieces.extents[0] > pieces.rows), True, False)
     pieces = _cut_for(_cut_for(Pieces.of(near), near), far)
     rows, columns = pieces.extents
     is_whole = (pieces.rows, pieces.columns) == (near.memory.partitions, columns)
     pieces = pieces._replace(joins_slabs=is_whole and rows > pieces.rows)
     down, across = _strides(far, pieces)
     is_dense = across == 1 or pieces.columns == 1
-    takes = route is not None and source.type.dtype is target.type.dtype in route.transposed_types
     is_plain = is_whole and not is_dense and down == 1 and across > 0 and _is_packed(near, pieces)
     return Transfers(pieces, takes and is_plain, is_dense)
+
+
+def _are_crosswise(a: End, b: End) -> bool:
+    """Whether the rows of one packed tile on the chip are the columns of the other."""
+    are_packed = all(is_aligned(end) and _is_packed(end, Pieces.of(end)) for end in (a, b))
+    return are_packed and a.window.shape == b.window.shape and is_flipped(a) != is_flipped(b)
 
 
 def _is_packed(end: End, pieces: Pieces) -> bool:

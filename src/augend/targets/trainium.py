@@ -85,6 +85,9 @@ _TILE = "tgc"
 _ASSUMPTIONS = (
     Assumption(("reciprocal",), (f32,), "The reciprocal is rounded correctly."),
     Assumption(("scale_add",), (f32,), "scalar_tensor_tensor rounds its product to f32."),
+    Assumption(
+        ("exp_of_sum",), (f32,), "The scalar engine rounds a bias's sum to f32 before its exp."
+    ),
     Assumption(("max", "min"), (f32,), "A maximum or minimum with NaN is NaN, and -0 is below +0."),
 )
 _SHORT = (boolean, i8, u8, i16, u16)
@@ -152,7 +155,11 @@ def _timing(chip: _Chip) -> Timing:
     """In the tensor engine's cycles. Nothing is published on barriers or on submitting."""
     return Timing(
         hertz=chip.tensor_rate * 1e9,
-        moves=(("HBM", "SBUF", _dma(chip)), ("SBUF", "HBM", _dma(chip))),
+        moves=(
+            ("HBM", "SBUF", _dma(chip)),
+            ("SBUF", "HBM", _dma(chip)),
+            ("SBUF", "SBUF", _dma(chip)),
+        ),
         vector=_engine(chip, chip.vector_rate, 100, 1),
         unlisted_ops=0,
         product_start=0,
@@ -188,6 +195,7 @@ def _arithmetic(chip: _Chip, native: tuple[DType, ...]) -> list[VectorOp]:
         *in_f32("reciprocal", "reciprocal", (f32,), _TILE, cost=eight),
         *in_f32("tensor_reduce", "fold add, fold max, fold min", (f32,), _TILE),
         *activation("activation", "exp, tanh, erf", (f32,), _TILE),
+        *activation("activation", "exp_of_sum", (f32,), _TILE, "c"),
         *activation("activation", "log", (f32,), _TILE, domain=(2.0**-64, 2.0**64)),
         *activation("activation", "sqrt", (f32,), _TILE, domain=(2.0**-116, 2.0**118)),
     ]
@@ -250,9 +258,19 @@ def _casts(native: tuple[DType, ...]) -> Iterator[VectorOp]:
         yield from _listed("tensor_copy", f"cast to {to}", types, _TILE, overflow="clamps")
 
 
+def _spare(chip: _Chip, floats: tuple[DType, ...]) -> Iterator[VectorOp]:
+    """From Trainium 2 on, the scalar engine can also scale, copy and convert."""
+    cost = _engine(chip, chip.scalar_rate, 100, 1)
+    listed = partial(_listed, lane="scalar", cost=cost)
+    yield from listed("tensor_scalar", "add, mul", (f32,), _TILE, "s", converts=floats)
+    for to in (f32, bf16, f16):
+        yield from listed("tensor_copy", "copy" if to is f32 else f"cast to {to}", (f32,), _TILE)
+
+
 def _vector_ops(chip: _Chip, native: tuple[DType, ...]) -> tuple[VectorOp, ...]:
     groups = _on_bits(chip, native), _arithmetic(chip, native), _gpsimd(chip, native)
-    return *chain(*groups), *_transposes(chip), *_casts(native)
+    spare = _spare(chip, tuple(t for t in native if t.is_float)) if chip.generation >= 3 else ()
+    return *chain(*groups), *_transposes(chip), *_casts(native), *spare
 
 
 def _trainium(name: str, chip: _Chip) -> Target:
@@ -281,6 +299,8 @@ def _trainium(name: str, chip: _Chip) -> Target:
     inward = Route("HBM", "", "dma.in", _ISA, widening, transposed_types=transposed)
     outward = Route("", "HBM", "dma.out", _ISA, casts)
     indirect = _dma(chip)._replace(basis="guessed")
+    # A DMA also transposes within SBUF, which makes a computed tile a left operand.
+    turned = ("SBUF", "SBUF.right") if transposed else ()
     fabric = Fabric(
         cores=chip.cores,
         lanes=_QUEUES,
@@ -290,6 +310,7 @@ def _trainium(name: str, chip: _Chip) -> Target:
             *(inward._replace(target=part, offset_cycles=0) for part in parts[1:]),
             outward._replace(source="SBUF", offset_cycles=0),
             *(outward._replace(source=part) for part in parts[1:]),
+            *(inward._replace(source=part, target=parts[1], lane="dma.out") for part in turned),
         ),
         links=(_LINK,),
         matrix_lane="tensor",

@@ -24,11 +24,3 @@ class NpuAttention(Attention):
 
     def cost_of_steps(self) -> float:
         return prod(self.batch) * self.queries * self.keys
-
-
-class QueueAttention(NpuAttention):
-    def applies(self, graph: Function) -> bool:
-        return not self.target.fabric.has_one_processor and super().applies(graph)
-
-    def block(self) -> tuple[int, int]:
-        return 128, 512

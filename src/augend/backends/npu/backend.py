@@ -18,6 +18,7 @@ from augend.backends.npu.passes.legalize_stores import legalize_written
 from augend.backends.npu.passes.nested_loops import lift_parallel_loops
 from augend.backends.npu.passes.note_ranges import note_ranges
 from augend.backends.npu.passes.place_accumulators import place_accumulators
+from augend.backends.npu.passes.sharing import share_tiles
 from augend.backends.npu.passes.split_terms import split_terms
 from augend.backends.npu.passes.synchronize import phases_to_events, without_flags
 from augend.backends.npu.plan import Plan
@@ -94,6 +95,7 @@ class NpuBackend(Backend[Plan]):
         then(place_accumulators, target)
         then(expand_reductions, target.fabric.is_programmable)
         then(carry_in_memory)
+        then(share_tiles, target)
         then(materialize)
         self.across_cores(then, notes)
         distributed, refusals = then.function, []

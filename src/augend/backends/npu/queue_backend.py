@@ -11,7 +11,6 @@ import numpy as np
 from augend.backends.backend import PassRunner
 from augend.backends.lowering import emit_kernels
 from augend.backends.npu.array_model import model_for
-from augend.backends.npu.attention import QueueAttention
 from augend.backends.npu.backend import NpuBackend
 from augend.backends.npu.banded_convolution import BandedGemm
 from augend.backends.npu.block_model import (
@@ -27,6 +26,7 @@ from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import fold_setup
 from augend.backends.npu.passes.conversions import convert_when_stored
 from augend.backends.npu.passes.distribute import distribute
+from augend.backends.npu.passes.engines import balance_engines
 from augend.backends.npu.passes.halos import stage_halos
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.passes.memory_budget import double_buffer
@@ -35,10 +35,13 @@ from augend.backends.npu.passes.orientation import (
     spill_scattered,
     transpose_constants,
 )
+from augend.backends.npu.passes.pipelining import overlap_units
 from augend.backends.npu.passes.residency import keep_on_chip
 from augend.backends.npu.passes.reuse import hold_operands
 from augend.backends.npu.passes.routes import route_to_queues
+from augend.backends.npu.passes.sharing import join_epilogues
 from augend.backends.npu.passes.synchronize import synchronize
+from augend.backends.npu.queue_attention import QueueAttention
 from augend.errors import CapacityError, UnsupportedError
 from augend.graph.fusion import fuse
 from augend.graph.layout import lay_out
@@ -132,15 +135,18 @@ class QueueBackend(NpuBackend):
         then(stage_copies)
         then(fold_setup)
         then(spill_scattered, self.target)
+        then(join_epilogues, self.target)
         then(distribute, self.target, notes)
         then(stage_halos, self.target)
 
     def within_core(self, then: PassRunner, budget: float) -> None:
+        then(overlap_units, self.target, budget)
         then(hold_operands, self.target, budget)
         then(keep_on_chip, self.target, budget)
         then(route_to_queues, self.target, budget)
         then(orient_moves, self.target)
         then(legalize_stores, self.target)
+        then(balance_engines, self.target)
         then(double_buffer, self.target, budget)
         then(plan_memory, self.target)
         then(synchronize, self.target)

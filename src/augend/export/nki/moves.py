@@ -31,6 +31,11 @@ def print_dma(places: Places, source: Operand, target: Operand, route: Route | N
             else places.on_chip(end, piece)
             for end in (target, source)
         )
+        if transposes and not source.buffer.memory.is_global:
+            src = places.on_chip(
+                source, piece.flipped()._replace(columns=piece.rows * piece.slabs, slabs=1)
+            )
+            src += f".reshape_dim(1, ({piece.slabs}, {PARTITIONS}))" * (piece.slabs > 1)
         places.text.call("nisa.dma_transpose" if transposes else "nisa.dma_copy", dst=dst, src=src)
 
 

@@ -15,7 +15,7 @@ _OPERATORS = {
     "sub": "subtract", "mul": "multiply", "max": "maximum", "min": "minimum",
     "lt": "less", "le": "less_equal", "eq": "equal", "ne": "not_equal",
     "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-    "shl": "left_shift", "lshr": "right_shift", "neg": "multiply",
+    "shl": "left_shift", "lshr": "right_shift", "neg": "multiply", "exp_of_sum": "exp",
 }  # fmt: skip
 """NKI's names, where they are not ours."""
 _SECOND_OPERANDS = {"abs": "0.0", "neg": "-1.0"}
@@ -60,7 +60,7 @@ class _Instruction:
 
     def tensor_copy(self, place: int = 0, word: str = ":") -> None:
         src = self._text(self.inputs[place], word=_WORDS.get(self.name, ":"))
-        self._call("tensor_copy", dst=self._dst(word=word), src=src, engine=VECTOR)
+        self._call("tensor_copy", dst=self._dst(word=word), src=src, engine=self.engine)
 
     def tensor_copy_tensor_copy(self) -> None:
         for place, word in enumerate(_WORDS.values()):
@@ -91,7 +91,7 @@ class _Instruction:
             op0=self.operator,
             operand0=self._text(rest[0], column) if rest else _SECOND_OPERANDS[self.name],
             reverse0=is_reversed or None,
-            engine=VECTOR,
+            engine=self.engine,
         )
 
     def scalar_tensor_tensor(self) -> None:
@@ -107,7 +107,11 @@ class _Instruction:
         )
 
     def activation(self) -> None:
-        self._call("activation", dst=self._dst(), op=self.operator, data=self._text(self.inputs[0]))
+        data, *rest = self.inputs
+        bias = self._text(rest[0], self.piece._replace(columns=ONE)) if rest else None
+        self._call(
+            "activation", dst=self._dst(), op=self.operator, data=self._text(data), bias=bias
+        )
 
     def reciprocal(self) -> None:
         self._call("reciprocal", dst=self._dst(), data=self._text(self.inputs[0]))

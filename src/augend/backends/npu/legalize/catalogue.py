@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from math import inf
 from typing import NamedTuple
 
 from augend.backends.npu.legalize.terms import types_holding
@@ -53,6 +54,8 @@ class Catalogue:
             key: [entry for entry in entries if entry.mnemonic != SCALAR]
             for key, entries in listing(self.fabric).items()
         }
+        own = (entry for entry in self.fabric.vector_ops if not entry.lane)
+        self._on_vector_queue = {(x.name, x.mnemonic, dtype) for x in own for dtype in x.types}
         self._found: dict[object, list[VectorOp]] = {}
         self._is_partitioned = bool(target.memory_for("vectors").partitions)
         casts = (entry for entry in self.fabric.vector_ops if entry.name.startswith("cast"))
@@ -65,6 +68,8 @@ class Catalogue:
         """The cycles for one element."""
         if entry.mnemonic == FREE:
             return 0
+        if entry.lane and (entry.name, entry.mnemonic, dtype) in self._on_vector_queue:
+            return inf  # A spare engine is for the pass that balances their work.
         if self.fabric.is_programmable or entry.mnemonic == SCALAR:
             return entry.cycles / (entry.lanes or 1)
         size = 4 if self._is_partitioned else dtype.itemsize
@@ -80,7 +85,7 @@ class Catalogue:
         dtype: DType,
         forms: Sequence[str] = (),
         overflows: Sequence[str] = (),
-        limits: tuple[float, float] = (-float("inf"), float("inf")),
+        limits: tuple[float, float] = (-inf, inf),
     ) -> VectorOp | None:
         """The cheapest entry for such operands that overflows in one of these ways."""
         if (key := (name, dtype, (*forms,), *overflows)) not in self._found:

@@ -16,8 +16,10 @@ from augend.backends.zero_points import Wrapping
 from augend.errors import CapacityError, ProtocolError
 from augend.ir import Function, Index, Op, Shape, Type, Value, Values, Window
 from augend.ir.attributes import without
+from augend.ir.expressions import constant_of, producer, sources
+from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
-from augend.numerics.dtypes import i64
+from augend.numerics.dtypes import DType, i64
 from augend.numerics.integers import ceil_div
 from augend.passes.split import emit_product, in_2d_blocks, in_blocks
 from augend.targets.layout import size_in
@@ -126,6 +128,7 @@ class _Fit(Rewriter):
     def __init__(self, function: Function, target: Target, notes: list[str]) -> None:
         super().__init__(function)
         self.target, self.lives = target, live_ranges_of(function)
+        self.constants = function.constant_values().keys()
         # Workers take a sum of any size, tile by tile.
         self.split = {} if target.fabric.has_workers else _to_split(distinct(self.lives), target)
         for acc, reason in self.split.items():
@@ -153,6 +156,12 @@ class _Fit(Rewriter):
     def _wrapping(self, product: Op) -> Wrapping:
         return Wrapping(self.builder, choose(product, self.target).instruction)
 
+    def _computed_once(self, operand: Value, dtype: DType) -> Value:
+        """A computed operand is finished before the blocks begin, unless it has still to change."""
+        op = producer(operand).op
+        is_computed = op and is_elementwise(op) and not sources(operand) <= self.constants
+        return self.builder.spill(operand) if is_computed and operand.dtype is dtype else operand
+
     def _add(self, op: Op, total: Value) -> Value:
         builder, (a, b, *zeros) = self.builder, self.mapped(op.operands[1:])
         (m, n), k, dtype = op.result.shape, a.shape[1], op.result.dtype
@@ -161,8 +170,12 @@ class _Fit(Rewriter):
         depth = min(k, dtype.max // term if (term := largest_term(op, self.target)) else k)
         # Pieces of whole instructions and words are the quickest to fetch.
         depth = depth if depth in (k, depth % 64) else depth - depth % 64
+        if (height, width) != (m, n):
+            a, b = self._computed_once(a, instruction.a), self._computed_once(b, instruction.b)
         buffer = builder.emit("alloc", dtype=total.dtype, shape=(m, n))
-        builder.store(buffer, total)
+        is_only = constant_of(total) == 0 and depth == k
+        if not is_only:
+            builder.store(buffer, total)
 
         def add(top: Index, rows: int, left: Index, columns: int, first: Index, terms: int) -> None:
             blocks = [
@@ -176,8 +189,9 @@ class _Fit(Rewriter):
             zero, attrs = builder.const(0, dtype), without(op.attrs, "phase")
             drained = builder.cast(emit_product(builder, zero, dtype, parts, **attrs), total.dtype)
             where = Window.block((m, n), (top, left), (rows, columns))
-            added = self._wrapping(op).apply("add", builder.load(buffer, where), drained)
-            builder.store(buffer, added, where)
+            if not is_only:
+                drained = self._wrapping(op).apply("add", builder.load(buffer, where), drained)
+            builder.store(buffer, drained, where)
 
         def block(top: Index, rows: int, left: Index, columns: int) -> None:
             in_blocks(builder, "terms", k, depth, partial(add, top, rows, left, columns))

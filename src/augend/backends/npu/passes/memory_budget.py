@@ -74,7 +74,11 @@ def lives_on_chip(timeline: Timeline, target: Target) -> dict[str, list[Life]]:
         if alloc and is_on_chip(buffer) and not is_in_transit(alloc, timeline):
             size = alloc.attrs.get("resident", 1) * size_in(memory, buffer.type)
             unit = alloc.attrs.get("unit") or 0
-            lives[memory.physical].append(Life(timeline.start[alloc], until, size, unit))
+            span = timeline.start[alloc], until
+            if "ring" in alloc.attrs:  # Nothing else in its stage takes its bytes.
+                top = (*timeline.around[alloc], alloc)[0]
+                span = timeline.start[top], max(timeline.end[top], until)
+            lives[memory.physical].append(Life(*span, size, unit))
     return lives
 
 
@@ -292,6 +296,7 @@ def double_buffer(function: Function, target: Target, usable: float) -> Function
             # Off the chip, only a buffer that accumulators are drained into in a loop is doubled,
             # so that the next drain can overlap the reading of the previous result.
             is_doubled = bool(loops and drain and drain.lane in queues[op.result])
+            is_doubled &= "ring" not in op.attrs
         if is_doubled or op.result in sums:
             loops_of[op] = loops
     slots = {op: _slot(loops) for op, loops in loops_of.items()}

@@ -25,7 +25,7 @@ from augend.backends.npu.passes.uses import (
     uses_in,
 )
 from augend.backends.npu.passes.vectors import is_worth_all_units, unit_of
-from augend.ir import Function, Op, Value, Values
+from augend.ir import Attrs, Function, Op, Value, Values
 from augend.ir.expressions import all_blocks, tree
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div
@@ -54,7 +54,7 @@ class _Stage:
         self.memory = target.memory_for("vectors")
         self.kept, self.reasons = dict.fromkeys(uses), dict[Value, str]()
         self.divided, self.doubled, self.runs = set[Value](), set[Value](), list[Run]()
-        self.units = dict[Value, int]()
+        self.units, self.span = dict[Value, int](), (0, len(timeline.start))
         for buffer in uses:
             found = (obstacle(use, target) for use in uses[buffer])
             if reason := next(filter(None, found), None) or self._product_obstacle(buffer):
@@ -191,12 +191,17 @@ class _Stage:
         depth = len(timeline.around[alloc])
         first, last = ((*timeline.around[op], op)[depth] for op in (first, last))
         size = self._size(buffer) * (1 + (buffer in self.doubled))
-        return Life(timeline.start[first], timeline.end[last], size, self.units.get(buffer, 0))
+        span = self.span if "ring" in alloc.attrs else (timeline.start[first], timeline.end[last])
+        return Life(*span, size, self.units.get(buffer, 0))
+
+    def _rank(self, buffer: Value) -> tuple[bool, int]:
+        """A ring is in its stage's busiest loop."""
+        return not (buffer.op and "ring" in buffer.op.attrs), self._size(buffer)
 
     def share_room(self) -> None:
         while True:
             local = {buffer for run in self.runs for buffer in run.local}
-            whole = sorted((x for x in self.kept if x not in local), key=self._size)
+            whole = sorted((x for x in self.kept if x not in local), key=self._rank)
             lives = dict[Value, Life]()
             for buffer in whole:
                 lives[buffer] = self._life(buffer)
@@ -221,7 +226,11 @@ class _Stage:
         """Whether a second slot could let one queue fill it while another reads it."""
         alloc, fabric = buffer.op, self.target.fabric
         assert alloc is not None
-        if "resident" in alloc.attrs or fabric.is_programmable or not self.timeline.around[alloc]:
+        if (
+            {"resident", "ring"} & alloc.attrs.keys()
+            or fabric.is_programmable
+            or not self.timeline.around[alloc]
+        ):
             return False
         copies = (use.store for use in self.uses[buffer] if use.store.operands[1].made_by("load"))
         is_moved = any(not self.kept.keys() >= buffers_of(store) for store in copies)
@@ -243,7 +252,7 @@ def _own_buffers(function: Function, timeline: Timeline) -> Iterator[tuple[list[
     own = defaultdict[int, list[Value]](list)
     for alloc in (op for op in timeline.start if op.name == "alloc"):
         buffer = alloc.result
-        if len(users[buffer]) == 1 and not is_on_chip(buffer) and prod(buffer.shape):
+        if len(users[buffer]) == 1 and not is_on_chip(buffer) and 0 not in buffer.shape:
             (number,) = users[buffer]
             if timeline.around[alloc] or "cores" not in every[number][0].attrs:
                 own[number].append(buffer)
@@ -317,9 +326,8 @@ class _Place(Rewriter):
 
         def allocated(role: str, shape: tuple[int, ...], unit: int | None) -> Value:
             memory, slots = self.target.memory_for(role).name, 1 + (buffer in stage.doubled)
-            return builder.emit(
-                "alloc", dtype=buffer.dtype, shape=shape, memory=memory, unit=unit, resident=slots
-            )
+            attrs: Attrs = {"shape": shape, "memory": memory, "unit": unit, "resident": slots}
+            return builder.emit("alloc", **alloc.attrs | attrs)
 
         if buffer in stage.divided:
             shape = with_rows(buffer.shape, ceil_div(buffer.shape[-2], units))

@@ -14,6 +14,7 @@ from math import prod
 from augend.backends.npu.block_model import SIDES
 from augend.backends.npu.panels import Panel, Panels, fetched_by, room_for_panels
 from augend.backends.npu.passes.moves import slice_of
+from augend.backends.npu.passes.pipelining import pipelined_loops
 from augend.ir import ZERO, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.builder import block_ranges
 from augend.ir.expressions import Restrictor, initial_value
@@ -142,6 +143,8 @@ class _Hold(Rewriter):
         """By a product's store and a side."""
         self.is_repeated = False
         """Whether a core comes to this place more than once."""
+        self.pipelined = pipelined_loops(function)
+        """Their rings need the room."""
 
     def rewrite(self, op: Op) -> Values:
         if op.blocks and not self.builder.around:
@@ -150,7 +153,7 @@ class _Hold(Rewriter):
         if op.name == "store" and any((op, side) in self.held for side in range(len(SIDES))):
             self._product(op)
             return ()
-        if not _multiplies(op):
+        if not _multiplies(op) or op in self.pipelined:
             return self.copy(op)
         if "cores" in op.attrs:
             self.is_repeated = prod(trip_counts(op)) > op.attrs["cores"]

@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 from augend.analysis.dependences import Timeline
@@ -23,6 +24,7 @@ from augend.errors import CapacityError, InputError
 from augend.ir import ZERO, Builder, Function, Index, Op, Span, Value, Values
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources
+from augend.ir.grid import trip_counts
 from augend.ir.phases import AccPhase, StorePhase
 from augend.targets.layout import size_in
 from augend.targets.record import Fabric, Target
@@ -48,6 +50,10 @@ class Access(NamedTuple):
         return self.store.attrs.get("unit") or 0
 
     @property
+    def is_to_a_ring(self) -> bool:
+        return self.buffer.op is not None and "ring" in self.buffer.op.attrs
+
+    @property
     def slot(self) -> Index | None:
         return self.buffer.op.attrs.get("slot") if self.buffer.op else None
 
@@ -55,17 +61,20 @@ class Access(NamedTuple):
 class Channel(NamedTuple):
     """Conflicting accesses that two queues must make in program order, starting with queue `first`.
 
-    With `unit` None, every unit's instance of the queues takes part. With `slots`, the two halves
-    of a double buffer are independent, and each has its own events.
+    With `unit` None, every unit's instance of the queues takes part. The `slots` of a double buffer
+    or of a `ring` are independent, and each has its own events.
     """
 
     first: str
     second: str
     unit: int | None
-    slots: bool
+    slots: int
     in_jobs: bool
     """Whether the accesses are to global memory, so that a whole job takes one turn."""
     accesses: frozenset[Access]
+    ring: Op | None
+    in_order: bool
+    """Whether the slots are taken strictly in turn, so that events that count can serve all."""
 
 
 def _accesses(
@@ -86,7 +95,10 @@ def _may_meet(a: Access, b: Access, around: Mapping[Op, Sequence[Op]]) -> bool:
     both_add = all(access.writes and "atomic" in access.store.attrs for access in (a, b))
     if both_add or not (a.writes or b.writes):
         return False
-    for (op, arm), (other, other_arm) in zip(a.path, b.path, strict=False):
+    # Between two iterations' writes to a slot of a ring comes a read, which orders them.
+    ring = a.buffer.op if a.writes and b.writes and a.is_to_a_ring else None
+    skipped = len(around[ring]) + 1 if ring else 0
+    for (op, arm), (other, other_arm) in zip(a.path[skipped:], b.path[skipped:], strict=False):
         if op is not other:
             break
         owns = a.buffer.op is not None and op in around[a.buffer.op]
@@ -129,6 +141,17 @@ def _conflicts(
                     yield a, b
 
 
+class _Key(NamedTuple):
+    """What the conflicts of one channel have in common."""
+
+    queues: frozenset[str]
+    unit: int | None
+    slots: bool
+    in_jobs: bool
+    depth: int
+    ring: Op | None
+
+
 def _channels_of(
     ops: Sequence[Op], target: Target, around: Mapping[Op, Sequence[Op]], by_slot: str
 ) -> list[Channel]:
@@ -136,8 +159,7 @@ def _channels_of(
 
     `by_slot` says which double buffers get events for each slot: "all", those "on chip", or "none".
     """
-    groups: dict[tuple[frozenset[str], int | None, bool, bool, int], tuple[str, str, set[Access]]]
-    groups = {}
+    groups: dict[_Key, tuple[str, str, set[Access]]] = {}
     for a, b in _conflicts(list(_accesses(ops, target)), target, around):
         in_jobs = memory_of(target, a.buffer).space == target.memory_for("shared").name
         slots = a.slot is not None and (by_slot == "all" or (by_slot == "on chip" and not in_jobs))
@@ -145,17 +167,26 @@ def _channels_of(
         alloc, is_staged = a.buffer.op, memory_of(target, a.buffer).holds in _OPERANDS
         is_held = is_staged and all(x.buffer.op and "resident" in x.buffer.op.attrs for x in (a, b))
         depth = len(around[alloc]) if alloc and is_held and by_slot == "all" else 0
-        key = frozenset({a.queue, b.queue}), None if in_jobs else a.unit, slots, in_jobs, depth
+        ring = alloc if a.is_to_a_ring else None
+        queues = frozenset({a.queue, b.queue})
+        key = _Key(queues, None if in_jobs else a.unit, slots, in_jobs, depth, ring)
         groups.setdefault(key, (a.queue, b.queue, set()))[2].update((a, b))
 
     channels = []
-    for (queues, unit, slots, in_jobs, _), (first, second, accesses) in groups.items():
+    for (queues, unit, slots, in_jobs, _, ring), (first, second, accesses) in groups.items():
         sides = {target.fabric.queue(queue).side for queue in queues}
         units = {access.unit for access in accesses}
         unit = (units.pop() if len(units) == 1 else unit) if len(sides) == 1 else None
-        slots = slots and _has_one_slot_a_turn(accesses, in_jobs)
-        channels.append(Channel(first, second, unit, slots, in_jobs, frozenset(accesses)))
+        count = 1 + (slots and _has_one_slot_a_turn(accesses, in_jobs))
+        count = ring.result.shape[0] if ring else count
+        in_order = bool(ring) and by_slot != "all" and _is_filled_once(around[ring or ops[0]])
+        own = frozenset(accesses)
+        channels.append(Channel(first, second, unit, count, in_jobs, own, ring, in_order))
     return channels
+
+
+def _is_filled_once(around: Sequence[Op]) -> bool:
+    return all("cores" in op.attrs and prod(trip_counts(op)) <= op.attrs["cores"] for op in around)
 
 
 def _has_one_slot_a_turn(accesses: set[Access], in_jobs: bool) -> bool:
@@ -193,22 +224,25 @@ class _Event:
                 problem = f"the target's hardware.links has no events from {ends[0]} to {ends[1]}"
                 raise InputError(f"{problem}; add a Link that has the sides of both")
             pool = (*ends, self.unit) if link.per_pair else link.sides
-            self.hops.append((*ends, used[pool]))
-            used[pool] += 1 + channel.slots
+            counts = channel.in_order and link.depth >= channel.slots
+            self.hops.append((*ends, used[pool], counts))
+            used[pool] += 1 if counts else channel.slots
             if used[pool] > link.events:
                 raise _OutOfEvents(
                     f"{ends[0]} and {ends[1]} need more than their {link.events} events"
                 )
 
     def signal(self, slot: Index, hop: int = 0) -> None:
-        source, to, event = self.hops[hop]
-        self.builder.append("signal", lane=source, to=to, event=slot + event, unit=self.unit)
+        source, to, first, counts = self.hops[hop]
+        event = slot * (not counts) + first
+        self.builder.append("signal", lane=source, to=to, event=event, unit=self.unit)
 
     def wait(self, slot: Index) -> None:
-        for hop, (source, to, event) in enumerate(self.hops):
+        for hop, (source, to, first, counts) in enumerate(self.hops):
             if hop:
                 self.signal(slot, hop)
-            self.builder.append("wait", lane=to, source=source, event=slot + event, unit=self.unit)
+            event = slot * (not counts) + first
+            self.builder.append("wait", lane=to, source=source, event=event, unit=self.unit)
 
 
 class _Token(NamedTuple):
@@ -227,6 +261,8 @@ class _Synchronize(Edits):
     def __init__(self, function: Function, target: Target) -> None:
         super().__init__(function)
         self.target, self.around = target, Timeline(function).around
+        self.slots: dict[Op, Index] = {}
+        """For the ring in hand, the slot that each op uses."""
         for number, stage in enumerate(stages(function.body)):
             self._plan(stage, is_first=number == 0)
 
@@ -253,7 +289,7 @@ class _Synchronize(Edits):
         def on_every_core(action: Callable[[_Event, Index], None]) -> None:
             def body(_: Values) -> None:
                 for token in tokens:
-                    for slot in range(1 + token.channel.slots):
+                    for slot in range(token.channel.slots):
                         action(token.empty, Index(slot))
 
             self.builder.loop([Span.of("core", 0, cores)], (), body, parallel=True, cores=cores)
@@ -266,15 +302,26 @@ class _Synchronize(Edits):
             for access in token.channel.accesses:
                 for op in (*(op for op, _ in access.path), access.store):
                     inside[op].append(access)
-            self._take_turns(token, stage, inside)
+            ring, self.slots = token.channel.ring, {}
+            self._take_turns(token, self._phases(token, ring) if ring else stage, inside)
         self.after[stage[-1]].append(partial(on_every_core, _Event.wait))
+
+    def _phases(self, token: _Token, ring: Op) -> list[Op]:
+        """The ops of one iteration of a pipelined loop. A turn of a ring spans its phases, in each
+        of which the iteration, and so the slot, is one behind."""
+        loop = self.around[next(iter(token.channel.accesses)).store][len(self.around[ring])]
+        phases = [op.blocks[0] for op in loop.blocks[0].ops]
+        for lag, phase in enumerate(phases):
+            slot = (Index.of(loop.spans[0].name) - lag) % token.channel.slots
+            self.slots |= dict.fromkeys(phase.walk(), slot)
+        return [op for phase in phases for op in phase.ops]
 
     def _take_turns(self, token: _Token, ops: Sequence[Op], inside: dict[Op, list[Access]]) -> None:
         channel, turns = token.channel, list[_Turn]()
         is_open = False
         for op in (op for op in ops if op in inside):
             queues = {access.queue for access in inside[op]}
-            slots = {access.slot if channel.slots else ZERO for access in inside[op]}
+            slots = {access.slot if channel.slots > 1 else ZERO for access in inside[op]}
             own = {span.name for part in op.walk() for span in part.spans}
             slot = slots.pop() or ZERO
             is_job = op.name == "job" and channel.in_jobs
@@ -298,14 +345,21 @@ class _Synchronize(Edits):
 
     def _place(self, token: _Token, turn: _Turn, inside: dict[Op, list[Access]]) -> None:
         slot, firsts, seconds = turn
-        self.before[(firsts or seconds)[0]].append(partial(token.empty.wait, slot))
+
+        def before(op: Op, action: Callable[[Index], None]) -> None:
+            self.before[op].append(partial(action, self.slots.get(op, slot)))
+
+        def after(op: Op, action: Callable[[Index], None]) -> None:
+            self.after[op].append(partial(action, self.slots.get(op, slot)))
+
+        before((firsts or seconds)[0], token.empty.wait)
         if not _flag_says_full(turn, inside):
-            filled = self.after[firsts[-1]] if firsts else self.before[seconds[0]]
-            filled.append(partial(token.full.signal, slot))
-            needed = self.before[seconds[0]] if seconds else self.after[firsts[-1]]
-            needed.append(partial(token.full.wait, slot))
+            filled = partial(after, firsts[-1]) if firsts else partial(before, seconds[0])
+            needed = partial(before, seconds[0]) if seconds else filled
+            filled(token.full.signal)
+            needed(token.full.wait)
         # "Empty" is needed even with the flag, since a partial product may not wait for that.
-        self.after[(seconds or firsts)[-1]].append(partial(token.empty.signal, slot))
+        after((seconds or firsts)[-1], token.empty.signal)
 
 
 def _flag_says_full(turn: _Turn, inside: dict[Op, list[Access]]) -> bool:

@@ -19,11 +19,12 @@ from augend.passes.split import product_of
 from augend.targets.descriptors import End
 from augend.targets.partitions import is_aligned, is_flipped, lie_of
 from augend.targets.record import Target
+from augend.targets.vector_ops import entries_for, rough_steps
 
 _VECTOR_OPS = ("load", "const", "index", "acc", "fold", "drain", "gather", "guard")
 _ROW = Index.of("the row")
-_WORTH_SPREADING = 512
-"""So many elements in one partition take as long as a trip off the chip."""
+_WORTH_SPREADING = 4096
+"""So many steps on the elements of one partition take as long as a trip off the chip."""
 
 
 class Use(NamedTuple):
@@ -113,12 +114,15 @@ def _is_whole_rows(use: Use) -> bool:
     return is_dense and down in (0, width) and offset.is_multiple_of(width)
 
 
-def _fills_partitions(store: Op, partitions: int) -> bool:
+def _fills_partitions(store: Op, target: Target) -> bool:
     """Whether a store, as it lies, uses about as many partitions as a move could give it."""
     shape, size = store.window.shape, store.window.size
     long = [n for n in shape if n > 1]
     if len(long) == 1:
-        return size <= _WORTH_SPREADING or (len(shape) == 2 and shape[0] > 1)
+        ops = filter(is_elementwise, tree(store.operands[1]))
+        steps = sum(1 if entries_for(op, target.fabric) else 4 * rough_steps(op) for op in ops)
+        return size * max(steps, 1) <= _WORTH_SPREADING or (len(shape) == 2 and shape[0] > 1)
+    partitions = target.memory_for("vectors").partitions
     return len(long) < 3 or 2 * long[-2] > min(prod(long[:-1]), partitions)
 
 
@@ -135,7 +139,7 @@ def _partitioned_obstacle(use: Use, target: Target) -> str | None:
     lie = lie_of(End(memory, buffer.type, window), window.shape)
     if lie != "aligned" and (lie, use.role) != ("row", "read"):
         return "its elements are used in other partitions"
-    if not _fills_partitions(use.store, memory.partitions):
+    if not _fills_partitions(use.store, target):
         return "as it lies, it would use few of the partitions"
     return None
 

@@ -15,8 +15,9 @@ import numpy as np
 
 from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.dense_rows import densest_last
+from augend.backends.npu.passes.engines import with_biases
 from augend.backends.npu.passes.memory_budget import MemoryBudget, needs_of
-from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, slice_of
+from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip, slice_of
 from augend.backends.npu.passes.selection import Selector, summed_axis
 from augend.backends.npu.passes.steps import Steps
 from augend.errors import CapacityError
@@ -29,11 +30,13 @@ from augend.numerics.integers import ceil_div
 from augend.passes.split import in_2d_blocks, in_blocks
 from augend.targets.descriptors import End, Unmovable
 from augend.targets.layout import size_in
+from augend.targets.partitions import transfers
 from augend.targets.record import Memory
 from augend.targets.vector_ops import is_bitcast
 
 _FEWEST_TERMS_AT_ONCE = 128
 _ELEMENTS_WORTH_A_UNIT = 1024
+_FEWEST_MOVED = 64 * 128
 _SHARES = 8
 """The vector memory's shares: two each for inputs and outputs, and four for temporaries. A
 programmable core has no temporaries, so its other shares are twice as large."""
@@ -156,7 +159,8 @@ class VectorJob:
         self.value = Restrictor(self.builder).part(value, spread)
         self._across_partitions()
         self.catalogue = legalizer.catalogue
-        legal = legalizer.expression(self.builder, self.value)
+        biased = with_biases(self.builder, self.value, self.fabric)
+        legal = legalizer.expression(self.builder, biased)
         spread = Window.whole(legal.shape).broadcast(self.shape)
         self.value = Restrictor(self.builder).part(legal, spread)
         folds = (op for op in tree(self.value) if op.name == "fold")
@@ -254,8 +258,13 @@ class VectorJob:
         load = self.value.made_by("load")
         if load is None or load.window.repeats or self.is_fused:
             return False
-        ends = (memory_of(self.mover.target, x) for x in (load.operands[0], self.buffer))
-        return self.fabric.route(*ends) is not None
+        source = end_of(self.mover.target, load.operands[0], load.window)
+        target = end_of(self.mover.target, self.buffer, self.window)
+        route = self.fabric.route(source.memory, target.memory)
+        if route is None or source.memory.is_global or target.memory.is_global:
+            return route is not None
+        # Within the chip, an engine is quicker unless it has to transpose a large tile.
+        return self.window.size > _FEWEST_MOVED and transfers(source, target, route).transposes
 
     def _fits_fused(self, block: list[int]) -> bool:
         """A DMA's limits decide the buffers' sizes, so this emits the blocks to measure them."""

@@ -8,7 +8,7 @@ import numpy as np
 from nki.launches import Launch, need
 from nki.tensors import TYPES, Tensor
 
-engine = SimpleNamespace(vector="vector", gpsimd="gpsimd", tensor="tensor")
+engine = SimpleNamespace(vector="vector", gpsimd="gpsimd", tensor="tensor", scalar="scalar")
 matmul_perf_mode = SimpleNamespace(double_row="double_row")
 
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
@@ -132,6 +132,7 @@ def core_barrier(*, data, cores):
 
 def tensor_copy(*, dst, src, engine):
     _issue("tensor_copy", engine, dst, src)
+    need(engine != "scalar" or Launch.latest.generation >= 3, "trn1's scalar engine cannot copy")
     _copy(dst, src)
 
 
@@ -174,7 +175,8 @@ def tensor_tensor(*, dst, data1, data2, op, engine):
 
 
 def tensor_scalar(*, dst, data, op0, operand0, engine, reverse0=False):
-    need(engine == "vector", "GpSimd has only rsqrt")
+    is_affine = op0 in ("add", "multiply") and Launch.latest.generation >= 3
+    need(engine == "vector" or (engine == "scalar" and is_affine), f"{engine} has no {op0}")
     if isinstance(operand0, Tensor):
         _issue("tensor_scalar", engine, dst, data, operand0)
         need(operand0.dtype == "float32" and operand0.shape[1:] == (1,), "one f32 a partition")
@@ -203,9 +205,10 @@ def scalar_tensor_tensor(*, dst, data, op0, operand0, op1, operand1):
     _convert(dst, _ARITHMETIC[op1](first, _floats(operand1)))
 
 
-def activation(*, dst, op, data):
-    _issue("activation", "scalar", dst, data)
-    x = _floats(data)
+def activation(*, dst, op, data, bias=None):
+    _issue("activation", "scalar", dst, data, *[bias] * (bias is not None))
+    need(bias is None or bias.shape[1:] == (1,), "one bias a partition")
+    x = _floats(data) if bias is None else _floats(data) + _floats(bias)
     if op in _VALID:
         need(((x >= _VALID[op][0]) & (x <= _VALID[op][1])).all(), f"{op} is invalid here")
     _convert(dst, _FUNCTIONS[op](x.astype(np.float64)))

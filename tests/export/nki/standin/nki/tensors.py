@@ -147,6 +147,11 @@ class Tensor:
         shape[dim], strides[dim] = size, 0
         return Tensor(self.storage, self.dtype, shape, self.offset, strides)
 
+    def reshape_dim(self, dim, shape):
+        need(dim == 1 == len(self.shape) - 1 and prod(shape) == self.shape[1], "it splits a row")
+        strides = self.strides[0], self.strides[1] * shape[1], self.strides[1]
+        return Tensor(self.storage, self.dtype, (self.shape[0], *shape), self.offset, strides)
+
     def view(self, dtype):
         item, length = TYPES[dtype].itemsize, self.shape[-1] * self.itemsize
         need(self.strides[-1] == self.itemsize and length % item == 0, "the last axis is dense")

@@ -56,6 +56,12 @@ def _by_power_of_two(e: Emitter, a: Term, b: Term) -> Term:
 
 
 @rule("div", floats=True)
+def _of_one(e: Emitter, a: Term, b: Term) -> Term:
+    need(a.dtype is f32 and a.number == 1)
+    return e.term(e.listed("reciprocal", f32, b))
+
+
+@rule("div", floats=True)
 def _quotient(e: Emitter, a: Term, b: Term) -> Term:
     """Correctly rounded, except that a subnormal quotient is rounded twice.
 
