@@ -79,6 +79,14 @@ def mixed_experts(x: ag.Tensor, w: ag.Tensor, at: ag.Tensor, y: ag.Out) -> None:
     y[at[2] : at[2] + len(x)] = acc
 
 
+@ag.kernel
+def to_slots(new: ag.Tensor, slots: ag.Tensor, cache: ag.Out) -> None:
+    cache[slots] = new
+    cache[slots[0]] = cache[:2]
+    cache[slots[1]] += 1
+    cache[slots[:1, 0] - 1] = 7
+
+
 def _append(dtype=np.float32, index=np.int32):
     key, cache = whole(40, dtype), whole((30, 40), dtype, 1)
     expected = cache.copy()
@@ -153,6 +161,16 @@ def _mixed_experts():
     return mixed_experts, [x, w, np.int32([2, 0, 11]), y], [expected]
 
 
+def _to_slots():
+    new, slots, cache = whole((2, 2, 6)), np.int32([[1, 4], [3, 3]]), whole((5, 6), seed=1)
+    expected = cache.copy()
+    expected[slots] = new
+    expected[slots[0]] = expected[:2].copy()
+    expected[slots[1]] += 1
+    expected[slots[:1, 0] - 1] = 7
+    return to_slots, [new, slots, cache], [expected]
+
+
 CASES = {
     "one row": _append,
     "one row of i64": lambda: _append(np.int64, np.int64),
@@ -167,6 +185,7 @@ CASES = {
     "a page table": _paged_append,
     "a product of what was just written": _append_and_score,
     "weights at an offset": _mixed_experts,
+    "an array of slots": _to_slots,
     "atomic sums": _histogram,
     "offsets that are computed": _best_expert,
 }

@@ -24,6 +24,20 @@ def test_numpys_values(case, target):
         assert_same(actual, wanted)
 
 
+def test_an_array_of_slots_on_the_cpu():
+    kernel, arguments, (expected,) = CASES["an array of slots"]()
+    assert_same(run(ag.compile(kernel, *arguments), *arguments), expected)
+
+
+def test_a_length_from_an_array_is_explained_where_it_does_not_fit():
+    @ag.kernel
+    def cut_twice(x: ag.Tensor, at: ag.Tensor, y: ag.Out) -> None:
+        y[...] = x[at[0] :][:4]
+
+    with pytest.raises(ag.KernelError, match="comes from an array, so for a fixed length write"):
+        cut_twice(whole(9), np.int32([2]), whole(4))
+
+
 @ag.kernel
 def decode(q: ag.Tensor, table: ag.Tensor, lengths: ag.Tensor, cache: ag.Tensor, y: ag.Out) -> None:
     group, (page, depth) = q.shape[1], cache.shape[-2:]

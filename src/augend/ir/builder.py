@@ -14,7 +14,7 @@ from augend.ir.core import Block, Fixed, Level, Location, Op, Param, Role, Type,
 from augend.ir.function import Function
 from augend.ir.index import Index, Ranges, Symbol, assume
 from augend.ir.ops import infer
-from augend.ir.sizes import dimensions_of
+from augend.ir.sizes import INTEGER, dimensions_of, symbols_of
 from augend.ir.type_rules import IllTyped, need
 from augend.ir.window import Shape, Window
 from augend.numerics.dtypes import Array, DType, as_dtype
@@ -103,9 +103,12 @@ class Builder:
 
     def _advice(self, operands: Values, window: Window | None) -> str:
         shapes = [value.shape for value in operands] + ([window.shape] if window else [])
-        if self.level == "graph" or len(dimensions_of(n for shape in shapes for n in shape)) < 2:
-            return ""
-        return "; axes that must agree need the same ag.Dim, or an assert that they do"
+        sizes = [n for shape in shapes for n in shape] * (self.level != "graph")
+        if len(dimensions_of(sizes)) > 1:
+            return "; axes that must agree need the same ag.Dim, or an assert that they do"
+        if read := [name for name in symbols_of(map(Index.of, sizes)) if name.startswith(INTEGER)]:
+            return f"; {min(read)} comes from an array, so for a fixed length write x[p : p + 8]"
+        return ""
 
     def repeat(self, op: Op, operands: Values) -> Op:
         """`op` again, on other operands. Its type is inferred only if it could have changed."""

@@ -28,7 +28,7 @@ from augend.lang.arithmetic import (
 from augend.lang.loop_indices import LoopIndex, as_extent, as_index, as_int, from_index, is_integer
 from augend.lang.reductions import axes_of
 from augend.lang.runtime_integers import has_symbols
-from augend.lang.sums import scratch, store, stored_as
+from augend.lang.sums import scratch, store, stored_as, unfilled
 from augend.lang.trace import current, refusal, tracing
 from augend.lang.values import Out, Symbolic, Tensor, Tile, is_number
 from augend.numerics import dtypes
@@ -266,3 +266,27 @@ def _gather_rows(table: Symbolic, indices: Symbolic) -> Any:
         _each_row(indices.size, lambda at: store(rows[at], table[places[at]]))
         rows = Tensor(rows.buffer)
     return rows.reshape(*indices.shape, *row)
+
+
+def put(owner: Any, key: Any, value: Any) -> None:
+    """`owner[key] = value`, where the key may be an array of integers."""
+    if isinstance(owner, Out) and isinstance(key, Symbolic) and key.shape and key.dtype.is_integer:
+        _put_rows(owner, key, value)
+    else:
+        owner[key] = value
+
+
+def _put_rows(table: Out, indices: Symbolic, value: Any) -> None:
+    """A row at a time. Of two rows for one place, the later stays."""
+
+    def as_it_is_now(array: Symbolic) -> Symbolic:
+        is_safe = isinstance(array, Tensor) and array.buffer is not table.buffer
+        return array if is_safe else Tile(array.read())
+
+    shape = (*indices.shape, *table.shape[1:])
+    if not (isinstance(value, Symbolic) and value.shape == shape):
+        store(spread := unfilled(shape, table.dtype), value)
+        value = spread
+    places = as_it_is_now(indices).reshape(indices.size)
+    rows = as_it_is_now(value).reshape(indices.size, *table.shape[1:])
+    _each_row(indices.size, lambda at: store(table[places[at]], rows[at]))

@@ -24,7 +24,7 @@ from augend.ir.requirements import agree, at_most
 from augend.ir.sizes import size_of
 from augend.lang import habits
 from augend.lang.arithmetic import symbolic
-from augend.lang.arranging import gather
+from augend.lang.arranging import gather, put
 from augend.lang.control_flow import MOST_PARTS, Control
 from augend.lang.loop_carried import Leave, LiveOut, Restart, RetryWithGuesses
 from augend.lang.loop_indices import (
@@ -284,7 +284,7 @@ class Evaluator:
                         "only a view of an ag.Out can be written; a kernel's lists and NumPy "
                         "arrays do not change, so use ag.scratch(shape, dtype)"
                     )
-                owner[key] = value
+                put(owner, key, value)
             case _:
                 raise refusal("a kernel assigns only to variables and to views of an ag.Out")
 

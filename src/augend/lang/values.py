@@ -130,7 +130,8 @@ class Symbolic:
     def __bool__(self) -> NoReturn:
         raise refusal(
             "an array's values are not known while the program is compiled, so they cannot steer "
-            "control flow; choose with ag.where, and write &, | and ~ for `and`, `or` and `not`"
+            "control flow; choose with ag.where, and write &, | and ~ for `and`, `or` and `not`. "
+            "A kernel for the CPU can test one integer, as in `if int(x[i]) >= 0`"
         )
 
     def _lacks(self, name: str) -> NoReturn:
