@@ -80,9 +80,11 @@ def _in_whole_blocks(call: Call, side: int, x: Any, axis: int = -1) -> Any:
     padded = list(x.shape)
     own = list(x.window.distinct_shape if isinstance(x, Tensor) else x.shape)
     own[axis] = padded[axis] = round_up(x.shape[axis], side)
-    y = unfilled(tuple(own), x.dtype)
-    order = (*range(x.ndim - 2), -3 - axis, axis)
-    call(_copy, x[tuple(map(slice, own))].transpose(order), y.transpose(order), side)
+    distinct = x[tuple(map(slice, own))]
+    if axis == -1:
+        call(_copy, distinct, y := unfilled(tuple(own), x.dtype), side)
+    else:
+        y = ag.pad(distinct, [(0, b - a) for a, b in zip(distinct.shape, own, strict=True)])
     return y.broadcast(tuple(padded))
 
 
