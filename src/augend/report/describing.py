@@ -21,6 +21,7 @@ from augend.numerics.precision import Precision
 from augend.passes.memory import buffers_of, queues_using
 from augend.report.accumulators import Sums, describe_sums
 from augend.report.facts import PRIVATE, SCHEMA, Facts
+from augend.report.spills import spills_of
 from augend.targets.descriptors import slot_bytes
 from augend.targets.layout import size_in
 from augend.targets.record import Target
@@ -45,6 +46,7 @@ def describe(
             "this is engine IR, in which whatever is marked wrap is taken as written, unproved"
             + ", as is a vector op that names its instruction" * target.is_simulated
         )
+    is_planned = target.is_simulated and lowered.source.level != "engine"
     axes = lowered.source.dimension_axes()
     dimensions = [
         {"name": str(each.dim), "min": lowest(each.low), "capacity": highest(each.high)}
@@ -67,6 +69,7 @@ def describe(
             if m.within is None
         ],
         "padded_slots": _padded_slots(engine, target),
+        "spills": spills_of(engine, target) if is_planned else [],
         "notes": notes + (findings.notes if findings else []),
         "assumes": findings.assumes if findings else [],
         "estimate": _estimate(lowered, times) if times else None,
@@ -123,7 +126,10 @@ def _plan(plan: Plan, times: QueueTimes) -> Facts:
 
 def _schedules(function: Function, target: Target) -> Iterator[Facts]:
     """How cores with workers run their products, with an entry for each stage that has any."""
-    for stage in stages(function.body) if target.workers > 1 else ():
+    if target.workers == 1:
+        return
+    queues = queues_using(function)
+    for stage in stages(function.body):
         loops: dict[Location, list[Op]] = defaultdict(list)
         for loop in (op for top in stage for op in top.walk() if "workers" in op.attrs):
             if mma := next((op for op in loop.walk() if op.name == "mma"), None):
@@ -133,9 +139,7 @@ def _schedules(function: Function, target: Target) -> Iterator[Facts]:
                 "names": list(target.fabric.names),
                 "cores": stage[0].attrs.get("cores", 1),
                 "products": [_product(where, stage, own, target) for where, own in loops.items()],
-                "scratchpad": sorted(
-                    _scratchpad(function, stage, target), key=itemgetter("address")
-                ),
+                "scratchpad": sorted(_scratchpad(queues, stage, target), key=itemgetter("address")),
             }
 
 
@@ -149,9 +153,11 @@ def _chunks(ops: Sequence[Op], loops: Sequence[Op]) -> int:
     return count
 
 
-def _scratchpad(function: Function, stage: Sequence[Op], target: Target) -> Iterator[Facts]:
+def _scratchpad(
+    queues: Mapping[Value, frozenset[str]], stage: Sequence[Op], target: Target
+) -> Iterator[Facts]:
     """The scratchpad's map. Buffers that the same queues use share a region, one after another."""
-    memory, queues, roles = target.memory_for("vectors"), queues_using(function), dict[Value, str]()
+    memory, roles = target.memory_for("vectors"), dict[Value, str]()
     regions: dict[object, list[Op]] = defaultdict(list)
     for store in stores_in(stage):
         buffers = buffers_of(store)

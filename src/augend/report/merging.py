@@ -64,7 +64,7 @@ def merged_report(
         "notes": _distinct([note, *every("notes")]),
         "estimate": None,
         "charged": None,
-        **{key: [] for key in ("padded_slots", "assumes", "stages", "plans")},
+        **{key: [] for key in ("padded_slots", "spills", "assumes", "stages", "plans")},
         PRIVATE: {
             "is_npu": False,
             "is_model": True,

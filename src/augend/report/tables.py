@@ -17,6 +17,7 @@ _PLACES_LISTED = 3
 _Rows = Iterator[dict[str, object]]
 """Each row maps the columns' titles to its cells."""
 T = TypeVar("T")
+_MOST_SPILLS = 12
 
 
 class Section(NamedTuple):
@@ -176,6 +177,17 @@ def _padded_slots(report: Facts) -> _Rows:
         yield {"target": report["target"], "tensor": slot["name"], **sizes}
 
 
+def _spills(report: Facts) -> _Rows:
+    """Stored reports may have none."""
+    spills = report.get("spills", [])
+    shown, rest = spills[:_MOST_SPILLS], spills[_MOST_SPILLS:]
+    if rest:
+        size = sum(spill["bytes"] for spill in rest)
+        shown = [*shown, {"where": f"{len(rest)} more", "bytes": size, "reason": ""}]
+    for place, spill in enumerate(shown):
+        yield {"target": report["target"] * (place == 0), **spill}
+
+
 def _stages(report: Facts) -> Iterator[Section]:
     products, regions, title = [], [], ""
     for number, stage in enumerate(report["stages"], 1):
@@ -231,6 +243,7 @@ def sections(reports: Sequence[Facts]) -> Iterator[Section]:
     yield from _section("Moves charged", *map(_moved, reports))
     yield from _section("DMA commands charged", *map(_commanded, reports))
     yield from _section("Scalar loops", *map(_scalar_loops, reports))
+    yield from _section("Spills to off-chip memory", *map(_spills, reports))
     yield from _section("Padded slots", *map(_padded_slots, reports))
     yield from _section("Notes", _remarks("notes", reports))
     yield from _section("Guessed about the hardware", _remarks("assumes", reports))
