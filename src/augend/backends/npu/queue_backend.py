@@ -28,6 +28,7 @@ from augend.backends.npu.passes.conversions import convert_when_stored
 from augend.backends.npu.passes.distribute import distribute
 from augend.backends.npu.passes.engines import balance_engines
 from augend.backends.npu.passes.halos import stage_halos
+from augend.backends.npu.passes.layers import join_layers
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.passes.memory_budget import double_buffer
 from augend.backends.npu.passes.orientation import (
@@ -137,6 +138,7 @@ class QueueBackend(NpuBackend):
         then(spill_scattered, self.target)
         then(join_epilogues, self.target)
         then(distribute, self.target, notes)
+        then(join_layers, self.target)
         then(stage_halos, self.target)
 
     def within_core(self, then: PassRunner, budget: float) -> None:

@@ -52,6 +52,8 @@ class _Schedule(NamedTuple):
     allocs: Sequence[Op]
     phases: Sequence[Sequence[_Step]]
     rings: Mapping[Value, int]
+    share: float
+    """How much of the vector memory the rings take, if it also holds operands."""
 
 
 def _effects(ops: Sequence[Op]) -> list[Op]:
@@ -71,7 +73,7 @@ def _engine(op: Op, target: Target) -> str:
 
 def _phase_numbers(ops: Sequence[Op], own: set[Value], target: Target) -> list[int] | None:
     """`own` are the buffers that may become rings. All users of any other that is written, and all
-    writers of a ring, share a phase. None unless a product waits for a vector op on another."""
+    writers of a ring, share a phase. None unless one product waits for another's result."""
     engines, written = [_engine(op, target) for op in ops], [stored_buffers(op) for op in ops]
     used = [set[Value]().union(*map(buffers_of, stores_in([op]))) for op in ops]
     before: list[set[int]] = [set() for _ in ops]
@@ -87,10 +89,13 @@ def _phase_numbers(ops: Sequence[Op], own: set[Value], target: Target) -> list[i
     numbers = [0] * len(ops)
     for _ in ops:
         for n, needed in enumerate(before):
-            lags = {m: engines[n] != engines[m] and n not in reaches[m] for m in needed}
+            # A drained sum is a vector op's work, so the next product waits for that too.
+            hands_over = {m for m in needed if engines[m] == _MATRIX or engines[m] != engines[n]}
+            lags = {m: m in hands_over and n not in reaches[m] for m in needed}
             numbers[n] = max((numbers[m] + lag for m, lag in lags.items()), default=0)
-    products = {numbers[n] for n, op in enumerate(ops) if any(map(_multiplies, stores_in([op])))}
-    return numbers if products and max(products) - min(products) > 1 else None
+    products = {n for n, op in enumerate(ops) if any(map(_multiplies, stores_in([op])))}
+    is_chained = any(numbers[m] < numbers[n] for n in products for m in products & reaches[n])
+    return numbers if is_chained else None
 
 
 def _multiplies(store: Op) -> bool:
@@ -119,10 +124,11 @@ def _scheduled(
     rings = {x: max(ns) - min(ns) + 1 for x, ns in found.items() if max(ns) > min(ns)}
     memory = target.memory_for("vectors")
     needed = sum(slots * size_in(memory, buffer.type) for buffer, slots in rings.items())
-    if not rings or (memory.partitions and needed > (memory.capacity or 0) * _RINGS_SHARE):
+    share = needed / memory.capacity if memory.partitions and memory.capacity else 0
+    if not rings or share > _RINGS_SHARE:
         return None
     allocs = [op for op in dict.fromkeys((*body, *innermost)) if op.name == "alloc"]
-    return _Schedule(loop, spans, inner, allocs, phases, rings)
+    return _Schedule(loop, spans, inner, allocs, phases, rings, share)
 
 
 def _count(span: Span, ranges: Ranges) -> int:
@@ -186,9 +192,8 @@ def _schedules(stage: Sequence[Op], target: Target) -> Iterator[_Schedule]:
 
 
 class _Pipeline(Rewriter):
-    def __init__(self, function: Function, target: Target, schedules: Sequence[_Schedule]) -> None:
+    def __init__(self, function: Function, schedules: Sequence[_Schedule]) -> None:
         super().__init__(function)
-        self.has_partitions = bool(target.memory_for("vectors").partitions)
         self.schedules = {schedule.loop: schedule for schedule in schedules}
         self.indices: dict[str, Index] = {}
         """What the indices of the old loops have become."""
@@ -202,7 +207,12 @@ class _Pipeline(Rewriter):
         if op.name in ("load", "store") and op.operands[0] in self.slots:
             slots = self.new[op.operands[0]].shape[0]
             changes["window"] = _in_slot(changes["window"], self.slots[op.operands[0]], slots)
-        return self.copy(op, **changes)
+        # Another loop may have an index of the same name as the inner one.
+        outer, own = self.indices, {span.name for span in op.spans}
+        self.indices = {name: at for name, at in outer.items() if name not in own} if own else outer
+        results = self.copy(op, **changes)
+        self.indices = outer
+        return results
 
     def _fresh(self, wanted: str, loop: Op) -> str:
         taken = {span.name for op in loop.walk() for span in op.spans} | {*self.builder.ranges}
@@ -232,7 +242,7 @@ class _Pipeline(Rewriter):
         cores, ends = loop.attrs.get("cores", 1), list(_ends(schedule, builder.ranges))
         span = Span.of(self._fresh("core", loop), 0, cores)
         # Where the rings fill the vector memory, short tiles need a stage of their own.
-        is_apart = self.has_partitions and cores > 1
+        is_apart = schedule.share > _RINGS_SHARE / 2 and cores > 1
 
         def on_one(_: Values) -> None:
             core = builder.simplify(Index.of(span.name))
@@ -325,11 +335,15 @@ def _in_slot(window: Window, slot: Index, slots: int) -> Window:
     return Window.make((slots, *as_matrix(window.base)), starts, axes, window.shape)
 
 
-def pipelined_loops(function: Function) -> set[Op]:
-    found = set[Op]()
+def streamed_by_pipelines(function: Function) -> dict[Op, set[Value]]:
+    """By pipelined loop, the buffers of which each turn loads another part. To hold those for the
+    whole loop would take the room of its rings."""
+    found = {}
     for block in all_blocks(function.body):
-        if rings := {op.result for op in block.ops if "ring" in op.attrs}:
-            found.update(op for op in block.ops if op.blocks and rings & stored_buffers(op))
+        rings = {op.result for op in block.ops if "ring" in op.attrs}
+        for loop in (op for op in block.ops if rings and op.spans and rings & stored_buffers(op)):
+            loads, turn = (op for op in loop.walk() if op.name == "load"), loop.spans[0].name
+            found[loop] = {op.operands[0] for op in loads if turn in op.window.variables()}
     return found
 
 
@@ -346,4 +360,4 @@ def overlap_units(function: Function, target: Target, usable: float) -> Function
         schedules = list(filter(None, (next(_schedules(ops, target), None) for ops in pending)))
         if not schedules:
             return function
-        function = _Pipeline(function, target, schedules).run()
+        function = _Pipeline(function, schedules).run()

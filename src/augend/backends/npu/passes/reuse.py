@@ -14,7 +14,7 @@ from math import prod
 from augend.backends.npu.block_model import SIDES
 from augend.backends.npu.panels import Panel, Panels, fetched_by, room_for_panels
 from augend.backends.npu.passes.moves import slice_of
-from augend.backends.npu.passes.pipelining import pipelined_loops
+from augend.backends.npu.passes.pipelining import streamed_by_pipelines
 from augend.ir import ZERO, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.builder import block_ranges
 from augend.ir.expressions import Restrictor, initial_value
@@ -143,8 +143,7 @@ class _Hold(Rewriter):
         """By a product's store and a side."""
         self.is_repeated = False
         """Whether a core comes to this place more than once."""
-        self.pipelined = pipelined_loops(function)
-        """Their rings need the room."""
+        self.streamed = streamed_by_pipelines(function)
 
     def rewrite(self, op: Op) -> Values:
         if op.blocks and not self.builder.around:
@@ -153,14 +152,15 @@ class _Hold(Rewriter):
         if op.name == "store" and any((op, side) in self.held for side in range(len(SIDES))):
             self._product(op)
             return ()
-        if not _multiplies(op) or op in self.pipelined:
+        if not _multiplies(op):
             return self.copy(op)
         if "cores" in op.attrs:
             self.is_repeated = prod(trip_counts(op)) > op.attrs["cores"]
             return self.copy(op)
         room, held, was_repeated = self.room, dict(self.held), self.is_repeated
+        changing = self.changing | self.streamed.get(op, set())
         panels = Panels(
-            op, self.builder.ranges, self.target, room, self.changing, self.is_repeated, held=held
+            op, self.builder.ranges, self.target, room, changing, self.is_repeated, held=held
         )
         for panel in panels.chosen:
             self._fetch(panel)

@@ -139,7 +139,8 @@ def _partitioned_obstacle(use: Use, target: Target) -> str | None:
     lie = lie_of(End(memory, buffer.type, window), window.shape)
     if lie != "aligned" and (lie, use.role) != ("row", "read"):
         return "its elements are used in other partitions"
-    if not _fills_partitions(use.store, target):
+    # A store that drains sums has to take them as they lie.
+    if not any(_on_chip(use.store)) and not _fills_partitions(use.store, target):
         return "as it lies, it would use few of the partitions"
     return None
 
