@@ -55,7 +55,9 @@ class VectorPrinter:
             "tmaxs+tmins+tgather": self._gather,
             "tgetval": self._guard,
         }
-        plain = self._fold if self.function.name == "fold" else self._elementwise
+        plain: Callable[..., None] = (
+            self._fold if self.function.name == "fold" else self._elementwise
+        )
         plain = self._close_up if self.work.inputs[0].form == "k" else plain
         special.get(self.mnemonic, plain)(*self.work.inputs)
         self._settle()

@@ -24,7 +24,9 @@ _SHARE = 2 / 3
 _PIECES = 10
 """A step takes about so small a part of that rest at a time."""
 _ROOM_TO_LEAVE = 4
+"""A tile in transit gets a quarter of what is free."""
 _BYTES_A_LINE = 4096
+"""A move that could carry so many while it starts is too slow for one line."""
 _STEPS_A_TAP, _STEPS_A_COPY = 2, 2
 _CYCLES_A_STEP, _UNALIGNED_STEPS = 2, 15
 """For one vector of a programmable core, and for a store that starts inside one."""
@@ -203,15 +205,15 @@ class _Model:
         for counts, way in product(self._cuts(), ways):
             blocks = (Block(counts, width, *way) for width in widths)
             if not way[0] or prod(counts) > counts[-1]:
-                yield from takewhile(self._fits, blocks)
+                yield from takewhile(lambda x: self._held(x) <= self.capacity * _SHARE, blocks)
 
-    def _fits(self, block: Block) -> bool:
-        """A programmable core's results leave in few pieces, or their descriptors do not repeat."""
-        free = self.capacity - self._held(block)
+    def leaves_whole(self, block: Block) -> bool:
+        """Whether a programmable core has room to send its results in few pieces. If not, their
+        descriptors do not repeat."""
         pixels = prod(block.counts) if block.gathers or self.order < 0 else block.counts[-1]
         channels = block.channels if block.gathers or self.order > 0 else 1
-        leaving = self._bytes(self.layer.y.dtype, pixels, channels) if self.lanes else 0
-        return free >= max(self.capacity * (1 - _SHARE), _ROOM_TO_LEAVE * leaving)
+        leaving = self._bytes(self.layer.y.dtype, pixels, channels)
+        return not self.lanes or self._held(block) + _ROOM_TO_LEAVE * leaving <= self.capacity
 
     def _bytes(self, dtype: DType, pixels: int, channels: int) -> int:
         return size_in(self.memory, Type("buffer", dtype, (pixels, channels)[:: self.order]))
@@ -279,4 +281,5 @@ def has_a_block(layer: Layer, target: Target) -> bool:
 
 def best_block(layer: Layer, target: Target) -> Block:
     model = _Model(layer, target)
-    return min(map(model.planned, model.blocks()))[1]
+    blocks = list(model.blocks())
+    return min(map(model.planned, [*filter(model.leaves_whole, blocks)] or blocks))[1]

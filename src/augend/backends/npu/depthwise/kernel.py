@@ -112,7 +112,11 @@ class _Task:
         return self._kept(filters.shape[:1], tile, self.slots)
 
     def images(self, x: Any, zero: Any) -> tuple[Out, Out | None]:
-        """The padded pixels less their zero point, and perhaps a mask of all ones for real ones."""
+        """The padded pixels less their zero point, and perhaps a mask of all ones for real ones.
+
+        At an edge the fetch slides back into the image, and lands as much further along. All blocks
+        thus run the same steps.
+        """
         layer, matrices, fetched = self.layer, self.matrices, self.layer.fetched(self.counts)
         corner, inside = [], ZERO
         for n, (slide, _, _) in enumerate(layer.axes):
@@ -122,9 +126,8 @@ class _Task:
             inside += (before - beyond + self.margins[n]) * self.pitches[n]
         if self.is_whole:
             given = _in_runs([x], corner, fetched)(x)[..., self.channels]
-            given = matrices.seen(
-                self._kept(given.shape[:-1], matrices.turned(given), self.slots), fetched
-            )
+            held = self._kept(given.shape[:-1], matrices.turned(given), self.slots)
+            given = matrices.seen(held, fetched)
         else:
             given = x[*_slices(corner, fetched), self.channels]
 
@@ -199,10 +202,8 @@ class StagedDepthwise(Depthwise):
         op, (x, w) = self.op, self.op.operands[1:3]
         if not super().applies(graph) or 0 in (*x.shape, *op.result.shape):
             return False
-        taps, is_dense = (
-            prod(w.shape[1:]),
-            real_pixels(op) == tuple((0, n, 1) for n in x.shape[1:-1]),
-        )
+        taps = prod(w.shape[1:])
+        is_dense = real_pixels(op) == tuple((0, n, 1) for n in x.shape[1:-1])
         # No sum of these can overflow, not even one between joined lines.
         is_safe = x.dtype.is_float or (x.dtype.bits == w.dtype.bits == 8 and taps <= _MOST_TAPS)
         if not (is_dense and is_safe and taps > 1 and w.shape[0] == op.attrs["groups"]):
@@ -219,7 +220,7 @@ class StagedDepthwise(Depthwise):
         wide = self.op.result.dtype if x.dtype.is_float else i32
         if not self.target.converts_freely:  # Each tap would convert them again.
             return wide, wide, wide
-        if not self.target.fabric.is_programmable:
+        if not self.target.fabric.is_programmable:  # Narrow integers are then summed in f32.
             return (wide, wide, wide) if wide.is_float else (i16, i16, wide)
         return (i16, i16, wide) if zeros else (x.dtype, w.dtype, wide)
 
