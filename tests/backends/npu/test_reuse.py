@@ -117,3 +117,12 @@ def test_trainium_converts_an_integer_operand_once_or_as_it_moves(tmp_path, dtyp
     fetched = program.report.to_dict()["charged"]["routes"]["HBM -> SBUF.right"]["bytes"]
     assert zeros[1] or fetched == b.nbytes
     _assert_right_and_exported(program, (a, b), wide_matmul(a, b, *zeros), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["ascend-a2", "trn2"])
+def test_a_split_product_is_exported_as_it_was_charged(tmp_path, target):
+    a, b = _whole_numbers((16, 40000), 8), _whole_numbers((40000, 16), 9)
+    program = ag.compile(ag.matmul, a, b, target=target)
+    assert "is summed across the cores" in " ".join(program.report.to_dict()["notes"])
+    _assert_right_and_exported(program, (a, b), wide_matmul(a, b), tmp_path)

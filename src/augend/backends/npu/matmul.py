@@ -47,7 +47,8 @@ def whole_product(
     epilogue: Callable[[Any, Any], Any],
 ) -> None:
     """It is proved as one sum, and only then cut up by `split_terms`."""
-    acc = ag.mma(ag.acc(y.shape, dtype, init=init), a, b, zero_points=zeros or None)
+    m, n = y.shape
+    acc = ag.mma(ag.acc((m, n), dtype, init=init), a, b, zero_points=zeros or None)
     y[:, :] = epilogue(ag.drain(acc), (slice(None), slice(None)))
 
 

@@ -12,8 +12,8 @@ from functools import partial
 from math import prod
 
 from augend.backends.npu.block_model import SIDES
-from augend.backends.npu.panels import Panel, Panels, fetched_by, room_for_panels
 from augend.backends.npu.passes.moves import slice_of
+from augend.backends.npu.passes.panels import Panel, Panels, fetched_by, room_for_panels
 from augend.backends.npu.passes.pipelining import streamed_by_pipelines
 from augend.ir import ZERO, Function, Index, Op, Span, Value, Values, Window
 from augend.ir.builder import block_ranges

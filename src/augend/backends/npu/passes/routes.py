@@ -8,7 +8,6 @@ from typing import Unpack
 from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.legalize.expressions import Legalizer
-from augend.backends.npu.panels import fetched_by
 from augend.backends.npu.passes.holding import Holder
 from augend.backends.npu.passes.lookups import look_up
 from augend.backends.npu.passes.memory_budget import (
@@ -20,6 +19,7 @@ from augend.backends.npu.passes.memory_budget import (
 )
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip, memory_of
 from augend.backends.npu.passes.offsets import copy_at_offset
+from augend.backends.npu.passes.panels import fetched_by
 from augend.backends.npu.passes.products import ProductJob, Staging
 from augend.backends.npu.passes.vectors import VectorJob
 from augend.ir import Attrs, Function, Op, Value, Values, Window

@@ -7,7 +7,7 @@ the loop pays if their tiles repeat or overlap, or if each move takes long to st
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence, Set
 from math import prod
 from typing import NamedTuple
 
@@ -162,12 +162,28 @@ def _last_terms(panel: Panel, reads: Sequence[Read], room: int, longest: int) ->
     return part and panel._replace(window=part, skipped=skipped, chunk=chunk)
 
 
+def _candidates(
+    reads: Iterable[Read], outer: Ranges, target: Target
+) -> Iterator[tuple[Panel, list[Read]]]:
+    """A read that only some of the outer iterations make has no panel."""
+    groups: dict[Hashable, list[Read]] = defaultdict(list)
+    for read in reads:
+        source, window = read.load.operands[0], read.load.window
+        if all(read.ranges[name] == outer[name] for name in outer) and not window.is_dynamic:
+            fixed = tuple(_outer_part(start, outer.keys()) for start in window.starts)
+            key = source, read.tile.dtype, read.side, window.base, window.axes, fixed
+            groups[key].append(read)
+    for group in groups.values():
+        if panel := _panel(group, outer, first_stop(target, SIDES[group[0].side])):
+            yield panel, group
+
+
 class Panels:
     """Those to fetch before `loop`, in `room` bytes, and the share of its time that they leave.
 
-    `changing` buffers cannot be held. If the loop `is_repeated`, it may be with other panels.
-    A core runs only `share` of the loop's iterations. `held` has
-    the stores and sides whose operands an outer loop holds already.
+    `changing` buffers cannot be held. A core runs only `share` of the loop's iterations, and if it
+    `is_repeated` it comes back for more. `held` has the stores and sides whose operands an outer
+    loop holds already.
     """
 
     def __init__(
@@ -182,9 +198,7 @@ class Panels:
         held: Collection[tuple[Op, int]] = (),
     ) -> None:
         self.target, self.share, self.chosen = target, share, list[Panel]()
-        self._repeats = is_repeated
-        self._is_inside = bool(held)
-        """Only the first panel of a nest may be partial, and it is then the last."""
+        self._repeats, self._is_inside = is_repeated, bool(held)
         reads = list(_reads(loop, outer))
         self.computing = share * sum({r.store: self._computing(r) for r in reads}.values())
         reads = [read for read in reads if (read.store, read.side) not in held]
@@ -196,31 +210,18 @@ class Panels:
         spans = (span for op in loop.walk() for span in op.spans)
         uneven = {span.name for span in spans if span.start.terms or span.stop.terms}
         uneven.update(span.name for span in loop.spans if share < 1)
-        groups: dict[Hashable, list[Read]] = defaultdict(list)
-        for read in reads:
-            source, window = read.load.operands[0], read.load.window
-            is_plain = all(read.ranges[name] == outer[name] for name in outer)
-            is_plain &= not window.is_dynamic
-            if is_plain and source not in changing and uneven.isdisjoint(window.variables()):
-                fixed = tuple(_outer_part(start, outer.keys()) for start in window.starts)
-                groups[source, read.tile.dtype, read.side, window.base, window.axes, fixed].append(
-                    read
-                )
-        pending = [
-            (panel, group)
-            for group in groups.values()
-            if (panel := _panel(group, outer, first_stop(target, SIDES[group[0].side])))
-        ]
-        while self._take_best(
-            pending, room - sum(panel.slots * panel.size for panel in self.chosen)
-        ):
-            pass
+        steady = (read for read in reads if uneven.isdisjoint(read.load.window.variables()))
+        unchanged = (read for read in steady if read.load.operands[0] not in changing)
+        pending = list(_candidates(unchanged, outer, target))
+        while panel := self._take_best(pending, room):
+            room = 0 if panel.skipped else room - panel.slots * panel.size
         self.time_share = self._cycles() / before if before else 1
 
     def _computing(self, read: Read) -> float:
         mma = _mma(read.store)
         unit = self.target.instruction(mma.attrs["instruction"])
-        return read.runs * unit.cycles_for(*mma.operands[1].shape, mma.result.shape[1])
+        (m, k), n = mma.operands[1].shape, mma.result.shape[1]
+        return read.runs * unit.cycles_for(m, k, n)
 
     def _fetching(self, read: Read) -> float:
         return fetch_cycles(self.target, SIDES[read.side], read.tile.type)
@@ -228,29 +229,29 @@ class Panels:
     def _cycles(self, saved: float = 0, waiting: float = 0) -> float:
         return max(self.computing, self.fetching - saved) + self.waiting + waiting
 
-    def _take_best(self, pending: list[tuple[Panel, list[Read]]], room: int) -> bool:
+    def _take_best(self, pending: list[tuple[Panel, list[Read]]], room: int) -> Panel | None:
         options = []
         for place, (whole, reads) in enumerate(pending):
             if panel := self._fitted(whole, reads, room):
                 options.append((*self._effect(panel, whole, reads), place, panel))
         best = min(options, key=lambda option: self._cycles(*option[:2]), default=None)
         if best is None or self._cycles(*best[:2]) > _WORTH_HOLDING * self._cycles():
-            return False
+            return None
         saved, waiting, place, panel = best
         self.fetching, self.waiting = self.fetching - saved, self.waiting + waiting
         self.chosen.append(panel)
         del pending[place]
-        return not panel.skipped
+        return panel
 
     def _fitted(self, panel: Panel, reads: Sequence[Read], room: int) -> Panel | None:
         shape = panel.window.shape
         longest = max(shape) if panel.memory.partitions else self.target.fabric.largest_extent
         if panel.size > room or shape[-1 - panel.side] > longest:
+            # A partial panel takes all the room, so it has to be the only one.
             is_first = not (self._is_inside or self.chosen)
             part = _last_terms(panel, reads, room, longest) if is_first else None
-            return (
-                part if part and part.size <= room and max(part.window.shape) <= longest else None
-            )
+            fits = part and part.size <= room and max(part.window.shape) <= longest
+            return part if fits else None
         is_doubled = self._repeats and panel.window.variables() and 4 * panel.size <= room
         return panel._replace(slots=2 if is_doubled else 1) if max(shape) <= longest else None
 
