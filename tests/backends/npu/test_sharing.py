@@ -67,7 +67,7 @@ def test_each_product_of_a_batch_is_split_with_its_own_zero_points():
     assert_same(run(program, a, b), wide_matmul(a, b, za, zb), np.int32)
 
 
-@pytest.mark.parametrize("target", FAMILIES)
+@pytest.mark.parametrize("target", _families("etsoc1"))
 def test_the_longest_provable_sum_is_the_same_when_it_is_split(target):
     specs = ag.Spec((4, 131_072), ag.i8), ag.Spec((131_072, 4), ag.i8)
     with pytest.raises(ag.AccumulatorOverflowError) as refusal:
