@@ -101,6 +101,10 @@ class _Epilogues(Rewriter):
         is_whole = value.shape == reader.window.shape == buffer.shape and len(buffer.shape) == 2
         if not (is_plain and is_aligned and is_whole) or reader.attrs.keys() != {"window"}:
             return False
+        # A buffer that gathers blocks on their way off the chip saves a slow start for each.
+        leaves = target.op is None or not self.timeline.around[target.op]
+        if leaves and self.target.memory_for("vectors").partitions and drains[0].window != whole:
+            return False
         # The blocks cover the buffer once, or else a later drain would overwrite an earlier one.
         assert buffer.op is not None
         first, others = start[buffer.op], buffers_of(reader) - {buffer}
