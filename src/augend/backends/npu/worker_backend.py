@@ -11,7 +11,7 @@ from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.workers.attention import WorkerAttention
 from augend.backends.npu.workers.columns import widen_columns
 from augend.backends.npu.workers.convolution import RowBlocked
-from augend.backends.npu.workers.depthwise import StagedDepthwise
+from augend.backends.npu.workers.depthwise import WorkerDepthwise
 from augend.backends.npu.workers.distribute import assign_to_workers, spread_over_cores
 from augend.backends.npu.workers.packing import double_buffer, pack_operands
 from augend.backends.npu.workers.row_blocks import product_cut
@@ -35,7 +35,7 @@ class WorkerMatmul(NpuMatmul):
 class WorkerBackend(NpuBackend):
     kernels = (
         WorkerMatmul,
-        StagedDepthwise,
+        WorkerDepthwise,
         Depthwise,
         RowBlocked,
         NpuImplicitGemm,

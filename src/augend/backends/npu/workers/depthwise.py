@@ -53,7 +53,7 @@ def _copy(
 
 
 @ag.kernel
-def staged_depthwise(
+def worker_depthwise(
     x: ag.Tensor,
     w: ag.Tensor,
     init: ag.Tensor,
@@ -78,8 +78,10 @@ def staged_depthwise(
     ):
         height, width, count, _ = y[n, i, j, c].shape
         rows, columns = map(_reach, slides, (height, width), taps)
-        filters = unfilled(w[:, :, c].shape, dtype)
-        filters[...] = w[:, :, c]
+        filters = w[:, :, c]
+        if dtype.is_float:  # Integers widen for nothing, and the proof has to see their values.
+            filters = unfilled(filters.shape, dtype)
+            filters[...] = w[:, :, c]
         held = ag.scratch(_laid_out((rows, columns, count), *layout), dtype)
         padded = (held if layout[0] else held.transpose(1, 2, 0))[:, :columns, :count]
         edges = (slides[0], taps[0], i), (slides[1], taps[1], j)
@@ -96,8 +98,8 @@ def staged_depthwise(
         y[n, i, j, c] = finish(total if init is None else total + init[c], (n, i, j, c))
 
 
-class StagedDepthwise(Kernel):
-    name, computes = "staged_depthwise", "conv"
+class WorkerDepthwise(Kernel):
+    name, computes = "worker_depthwise", "conv"
 
     @property
     def dtype(self) -> DType:
@@ -107,10 +109,11 @@ class StagedDepthwise(Kernel):
         op, (x, w) = self.op, self.op.operands[1:3]
         if not is_depthwise(op) or len(x.shape) != 4 or 0 in (*x.shape, *op.result.shape):
             return False
-        is_narrow = op.result.dtype is f32 or max(x.dtype.bits, w.dtype.bits) <= 8
+        are_bytes = x.dtype.is_integer and max(x.dtype.bits, w.dtype.bits) <= 8
         # Zeros that were put between the pixels are not at the edges.
         is_dense = op.attrs.get("real") in (None, tuple((0, n, 1) for n in x.shape[1:3]))
-        return is_narrow and is_dense and self._fits((1, 1, 1), channels_last=True)
+        is_taken = are_bytes or op.result.dtype is f32
+        return is_taken and is_dense and self._fits((1, 1, 1), channels_last=True)
 
     def skips_padding(self) -> bool:
         return True
@@ -151,7 +154,7 @@ class StagedDepthwise(Kernel):
         result = result.arranged(lambda array: array.reshape(*array.shape[:-1], *split))
         channels_last = not is_scattered(x.read())
         call(
-            staged_depthwise,
+            worker_depthwise,
             x,
             filters,
             start,
