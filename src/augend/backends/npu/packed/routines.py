@@ -112,7 +112,11 @@ def _compiled(work: Vector, places: Sequence[Placement], cycles: Mapping[str, fl
     """A copy's time is all in its accesses, so several layouts are tried in full."""
     layouts = Layouts(work, places, cycles)
     shapes = layouts.ranked[: 1 if work.functions or not work.loads else _LAYOUTS_TRIED]
-    routines = (Routine.of(_allocated(layouts, shape), cycles) for shape in shapes)
+    routines = []
+    for shape in shapes:
+        routines.append(routine := Routine.of(_allocated(layouts, shape), cycles))
+        if not any(name.startswith(("fg", "fsc")) for name in routine.call.counts):
+            break  # Nothing beats whole vectors.
     best = min(routines, key=lambda each: each.call.cycles + MISS_CYCLES * each.call.misses.total())
     if len(best.slots) > _MOST_SLOTS:
         problem = "this expression has more values at once than a hart's registers and stack hold"
