@@ -39,20 +39,23 @@ def test_the_common_cases(case, tmp_path):
 
 @slow
 @pytest.mark.parametrize(
-    ("dtype", "channels", "width", "streams", "output"),
+    ("dtype", "channels", "taps", "width", "streams", "output"),
     [
-        (np.float32, 4, 16, False, "direct"),
-        (np.float32, 4, 13, False, "staged"),
-        (np.float32, 70, 16, True, "direct"),
-        (np.float16, 140, 16, True, "direct"),
-        (np.int8, 280, 13, True, "staged"),
+        (np.float32, 4, 1, 16, False, "direct"),
+        (np.float32, 4, 3, 13, False, "staged"),
+        (np.float32, 600, 1, 16, True, "direct"),
+        (np.float16, 1200, 1, 16, True, "direct"),
+        (np.int8, 280, 3, 13, True, "staged"),
     ],
 )
-def test_each_strategy_of_the_convolution(dtype, channels, width, streams, output, tmp_path):
-    x, w = whole_numbers((1, channels, 3, width), dtype), whole_numbers((16, channels, 3, 3), dtype)
-    program = ag.compile(lambda x, w: ag.conv2d(x, w, padding=1), x, w, target=SMALL)
+def test_each_strategy_of_the_convolution(dtype, channels, taps, width, streams, output, tmp_path):
+    x, w = (
+        whole_numbers((1, channels, 3, width), dtype),
+        whole_numbers((16, channels, taps, taps), dtype),
+    )
+    program = ag.compile(lambda x, w: ag.conv2d(x, w, padding=taps // 2), x, w, target=SMALL)
     assert (plan_of(program)["chunks"] > 1, plan_of(program)["output"]) == (streams, output)
-    expected = wide_conv2d(x, w, padding=1).astype(program.outputs[0].dtype.numpy)
+    expected = wide_conv2d(x, w, padding=taps // 2).astype(program.outputs[0].dtype.numpy)
     assert_runs_as_charged(program, tmp_path, [x, w], [expected])
 
 

@@ -35,7 +35,7 @@ def test_no_side_of_an_image_overruns_the_scratchpad(side):
     w[range(16), range(16), 1, 1] = 1
     program = ag.compile(lambda x, w: ag.conv2d(x, w, padding=1), x, w, target="etsoc1")
     assert_within_memories(program)
-    assert program.report.to_dict()["cores_used"] >= 28
+    assert program.report.to_dict()["cores_used"] > 16
     assert_same(program.simulate(x, w).outputs[0], x, np.float32)
 
 

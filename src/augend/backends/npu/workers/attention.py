@@ -57,11 +57,11 @@ class WorkerAttention(NpuAttention):
         waves = ceil_div(
             prod(self.batch) * ceil_div(self.queries, queries), self.target.fabric.cores
         )
-        steps = self.keys / keys
-        if self.op.attrs.get("causal"):
-            steps = (steps + 1) / 2
+        each = self.keys / keys
+        # Under a causal mask half are skipped, but the last queries still take them all.
+        steps = (waves + 1) * (each + 1) / 2 - 1 if self.op.attrs.get("causal") else waves * each
         step = (queries + _QUERIES_OF_PACKING) * (keys + _KEYS_OF_FADING) + _SCORES_OF_BARRIERS
-        return waves * steps * step
+        return steps * step
 
     def block(self) -> tuple[int, int]:
         room = block_budget(self.target.memory_for("vectors").capacity or 0)
