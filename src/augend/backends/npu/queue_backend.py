@@ -32,6 +32,7 @@ from augend.backends.npu.passes.layers import join_layers
 from augend.backends.npu.passes.legalize_stores import legalize_stores
 from augend.backends.npu.passes.memory_budget import double_buffer
 from augend.backends.npu.passes.orientation import (
+    join_constants,
     orient_moves,
     spill_scattered,
     transpose_constants,
@@ -135,6 +136,7 @@ class QueueBackend(NpuBackend):
         then(transpose_constants, self.target)
         then(stage_copies)
         then(fold_setup)
+        then(join_constants, self.target)
         then(spill_scattered, self.target)
         then(join_epilogues, self.target)
         then(distribute, self.target, notes)

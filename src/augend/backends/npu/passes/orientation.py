@@ -6,11 +6,18 @@ otherwise move as they lie and are transposed by the matrix unit or the vector u
 
 from __future__ import annotations
 
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
 from augend.analysis.dependences import Timeline
+from augend.backends.npu.passes.edits import Edits
 from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
 from augend.ir import Attrs, Function, Index, Op, Value, Values, Window
-from augend.ir.expressions import Restrictor, producer, sources, tree
-from augend.ir.rewrite import Rewriter
+from augend.ir.expressions import Restrictor, producer, sources, tree, users_of
+from augend.ir.rewrite import Rewriter, replace_ops
+from augend.ir.window import Axis
 from augend.numerics.dtypes import DType, f32, u8, u16
 from augend.passes.memory import last_uses
 from augend.passes.split import in_2d_blocks, product_of
@@ -71,6 +78,50 @@ def _uncopied(value: Value) -> Value:
 def transpose_constants(function: Function, target: Target) -> Function:
     """Stores each constant operand of a product with a partition's elements adjacent."""
     return _Pack(function).run() if _has_partitions(target) else function
+
+
+def _side_by_side(load: Op) -> Window | None:
+    """Its window in one matrix of a stack, once the stack's matrices are one wide matrix."""
+    window, shape = load.window, load.operands[0].shape
+    outer = len(shape) - 2
+    if outer < 1 or window.base != shape or any(0 <= axis.source < outer for axis in window.axes):
+        return None
+    *place, top, left = window.starts
+    before = Window.block(shape[:outer], place, ()).strided()[0] * shape[-1]
+    axes = [Axis(axis.source - outer, axis.step) for axis in window.axes]
+    base = shape[-2], prod(shape[:outer]) * shape[-1]
+    return Window.make(base, (top, before + left), axes, window.shape)
+
+
+def _as_load(old: Rewriter, view: Op) -> Values:
+    return [Restrictor(old.builder).part(old.new[view.operands[0]], view.window)]
+
+
+def join_constants(function: Function, target: Target) -> Function:
+    """Lays a packed constant's matrices side by side, so that one DMA can fetch many of them."""
+    if not _has_partitions(target):
+        return function
+    function = replace_ops(
+        function, lambda op: op.name == "view" and op.operands[0].made_by("load"), _as_load
+    )
+    users, edits, values = users_of(function), Edits(function), dict(function.constants)
+    params = list(function.params)
+    for place, param in enumerate(function.params):
+        loads = users[param.value] if param.role == "captured" else []
+        is_multiplied = all(
+            use.name == "mma" for op in loads for x in op.results for use in users[x]
+        )
+        windows = [_side_by_side(op) if op.name == "load" else None for op in loads]
+        if windows and is_multiplied and all(windows):
+            stack = values[param.name].reshape(-1, *param.value.shape[-2:])
+            values[param.name] = joined = np.concatenate(stack, axis=1)
+            wide = edits.new[param.value] = Value(param.value.type._replace(shape=joined.shape))
+            params[place] = param._replace(value=wide)
+            edits.attrs.update(
+                (op, {"window": window}) for op, window in zip(loads, windows, strict=True)
+            )
+    edits.function = replace(function, params=tuple(params), constants=values)
+    return edits.run() if edits.attrs else function
 
 
 class _Spill(Rewriter):
