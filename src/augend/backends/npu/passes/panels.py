@@ -14,7 +14,7 @@ from typing import NamedTuple
 from augend.backends.npu.block_model import SIDES, fetch_cycles, first_stop
 from augend.backends.npu.passes.moves import is_on_chip, memory_of
 from augend.ir import Index, Op, Ranges, Shape, Type, Value, Window
-from augend.ir.builder import walk_with_ranges
+from augend.ir.builder import block_ranges
 from augend.ir.window import REPEAT
 from augend.numerics.dtypes import DType
 from augend.passes.split import product_of
@@ -35,7 +35,7 @@ class Read(NamedTuple):
     side: int
     load: Op
     ranges: Ranges
-    runs: int
+    runs: float
 
     @property
     def tile(self) -> Value:
@@ -83,13 +83,24 @@ def fetched_by(operand: Value) -> Op | None:
 
 
 def _reads(loop: Op, outer: Ranges) -> Iterator[Read]:
-    for op, ranges in walk_with_ranges([loop], outer):
+    def count(ranges: Ranges) -> int:
+        return prod(max(b + 1 - a, 0) for name, (a, b) in ranges.items() if name not in outer)
+
+    def walk(op: Op, ranges: Ranges, share: float) -> Iterator[Read]:
+        """It runs in that `share` of the iterations in `ranges`."""
         mma = product_of(op.operands[1]) if op.name == "store" else None
         if mma and all(first <= last for first, last in ranges.values()):
-            runs = prod(b + 1 - a for name, (a, b) in ranges.items() if name not in outer)
             for side, operand in enumerate(mma.operands[1:3]):
                 if load := fetched_by(operand):
-                    yield Read(op, side, load, ranges, runs)
+                    yield Read(op, side, load, ranges, share * count(ranges))
+        arms = block_ranges(op, ranges) if op.blocks else ()
+        if op.name == "if":  # Ranges may not tell its arms apart, but only one of them runs.
+            share *= min(count(ranges) / max(sum(map(count, arms)), 1), 1)
+        for block, own in zip(op.blocks, arms, strict=True):
+            for inner in block.ops:
+                yield from walk(inner, own, share)
+
+    return walk(loop, outer, 1)
 
 
 def _outer_part(start: Index, outer: Set[str]) -> Index:

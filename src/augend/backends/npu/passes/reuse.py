@@ -23,7 +23,7 @@ from augend.ir.index import combine, variables
 from augend.ir.phases import AccPhase
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.numerics.integers import ceil_div
-from augend.passes.split import emit_product, product_of
+from augend.passes.split import emit_product, in_blocks, product_of
 from augend.targets.record import Target
 
 _Add = Callable[[Index, int, bool, bool, bool], None]
@@ -175,7 +175,18 @@ class _Hold(Rewriter):
             "alloc", dtype=panel.dtype, shape=shape, memory=panel.memory.name, resident=slots
         )
         tile = builder.load(self.new[panel.source], panel.window)
-        builder.store(buffer, builder.cast(tile, panel.dtype))
+
+        def move(place: list[Index]) -> None:
+            """A move to a memory without partitions takes one matrix."""
+            if len(place) < len(shape) - 2 and not panel.memory.partitions:
+                in_blocks(builder, "matrix", shape[len(place)], 1, lambda at, _: move([*place, at]))
+                return
+            rest = shape[len(place) :]
+            part = Window.block(shape, [*place, *[0] * len(rest)], rest)
+            matrix = Restrictor(builder).part(tile, part)
+            builder.store(buffer, builder.cast(matrix, panel.dtype), part)
+
+        move([])
         self.room = 0 if panel.skipped else self.room - slots * panel.size
         self.held |= {(store, panel.side): (panel, buffer) for store in panel.corners}
 
