@@ -95,7 +95,7 @@ def _direct_stores(function: Function, route: Route) -> dict[Op, Op]:
 
 def _read_in_place(function: Function, in_loops: bool) -> set[Op]:
     """The drains whose results are used up before anything else needs the accumulators' memory.
-    They may be read `in_loops` if no other unit could multiply meanwhile."""
+    They may be read `in_loops`, or carried on by one, if that keeps no product waiting."""
     found = set()
     for block in all_blocks(function.body):
         for place, drain in enumerate(block.ops):
@@ -112,7 +112,7 @@ def _read_in_place(function: Function, in_loops: bool) -> set[Op]:
                         break
                     tiles.update(op.results if op.name != "copy" else ())
             else:
-                if tiles.isdisjoint(block.yields):
+                if (is_open and in_loops) or tiles.isdisjoint(block.yields):
                     found.add(drain)
     return found
 
@@ -163,7 +163,8 @@ class _Accumulate(Rewriter):
         self.direct: dict[Op, Op] = {}
         self.in_place: set[Op] = set()
         if target.fabric.has_workers or target.fabric.reaches(self.memory):
-            self.in_place = _read_in_place(function, target.fabric.has_one_processor)
+            in_loops = target.fabric.has_one_processor or self.memory.holds_groups
+            self.in_place = _read_in_place(function, in_loops)
         else:
             route = target.fabric.route(self.memory, target.memory_for("shared"))
             assert route is not None

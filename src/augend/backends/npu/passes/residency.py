@@ -17,6 +17,7 @@ from augend.backends.npu.passes.memory_budget import Life, lives_on_chip, most_h
 from augend.backends.npu.passes.moves import Mover, is_on_chip, stores_in
 from augend.backends.npu.passes.strips import Run, Strips, longest_strip, with_rows
 from augend.backends.npu.passes.uses import (
+    FEW_PARTITIONS,
     Use,
     is_a_fetch,
     is_a_left_block,
@@ -56,9 +57,17 @@ class _Stage:
         self.divided, self.doubled, self.runs = set[Value](), set[Value](), list[Run]()
         self.units, self.span = dict[Value, int](), (0, len(timeline.start))
         for buffer in uses:
-            found = (obstacle(use, target) for use in uses[buffer])
+            found = [obstacle(use, target) for use in uses[buffer]]
+            if self._is_used_in_parts(buffer):
+                found = [reason for reason in found if reason != FEW_PARTITIONS]
             if reason := next(filter(None, found), None) or self._product_obstacle(buffer):
                 self._spill(buffer, reason)
+
+    def _is_used_in_parts(self, buffer: Value) -> bool:
+        """Whether a loop takes one small part after another, which would each need a move."""
+        around, size = self.timeline.around, prod(buffer.shape)
+        inner = (x for x in self.uses[buffer] if buffer.op and around[x.store] != around[buffer.op])
+        return any(2 * use.window.size < size for use in inner)
 
     def _spill(self, buffer: Value, reason: str) -> None:
         del self.kept[buffer]

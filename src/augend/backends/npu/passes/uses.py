@@ -21,6 +21,7 @@ from augend.targets.partitions import is_aligned, is_flipped, lie_of
 from augend.targets.record import Target
 from augend.targets.vector_ops import entries_for, rough_steps
 
+FEW_PARTITIONS = "as it lies, it would use few of the partitions"
 _VECTOR_OPS = ("load", "const", "index", "acc", "fold", "drain", "gather", "guard")
 _ROW = Index.of("the row")
 _WORTH_SPREADING = 4096
@@ -141,7 +142,7 @@ def _partitioned_obstacle(use: Use, target: Target) -> str | None:
         return "its elements are used in other partitions"
     # A store that drains sums has to take them as they lie.
     if not any(_on_chip(use.store)) and not _fills_partitions(use.store, target):
-        return "as it lies, it would use few of the partitions"
+        return FEW_PARTITIONS
     return None
 
 
