@@ -54,7 +54,7 @@ class _Model:
     def __init__(self, target: Target, unit: Instruction, layer: Layer) -> None:
         self.target, self.unit, self.layer = target, unit, layer
         self.timing, self.vectors = target.fabric.timing, target.memory_for("vectors")
-        (self.down, self.across, _), self.depth = layer.band, layer.depth
+        (self.down, self.across, *_), self.depth = layer.band, layer.depth
         self.item, self.shared = unit.b.itemsize, target.memory_for("shared")
         self.inward = move_cost(target, self.shared, self.vectors)
 

@@ -2,21 +2,58 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+from math import prod
+from typing import Any
+
+from augend.analysis.strides import is_scattered
 from augend.backends.npu.band_model import Layer, holds_bands, plan_tasks
 from augend.backends.zero_points import flip_sign
 from augend.ir import Attrs, Builder, Function, Values
-from augend.ir.meanings import is_depthwise
+from augend.ir.expressions import constant_of
+from augend.ir.meanings import is_depthwise, real_pixels
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.bands import Band, Sweep, banded_gemm
 from augend.kernels.conv.images import by_group, has_padding, lies_as
 from augend.kernels.conv.implicit_gemm import is_pointwise
 from augend.kernels.interface import PREFERRED, Call, Kernel, Operands, Result
+from augend.lang.sums import is_constant, unfilled
 from augend.lang.values import Tensor
-from augend.numerics.dtypes import i8, u8
+from augend.numerics.dtypes import f32, i8, u8
+from augend.numerics.integers import ceil_div
+from augend.targets.record import Instruction
+
+_MOST_ZONES = 7
 
 
 def _has_channels_first(image: Tensor) -> bool:
     return image.shape[-1] > 1 and image.window.strided()[1][-1] != 1
+
+
+def _repacked(w: Any) -> Any:
+    """Weights that are only known in the call, in a buffer where each tap has a dense matrix."""
+    outputs, *taps, depth = w.shape
+    if is_scattered(w.read()):
+        packed = unfilled((prod(taps), outputs * depth), w.dtype)
+        packed.T[...] = w.transpose(0, 3, 1, 2).reshape(outputs * depth, -1)
+        return packed.reshape(*taps, outputs, depth).transpose(2, 0, 1, 3)
+    if isinstance(w, Tensor):
+        return w
+    packed = unfilled((outputs, prod(taps) * depth), w.dtype)
+    packed[...] = w.reshape(outputs, -1)
+    return packed.reshape(w.shape)
+
+
+def _zones(sweep: Sweep, extent: int, outputs: int) -> list[tuple[range, range]]:
+    """Each run of outputs for which the same taps meet real pixels, and those taps."""
+
+    def real_taps(output: int) -> range:
+        first = output * sweep.stride - sweep.before
+        stop = ceil_div(extent - first, sweep.dilation)
+        return range(sweep.taps)[max(ceil_div(-first, sweep.dilation), 0) : max(stop, 0)]
+
+    runs = ((list(run), taps) for taps, run in groupby(range(outputs), real_taps))
+    return [(range(run[0], run[-1] + 1), taps) for run, taps in runs]
 
 
 class BandedGemm(Kernel):
@@ -29,6 +66,14 @@ class BandedGemm(Kernel):
         is_image = len(x.shape) == 4 and not (is_plain or is_empty or is_depthwise(op))
         return is_image and not self.target.fabric.is_programmable
 
+    def skips_padding(self) -> bool:
+        """Lines that meet padding are convolved apart, so there must be few kinds of them."""
+        (init, x, _), (down, _) = self.op.operands, self._sweeps()
+        zones = _zones(down, x.shape[1], self.op.result.shape[1])
+        has_gaps = real_pixels(self.op) != tuple((0, n, 1) for n in x.shape[1:3])
+        is_plain = constant_of(init) == 0 and self.op.result.dtype is f32 and not has_gaps
+        return is_plain and len(zones) <= _MOST_ZONES and all(taps for _, taps in zones)
+
     def cost(self) -> float:
         return PREFERRED
 
@@ -39,11 +84,15 @@ class BandedGemm(Kernel):
             x, zeros = flip_sign(builder, x, zeros)
         return (init, x, w, *zeros), self.op.attrs
 
-    def _band(self, x: Tensor, taps: tuple[int, ...]) -> Band:
-        """It lies as the image does, unless the matrix unit or a stride needs it otherwise."""
-        attrs = self.op.attrs
+    def _sweeps(self) -> tuple[Sweep, Sweep]:
+        attrs, taps = self.op.attrs, self.op.operands[2].shape[1:3]
         befores, strides = (before for before, _ in attrs["padding"]), attrs["strides"]
         down, across = map(Sweep, taps, strides, attrs["dilations"], befores, strides)
+        return down, across
+
+    def _band(self, x: Tensor) -> Band:
+        """It lies as the image does, unless the matrix unit or a stride needs it otherwise."""
+        down, across = self._sweeps()
         if holds_bands(self.target) or (_has_channels_first(x) and across.stride == 1):
             return Band(down, across, has_channels_first=True)
         # A move can skip whole pixels on its way to the matrix unit.
@@ -52,21 +101,44 @@ class BandedGemm(Kernel):
     def emit(self, call: Call, operands: Operands, result: Result) -> None:
         op, (init, x, w, zeros), groups = self.op, operands, self.op.attrs["groups"]
         assert isinstance(x, Tensor)
-        (images, height, width, outputs), band = result.y.shape, self._band(x, w.shape[1:3])
-        flips = holds_bands(self.target) or _has_channels_first(result.y)
+        (images, height, width, outputs), band = result.y.shape, self._band(x)
+        is_held, skips = holds_bands(self.target), "real" in op.attrs
+        flips, unit = is_held or _has_channels_first(result.y), self._unit()
         pixels = images, x.shape[1] * x.shape[2], x.shape[3]
-        is_padded = not (has_padding(op) or holds_bands(self.target)) and lies_as(x, pixels)
+        is_padded = not (has_padding(op) or is_held) and lies_as(x, pixels)
         is_padded &= band.down.stride == band.across.stride == 1
-        x = x.reshape(pixels) if is_padded else x
-        sizes = groups * images, height, width, w.shape[-1], outputs // groups
-        layer = Layer(*sizes, band, flips, is_padded, x.dtype.is_integer)
-        unit = likely_instruction(self.target, op.operands[1].type, op.operands[2].type)
-        tasks = plan_tasks(self.target, unit, layer)
-        if tasks.gathers and result.can_reshape(flat := (images, height * width, outputs)):
-            result = result.arranged(lambda array: array.reshape(flat))
-        result = result.arranged(lambda array: by_group(array, groups))
+        image = by_group(x.reshape(pixels) if is_padded else x, groups)
+        filters = by_group((w if is_constant(w) else _repacked(w)).transpose(1, 2, 3, 0), groups)
+        is_flat = is_held and result.can_reshape(flat := (images, height * width, outputs))
+        result = result.arranged(lambda y: by_group(y.reshape(flat) if is_flat else y, groups))
         init, *by_output = (by_group(v.broadcast((outputs,)), groups) for v in (init, *zeros[1:]))
-        image, filters = by_group(x, groups), by_group(w.transpose(1, 2, 3, 0), groups)
-        arrays = image, filters, init, (*zeros[:1], *by_output), result.y
-        plan = (height, width), band, tasks
-        call(banded_gemm, *arrays, op.result.dtype, result.epilogue, *plan)
+        band = band._replace(real_width=x.shape[2] * skips)
+
+        def convolve(lines: range, taps: range) -> None:
+            """Makes these lines of the result, from these rows of the filter."""
+            down, each = band.down, width if is_flat else 1
+            before = down.before - lines.start * down.stride - taps.start * down.dilation
+            own = band._replace(down=down._replace(taps=len(taps), before=before))
+            sizes = groups * images, len(lines), width, w.shape[-1], outputs // groups
+            tasks = plan_tasks(
+                self.target, unit, Layer(*sizes, own, flips, is_padded, x.dtype.is_integer)
+            )
+            part = result.arranged(lambda y: y[:, :, lines.start * each : lines.stop * each])
+            rows = filters[:, taps.start : taps.stop]
+            arrays = image, rows, init, (*zeros[:1], *by_output), part.y
+            call(
+                banded_gemm,
+                *arrays,
+                op.result.dtype,
+                part.epilogue,
+                (len(lines), width),
+                own,
+                tasks,
+            )
+
+        whole = [(range(height), range(band.down.taps))]
+        for zone in _zones(band.down, x.shape[1], height) if skips else whole:
+            convolve(*zone)
+
+    def _unit(self) -> Instruction:
+        return likely_instruction(self.target, *(value.type for value in self.op.operands[1:3]))

@@ -9,6 +9,8 @@ which the filter moves by one.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple
 
 from augend.ir import Shape
@@ -17,6 +19,8 @@ from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
 from augend.numerics.dtypes import DType
 from augend.numerics.integers import ceil_div
+
+_SMALL_BAND, _FEW_COLUMNS = 1024, 8
 
 
 class Sweep(NamedTuple):
@@ -46,6 +50,8 @@ class Band(NamedTuple):
     down: Sweep
     across: Sweep
     has_channels_first: bool
+    real_width: int = 0
+    """If not 0, the image's width, and the terms of pixels beside the image must be left out."""
 
 
 class Tasks(NamedTuple):
@@ -77,8 +83,9 @@ def _matrices(stack: Shape, pixels: int, channels: int, dtype: DType, is_turned:
 
 def _put(place: Any, tile: Any, is_turned: bool) -> None:
     """Stores pixels by channels. A vector unit takes rows, so they should be the stored rows."""
-    order = (*range(place.ndim - 2), -1, -2) if is_turned else range(place.ndim)
-    ag.store(place.transpose(*order), tile.transpose(*order) if getattr(tile, "ndim", 0) else tile)
+    if is_turned:
+        place, tile = place.T, tile.T if getattr(tile, "ndim", 0) else tile
+    ag.store(place, tile)
 
 
 def _inside(sweep: Sweep, phase: int, extent: int, places: int) -> tuple[slice, slice]:
@@ -97,9 +104,19 @@ def _phases(stack: Shape, lines: int, pitch: int, like: Any, band: Band) -> Any:
 @ag.kernel
 def _pad(phases: Any, x: Any, fill: Any, top: int, pitch: int, band: Band, gathers: bool) -> None:
     """Fills the phases of a band, each of pixels by channels, with the lines of `x` from `top`."""
-    (height, wide, depth), (down, across, is_turned) = x.shape, band
+    (height, wide, depth), (down, across, is_turned, _) = x.shape, band
     tall, start = phases.shape[2] // pitch, top * down.stride - down.before
-    _put(phases, fill, is_turned)
+    # Where a column of padding is one quick store, filling the whole band first would be slower.
+    fills_borders = gathers and tall * pitch > _SMALL_BAND
+    for phase in range(down.phases):
+        for side in tuple(range(across.phases)):
+            places, _ = _inside(across, side, wide, pitch)
+            beside = (*range(min(places.start, pitch)), *range(places.stop, pitch))
+            if fills_borders and len(beside) <= _FEW_COLUMNS:
+                for at in beside:
+                    _put(phases[phase, side, at::pitch], fill, is_turned)
+            else:
+                _put(phases[phase, side], fill, is_turned)
     if gathers:
         count = min(tall * down.stride, height)
         first = min(max(start, 0), height - count)
@@ -119,6 +136,9 @@ def _pad(phases: Any, x: Any, fill: Any, top: int, pitch: int, band: Band, gathe
                     places, pixels = _inside(across, side, wide, pitch)
                     padded = phases[phase, side, row * pitch : (row + 1) * pitch]
                     _put(padded[places], line[pixels], is_turned)
+            elif fills_borders:
+                for side in range(across.phases):
+                    _put(phases[phase, side, row * pitch : (row + 1) * pitch], fill, is_turned)
 
 
 @ag.kernel
@@ -142,31 +162,51 @@ def _added(acc: Any, pixels: Any, weights: Any, zeros: Any, flips: bool) -> Any:
 
 
 @ag.kernel
-def _sums(acc: Any, phases: Any, w: Any, zeros: Any, run: slice, band: Band, tasks: Tasks) -> Any:
-    """Adds the products of all taps with a `run` of pixels.
+def _with_column(
+    acc: Any, phases: Any, w: Any, zeros: Any, run: slice, x: int, band: Band, tasks: Tasks
+) -> Any:
+    """Adds the products of a `run` of pixels with `w`, a column of the filter that is at `x`.
 
     Filter rows come innermost, since it is they that can share a staged copy of the pixels.
     """
-    (down, across, _), flips = band, tasks.weights_are_left
+    (down, across, *_), flips = band, tasks.weights_are_left
     pitch = tasks.pitch * across.step
 
-    def seen(y: int, x: int, rows: int) -> Any:
+    def seen(y: int, rows: int) -> Any:
         """What so many filter rows see from a place in the filter."""
         pixels = phases[y % down.period, x % across.period]
         taps = im2col(pixels[None], (rows,), (1,), (down.dilation * pitch,))[0]
         start = y // down.period * pitch + x // across.period
         return taps[run.start + start : run.stop + start : run.step].transpose(1, 0, 2)
 
-    for column in range(w.shape[1]):
-        for terms in ag.tiles(w.shape[2], tasks.terms):
-            x, weights = column * across.dilation, w[:, column, terms]
-            if down.period == 1:
-                acc = _added(acc, seen(0, x, down.taps)[..., terms], weights, zeros, flips)
-                continue
-            for row in range(down.taps):
-                pixels = seen(row * down.dilation, x, 1)[0, :, terms]
-                acc = _added(acc, pixels, weights[row], zeros, flips)
+    for terms in ag.tiles(w.shape[1], tasks.terms):
+        if down.period == 1:
+            acc = _added(acc, seen(0, down.taps)[..., terms], w[:, terms], zeros, flips)
+            continue
+        for row in range(down.taps):
+            pixels = seen(row * down.dilation, 1)[0, :, terms]
+            acc = _added(acc, pixels, w[row, terms], zeros, flips)
     return acc
+
+
+@ag.kernel
+def _real_sums(parts: Any, i: slice, width: int, band: Band, tasks: Tasks) -> Any:
+    """Adds up the sums of the filter's columns, but for those that met padding.
+
+    They are for pixels `i` of each line of a block, and a whole line has that `width`.
+    """
+    across = band.across
+    for column in tuple(range(across.taps)):
+        shifted = across._replace(
+            before=across.before - column * across.dilation, period=across.stride
+        )
+        real, _ = _inside(shifted, 0, band.real_width, width)
+        for start, stop in ((0, real.start), (real.stop, width)):
+            first, end = max(start, i.start) - i.start, min(stop, i.stop) - i.start
+            for line in range(tasks.lines if bool(first < end) else 0):
+                beside = parts[column, line * tasks.pitch + first : line * tasks.pitch + end]
+                _put(beside, 0, tasks.weights_are_left)
+    return reduce(add, parts)
 
 
 @ag.kernel
@@ -202,14 +242,25 @@ def banded_gemm(
         _pad(phases, x[g, image], fill, top, pitch * step, band, gathers)
         return phases
 
-    def block(phases: Any, g: int, j: slice, start: int, count: int) -> Any:
-        """The sums of `count` pixels of a band, by output channel."""
+    def summed(phases: Any, g: int, j: slice, start: int, count: int, columns: Any) -> Any:
+        """By pixel and output channel, the sums over some columns of the filter."""
         first, zero_points = init[g, j], (zeros[0], zeros[1][g, j]) if zeros else None
         shape = (tasks.channels, count) if flips else (count, tasks.channels)
         acc = ag.acc(shape, dtype, init=first[:, None] if flips else first)
         run = slice(start * step, (start + count - 1) * step + 1, step)
-        acc = _sums(acc, phases, w[g, ..., j], zero_points, run, band, tasks)
+        for column in columns:
+            weights, at = w[g, :, column, :, j], column * band.across.dilation
+            acc = _with_column(acc, phases, weights, zero_points, run, at, band, tasks)
         return ag.drain(acc).T if flips else ag.drain(acc)
+
+    def block(phases: Any, g: int, row: int, i: slice, j: slice) -> Any:
+        start, count = row * pitch + i.start, (tasks.lines - 1) * pitch + int(i.stop - i.start)
+        if not band.real_width:
+            return summed(phases, g, j, start, count, range(band.across.taps))
+        parts = _matrices((band.across.taps,), count, j.stop - j.start, dtype, flips)
+        for column in range(band.across.taps):
+            _put(parts[column], summed(phases, g, j, start, count, (column,)), flips)
+        return _real_sums(parts, i, width, band, tasks)
 
     def store(sums: Any, *where: Any) -> None:
         _put(y[where], epilogue(sums, where), flips)
@@ -225,9 +276,7 @@ def banded_gemm(
                 held = _matrices((), tasks.rows * width, j.stop - j.start, dtype, flips)
             for row in range(0, tasks.rows, tasks.lines):
                 for i in ag.tiles(width, tasks.pixels):
-                    wide = int(i.stop - i.start)
-                    count = (tasks.lines - 1) * pitch + wide
-                    sums = block(phases, g, j, row * pitch + i.start, count)
+                    sums, wide = block(phases, g, row, i, j), int(i.stop - i.start)
                     for line in range(tasks.lines):
                         real, at = sums[line * pitch : line * pitch + wide], row + line
                         if y.ndim == 4:
