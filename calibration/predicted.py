@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import augend as ag
+from augend.backends.npu.array_model import regular_depth
 from augend.backends.npu.block_model import vector_reserve
 from augend.numerics.dtypes import as_dtype
 from calibration.published import CUBE_STEPS, SMALL_PROBLEM, TUNED, Gemm, Shape
@@ -69,7 +70,10 @@ def gemm_tops(target: ag.Target, row: Gemm) -> float:
     (m, k, n), (a, b, y) = row.tile, _zeros(row.problem, row.operands, row.result)
     total, record = ag.f32 if row.operands == "bf16" else ag.i32, _as_published(target, row)
     b = ag.const(b) if row in TUNED else b
-    program = ag.compile(tiled, a, b, y, m, n, a.shape[1], total, target=record)
+    # The designs fetch both operands anew for each block, as does a kernel that cuts K itself.
+    longest = min(target.fabric.largest_extent, a.shape[1] // 2) // k * k
+    fetched = regular_depth([a.shape[1]], longest, k)
+    program = ag.compile(tiled, a, b, y, m, n, fetched, total, target=record)
     assert f"shape=({m}, {k}), memory='core.left'" in program.ir("engine"), "K is cut otherwise"
     facts = program.report.to_dict()
     return float(facts["operations"] / facts["estimate"]["seconds"] / 1e12)

@@ -12,7 +12,9 @@ from export.iron.iron_calls import Design, Way
 from export.iron.stand_in import launched
 
 import augend as ag
+from augend.check.npu.dma import commands_of
 from augend.check.npu.dma.chains import Descriptor, Entry, folded, merged
+from augend.check.npu.dma.commands import Write
 from augend.targets.xdna import XDNA2
 
 slow = pytest.mark.slow
@@ -91,6 +93,15 @@ def test_images_run_in_turn_and_an_early_failure_is_kept(tmp_path, capsys):
     (x << 20).tofile(folder / manifest_of(folder)["buffers"][0]["file"])
     assert launched(folder).status == 1
     assert manifest_of(folder)["checks"][0]["what"] in capsys.readouterr().err
+
+
+def test_a_later_stage_finds_its_first_descriptors_written():
+    x = np.ones((64, 4096), np.int8)
+    program = ag.compile(lambda x: x - ag.max(x, axis=0, keepdims=True), x, target="xdna2")
+    (commands,) = commands_of(program._compiled.lower().engine.findings.skeleton.program)
+    first, *_, last = commands.stretches
+    assert any(isinstance(each, Write) for each in first.commands[: first.lead])
+    assert not any(isinstance(each, Write) for each in last.commands[: last.lead])
 
 
 def test_each_buffer_is_an_argument_of_its_own_size(tmp_path):

@@ -27,13 +27,17 @@ from augend.numerics.integers import ceil_div, round_up
 from augend.targets.paths import off_chip_bus
 from augend.targets.record import Instruction, Scope, Target
 
-_TASK, _UNEVEN = 5, 20
+_TASK, _UNEVEN = 5, 14
 """The register writes that set up a task of one descriptor, and those that a core needs for
 each sum whose chunks are not equal."""
 _STEP = 100
 """Cycles added to each chunk. Of two equally quick plans, the one with fewer compiles sooner."""
+_REALIGNING = 0.22
+"""The cycles for each element of a left operand whose rows start inside a word."""
 _HELD_SHARE = 9 / 16
 """Of a column's memory, for an operand that stays there. The other one and the results pass by."""
+WITH_PATCHES = 11 / 9
+"""If the other comes as patches, their two slots and the held one may take so much more."""
 
 
 def regular_depth(terms: Sequence[int], longest: int, unit: int) -> int:
@@ -171,11 +175,13 @@ class ArrayModel(BlockModel):
         )
         held, sweep = self._held(tile, operands, counts, invariants, arrangement)
 
-        tall, _, wide = covered_by(unit, m, k, n)
+        tall, _, wide = covered_by(unit, m, inner, n)
         reload, result = unit.cycles_for(tall, 0, wide), m * n * unit.acc.itemsize
         drain = self._hops("shared", None)[0][1].cycles(1, result)
         busy = steps * (fabric.timing.product_start + reload + _STEP) + self.other_cycles
         busy += unit.cycles_for(tall, k, wide) - reload
+        if self.left_share == 1 and terms * unit.a.itemsize % fabric.word_bytes:
+            busy += m * k * _REALIGNING
         stores = self.stores or Stores(1, m, result)
         written = off_chip_bus(self.target).cycles(stores.runs, stores.nbytes)
         is_regular = terms % inner == 0 and (not is_staged or terms % outer == 0)

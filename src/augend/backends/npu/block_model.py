@@ -23,8 +23,8 @@ from augend.targets.timing import Cost
 
 SIDES = ("left", "right")
 
-_WRITES_A_CORE, _WRITES_A_MOVE = 40, 8
-"""The register writes that a core's first DMA tasks take, and those of a lone move."""
+_WRITES_A_CORE = 40
+"""The register writes that a core's first DMA tasks take."""
 _WORTH_HALVING = 3
 _TRANSPOSED_ROWS = 16
 _STALLING = 1 / 16
@@ -214,15 +214,10 @@ class BlockModel:
             sharers[queue.shared_by] * cost.cycles(m, row_bytes)
             for queue, cost in self._hops("shared", "core" if is_spread else None)
         )
-        stalls = 0 if fabric.dmas else _STALLING * sum(streams.values())
+        stalls = _STALLING * sum(streams.values())
         wave = max(max(product, *streams.values()) + stalls + drain, *onward, 0)
         sweep = max(wave_count(counts, cores, grid) * wave, prod(counts) * bus)
-        if is_spread:
-            # Operands that are not multicast take turns on one channel, where little repeats.
-            moves = 1 + max(steps, self.products) * (len(SIDES) - len(scopes))
-            sweep = max(sweep, prod(counts) * moves * _WRITES_A_MOVE * timing.command_cycles)
-        starting = spreading_cycles(self.target, cores) + setup_cycles(self.target, cores)
-        return filling + sweep + sum(onward) + starting
+        return filling + sweep + sum(onward) + spreading_cycles(self.target, cores)
 
 
 def setup_cycles(target: Target, cores: int) -> float:

@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from augend.backends.npu.array_model import ArrayModel, Stores
+from augend.backends.npu.array_model import WITH_PATCHES, ArrayModel, Stores, room_to_hold
 from augend.backends.npu.block_model import even_sizes, fitting_block
 from augend.backends.zero_points import flip_sign
 from augend.ir import Attrs, Builder, Shape, Type, Values
@@ -30,7 +30,7 @@ from augend.numerics.dtypes import i8, u8
 from augend.numerics.integers import ceil_div
 from augend.targets.record import Instruction, Target
 
-_CUTS_TRIED = 3
+_CUTS_TRIED, _FEWEST_STEPS = 3, 4
 
 
 class NpuImplicitGemm(ImplicitGemm):
@@ -81,7 +81,7 @@ def _quickest_block(target: Target, unit: Instruction, layer: _Layer) -> tuple[i
     shapes += (
         (n, width) for n in even_sizes(height, 1, unit.block[0] // pitch) if n > 1 > is_uneven
     )
-    timed = []
+    timed: list[tuple[float, tuple[int, int, int]]] = []
     for (lines, pixels), n in product(shapes, even_sizes(outputs, unit.columns, unit.block[1])):
         m = (lines - 1) * pitch + pixels
         if timed and fitting_block(target, unit, m, n) != (m, n):
@@ -100,6 +100,23 @@ def _quickest_block(target: Target, unit: Instruction, layer: _Layer) -> tuple[i
         cycles += model.edge_cycles * sum(map(bool, (width % pixels, outputs % n)))
         timed.append((cycles, (lines, pixels, n)))
     return min(timed)[1]
+
+
+def _blocks_in_a_step(target: Target, unit: Instruction, layer: _Layer, block: Shape) -> int:
+    """Blocks that lie one below the other share a patch, if that leaves every core many steps."""
+    (_, images, height, width, _), (lines, pixels, n) = layer.result, block
+    runs, size = height // lines, unit.a.itemsize
+    room = room_to_hold(target) * WITH_PATCHES - prod(layer.filters) * n * size
+
+    def suits(count: int) -> bool:
+        steps, rest = divmod(images * runs // count, target.fabric.columns)
+        patch = (count * lines - 1) * layer.steps[1] + width * layer.steps[2]
+        is_even = not (height % (count * lines) or rest) and steps >= _FEWEST_STEPS
+        return is_even and 2 * (patch * layer.depth + layer.reach) * size <= room
+
+    # The moves of pixels that start inside words repeat less with each loop around them.
+    can_stack = pixels == width and layer.depth * size % target.fabric.word_bytes == 0
+    return max(filter(suits, range(2, runs + 1) if can_stack else ()), default=1)
 
 
 class FlatGemm(NpuImplicitGemm):
@@ -129,4 +146,5 @@ class FlatGemm(NpuImplicitGemm):
             result.y.shape, b.shape[1:-1], steps, reach * depth, depth, *_stored(result.y)
         )
         block = _quickest_block(self.target, unit, layer)
-        call(flat_gemm, *arrays, op.result.dtype, result.epilogue, block, steps)
+        run = _blocks_in_a_step(self.target, unit, layer, block)
+        call(flat_gemm, *arrays, op.result.dtype, result.epilogue, block, run, steps)

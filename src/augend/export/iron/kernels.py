@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from augend.check.npu.buffers import Buffer
 from augend.check.npu.core_code.loops import is_scalar, vector_code
-from augend.check.npu.core_code.products import Sums, clearings, in_flight, matrix_sums, sizes
+from augend.check.npu.core_code.products import (
+    Sums,
+    clearings,
+    has_last_row,
+    in_flight,
+    matrix_sums,
+    sizes,
+)
 from augend.check.npu.core_code.transposes import transpose_of
 from augend.check.npu.instructions import Operand, Product, Vector
 from augend.check.npu.program import Program
@@ -67,7 +74,8 @@ class Kernels:
         form = ", ".join(map(str, (unit.rows, unit.depth, *in_flight(work), sums)))
         matrices = (self._first(x, scope) for x in (work.target, work.left, work.right))
         adds = str(work.start is not None).lower()
-        return [*lines, call(f"ag::product<{form}>", *matrices, *sizes(work), adds)]
+        name = "odd_product" if has_last_row(unit, *sizes(work)) else "product"
+        return [*lines, call(f"ag::{name}<{form}>", *matrices, *sizes(work), adds)]
 
     def _sums(self, work: Vector, sums: Sums, scope: Scope) -> str:
         pointers = (self._first(operand, scope) for operand in (work.target, sums.matrix))

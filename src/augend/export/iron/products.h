@@ -31,17 +31,18 @@ AG_INLINE void store_sums(C *to, const Accumulator &sums) {
     else aie::store_v((int32_t *)to, aie::vector_cast<int32_t>(sums));
 }
 
-// c = a b, or c += a b, for an m x k and a k x n matrix, by instructions of R x S x 8.
+// c = a b, or c += a b, for an m x k and a k x n matrix, by instructions of R x S x 8. Only the
+// rows from `first` up to `stop` are computed.
 //
 // DOWN x ACROSS accumulators are in flight, so each tile that is loaded serves two instructions.
 // Where the tiles run out, the last one is computed twice, which takes less code than an edge case.
 template <int R, int S, int DOWN, int ACROSS, typename Sums, typename C, typename A, typename B>
-AG_ROUTINE void product(C *__restrict c, const A *__restrict a, const B *__restrict b, int m, int k,
-                        int n, bool adds) {
+AG_INLINE void product_rows(C *__restrict c, const A *__restrict a, const B *__restrict b, int m,
+                            int k, int n, bool adds, int first, int stop) {
     using Unit = aie::mmul<R, S, 8, A, B, Sums>;
     const int steps = (k + S - 1) / S, height = padded(m), depth = padded(k);
     for (int left = 0; left < n; left += ACROSS * 8) {
-        for (int top = 0; top < m; top += DOWN * R) {
+        for (int top = first; top < stop; top += DOWN * R) {
             const int rows[] = {top, top + R < m ? top + R : top};
             const int columns[] = {left, left + 8 < n ? left + 8 : left};
             Unit units[DOWN][ACROSS];
@@ -68,6 +69,19 @@ AG_ROUTINE void product(C *__restrict c, const A *__restrict a, const B *__restr
                 store_sums(c + columns[j] * height + rows[i] * 8, units[i][j].to_accum());
         }
     }
+}
+
+template <int R, int S, int DOWN, int ACROSS, typename Sums, typename C, typename A, typename B>
+AG_ROUTINE void product(C *c, const A *a, const B *b, int m, int k, int n, bool adds) {
+    product_rows<R, S, DOWN, ACROSS, Sums>(c, a, b, m, k, n, adds, 0, m);
+}
+
+// For a product that is long enough to repay the code for its odd last row of tiles.
+template <int R, int S, int DOWN, int ACROSS, typename Sums, typename C, typename A, typename B>
+AG_ROUTINE void odd_product(C *c, const A *a, const B *b, int m, int k, int n, bool adds) {
+    const int last = (m - 1) / R * R;
+    product_rows<R, S, DOWN, ACROSS, Sums>(c, a, b, m, k, n, adds, 0, last);
+    product_rows<R, S, 1, ACROSS, Sums>(c, a, b, m, k, n, adds, last, m);
 }
 
 // Adds the sum of each of a byte matrix's `count` rows, or columns, to `totals`. It multiplies by

@@ -91,3 +91,33 @@ def test_a_transpose_of_narrow_elements_moves_no_lane_by_itself(dtype, tmp_path)
     assert_same(run(program, x), x.T)
     assert not assert_runs_as_charged(program, tmp_path)[1]["scalar_loops"]
     assert "ag::transpose(" in (tmp_path / "kernels.cc").read_text()
+
+
+@slow
+def test_blocks_that_lie_one_below_the_other_share_a_patch(tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-128, 128, n, np.int8) for n in ((2, 64, 64, 56), (64, 64, 3, 3)))
+    program = ag.compile(lambda x: ag.conv2d(x, w, padding=1), x, target=EAGER)
+    assert_same(run(program, x), wide_conv2d(x, w, padding=1))
+    assert "for below in" in program.ir("engine")
+    assert_runs_as_charged(program, tmp_path)
+
+
+@slow
+def test_lines_of_a_transposed_image_are_fetched_together(tmp_path):
+    x = np.random.default_rng(0).integers(-128, 128, (32, 130, 57), np.int8)
+    program = ag.compile(lambda x: x.transpose(1, 2, 0), x, target=EAGER)
+    assert_same(run(program, x), x.transpose(1, 2, 0))
+    assert_runs_as_charged(program, tmp_path)
+    assert fetched_bytes(program) < 1.03 * x.nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.int8, pytest.param(ag.bf16.numpy, marks=slow)])
+def test_a_long_product_computes_its_odd_last_row_once(dtype, tmp_path):
+    a, b = (position_coded(*x) // 16 for x in ((20, 200, 1), (200, 64, 90)))
+    given = a.astype(dtype), b.astype(dtype)
+    program = ag.compile(ag.matmul, *given, target=with_commands(1e6))
+    assert_same(run(program, *given), wide_matmul(a, b))
+    executed = assert_runs_as_charged(program, tmp_path)[1]["instructions"]
+    (name,) = program.report.to_dict()["instructions"]
+    assert executed[name] == (3 if dtype is np.int8 else 5) * 25 * 8

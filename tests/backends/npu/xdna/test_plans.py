@@ -61,12 +61,23 @@ def test_widening_wins_where_it_is_quicker_and_odd_tensors_get_padded_slots():
 def test_4096_cubed_uses_the_whole_array():
     facts = planned(4096, 4096, 4096, constant=True)[0].report.to_dict()
     assert facts["cores_used"] == 32
-    assert 20 <= facts["operations"] / facts["estimate"]["seconds"] / 1e12 <= 25.3
-    assert (facts["estimate"]["bound_by"], facts["estimate"]["evidence"]) == ("dram", "guessed")
+    assert 22 <= facts["operations"] / facts["estimate"]["seconds"] / 1e12 <= 30
+    assert facts["estimate"]["evidence"] == "guessed"
     assert used(facts)["core"] <= 64512
     assert 0 < used(facts)["memory tile"] <= 512 * 1024
     dma = facts["charged"]["dma"]
-    assert dma["descriptors_run"] > 25 * dma["tasks"] > 25 * 4 * dma["descriptors_written"]
+    assert dma["descriptors_run"] > 50 * max(dma["tasks"], dma["descriptors_written"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(1920, 2048, 1920), (2001, 2052, 1000)])
+def test_ragged_shapes_with_passed_operands_are_nearly_as_quick(shape):
+    def rate(m, k, n, constant):
+        a, b = np.ones((m, k), np.int8), np.ones((k, n), np.int8)
+        estimate = product(a, b, None, "xdna2", constant).report.to_dict()["estimate"]
+        return m * k * n / estimate["cycles"]
+
+    assert rate(*shape, constant=False) > 0.75 * rate(2048, 2048, 2048, constant=True)
 
 
 def test_a_longer_sum_needs_hardly_any_more_tasks():

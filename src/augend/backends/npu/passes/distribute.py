@@ -187,6 +187,8 @@ class _Distribute(Rewriter):
             # How many cores are worth setting up depends on all that an iteration does.
             model.products = max(multiplies // max(m * k * n * prod(counts), 1), 1)
             model.other_cycles = cycles / max(prod(counts), 1)
+            loads = (part for part in tree(mma.operands[2]) if part.name == "load")
+            model.is_packed = all(x.window.strided()[1][0] in (0, n) for x in loads)
         return model.quickest((m, k * model.products, n), counts, invariants)[1]
 
     def _overrun_buffers(self, loop: Op) -> set[Value]:

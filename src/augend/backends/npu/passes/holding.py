@@ -15,10 +15,10 @@ from math import prod
 from operator import sub
 from typing import Any, NamedTuple
 
-from augend.backends.npu.array_model import room_to_hold, waves_sharing
+from augend.backends.npu.array_model import WITH_PATCHES, room_to_hold, waves_sharing
 from augend.backends.npu.block_model import SIDES, Arrangement, scopes_in
 from augend.backends.npu.passes.distribute import invariants_of
-from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip
+from augend.backends.npu.passes.moves import Mover, end_of, is_on_chip, memory_of
 from augend.ir import ZERO, Function, Grid, Index, Op, Ranges, Shape, Span, Value, Values, Window
 from augend.ir.builder import block_ranges, walk_with_ranges
 from augend.ir.expressions import Restrictor, tree
@@ -28,11 +28,10 @@ from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.numerics.dtypes import DType
 from augend.numerics.integers import round_up
 from augend.targets.descriptors import overruns
-from augend.targets.paths import path
+from augend.targets.layout import size_in
+from augend.targets.paths import off_chip_bus, path
 from augend.targets.record import Memory, Target
 
-_WITH_PATCHES = 11 / 9
-"""A panel and two patches may take so much more room than a panel alone."""
 _WORTH_A_PATCH = 1.25
 """How many times its elements must be read, on average."""
 _VECTOR_SHARE = 1 / 16
@@ -67,6 +66,11 @@ class _Box(NamedTuple):
     @property
     def buffer(self) -> Value:
         return self.reads[0].load.operands[0]
+
+    @property
+    def runs(self) -> int:
+        shape = self.window.shape
+        return 1 if shape[-1:] == self.window.base[-1:] else prod(shape[:-1])
 
     @property
     def nbytes(self) -> int:
@@ -144,7 +148,7 @@ class _Sweep(NamedTuple):
 
 class Holding:
     """What a loop over a grid holds, if it may take a `usable` share of each memory. Its `patches`
-    are by the loop over taps."""
+    each come with the loop over taps, before which they are fetched."""
 
     def __init__(self, loop: Op, target: Target, usable: float) -> None:
         self.loop, self._target, self._usable = loop, target, usable
@@ -153,22 +157,23 @@ class Holding:
         self._scopes = scopes_in(target, grid, self._invariants)
         self._room, self._inner = room_to_hold(target) * usable, _names(loop.blocks[0].walk())
         self._reads = [x for x in _reads([loop], (), {}) if x.load.operands[0] not in written]
-        self.patches = dict(self._patches())
+        self.patches = list(self._patches())
         sweeps = ((side, self._sweep(side)) for side in self._scopes)
         side, self.sweep = max(sweeps, key=self._gain, default=("", _Sweep((), ())))
-        room = self._room * _WITH_PATCHES - self.sweep.panel_bytes
-        self.patches = {
-            taps: box
-            for taps, box in self.patches.items()
-            if 2 * box.nbytes <= room and not (box.side == side and self.sweep.panel_bytes)
-        }
+        room = self._room * WITH_PATCHES - self.sweep.panel_bytes
+        wanted, self.patches = self.patches, []
+        for taps, box in wanted:
+            others = (x.nbytes for _, x in self.patches if x.side != box.side)
+            fits = 2 * (box.nbytes + max(others, default=0)) <= room
+            if fits and not (box.side == side and self.sweep.panel_bytes):
+                self.patches.append((taps, box))
 
     def _staging(self, side: str) -> Memory:
         return path(self._target, self._target.memory_for("shared"), side, self._scopes[side])[0]
 
     def _patches(self) -> Iterator[tuple[Op, _Box]]:
         ranges = dict(walk_with_ranges([self.loop], {}))
-        for side in self._scopes:
+        for side in sorted(self._scopes):
             own = [read for read in self._reads if read.side == side]
             for taps in dict.fromkeys(loop for read in own for loop in read.loops[:1]):
                 reads, inner = [x for x in own if taps in x.loops], _names(taps.walk())
@@ -195,7 +200,8 @@ class Holding:
         own = [read for read in reads if read.side == side]
         waves = waves_sharing(side, trip_counts(self.loop), self._invariants, self._arrangement)
         # A kernel that cuts K by a loop of its own has chosen how its operands are staged.
-        is_cut = any(loop not in self.patches for read in own for loop in read.loops[:1])
+        sliding = {taps for taps, _ in self.patches}
+        is_cut = any(loop not in sliding for read in own for loop in read.loops[:1])
         if waves > 1 and not is_cut and (window := _covering(own, self._inner, arm)):
             box = _Box(own, window, [self._staging(side)])
             yield from [box] * (box.nbytes <= self._room)
@@ -220,21 +226,26 @@ class Holding:
                 room -= box.nbytes
                 yield box
 
-    def _gain(self, choice: tuple[str, _Sweep]) -> tuple[bool, int]:
+    def _gain(self, choice: tuple[str, _Sweep]) -> tuple[bool, float]:
         """A vector that interrupts the moves of every wave costs more than any panel saves."""
         (side, sweep), columns = choice, self.loop.attrs["grid"].columns
         copies = self._arrangement.cores // columns if self._scopes[side] == "row" else columns
-        return any(box.side is None for box in sweep.boxes), sweep.panel_bytes * copies
+        bus, panels = off_chip_bus(self._target), (box for box in sweep.boxes if box.side)
+        saved = max((bus.cycles(box.runs, box.nbytes) for box in panels), default=0)
+        return any(box.side is None for box in sweep.boxes), saved * copies
 
     def memories_spared(self, mma: Op) -> set[Memory]:
         """Those in which this product needs no chunks, since its operand is there already."""
-        boxes, parts = (*self.sweep.boxes, *self.patches.values()), set(tree(*mma.operands[1:3]))
+        boxes, parts = (
+            (*self.sweep.boxes, *(box for _, box in self.patches)),
+            set(tree(*mma.operands[1:3])),
+        )
         return {x.way[0] for x in boxes if x.side and any(read.load in parts for read in x.reads)}
 
     def needs(self) -> Counter[tuple[Memory, int]]:
         """The bytes of each memory, by the number of slots."""
         needs = Counter[tuple[Memory, int]]()
-        for box in self.patches.values():
+        for _, box in self.patches:
             needs |= Counter({(box.way[0], 2): self._bytes(box, box.way[0])})
         for _, boxes in self.sweep.arms:
             own = Counter[tuple[Memory, int]]()
@@ -248,6 +259,20 @@ class Holding:
         fabric, end = self._target.fabric, end_of(self._target, box.buffer, box.window)
         spare = 2 * fabric.word_bytes * prod(box.window.shape[:-1]) * overruns(fabric, end)
         return round_up(box.nbytes + spare, memory.alignment)
+
+
+def has_room_for_results(loop: Op, target: Target) -> bool:
+    """Whether a routed loop holds operands, and surely has room for two slots of its results. What
+    it holds arrives in bursts, during which the results leave slowly."""
+    if (grid := loop.attrs.get("grid")) is None:
+        return False
+    rows, used, holds = loop.attrs["cores"] // grid.columns, 0, False
+    for alloc in (op for op in loop.walk() if op.name == "alloc"):
+        memory, slots = memory_of(target, alloc.result), alloc.attrs.get("resident", 2)
+        if (whole := target.memory(memory.physical)).per_column:
+            used += slots * size_in(memory, alloc.result.type) * (rows if memory == whole else 1)
+            holds, room = holds or slots == 1, whole.capacity or 0
+    return holds and used <= room
 
 
 class _Keeper(Mover):
@@ -264,14 +289,16 @@ class Holder(Rewriter):
         super().__init__(function, "engine")
         self.target, grids = target, (op for op in function.body.ops if "grid" in op.attrs)
         self.holdings = {loop: Holding(loop, target, usable) for loop in grids}
-        self._patches = {k: box for x in self.holdings.values() for k, box in x.patches.items()}
+        self._patches: dict[Op, list[_Box]] = defaultdict(list)
+        for taps, box in (pair for each in self.holdings.values() for pair in each.patches):
+            self._patches[taps].append(box)
         self._held: dict[Op, tuple[Value, Window]] = {}
 
     def copy(self, op: Op, **changes: Any) -> Values:
         if op in self.holdings and (sweep := self.holdings[op].sweep).boxes:
             return self._swept(op, sweep)
         if op in self._patches:
-            self._fetch([self._patches[op]], Mover)
+            self._fetch(self._patches[op], Mover)
         if op not in self._held:
             return super().copy(op, **changes)
         tile, box = self._held[op]
@@ -302,7 +329,8 @@ class Holder(Rewriter):
             for x in loop.spans
             if x in spans or x in (loop.spans[grid.across], loop.spans[grid.down])
         ]
-        grid = Grid(*(kept.index(loop.spans[at]) for at in grid[:2]), grid.columns)
+        across, down = (kept.index(loop.spans[at]) for at in (grid.across, grid.down))
+        grid = Grid(across, down, grid.columns)
 
         def body(arms: Sequence[tuple[Ranges, Sequence[_Box]]]) -> None:
             name = next((x for x, ends in arms[0][0].items() if ends != arms[-1][0][x]), None)

@@ -20,7 +20,7 @@ from augend.backends.npu.array_model import regular_depth
 from augend.backends.npu.block_model import Arrangement, scopes_in, shares_memories, vector_reserve
 from augend.backends.npu.passes.distribute import invariants_of
 from augend.backends.npu.passes.edits import Edits
-from augend.backends.npu.passes.holding import Holding
+from augend.backends.npu.passes.holding import Holding, has_room_for_results
 from augend.backends.npu.passes.moves import Mover, is_on_chip, memory_of, stores_in
 from augend.backends.npu.passes.products import Staging
 from augend.backends.npu.passes.slots import alternating_slots
@@ -246,6 +246,7 @@ def budget_for(
 def _staged_results(function: Function, target: Target) -> set[Value]:
     """The buffers in a column's memory through which the results of products leave."""
     multiplying = [top for top in function.body.ops if any(op.name == "mma" for op in top.walk())]
+    multiplying = [top for top in multiplying if not has_room_for_results(top, target)]
     leaving = (store for store in stores_in(multiplying) if not is_on_chip(store.operands[0]))
     buffers = (buffer for store in leaving for buffer in sources(store.operands[1]))
     return {buffer for buffer in buffers if memory_of(target, buffer).per_column}

@@ -86,6 +86,13 @@ class Mover:
         shared = self.target.memory_for("shared")
         return path(self.target, shared, role, scope if self.is_spread else None)
 
+    def rest_of_way(self, buffer: Value) -> list[Memory]:
+        """The memories through which a buffer's tiles still have to come, for a vector op."""
+        way, memory = self.inward("vectors"), memory_of(self.target, buffer)
+        if not is_on_chip(buffer):
+            return way
+        return way[way.index(memory) + 1 :] if memory in way else []
+
     def outward(self, start: Memory) -> list[Memory]:
         """The memories between `start` and the shared one."""
         return path(self.target, start, "shared", "core" if self.is_spread else None)[:-1]

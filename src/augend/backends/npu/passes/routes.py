@@ -9,6 +9,7 @@ from augend.analysis.dependences import Timeline
 from augend.analysis.stages import stages
 from augend.backends.npu.legalize.expressions import Legalizer
 from augend.backends.npu.passes.holding import Holder
+from augend.backends.npu.passes.long_runs import in_long_runs
 from augend.backends.npu.passes.lookups import look_up
 from augend.backends.npu.passes.memory_budget import (
     MemoryBudget,
@@ -65,7 +66,17 @@ class _Route(Holder):
             mover.move(buffer, value, **op.attrs)
         elif self._is_a_move(op, mover, budget):
             mover.send(value, buffer, Window.whole(value.shape), **op.attrs)
-        else:
+        elif (
+            budget.depths
+            or is_on_chip(buffer)
+            or not in_long_runs(
+                mover,
+                budget.vectors,
+                value,
+                op.window,
+                lambda tile, window: compute(buffer, tile, **op.attrs | {"window": window}),
+            )
+        ):
             compute(buffer, value, **op.attrs)
         return ()
 

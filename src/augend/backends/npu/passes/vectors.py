@@ -64,8 +64,9 @@ class _FusedLoops:
         builder, mover, here = self.builder, self.mover, self.builder.location
         ops, done = tree(value, stop=lambda op: op.name == "drain"), dict[Value, Value]()
         # With all its loads first, a block takes one turn at the buffers that they fill.
-        for op in (op for op in ops if op.name == "load" and not is_on_chip(op.operands[0])):
-            done[op.result] = mover.fetched_once(op, mover.inward("vectors"), self.unit)
+        for op in (op for op in ops if op.name == "load"):
+            if way := mover.rest_of_way(op.operands[0]):
+                done[op.result] = mover.fetched_once(op, way, self.unit)
         for op in ops:
             if op.name == "drain":
                 done[op.result] = self._summed(op)

@@ -17,6 +17,8 @@ from augend.targets.record import Instruction, Target
 _IN_FLIGHT = 2
 """The rows, and the columns, of accumulators. A core has five."""
 _STRIP = 8
+_WORTH_ITS_CODE = 256
+"""The cycles that a loop for an odd last row must save each time."""
 
 
 class Clearing(NamedTuple):
@@ -44,15 +46,21 @@ def _in_flight(unit: Instruction, m: int, n: int) -> tuple[int, int]:
     return min(ceil_div(m, unit.rows), _IN_FLIGHT), min(ceil_div(n, unit.columns), _IN_FLIGHT)
 
 
+def has_last_row(unit: Instruction, m: int, k: int, n: int) -> bool:
+    """Whether an odd last row of tiles has a loop of its own."""
+    rows = ceil_div(m, unit.rows)
+    return rows > 1 == rows % _IN_FLIGHT and unit.cycles_for(1, k, n) >= _WORTH_ITS_CODE
+
+
 def covered(work: Product) -> tuple[int, int, int]:
     return covered_by(work.instruction, *sizes(work))
 
 
 def covered_by(unit: Instruction, m: int, k: int, n: int) -> tuple[int, int, int]:
-    """The sizes for which a product runs. An odd last tile is computed twice."""
+    """The sizes for which a product runs. Other odd last tiles are computed twice."""
     down, across = _in_flight(unit, m, n)
     return (
-        round_up(m, down * unit.rows),
+        round_up(m, unit.rows * (1 if has_last_row(unit, m, k, n) else down)),
         round_up(k, unit.depth),
         round_up(n, across * unit.columns),
     )
@@ -81,9 +89,9 @@ def product_tally(work: Product) -> Tally:
     tiles, steps = m // unit.rows * (n // unit.columns), k // unit.depth
     lanes = unit.rows * unit.columns
     sums = tiles * registers(lanes * unit.acc.itemsize)
-    left = down * registers(unit.rows * unit.depth * unit.a.itemsize)
-    right = across * registers(unit.depth * unit.columns * unit.b.itemsize)
-    operands = tiles // (down * across) * steps * (left + right)
+    lefts, rights = tiles // across, ceil_div(m, down * unit.rows) * (n // unit.columns)
+    operands = steps * lefts * registers(unit.rows * unit.depth * unit.a.itemsize)
+    operands += steps * rights * registers(unit.depth * unit.columns * unit.b.itemsize)
     tally = Counter({unit.name: tiles * steps, LOAD: sums + operands, STORE: sums})
     if unit.a.bits == 16 and unit.acc is i32:  # Its accumulator has 64-bit lanes.
         tally[SHUFFLE] = 2 * sums

@@ -10,7 +10,13 @@ from collections.abc import Hashable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from augend.check.npu.core_code.loops import VectorCode, is_apart, is_scalar, vector_code
-from augend.check.npu.core_code.products import clearings, in_flight, matrix_sums
+from augend.check.npu.core_code.products import (
+    clearings,
+    has_last_row,
+    in_flight,
+    matrix_sums,
+    sizes,
+)
 from augend.check.npu.core_code.tally import CALL
 from augend.check.npu.core_code.transposes import CODE_BYTES, transpose_of
 from augend.check.npu.instructions import Product, Vector
@@ -80,10 +86,12 @@ def function_of(work: Product | Vector, target: Target) -> Function:
 
 def _product(work: Product) -> Function:
     unit, (down, across) = work.instruction, in_flight(work)
-    is_float, key = unit.acc.is_float, (unit.name, down, across)
-    step = down * across * (_BF16_STEPS if is_float else 1) + 2 * (down + across)
-    sums = 10 * down * across
-    nbytes = _PRODUCT + INSTRUCTION * (sums + step * (1 if is_float else 1 + _PIPELINED_COPIES))
+    loops = (down, 1) if has_last_row(unit, *sizes(work)) else (down,)
+    is_float, key, nbytes = unit.acc.is_float, (unit.name, loops, across), 0
+    for rows in loops:
+        step = rows * across * (_BF16_STEPS if is_float else 1) + 2 * (rows + across)
+        copies = 1 if is_float else 1 + _PIPELINED_COPIES
+        nbytes += _PRODUCT + INSTRUCTION * (10 * rows * across + step * copies)
     return Function(key, (), {key: nbytes, **({"clearing": _CLEARING} if clearings(work) else {})})
 
 
@@ -135,9 +143,9 @@ class _VectorLoops:
                 self.numbers += table.size, table.strided()[1]
         if pattern := self.code.patterns.get(step):
             is_routine = pattern.is_routine(step.kind == "store")
-            sizes = pattern.run, pattern.count, pattern.group
-            self.numbers += pattern.step, pattern.jump, pattern.length, *sizes * is_routine
-            yield pattern.form, pattern.order, is_routine or sizes
+            counts = pattern.run, pattern.count, pattern.group
+            self.numbers += pattern.step, pattern.jump, pattern.length, *counts * is_routine
+            yield pattern.form, pattern.order, is_routine or counts
 
     def _bytes(self, nest: Nest[Step]) -> int:
         total = 0

@@ -28,6 +28,9 @@ from augend.check.npu.dma.wiring import (
 )
 from augend.targets.record import Target
 
+_FEW_CORES = 2
+"""A stage on so few is too short to hide the descriptors of the one after it."""
+
 
 class Write(NamedTuple):
     """Writes a chain into those of a channel's descriptors that have these `numbers`."""
@@ -117,12 +120,12 @@ class Commands:
         openings = [_opening(phase, self._busy(stage)) for stage, _, phase in phases]
         for at, (stage, number, phase) in enumerate(phases):
             self._commands: list[Command] = []
-            following = openings[at + 1] if openings[at + 1 :] else []
-            if openings[at + 2 :] and (between := phases[at + 1])[0].cores == 1:
-                # One core's stage is too short to hide the descriptors of a whole array.
-                following = following + [
-                    x for x in openings[at + 2] if x[0] not in between[2].tasks
-                ]
+            following, used = list[tuple[Port, Task]](), set[Port]()
+            for (later, _, own), opening in zip(phases[at + 1 :], openings[at + 1 :], strict=True):
+                following += (each for each in opening if each[0] not in used)
+                used.update(own.tasks)
+                if later.cores > _FEW_CORES:
+                    break
             self._ahead = [each for each in following if self._has_room(phase, *each)]
             lead = self._run(phase, self._busy(stage), openings[at])
             self._barrier(phase, self.cores if at + 1 == len(phases) else self._busy(stage))

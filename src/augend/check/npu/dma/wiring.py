@@ -12,7 +12,7 @@ IDLE, GO, STATUS = range(3)
 """Locks with a fixed job. `IDLE` is always zero, in every tile. With the other two a core is told
 to start a stage, and says that it has finished."""
 
-_SHORT, _USUAL, _LONG = 1, 2, 5
+_SHORT, _MULTICAST, _LEAVING, _LONG = 1, 3, 4, 5
 """The weights by which a tile's channels share its descriptors."""
 
 
@@ -117,24 +117,25 @@ def _has_status(target: Target, dma: Dma, sends: bool) -> bool:
 def descriptor_shares(target: Target, dma: Dma) -> dict[tuple[bool, int], int]:
     """How many descriptors each channel has, by whether it sends and its number. Queues at which
     cores and operands take turns have the longest chains, and those for one core the shortest."""
-    fabric, weights, long = target.fabric, Counter[tuple[bool, int]](), Counter[tuple[bool, int]]()
+    fabric, weights = target.fabric, Counter[tuple[bool, int]]()
     for sends in (False, True):
         if _has_status(target, dma, sends):
             weights[sends, dma.channels - 1] = _SHORT
         for name, channels in _channels(target, dma, sends).items():
-            ends = (end for route in fabric.routes if route.lane == name for end in route[:2])
-            keys = [(sends, channel) for channel in channels]
-            if fabric.queue(name).shared_by == "core":
-                weights.update(dict.fromkeys(keys, _SHORT))
-            elif any(target.memory(end).shared_by != "core" for end in ends):
-                weights.update(dict.fromkeys(keys, _USUAL))
-            else:
-                long.update(dict.fromkeys(keys, _LONG))
-    weights |= long
-    if not weights:
-        return {}
-    if unit := dma.descriptors // weights.total():
-        return {key: weight * unit for key, weight in weights.items()}
-    shares = {key: n * dma.descriptors // weights.total() or 1 for key, n in weights.items()}
-    shares[max(shares, key=shares.__getitem__)] += max(dma.descriptors - sum(shares.values()), 0)
+            weight = _weight(target, fabric.queue(name))
+            weights |= Counter({(sends, channel): weight for channel in channels})
+    total = weights.total()
+    shares = {key: n * dma.descriptors // total or 1 for key, n in weights.items()}
+    if shares:
+        last = max(reversed(shares), key=shares.__getitem__)
+        shares[last] += max(dma.descriptors - sum(shares.values()), 0)
     return shares
+
+
+def _weight(target: Target, queue: Lane) -> int:
+    routes = [route for route in target.fabric.routes if route.lane == queue.name]
+    if queue.shared_by == "core":
+        return _SHORT
+    if any(target.memory(end).shared_by != "core" for route in routes for end in route[:2]):
+        return _MULTICAST
+    return _LEAVING if target.memory(routes[0].target).is_global else _LONG
