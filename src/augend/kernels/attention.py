@@ -38,7 +38,10 @@ def attend(given: Inputs, y: ag.Out, softmax: OnlineSoftmax, epilogue: Epilogue)
         own = None if mask is None else mask[*at, i, j]
         return softmax.step(state, q[*at, i], k[*at, :, j], v[*at, j], own, seen)
 
-    for *at, i in ag.parallel(*[range(size) for size in batch], ag.tiles(m, bm)):
+    # Cores take steps in turn, so those that are equally long should be neighbours.
+    spaces, place = [range(size) for size in batch], len(batch) if positions is None else 0
+    for _, *indices in ag.parallel(range(1), *spaces[:place], ag.tiles(m, bm), *spaces[place:]):
+        i, at = indices[place], (*indices[:place], *indices[place + 1 :])
         state = softmax.start(i.stop - i.start, width)
         if positions is None:
             for j in ag.tiles(n, bn):

@@ -102,7 +102,7 @@ class LibraryKernel(ABC):
 
     @abstractmethod
     def cost(self) -> float:
-        """In cycles."""
+        """In cycles, or in any unit that the op's other kernels share."""
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
         """The operands and attributes of an equal op, in the form that the kernel takes.

@@ -11,7 +11,7 @@ from augend.analysis.strides import is_scattered
 from augend.backends.npu.attention import NpuAttention
 from augend.ir import Function, Op
 from augend.kernels.attention import Epilogue, Inputs
-from augend.kernels.interface import PREFERRED, Call, Result
+from augend.kernels.interface import Call, Result
 from augend.kernels.online_softmax import OnlineSoftmax, State, kept
 from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
@@ -126,10 +126,6 @@ class IntegerAttention(NpuAttention):
     def applies(self, graph: Function) -> bool:
         fits = self.block()[0] >= _FEWEST_QUERIES
         return self.target.fabric.has_one_processor and fits and super().applies(graph)
-
-    def cost(self) -> float:
-        """The steps spend more on `exp` alone, however short the sequence is."""
-        return PREFERRED
 
     def block(self) -> tuple[int, int]:
         """A core holds a few f32 tiles of a block's queries, each in an eighth of its room."""

@@ -19,10 +19,6 @@ class QueueAttention(NpuAttention):
     def applies(self, graph: Function) -> bool:
         return not self.target.fabric.has_one_processor and super().applies(graph)
 
-    def cost(self) -> float:
-        """The steps would pass all the scores through off-chip memory several times."""
-        return 0
-
     def block(self) -> tuple[int, int]:
         fabric, partitions = self.target.fabric, self.target.memory_for("vectors").partitions
         # Equal blocks leave no remainder outside the pipelined loop.
