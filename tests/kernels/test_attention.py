@@ -9,7 +9,10 @@ import augend as ag
 from augend.backends.npu.integer_attention import power_of_two
 from augend.backends.npu.queue_backend import QueueBackend
 from augend.backends.npu.worker_backend import WorkerBackend
+from augend.driver.options import resolve
+from augend.driver.pipeline import with_precision
 from augend.kernels.attention import Attention
+from augend.lang.capture import capture_graph
 
 
 def exact(q, k, v, mask=None, causal=False, scale=None):
@@ -127,3 +130,53 @@ def test_powers_of_two_in_integers():
     np.testing.assert_allclose(y, 2 ** powers.astype(float), rtol=2e-7, atol=2.0**-127)
     assert not y[:3].any()
     assert y[-1] == 1
+
+
+def exported_attention(q, k, v, mask, fill, clears):
+    """As a model's file spells it."""
+    weights = ag.softmax(ag.where(mask, q @ k.T * 0.25, fill))
+    return (ag.where(weights != weights, 0.0, weights) if clears else weights) @ v
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["ascend-a2", "xdna2"])
+def test_recognised_forms_under_auto_cast(target, small_blocks):
+    forms = (-np.inf, False), (-np.inf, True), (-1e9, False)
+    inputs, mask = operands(16, 64, heads=(3, 3)), np.isfinite(awkward_mask(16, 64))
+    inputs[0][:, 10, 0] = np.nan
+
+    def layers(q, k, v, mask):
+        return [exported_attention(q[n], k[n], v[n], mask, *form) for n, form in enumerate(forms)]
+
+    precision = ag.Precision(auto_cast="matmul", auto_cast_type=narrow_type(target).name)
+    program = ag.compile(layers, *inputs, mask, target=target, precision=precision)
+    assert is_in_blocks(program)
+    on_cpu = ag.compile(layers, *inputs, mask, precision=precision)
+    for ours, steps in zip(run(program, *inputs, mask), on_cpu(*inputs, mask), strict=True):
+        np.testing.assert_allclose(ours, steps, atol=0.02)
+    sums, theirs = (each.report.to_dict()["accumulators"] for each in (program, on_cpu))
+    for key in ("name", "op", "terms", "operand_format", "output_rounding", "decided_by"):
+        assert [each[key] for each in sums] == [each[key] for each in theirs]
+
+
+def test_the_bounds_cover_sums_that_fade_in_every_block():
+    """Scores that rise by whole numbers have weights whose only error is that of `exp`."""
+    q, k, v = np.ones((1, 1, 1), np.float32), *np.zeros((2, 1, 8192, 1), np.float32)
+    k[0, :, 0], v[0, :, 0] = np.arange(8192) // 1024, np.random.default_rng(0).random(8192)
+    program = ag.compile(ag.attention, q, k, v)
+    _, of_weights, of_values = (s["error_bound"] for s in program.report.to_dict()["accumulators"])
+    assert of_weights > (1024 // 32 + 2 * 7) * 2**-24
+    assert of_values > (8192 + 7) * 2**-24
+    assert abs(program(q, k, v) / exact(q, k, v) - 1) < of_weights + of_values
+
+
+def test_few_queries_leave_many_keys_to_all_the_cores():
+    def is_whole(heads, queries, keys):
+        specs = (ag.Spec((heads, n, 128), ag.bf16) for n in (queries, keys, keys))
+        graph = capture_graph(ag.attention, tuple(specs))
+        settled = with_precision(graph, resolve("ascend-a2"))
+        return any(op.name == "attention" for op in settled.body.ops)
+
+    assert is_whole(12, 128, 128)
+    assert is_whole(32, 1, 8192)
+    assert not is_whole(1, 1, 8192)
