@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import defaultdict
 from itertools import pairwise
 from math import prod
@@ -14,12 +15,16 @@ from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter, replace_ops
 from augend.passes.memory import buffers_of
 from augend.passes.split import product_of
-from augend.targets.record import Target
+from augend.targets.record import Fabric, Target
+from augend.targets.vector_ops import entries_for
 
 
-def _shared(function: Function, is_fused: bool) -> set[Op]:
-    """In a loop, the steps whose results two stores would each compute, and the folds that would
-    otherwise keep their terms waiting until a product has finished."""
+def _shared(function: Function, fabric: Fabric) -> set[Op]:
+    """In a loop, the steps whose results two stores would each compute.
+
+    Some steps also get a store so that they need not wait until a later product has finished: a
+    fold, whose terms would have to be kept, and a column's function on another engine.
+    """
     timeline, held = Timeline(function), set[Op]()
     products = [timeline.start[op] for op in timeline.start if op.name == "mma"]
     roots: dict[Value, set[Op]] = defaultdict(set)
@@ -27,12 +32,14 @@ def _shared(function: Function, is_fused: bool) -> set[Op]:
         own = {op} if op.name in ("store", "copy") else roots[op.result] if op.results else set()
         if op.name == "view" and op.window.size < prod(op.operands[0].shape):
             continue
-        if op.name == "drain" and op.operands[0].made_by("fold"):
+        is_fold = op.name == "drain" and op.operands[0].made_by("fold") is not None
+        is_map = op.name == "map" and bool(timeline.around[op])
+        is_held = len(own) > 1 and (is_fold or is_map)
+        is_held = is_held and not (fabric.is_programmable and is_cheap(op.result))
+        if is_fold or (is_map and op.result.shape[1:] == (1,) and _is_handed_over(op, fabric)):
             last = max((timeline.start[root] for root in own), default=0)
-            is_held = len(own) > 1 or any(timeline.start[op] < at < last for at in products)
-        else:
-            is_held = op.name == "map" and len(own) > 1 and not (is_fused and is_cheap(op.result))
-        if is_held and timeline.around[op] and _reads_memory(op):
+            is_held |= bisect(products, timeline.start[op]) < bisect(products, last)
+        if is_held and timeline.around[op] and sources(op.result):
             held.add(op)
             own = {op}
         for operand in op.operands if op.name != "load" else ():
@@ -40,8 +47,8 @@ def _shared(function: Function, is_fused: bool) -> set[Op]:
     return held
 
 
-def _reads_memory(op: Op) -> bool:
-    return bool(sources(op.result))
+def _is_handed_over(op: Op, fabric: Fabric) -> bool:
+    return op.result.dtype.is_float and any(entry.lane for entry in entries_for(op, fabric)[:1])
 
 
 def share_tiles(function: Function, target: Target) -> Function:
@@ -52,9 +59,7 @@ def share_tiles(function: Function, target: Target) -> Function:
     def held(old: Rewriter, op: Op) -> Values:
         return [old.builder.spill(*old.copy(op))]
 
-    return replace_ops(
-        function, _shared(function, target.fabric.is_programmable).__contains__, held
-    )
+    return replace_ops(function, _shared(function, target.fabric).__contains__, held)
 
 
 class _Epilogues(Rewriter):
@@ -101,9 +106,9 @@ class _Epilogues(Rewriter):
         is_whole = value.shape == reader.window.shape == buffer.shape and len(buffer.shape) == 2
         if not (is_plain and is_aligned and is_whole) or reader.attrs.keys() != {"window"}:
             return False
-        # A buffer that gathers blocks on their way off the chip saves a slow start for each.
-        leaves = target.op is None or not self.timeline.around[target.op]
-        if leaves and self.target.memory_for("vectors").partitions and drains[0].window != whole:
+        # Where a move is slow to start, one for the whole buffer beats one for each block.
+        moves = any(x.op is None or not self.timeline.around[x.op] for x in buffers_of(reader))
+        if moves and self.target.memory_for("vectors").partitions and drains[0].window != whole:
             return False
         # The blocks cover the buffer once, or else a later drain would overwrite an earlier one.
         assert buffer.op is not None
