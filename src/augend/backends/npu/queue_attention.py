@@ -6,7 +6,7 @@ from math import prod
 
 from augend.backends.npu.attention import NpuAttention
 from augend.ir import Function
-from augend.numerics.integers import ceil_div, round_up
+from augend.numerics.integers import ceil_div
 
 _MOST_KEYS = 2048
 """Each row of a block pays for the start of many instructions, so its rows are long."""
@@ -21,10 +21,7 @@ class QueueAttention(NpuAttention):
 
     def block(self) -> tuple[int, int]:
         fabric, partitions = self.target.fabric, self.target.memory_for("vectors").partitions
-        # Equal blocks leave no remainder outside the pipelined loop.
-        keys = round_up(ceil_div(self.keys, ceil_div(self.keys, _MOST_KEYS)), _QUERIES)
-        if self.op.attrs.get("causal") and self.keys > _MOST_KEYS:
-            keys = _MOST_KEYS
+        keys = self._keys()
         queries, least = _QUERIES, partitions or _FEWEST_QUERIES
         if partitions:
             queries = 1 << (_SCORES_FOR_A_DMA // keys).bit_length() - 1
@@ -32,6 +29,14 @@ class QueueAttention(NpuAttention):
         while queries > least and self._blocks(queries) < 4 * fabric.cores:
             queries //= 2
         return queries, keys
+
+    def _keys(self) -> int:
+        fewest = ceil_div(self.keys, _MOST_KEYS)
+        if self.op.attrs.get("causal"):
+            return min(self.keys, _MOST_KEYS)
+        # A remainder needs rings of its own, so it is avoided, or else kept tiny.
+        equal = (count for count in range(fewest, 2 * fewest + 1) if self.keys % count == 0)
+        return self.keys // next(equal, fewest)
 
     def _blocks(self, queries: int) -> int:
         return prod(self.batch) * ceil_div(self.queries, queries)

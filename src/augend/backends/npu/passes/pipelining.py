@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from augend.analysis.stages import stages
 from augend.backends.npu.passes.moves import is_on_chip, memory_of, stores_in
 from augend.ir import ONE, ZERO, Function, Index, Op, Ranges, Span, Value, Values, Window
-from augend.ir.builder import block_ranges, walk_with_ranges
+from augend.ir.builder import block_ranges, loop_ranges, walk_with_ranges
 from augend.ir.expressions import all_blocks, tree
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.ir.window import REPEAT
@@ -50,6 +50,8 @@ class _Schedule(NamedTuple):
     spans: Sequence[Span]
     inner: Op | None
     allocs: Sequence[Op]
+    lasting: Sequence[Op]
+    """The allocs of buffers that carry values through the inner loop."""
     phases: Sequence[Sequence[_Step]]
     rings: Mapping[Value, int]
     share: float
@@ -58,6 +60,10 @@ class _Schedule(NamedTuple):
 
 def _effects(ops: Sequence[Op]) -> list[Op]:
     return [op for op in ops if op.blocks or op.name == "store"]
+
+
+def _used(op: Op) -> set[Value]:
+    return set[Value]().union(*map(buffers_of, stores_in([op])))
 
 
 def _engine(op: Op, target: Target) -> str:
@@ -75,7 +81,7 @@ def _phase_numbers(ops: Sequence[Op], own: set[Value], target: Target) -> list[i
     """`own` are the buffers that may become rings. All users of any other that is written, and all
     writers of a ring, share a phase. None unless one product waits for another's result."""
     engines, written = [_engine(op, target) for op in ops], [stored_buffers(op) for op in ops]
-    used = [set[Value]().union(*map(buffers_of, stores_in([op]))) for op in ops]
+    used = list(map(_used, ops))
     before: list[set[int]] = [set() for _ in ops]
     for buffer in set[Value]().union(*written):
         users = [n for n, buffers in enumerate(used) if buffer in buffers]
@@ -112,14 +118,24 @@ def _scheduled(
             steps += (_Step(each, "inside") for each in _effects(innermost))
         else:
             steps.append(_Step(op, when))
-    own = {op.result for op in innermost if op.name == "alloc" and not is_on_chip(op.result)}
+    allocs = [op for op in dict.fromkeys((*body, *innermost)) if op.name == "alloc"]
+    times = defaultdict[Value, set[str]](set)
+    for step in steps:
+        for buffer in _used(step.op):
+            times[buffer].add(step.when)
+    lasting = [
+        op
+        for op in allocs
+        if op not in innermost and times[op.result] not in ({"starts"}, {"ends"})
+    ]
+    own = {op.result for op in allocs if op not in lasting and not is_on_chip(op.result)}
     if (numbers := _phase_numbers([step.op for step in steps], own, target)) is None:
         return None
     phases: list[list[_Step]] = [[] for _ in range(max(numbers) + 1)]
     found: dict[Value, list[int]] = defaultdict(list)
     for step, number in zip(steps, numbers, strict=True):
         phases[number].append(step)
-        for buffer in (x for store in stores_in([step.op]) for x in buffers_of(store) & own):
+        for buffer in _used(step.op) & own:
             found[buffer].append(number)
     rings = {x: max(ns) - min(ns) + 1 for x, ns in found.items() if max(ns) > min(ns)}
     memory = target.memory_for("vectors")
@@ -127,8 +143,7 @@ def _scheduled(
     share = needed / memory.capacity if memory.partitions and memory.capacity else 0
     if not rings or share > _RINGS_SHARE:
         return None
-    allocs = [op for op in dict.fromkeys((*body, *innermost)) if op.name == "alloc"]
-    return _Schedule(loop, spans, inner, allocs, phases, rings, share)
+    return _Schedule(loop, spans, inner, allocs, lasting, phases, rings, share)
 
 
 def _count(span: Span, ranges: Ranges) -> int:
@@ -172,9 +187,9 @@ def _iterations(spans: Sequence[Span]) -> int:
     return prod(_count(span, {}) for span in spans)
 
 
-def _schedules(stage: Sequence[Op], target: Target) -> Iterator[_Schedule]:
+def _schedules(ops: Sequence[Op], target: Target, outer: Ranges) -> Iterator[_Schedule]:
     """For each loop that has one, outermost first. A loop takes its inner one along if it can."""
-    for loop, ranges in walk_with_ranges(stage, {}):
+    for loop, ranges in walk_with_ranges(ops, outer):
         if loop.name != "for" or "grid" in loop.attrs:
             continue
         if sum(map(_multiplies, stores_in([loop]))) < 2:
@@ -184,10 +199,15 @@ def _schedules(stage: Sequence[Op], target: Target) -> Iterator[_Schedule]:
         is_fixed = all(map(_is_fixed, spans))
         if not (is_fixed or len(spans) == 1):
             continue
+        inside = loop_ranges(spans, ranges)
         loops = (op for op in body if op.name == "for" and len(op.spans) == 1)
         for inner in (None, *(op for op in loops if is_fixed and _is_fixed(op.spans[0]))):
             is_long = turns * (_count(inner.spans[0], {}) if inner else 1) >= _FEWEST_TURNS
-            if is_long and (found := _scheduled(loop, spans, body, inner, target)):
+            # A loop that is left as one step must not be where the units wait for each other.
+            others = (op for op in body if op.blocks and op is not inner)
+            if not is_long or any(any(_schedules([op], target, inside)) for op in others):
+                continue
+            if found := _scheduled(loop, spans, body, inner, target):
                 yield found
 
 
@@ -268,7 +288,7 @@ class _Pipeline(Rewriter):
             if slots := schedule.rings.get(alloc.result):
                 shape = slots, *as_matrix(alloc.result.shape)
                 (self.new[alloc.result],) = self.copy(alloc, shape=shape, ring=True)
-            elif schedule.inner and alloc not in schedule.inner.blocks[0].ops:
+            elif alloc in schedule.lasting:
                 slots = None if is_on_chip(alloc.result) else 1
                 (self.new[alloc.result],) = self.copy(alloc, resident=slots)
         builder.location, total = loop.location, ONE
@@ -298,10 +318,9 @@ class _Pipeline(Rewriter):
             nested = op.walk()
             parts = tree(*(x for part in nested for x in part.operands if x.type.kind != "buffer"))
             needed = [part for part in parts if part in inside and part not in nested]
-            buffers = {x for store in stores_in([op]) for x in buffers_of(store)}
+            buffers = _used(op)
             for alloc in (x for x in schedule.allocs if x.result in buffers and x not in made):
-                is_hoisted = schedule.inner and alloc not in schedule.inner.blocks[0].ops
-                if alloc.result not in schedule.rings and not is_hoisted:
+                if alloc.result not in schedule.rings and alloc not in schedule.lasting:
                     made.add(alloc)
                     self._emit([alloc])
             self.builder.branch(guards[when], partial(self._emit, [*needed, op]), lambda: None)
@@ -357,7 +376,7 @@ def overlap_units(function: Function, target: Target, usable: float) -> Function
         return function
     while True:  # Short tiles may become a stage, with a loop of its own.
         pending = (ops for ops in stages(function.body) if not any(map(_has_a_ring, ops)))
-        schedules = list(filter(None, (next(_schedules(ops, target), None) for ops in pending)))
+        schedules = list(filter(None, (next(_schedules(ops, target, {}), None) for ops in pending)))
         if not schedules:
             return function
         function = _Pipeline(function, schedules).run()

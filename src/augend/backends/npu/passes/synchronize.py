@@ -179,14 +179,19 @@ def _channels_of(
         unit = (units.pop() if len(units) == 1 else unit) if len(sides) == 1 else None
         count = 1 + (slots and _has_one_slot_a_turn(accesses, in_jobs))
         count = ring.result.shape[0] if ring else count
-        in_order = bool(ring) and by_slot != "all" and _is_filled_once(around[ring or ops[0]])
+        in_order = ring is not None and by_slot != "all" and _is_in_order(accesses, around[ring])
         own = frozenset(accesses)
         channels.append(Channel(first, second, unit, count, in_jobs, own, ring, in_order))
     return channels
 
 
-def _is_filled_once(around: Sequence[Op]) -> bool:
-    return all("cores" in op.attrs and prod(trip_counts(op)) <= op.attrs["cores"] for op in around)
+def _is_in_order(accesses: set[Access], around: Sequence[Op]) -> bool:
+    """Whether a ring's loop runs once on a core, and hands each slot over once."""
+    is_once = all(
+        "cores" in op.attrs and prod(trip_counts(op)) <= op.attrs["cores"] for op in around
+    )
+    phases = {(access.path[len(around) + 1], access.queue) for access in accesses}
+    return is_once and len(phases) == len({phase for phase, _ in phases}) == 2
 
 
 def _has_one_slot_a_turn(accesses: set[Access], in_jobs: bool) -> bool:
