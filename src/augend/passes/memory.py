@@ -37,6 +37,11 @@ def buffers_of(store: Op) -> set[Value]:
     return {store.operands[0], *sources(store.operands[1])}
 
 
+def used_buffers(op: Op) -> set[Value]:
+    """Those of all the stores in an op."""
+    return set[Value]().union(*(buffers_of(part) for part in op.walk() if part.name == "store"))
+
+
 def queues_using(function: Function) -> dict[Value, frozenset[str]]:
     queues: dict[Value, frozenset[str]] = defaultdict(frozenset)
     for op in function.body.walk():

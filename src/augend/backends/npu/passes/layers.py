@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from augend.backends.npu.passes.moves import stores_in
 from augend.ir import ZERO, Block, Function, Index, Op, Ranges, Shape, Value, Values, Window
 from augend.ir.builder import walk_with_ranges
 from augend.ir.rewrite import Rewriter, stored_buffers
-from augend.passes.memory import buffers_of
+from augend.passes.memory import used_buffers
 from augend.targets.layout import size_in
 from augend.targets.record import Target
 
@@ -58,15 +57,11 @@ def _own_block(loops: Sequence[Op], buffer: Value) -> _Block | None:
     return _Block(tuple(corner), tuple(shape))
 
 
-def _used(ops: Sequence[Op]) -> set[Value]:
-    return set[Value]().union(*map(buffers_of, stores_in(ops)))
-
-
 def _passed(loops: Sequence[Op], users: Counter[Value], target: Target) -> dict[Value, _Block]:
     """The buffers that shrink if the loops are joined. None do if that is wrong or too large."""
     if any(loop.attrs != loops[0].attrs for loop in loops) or "grid" in loops[0].attrs:
         return {}
-    counts = Counter(buffer for loop in loops for buffer in _used([loop]))
+    counts = Counter(buffer for loop in loops for buffer in used_buffers(loop))
     written, blocks = set[Value]().union(*map(stored_buffers, loops)), dict[Value, _Block]()
     for buffer in (buffer for buffer in written if counts[buffer] > 1):
         block = _own_block(loops, buffer)
@@ -81,7 +76,7 @@ def _passed(loops: Sequence[Op], users: Counter[Value], target: Target) -> dict[
         for buffer in counts.keys() - written
         if not names <= next(_windows(loops, buffer))[0].variables()
     )
-    is_joined = not _used(loops[-1:]).isdisjoint(blocks)
+    is_joined = not used_buffers(loops[-1]).isdisjoint(blocks)
     return blocks if is_joined and max(between, common) <= (memory.capacity or 0) * _SHARE else {}
 
 
@@ -129,7 +124,7 @@ def join_layers(function: Function, target: Target) -> Function:
     if target.fabric.route(target.memory_for("vectors"), target.memory_for("left")) is None:
         return function
     tops = [op for op in function.body.ops if op.blocks or op.name == "store"]
-    users = Counter(buffer for top in tops for buffer in _used([top]))
+    users = Counter(buffer for top in tops for buffer in used_buffers(top))
     groups: list[_Group] = []
     for top in tops:
         loops = [*groups[-1][0], top] if groups and "cores" in top.attrs else []

@@ -21,7 +21,7 @@ from augend.ir.expressions import all_blocks, tree
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.ir.window import REPEAT
 from augend.numerics.integers import ceil_div
-from augend.passes.memory import buffers_of
+from augend.passes.memory import buffers_of, used_buffers
 from augend.passes.split import product_of
 from augend.targets.layout import size_in
 from augend.targets.partitions import as_matrix
@@ -62,10 +62,6 @@ def _effects(ops: Sequence[Op]) -> list[Op]:
     return [op for op in ops if op.blocks or op.name == "store"]
 
 
-def _used(op: Op) -> set[Value]:
-    return set[Value]().union(*map(buffers_of, stores_in([op])))
-
-
 def _engine(op: Op, target: Target) -> str:
     """Where a step spends its time. A column's functions are over too soon to count."""
     stores = stores_in([op])
@@ -81,7 +77,7 @@ def _phase_numbers(ops: Sequence[Op], own: set[Value], target: Target) -> list[i
     """`own` are the buffers that may become rings. All users of any other that is written, and all
     writers of a ring, share a phase. None unless one product waits for another's result."""
     engines, written = [_engine(op, target) for op in ops], [stored_buffers(op) for op in ops]
-    used = list(map(_used, ops))
+    used = list(map(used_buffers, ops))
     before: list[set[int]] = [set() for _ in ops]
     for buffer in set[Value]().union(*written):
         users = [n for n, buffers in enumerate(used) if buffer in buffers]
@@ -121,7 +117,7 @@ def _scheduled(
     allocs = [op for op in dict.fromkeys((*body, *innermost)) if op.name == "alloc"]
     times = defaultdict[Value, set[str]](set)
     for step in steps:
-        for buffer in _used(step.op):
+        for buffer in used_buffers(step.op):
             times[buffer].add(step.when)
     lasting = [
         op
@@ -135,7 +131,7 @@ def _scheduled(
     found: dict[Value, list[int]] = defaultdict(list)
     for step, number in zip(steps, numbers, strict=True):
         phases[number].append(step)
-        for buffer in _used(step.op) & own:
+        for buffer in used_buffers(step.op) & own:
             found[buffer].append(number)
     rings = {x: max(ns) - min(ns) + 1 for x, ns in found.items() if max(ns) > min(ns)}
     memory = target.memory_for("vectors")
@@ -318,7 +314,7 @@ class _Pipeline(Rewriter):
             nested = op.walk()
             parts = tree(*(x for part in nested for x in part.operands if x.type.kind != "buffer"))
             needed = [part for part in parts if part in inside and part not in nested]
-            buffers = _used(op)
+            buffers = used_buffers(op)
             for alloc in (x for x in schedule.allocs if x.result in buffers and x not in made):
                 if alloc.result not in schedule.rings and alloc not in schedule.lasting:
                     made.add(alloc)

@@ -75,9 +75,11 @@ class _Epilogues(Rewriter):
         self.reader_of: dict[Value, Op] = {}
         for block in all_blocks(function.body):
             for buffer in (op.result for op in block.ops if op.name == "alloc"):
-                *drains, reader = self.users[buffer] or [None]
+                if len(self.users[buffer]) < 2:
+                    continue
+                reader = self.users[buffer][-1]
                 is_free = reader in block.ops and reader not in self.reader_of.values()
-                if reader and drains and is_free and self._can_join(buffer, reader):
+                if is_free and self._can_join(buffer, reader):
                     self.reader_of[buffer] = reader
         self.joined = set(self.reader_of.values())
 
