@@ -1,5 +1,7 @@
 """Panels, patches and vectors that stay on the array, against wide NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backends.npu.xdna.test_plans import with_commands
@@ -40,6 +42,15 @@ def test_cores_sweep_through_ragged_blocks(shape, tmp_path):
     assert_same(run(program, a, b, bias, y), wide_matmul(a, b, -2, 3, bias))
     assert "for j, share in" in program.ir("engine") or m < n
     assert_runs_as_charged(program, tmp_path)
+
+
+def test_a_single_row_of_cores_sweeps_too():
+    a, b = position_coded(80, 64, 1), position_coded(64, 128, 90)
+    bias, y = np.arange(128, dtype=np.int16), np.zeros((80, 128), np.int32)
+    one_row = replace(EAGER, hardware=EAGER.fabric._replace(cores=8))
+    program = ag.compile(layer, a, b, bias, y, target=one_row)
+    assert "for j, share in" in program.ir("engine")
+    assert_same(run(program, a, b, bias, y), wide_matmul(a, b, -2, 3, bias))
 
 
 def test_a_panel_and_its_bias_are_fetched_once():

@@ -310,13 +310,15 @@ class Holder(Rewriter):
         """The grid's own index gives way to one over shares of it. They are equal, since the cores
         of a wave must take the same multicasts, and what is left over makes one more wave."""
         builder, cores, grid = self.builder, loop.attrs["cores"], loop.attrs["grid"]
-        spans, inner = [], []
+        spans, inner, axes = [], [], (loop.spans[grid.across], loop.spans[grid.down])
         for span, width in zip(loop.spans, grid.widths(len(loop.spans), cores), strict=True):
-            each, rest = divmod(len(span.values({})), width)
-            if span not in sweep.swept or each == 1:
-                spans.append(span)
-            elif span not in (loop.spans[grid.across], loop.spans[grid.down]):
+            count = len(span.values({}))
+            # A loop drops an index that has one value, but the grid needs both of its own.
+            each, rest = divmod(count, width) if width > 1 else (count - 1, 1)
+            if span in sweep.swept and span not in axes:
                 inner.append(span)
+            elif span not in sweep.swept or each < 2:
+                spans.append(span)
             else:
                 spans.append(share := Span.of(builder.index_name("share"), 0, width + rest))
                 places = Index.of(share.name), Index.of(share.name) + 1
@@ -324,12 +326,8 @@ class Holder(Rewriter):
                     span.start + at + combine("min", at, Index(width)) * (each - 1) for at in places
                 )
                 inner.append(Span(span.name, *ends))
-        kept = [
-            x
-            for x in loop.spans
-            if x in spans or x in (loop.spans[grid.across], loop.spans[grid.down])
-        ]
-        across, down = (kept.index(loop.spans[at]) for at in (grid.across, grid.down))
+        kept = [span for span in loop.spans if span in spans or span in axes]
+        across, down = map(kept.index, axes)
         grid = Grid(across, down, grid.columns)
 
         def body(arms: Sequence[tuple[Ranges, Sequence[_Box]]]) -> None:
