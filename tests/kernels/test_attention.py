@@ -94,6 +94,18 @@ def test_the_bits_depend_on_no_threads_processor_or_run_time_size():
 
 
 @pytest.mark.slow
+def test_auto_cast_rounds_the_weights_though_it_spares_widened_values():
+    (q, k, v), n = operands(5, 70), ag.Dim("n", max=2000)
+    v, precision = v.astype(np.float16), ag.Precision(auto_cast="matmul")
+    specs = ag.Spec((1, n, 8), ag.f32), ag.Spec((1, n, 12), ag.f16)
+    dynamic, fixed = (
+        ag.compile(ag.attention, q, *each, precision=precision) for each in (specs, (k, v))
+    )
+    assert_same(dynamic(q, k, v), fixed(q, k, v))
+    assert dynamic.report.to_dict()["accumulators"][2]["error_bound"] > 2**-8
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("target", NPUS)
 def test_hidden_infinite_and_nan_rows(target, small_blocks):
     inputs, mask = operands(16, 64, narrow_type(target), heads=(1, 1)), awkward_mask(16, 64)

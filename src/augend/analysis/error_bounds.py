@@ -231,7 +231,13 @@ def _attention(op: Op, target: Target, used: Sequence[Instruction]) -> Iterator[
     count = orders.roundings(orders.Step((run,), 0, run, 1), target.reduces_in_order)
     bound = _bound([(FORMATS[total].unit, count + 6), _rounding(total, rounded)])
     yield with_fading(FloatSum("softmax", keys, (total,), PROGRAM, total, TARGET, rounded, bound))
-    yield with_fading(product(v, v, keys, op.attrs.get("result")))
+    values = product(v, v, keys, op.attrs.get("result"))
+    for narrow in op.attrs.get("formats", ()):
+        bound = _bound([(values.error_bound, 1), _rounding(total, narrow)])
+        values = values._replace(
+            operands=(narrow, v.dtype), operands_by=AUTO_CAST, error_bound=bound
+        )
+    yield with_fading(values)
 
 
 def _chains(

@@ -163,7 +163,8 @@ OPS: dict[OpName, OpSpec] = {
     # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast. One that
     # stays whole has the `sizes` of its blocks, and its causal `kernel` takes 0, 1, 2... as well.
     "attention": _composite(
-        "scale names / causal fill zero_if_masked zero_if_nan result imprecise sizes kernel",
+        "scale names / causal fill zero_if_masked zero_if_nan result formats imprecise sizes "
+        "kernel",
         type_rules.attention,
     ),
     # Reduces a box that slides along every axis. Padding makes no term.

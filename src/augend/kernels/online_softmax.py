@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from math import inf
 from typing import Any, TypeAlias
 
@@ -89,7 +90,10 @@ class OnlineSoftmax:
         return ag.sum(weights, 1, keepdims=True)
 
     def weighted(self, weights: Any, v: Any, init: Any = None) -> Any:
-        return self.product(self.of_values, ag.cast(self.unless_nan(weights), v.dtype), v, init)
+        weights = reduce(
+            ag.cast, (*self.attrs.get("formats", ()), v.dtype), self.unless_nan(weights)
+        )
+        return self.product(self.of_values, weights, v, init)
 
     def unless_nan(self, x: Any) -> Any:
         return ag.where(x != x, 0.0, x) if self.attrs.get("zero_if_nan") else x

@@ -95,7 +95,9 @@ def _attention(attrs: Attrs, q: Symbolic, k: Symbolic, v: Symbolic, *others: Any
     weights = _softmax(attrs | along_keys, scores)
     if attrs.get("zero_if_nan"):
         weights = where(weights != weights, 0.0, weights)
-    return _product(cast(weights, v.dtype), v, of_values, attrs.get("result"))
+    for dtype in (*attrs.get("formats", ()), v.dtype):
+        weights = cast(weights, dtype)
+    return _product(weights, v, of_values, attrs.get("result"))
 
 
 def _pool(attrs: Attrs, x: Symbolic) -> Any:

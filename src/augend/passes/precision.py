@@ -103,7 +103,7 @@ class _AutoCast(Rewriter):
         return all(own) or any(dtype and not contains(self.dtype, dtype) for dtype in own)
 
     def _attention(self, op: Op) -> Value:
-        """The weights take the type of the values."""
+        """The weights take the type of the values. If that stays f32, `formats` rounds them."""
         q, k, v, *masks = self.mapped(op.operands)
         if q.dtype is f32:
             stay_wide = self._stay_wide(_widened_from(q), _widened_from(k))
@@ -111,6 +111,8 @@ class _AutoCast(Rewriter):
         if v.dtype is f32 and not self._stay_wide(None, _widened_from(v)):
             v = self._narrow(v)
         attrs = op.attrs | {"imprecise": self.dtype in FP8 and _is_auto(q) and _is_auto(v)}
+        if v.dtype is f32:
+            attrs["formats"] = (self.dtype,)
         return self.builder.emit(op.name, q, k, v, *masks, **attrs)
 
     def _as_f32(self, value: Value) -> Value:
