@@ -23,7 +23,9 @@ from augend.targets.record import Target
 _POINT, _BIAS = 23, 127
 """The bits of an f32's fraction, and the bias of its exponent."""
 _FINE = 30
+"""The series is summed with so many bits after the point."""
 _FEWEST_QUERIES, _KEYS, _LANES = 8, 128, 32
+"""With fewer queries in a block, fetching the keys takes longer than the separate steps do."""
 _SERIES = 0.69315131, 0.24016445, 0.05579991, 0.00901703, 0.00186713
 """A minimax fit of (2**f - 1) / f, for f from 0 to 1."""
 
