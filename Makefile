@@ -5,6 +5,8 @@ NEW_ENOUGH = import sys; sys.exit(sys.version_info < (3, 11))
 BIN = .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 QUICK = -m "not reference and not slow and not networks and not clients"
+# These tests take long, and lean on no more of any library than the others do.
+NPU_FOLDERS = backends/npu check/npu
 TOSA_TOOLS = tosa-tools==2026.11.0
 
 .PHONY: run test test-lowest test-slow test-networks test-torch test-clients lint test-reference test-install test-calibration bench calibrate replay
@@ -18,7 +20,7 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(QUICK) $(ARGS)
 
 test-lowest: .venv-lowest/.installed
-	.venv-lowest/bin/python -m pytest -n 2 $(QUICK) $(ARGS)
+	.venv-lowest/bin/python -m pytest -n 2 $(QUICK) $(addprefix --ignore=tests/,$(NPU_FOLDERS)) $(ARGS)
 
 test-slow: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
@@ -64,6 +66,7 @@ replay: .venv/.installed-dev
 
 .venv/.installed-%: pyproject.toml | .venv/bin/pip
 	$(BIN)/python $(PIP_INSTALL) --editable ".[$*]"
+	$(BIN)/python -m compileall -q src
 	@touch $@ .venv/.installed
 
 # Arm's tools pin an older NumPy, so they get an environment of their own.

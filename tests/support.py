@@ -64,10 +64,16 @@ def run_everywhere(program, *inputs):
     the same bits in the interpreter."""
     native = run(program, *inputs)
     outputs = native if isinstance(native, tuple) else (native,)
+    seen = {}
 
     def watch(name, function):
         verify(function)
-        assert str(ag.parse(str(function), function.constants)) == str(function), name
+        # Most passes leave most programs as they are.
+        text, constants = str(function), function.constants
+        if (key := (text, *map(id, constants.values()))) in seen:
+            return
+        seen[key] = constants
+        assert str(ag.parse(text, constants)) == text, name
         for expected, actual in zip(interpret(function, *inputs), outputs, strict=True):
             np.testing.assert_array_equal(actual, expected, err_msg=name, strict=True)
 

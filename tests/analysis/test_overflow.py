@@ -19,6 +19,9 @@ LIMITS = [
     ((127, 127), 33025),
 ]
 
+ROWS = 32
+"""Fewer rows are multiplied 16 terms at a time, and the search for a witness takes every step."""
+
 
 def operands(k, m=2, n=3):
     return np.zeros((m, k), np.int8), np.zeros((k, n), np.int8)
@@ -31,9 +34,9 @@ def product(**settings):
 @pytest.mark.parametrize(("zeros", "limit"), LIMITS)
 def test_the_limit_is_proved_and_one_more_is_not(zeros, limit):
     function = product(zero_points=zeros)
-    assert verdicts(ag.compile(function, *operands(limit), overflow="prove")) == ["proved"]
+    assert verdicts(ag.compile(function, *operands(limit, ROWS), overflow="prove")) == ["proved"]
     with pytest.raises(ag.AccumulatorOverflowError, match=f"largest safe K is {limit}") as refusal:
-        ag.compile(function, *operands(limit + 1), overflow="prove")
+        ag.compile(function, *operands(limit + 1, ROWS), overflow="prove")
     error = refusal.value
     corners = [
         (a - zeros[0]) * (b - zeros[1]) * (limit + 1) for a in (-128, 127) for b in (-128, 127)
@@ -41,7 +44,7 @@ def test_the_limit_is_proved_and_one_more_is_not(zeros, limit):
     assert (error.largest_safe_k, error.range) == (limit, (min(corners), max(corners)))
     assert __file__ in str(error)
     assert not ag.i32.holds(*np.sort(wide_matmul(*error.witness, *zeros), None)[[0, -1]])
-    checked = ag.compile(function, *operands(limit + 1))
+    checked = ag.compile(function, *operands(limit + 1, ROWS))
     assert verdicts(checked) == ["checked"]
     with pytest.raises(ag.AccumulatorOverflowError):
         checked(*pickle.loads(pickle.dumps(error)).witness)
@@ -110,7 +113,7 @@ def test_no_witness_where_the_range_cannot_be_reached():
         return ag.matmul(ag.cast(a - a, ag.i8, saturate=True), b)
 
     with pytest.raises(ag.AccumulatorOverflowError) as refusal:
-        ag.compile(network, *operands(140000), overflow="prove")
+        ag.compile(network, *operands(140000, ROWS), overflow="prove")
     assert refusal.value.witness is None
 
 

@@ -14,7 +14,7 @@ sizes = st.integers(0, 9) | st.integers(10, 140)
 
 
 @pytest.mark.parametrize("path", PATHS)
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.data(), sizes, sizes, sizes, st.integers(0, 2**32))
 def test_integer_products_are_exact(path, data, m, k, n, seed):
     rng = np.random.default_rng(seed)

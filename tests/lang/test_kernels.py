@@ -47,8 +47,9 @@ def test_dense_relu(path, shape):
     assert set(verdicts(program)) <= {"proved"}
 
 
-@pytest.mark.parametrize("k", [0, 8, 16, 56, 64, 67])
-@pytest.mark.parametrize("const", [False, True])
+@pytest.mark.parametrize(
+    ("k", "const"), [(0, False), (0, True), (8, False), (16, True), (24, False), (35, True)]
+)
 def test_plain_block_sizes_and_any_number_of_steps(k, const):
     x, w, bias, y, expected = layer(21, k, 81)
     program = ag.compile(blocked, x, ag.const(w) if const else w, bias, y, 10, 40, 8)

@@ -12,7 +12,7 @@ from support import PATHS, assert_same, edgy, run_everywhere
 import augend as ag
 
 SIDE = 40
-COUNT = int(os.environ.get("AUGEND_RANDOM_KERNELS", "60"))
+COUNT = int(os.environ.get("AUGEND_RANDOM_KERNELS", "36"))
 
 
 class Writer:

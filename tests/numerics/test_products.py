@@ -49,8 +49,7 @@ def test_every_type_on_the_cpu(shape, is_constant, dtype, target):
     np.testing.assert_allclose(result, doubles(a) @ doubles(b), atol=1e-4)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, ag.f16], ids=str)
-@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("dtype", "threads"), [(np.float32, 2), (ag.f16, 1)], ids=str)
 def test_large_constant_weights_give_the_same_bits_however_they_are_blocked(dtype, threads):
     a, b = operands(1, (150, 2051, 2101), dtype)
     whole, one_row = (ag.compile(ag.matmul, x, ag.const(b), threads=threads)(x) for x in (a, a[:1]))

@@ -19,6 +19,7 @@ NAMES = """with_helpers python_slices branches carried triangle growing_tiles in
 chained_products rotated the_same_test_twice started_inside atomic interleaved closed_over"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["ascend-a2", "xdna2", "trn2"])
 @pytest.mark.parametrize("name", NAMES.split())
 def test_language(name, target):

@@ -37,6 +37,7 @@ def test_mutants(name, times):
     assert len(verdicts) >= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [1, 2])
 def test_random_programs(depth):
     target = with_fabric(A2, links=tuple(link._replace(depth=depth) for link in A2.fabric.links))

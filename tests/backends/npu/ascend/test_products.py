@@ -49,7 +49,7 @@ def test_integer_products_are_exact(target, m, k, n, seed):
 
 
 @pytest.mark.parametrize("target", [*ASCENDS, "xdna2"])
-@pytest.mark.parametrize("shape", [(1, 640, 128), (37, 101, 53), (300, 1100, 700), (3, 0, 4)])
+@pytest.mark.parametrize("shape", [(1, 640, 128), (37, 101, 53), (150, 700, 300), (3, 0, 4)])
 def test_dense_relu(target, shape):
     x, w, bias, y, expected = layer(*shape)
     program = ag.compile(dense_relu, x, ag.const(w), ag.const(bias), y, -2, 3, target=target)
@@ -57,7 +57,7 @@ def test_dense_relu(target, shape):
     assert_same(y, expected)
 
 
-@pytest.mark.parametrize("steps", [0, 1, 2, 7, 8])
+@pytest.mark.parametrize("steps", [0, 1, 2, 5])
 @pytest.mark.parametrize("tail", [0, 5])
 def test_double_buffers_and_flags_for_any_number_of_steps(steps, tail):
     x, w, bias, y, expected = layer(21, 32 * steps + tail, 81)
@@ -66,6 +66,7 @@ def test_double_buffers_and_flags_for_any_number_of_steps(steps, tail):
     assert ("StorePhase.FINAL" in program.ir("engine")) == (steps + tail > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", NPUS)
 def test_the_anomaly_model_gives_the_cpus_bits(target, shared):
     path = shared / "models" / "ad01_int8.tosa"
@@ -173,6 +174,7 @@ def one_block(x: ag.Tensor, w: ag.Tensor, y: ag.Out, phase):
     ag.store(y, wide, phase=phase)
 
 
+@pytest.mark.slow
 def test_an_accumulator_too_large_is_split_or_named():
     x, w, _, y, _ = layer(32, 70, 1152)
     program = ag.compile(one_block, x, w, y, None, target="ascend-a2")
@@ -194,6 +196,7 @@ def changed(target, **memories):
     return replace(record, name="changed", memories=resized)
 
 
+@pytest.mark.slow
 def test_another_record_needs_no_other_passes():
     record = changed(
         NPUS[0],

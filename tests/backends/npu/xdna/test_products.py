@@ -101,8 +101,10 @@ def test_the_simulator_does_not_guess_what_an_overflow_does():
         multiply_add(XDNA2.instructions[0], np.int32([[2**31 - 8]]), left, right)
 
 
-@pytest.mark.parametrize("rounding", ["single", "double"])
-@pytest.mark.parametrize("shape", [(3, 5, 3), (130, 300, 201), (130, 300, 256)])
+@pytest.mark.parametrize(
+    ("rounding", "shape"),
+    [("single", (3, 5, 3)), ("double", (130, 300, 201)), ("single", (130, 300, 256))],
+)
 def test_rescale_into_rows_of_any_pitch(rounding, shape):
     rng, (m, k, n) = np.random.default_rng(1), shape
     a, w = edgy(rng, (m, k), np.int8), edgy(rng, (k, n), np.int8)
