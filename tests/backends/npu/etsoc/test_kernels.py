@@ -45,6 +45,7 @@ def test_an_accumulator_larger_than_the_scratchpad_spills_to_dram(dtype):
     program = run_blocked((70, 40, 66), (70, 66, 20), dtype, smaller(1, 16))
     used = {memory["name"]: memory["used_bytes"] for memory in program.report.to_dict()["memories"]}
     assert used["DRAM"] >= 70 * 66 * 4
+    assert "no room for it in L2 scratchpad" in str(program.report.to_dict()["spills"])
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,7 @@ class WorkerProduct:
         lefts = [self._own("left", a, (height, self.line)) for height in heights]
         rights = [self._own("right", b, (self.line // 2, columns)) for _ in range(2)]
 
-        def start() -> None:
+        def fill() -> None:
             if not self.overwrites and self.sums in sources(self.init):
                 self.mover.move(total, builder.load(self.sums, place))
             elif not self.overwrites:
@@ -243,7 +243,7 @@ class WorkerProduct:
             if shift:
                 chain.by_taps(shift)
             else:
-                chain.by_lines(partial(builder.branch, is_first, start, lambda: None))
+                chain.by_lines(partial(builder.branch, is_first, fill, lambda: None))
 
         layers([])
         return total
