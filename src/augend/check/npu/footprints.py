@@ -110,12 +110,14 @@ def _tiled_runs(memory: Memory, type: Type, window: Window, at: Mapping[str, int
     return np.flatnonzero(np.diff(stored, prepend=False, append=False)).reshape(-1, 2)
 
 
-def cut_into_cells(footprints: list[Footprint]) -> None:
-    """Numbers the cells of each memory, and tells each footprint which ones it covers."""
+def cut_into_cells(footprints: list[Footprint], families: Mapping[Buffer, Buffer]) -> None:
+    """Numbers the cells of each memory, and tells each footprint which ones it covers. Buffers of
+    different `families` never meet, and so share no cell."""
     storages: dict[Hashable, list[Footprint]] = {}
     for footprint in footprints:
         if len(footprint.runs):
-            storages.setdefault(footprint.storage, []).append(footprint)
+            key = footprint.storage, families.get(footprint.buffer)
+            storages.setdefault(key, []).append(footprint)
     count = 0
     for group in storages.values():
         count += _cut(group, count)
@@ -132,11 +134,12 @@ def _cut(footprints: list[Footprint], first: int) -> int:
 
     # Partition refinement: each footprint moves its part of every cell into a new cell.
     labels, fresh = np.zeros(len(ends), np.int64), 1
+    renamed = np.empty(len(pieces) + 1, np.int64)
     for group in groups:
-        old = labels[group].tolist()
-        renamed = {label: fresh + n for n, label in enumerate(set(old))}
-        labels[group] = [renamed[label] for label in old] if len(renamed) > 1 else fresh
-        fresh += len(renamed)
+        old = labels[group]
+        # Of the new labels that are written for one old label, the last stays.
+        renamed[old] = np.arange(fresh, fresh := fresh + len(group))
+        labels[group] = renamed[old]
     kinds, cells = np.unique(labels, return_inverse=True)
     cells += first
     for footprint, group in zip(footprints, groups, strict=True):

@@ -44,7 +44,8 @@ class Protocol:
     """
 
     def __init__(self, skeleton: Skeleton, launch: int | None = None) -> None:
-        self._skeleton, self._launch, self._traffic = skeleton, launch, skeleton.traffic
+        self._skeleton, self._launch = skeleton, launch
+        self._traffic = skeleton.traffic(is_proof=launch is None)
         self._freezer = Freezer()
         self._ends: dict[tuple[_State, Segment[Step]], _State] = {}
         shortest = _STEPS_PER_SNAPSHOT + self._traffic.cells // _CELLS_PER_STEP

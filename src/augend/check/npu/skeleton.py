@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -88,12 +89,18 @@ class Skeleton:
         self._flagged = [(m.name, u) for m in memories if m.flag_bytes for u in range(m.units)]
         self._events: dict[Event, int] = {}
         self._footprints: dict[Hashable, Footprint] = {}
+        self._traffic: Traffic | None = None
         self.cores = self._core_steps()
         self.events = list(self._events)
 
-    @cached_property
-    def traffic(self) -> Traffic:
-        """Reading this also gives the footprints their cells. The cycle model needs neither."""
+    def traffic(self, is_proof: bool) -> Traffic:
+        """This also gives the footprints their cells. The cycle model needs neither."""
+        if self._traffic is None:
+            # Without a proof, a buffer may read what an earlier one has left at its address.
+            self._traffic = self._cut(self._families() if is_proof and self.memoize else {})
+        return self._traffic
+
+    def _cut(self, families: Mapping[Buffer, Buffer]) -> Traffic:
         own = list(self._footprints.values())
         results = {
             buffer.param: self._locator(Operand(buffer, Window.whole(buffer.type.shape))).at({})
@@ -101,20 +108,49 @@ class Skeleton:
             if buffer.param and buffer.param.role == "result"
         }
         stages = self._shared_steps()
-        cut_into_cells(list(self._footprints.values()))
+        cut_into_cells(list(self._footprints.values()), families)
         return Traffic(stages, results, len({cell for each in own for cell in each.cells}))
 
     @cached_property
-    def outlasting(self) -> dict[Op, set[Buffer]]:
-        """For each barrier, the buffers that may be used both before and after it."""
+    def _places(self) -> tuple[dict[Op, int], dict[Buffer, list[int]]]:
+        """Among the outermost ops, the place of each barrier and of each buffer's uses."""
         tops = {op: n for n, top in enumerate(self.program.function.body.ops) for op in top.walk()}
         lives: dict[Buffer, list[int]] = defaultdict(list)
         for op, buffer in self.program.uses():
             lives[buffer].append(tops[op])
+        return {barrier: tops[barrier] for barrier in self.program.barriers}, lives
+
+    @cached_property
+    def outlasting(self) -> dict[Op, set[Buffer]]:
+        """For each barrier, the buffers that may be used both before and after it."""
+        barriers, lives = self._places
         return {
-            barrier: {b for b, uses in lives.items() if uses[0] <= tops[barrier] <= uses[-1]}
-            for barrier in self.program.barriers
+            barrier: {buffer for buffer, uses in lives.items() if uses[0] <= place <= uses[-1]}
+            for barrier, place in barriers.items()
         }
+
+    def _families(self) -> dict[Buffer, Buffer]:
+        """Joins the buffers that share bytes with no barrier between their lives, and gives each
+        one of its family. Cells that had to suit all that ever lies at an address would be
+        many and small."""
+        (barriers, lives), parent = self._places, dict[Buffer, Buffer]()
+        places = [barriers[op] for op in self.program.function.body.ops if op in barriers]
+
+        def root(buffer: Buffer) -> Buffer:
+            while parent[buffer] is not buffer:
+                buffer = parent[buffer]
+            return buffer
+
+        alive: dict[Hashable, list[tuple[Buffer, int, int, int]]] = defaultdict(list)
+        for buffer in sorted(lives, key=lambda buffer: min(lives[buffer])):
+            first, last = (bisect_left(places, end(lives[buffer])) for end in (min, max))
+            parent[buffer], low, high = buffer, buffer.extent[0], buffer.end
+            others = alive[buffer.storage] = [x for x in alive[buffer.storage] if x[1] >= first]
+            for other, _, start, stop in others:
+                if start < high and low < stop:
+                    parent[root(buffer)] = root(other)
+            others.append((buffer, last, low, high))
+        return {buffer: root(buffer) for buffer in parent}
 
     def _core_steps(self) -> list[Segment[Step]]:
         program = self.program
