@@ -23,6 +23,7 @@ LAYERS = {
     "shortcut": (bf16, (2, 24, 13, 12), (40, 24, 1, 1), {"stride": 2, "layout": "NHWC"}),
     "unpadded": (bf16, (1, 16, 40, 18), (16, 16, 3, 3), {"dilation": (2, 1)}),
     "wide": (bf16, (1, 4, 3, 600), (8, 2, 3, 3), {"padding": (0, 1, 2, 1), "groups": 2}),
+    "one column": (np.float32, (2, 300, 48, 16), (7, 300, 3, 1), {"padding": (1, 0)}),
     "one channel": (bf16, (1, 1, 28, 28), (8, 1, 3, 3), {"padding": 1}),
 }
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from augend.backends.npu.passes.moves import is_on_chip
-from augend.ir import ZERO, Function, Index, Op, Ranges, Type, Value, Values, Window
+from augend.ir import ZERO, Function, Index, Op, Ranges, Span, Type, Value, Values, Window
 from augend.ir.builder import walk_with_ranges
 from augend.ir.index import variables
 from augend.ir.rewrite import Rewriter, stored_buffers
@@ -36,67 +36,76 @@ def fits_twice(memory: Memory, type: Type) -> bool:
     return size_in(memory, type) <= (memory.capacity or 0) * _SHARE
 
 
+class _Read(NamedTuple):
+    """A product's operand. Products in different branches may share one load."""
+
+    product: Op
+    load: Op
+    ranges: Ranges
+
+
 class _Cover(NamedTuple):
-    """A `window` that has all that some loads take, and where each of those lies in it."""
+    """A `window` that has all that some products take on one `side`, and each one's part of it."""
 
     buffer: Value
     window: Window
+    side: int
     parts: dict[Op, Window]
 
 
-def _cover(loop: Op, loads: Sequence[tuple[Op, Ranges]], axis: int, step: int) -> _Cover | None:
-    """`axis` is the one along which the loads may differ."""
-    (span,), like = loop.spans, loads[0][0]
-    buffer, stride = like.operands[0], like.window.strided()[1][axis]
-    alike = (op.operands[0] is buffer and op.window[2:] == like.window[2:] for op, _ in loads)
-    if not all(alike) or stride < 1:
+def _cover(span: Span, reads: Sequence[_Read], side: int, step: int) -> _Cover | None:
+    """A left operand may move along its rows, and a right one along its columns."""
+    like = reads[0].load
+    buffer, stride = like.operands[0], like.window.strided()[1][side]
+    layouts = {(x.load.operands[0], x.load.window.axes, x.load.window.shape) for x in reads}
+    if len(layouts) > 1 or stride < 1:
         return None
     # A branch may have fixed an index, so any one load need not show how all of them move.
-    for template, _ in loads:
-        first = template.window.map_starts(lambda at: at.substitute({span.name: span.start}))
+    for template in reads:
+        first = template.load.window.map_starts(lambda at: at.substitute({span.name: span.start}))
         shifts, reach = dict[Op, Index](), 0
-        for op, ranges in loads:
-            apart = (op.window.strided()[0] - first.strided()[0]).simplify(ranges)
+        for product, load, ranges in reads:
+            apart = (load.window.strided()[0] - first.strided()[0]).simplify(ranges)
             is_own = variables(apart) <= {span.name} and apart.is_multiple_of(step * stride)
-            if not is_own or apart.bounds(ranges)[0] < 0:
+            if not is_own or apart.bounds(ranges)[0] < 0 or load.window.base != first.base:
                 break
-            shifts[op] = apart // stride
-            reach = max(reach, shifts[op].bounds(ranges)[1])
+            shifts[product] = apart // stride
+            reach = max(reach, shifts[product].bounds(ranges)[1])
         else:
-            shape = tuple(n + reach * (place == axis) for place, n in enumerate(first.shape))
-            corners = ((shift, ZERO)[:: 1 - 2 * axis] for shift in shifts.values())
-            parts = (Window.block(shape, corner, first.shape) for corner in corners)
-            cover = _Cover(
-                buffer, first._replace(shape=shape), dict(zip(shifts, parts, strict=True))
-            )
-            saves = 0 < reach < first.shape[axis] * (len(span.values({})) - 1)
-            return cover if saves else None
+            shape = tuple(n + reach * (axis == side) for axis, n in enumerate(first.shape))
+            parts = {
+                product: Window.block(shape, (ZERO, shift) if side else (shift, ZERO), first.shape)
+                for product, shift in shifts.items()
+            }
+            saves = 0 < reach < first.shape[side] * (len(span.values({})) - 1)
+            return _Cover(buffer, first._replace(shape=shape), side, parts) if saves else None
     return None
 
 
 def _covers(loop: Op, ranges: Ranges, memory: Memory) -> Iterator[_Cover]:
-    inside = list(walk_with_ranges([loop], ranges))[1:]
-    if any(op.name in ("for", "alloc") for op, _ in inside) or len(loop.spans) > 1:
-        return
-    if variables(loop.spans[0].start, loop.spans[0].stop):
-        return
+    inside, span = list(walk_with_ranges([loop], ranges))[1:], loop.spans[0]
+    is_innermost = all(op.name not in ("for", "alloc") for op, _ in inside)
+    is_plain = not (loop.attrs.get("parallel") or variables(span.start, span.stop))
     products = [(op, own) for op, own in inside if op.name == "mma"]
-    for side in (0, 1) if products else ():
-        found = [(op.operands[1 + side].made_by("load"), own) for op, own in products]
-        loads = [(load, own) for load, own in found if load and not is_on_chip(load.operands[0])]
-        if len(loads) < len(found):
+    for side in (0, 1) if products and is_innermost and is_plain else ():
+        found = ((op, op.operands[1 + side].made_by("load"), own) for op, own in products)
+        reads = [_Read(op, x, own) for op, x, own in found if x and not is_on_chip(x.operands[0])]
+        if len(reads) < len(products):
             continue
-        dtype = loads[0][0].result.dtype
-        cover = _cover(loop, loads, side, cut_step(memory, dtype))
-        if cover and cover.buffer not in stored_buffers(loop) and cover.window.is_inside(ranges):
-            yield from [cover] * fits_twice(memory, Type("tile", dtype, cover.window.shape))
+        dtype = reads[0].load.result.dtype
+        cover = _cover(span, reads, side, cut_step(memory, dtype))
+        if cover is None or cover.buffer in stored_buffers(loop):
+            continue
+        fits = fits_twice(memory, Type("tile", dtype, cover.window.shape))
+        if fits and cover.window.is_inside(ranges):
+            yield cover
 
 
 class _Stage(Rewriter):
     def __init__(self, function: Function, memory: Memory, covers: dict[Op, _Cover]) -> None:
         super().__init__(function)
         self.memory, self.covers = memory, covers
-        self.staged: dict[Op, tuple[Value, Window]] = {}
+        self.staged: dict[Op, tuple[_Cover, Value]] = {}
 
     def rewrite(self, op: Op) -> Values:
         builder = self.builder
@@ -106,11 +115,11 @@ class _Stage(Rewriter):
                 "alloc", dtype=tile.dtype, shape=tile.shape, memory=self.memory.name, resident=2
             )
             builder.store(copy, tile)
-            self.staged |= {load: (copy, part) for load, part in cover.parts.items()}
-        if op.name != "mma":
+            self.staged |= dict.fromkeys(cover.parts, (cover, copy))
+        if op not in self.staged:
             return self.copy(op)
-        places = ((x, x.op and self.staged.get(x.op)) for x in op.operands)
-        operands = (builder.load(*place) if place else self.new[x] for x, place in places)
+        (cover, copy), operands = self.staged[op], self.mapped(op.operands)
+        operands[1 + cover.side] = builder.load(copy, cover.parts[op])
         return [builder.emit("mma", *operands, **op.attrs)]
 
 
@@ -119,5 +128,5 @@ def stage_halos(function: Function, target: Target) -> Function:
         return function
     loops = (pair for pair in walk_with_ranges(function.body.ops, {}) if pair[0].name == "for")
     found = ((op, next(_covers(op, ranges, memory), None)) for op, ranges in loops)
-    covers = {op: cover for op, cover in found if cover and not op.attrs.get("parallel")}
+    covers = {op: cover for op, cover in found if cover}
     return _Stage(function, memory, covers).run() if covers else function
