@@ -31,8 +31,8 @@ class Layer(NamedTuple):
     outputs: int
     band: Band
     weights_are_left: bool
-    is_padded: bool
-    """Whether the image already lies as its bands would."""
+    own_pitch: int
+    """If the image can be read where it lies, the output pixels between its lines, and else 0."""
     is_integer: bool
 
 
@@ -128,8 +128,9 @@ class _Held(_Model):
     def _cycles(self, tasks: Tasks) -> float:
         slab, waves = self.vectors.partitions, self.waves(tasks)
         arriving, weights, leaving = (self.inward.cycles(1, size) for size in self._sizes(tasks))
-        line = self.timing.vector.cycles(slab, 4 * tasks.pixels)
-        filling = self.band_lines(tasks.rows) * ceil_div(self.depth, slab) * line
+        widths = self.layer.width, tasks.pixels
+        whole, line = (self.timing.vector.cycles(slab, 4 * pixels) for pixels in widths)
+        filling = self.band_lines(tasks.rows) * ceil_div(self.depth, slab) * whole
         work = filling + self.blocks_in(tasks) * (self.multiplying(tasks) + tasks.lines * line)
         task = max(work, arriving, ceil_div(tasks.share, tasks.channels) * leaving)
         weights *= min(waves, ceil_div(self.layer.outputs, tasks.share))
@@ -158,18 +159,17 @@ class _Staged(_Model):
         layer, least = self.layer, self.across.reach(self.layer.width)
         sizes = _even_sizes(layer.outputs, max(self.unit.block), self.unit.rows)
         parts = self.target.fabric.cores // gcd(self.target.fabric.cores, layer.images)
-        pads_first = 0 if layer.is_padded else ceil_div(self.down.reach(layer.height), parts)
+        pads_first = 0 if layer.own_pitch else ceil_div(self.down.reach(layer.height), parts)
         # Longer lines may let the filter's rows share their pixels.
-        for pitch in dict.fromkeys(
-            (least, least if layer.is_padded else round_up(least, self.step))
-        ):
+        pitches = [layer.own_pitch] if layer.own_pitch else [least, round_up(least, self.step)]
+        for pitch in dict.fromkeys(pitches):
             for lines, pixels, channels in self.blocks(pitch, sizes):
                 block = lines, pixels, channels, pitch
                 tasks = Tasks(lines, channels, *block, self.depth, layer.weights_are_left, False)
                 tasks = tasks._replace(terms=self._halo_terms(tasks) or self.depth)
                 yield tasks._replace(pads_first=pads_first)
                 shares = (
-                    () if layer.is_padded else _even_sizes(layer.outputs, layer.outputs, channels)
+                    () if layer.own_pitch else _even_sizes(layer.outputs, layer.outputs, channels)
                 )
                 yield from (tasks._replace(share=share) for share in shares)
 
@@ -208,7 +208,7 @@ class _Staged(_Model):
         ending = self._copying(tasks.lines, tasks.pixels, tasks.channels, item)
         ending += multiplying * tasks.terms / (self.across.taps * self.depth)
         line = self._copying(1, tasks.pitch * self.across.step, layer.depth, self.item)
-        if not (tasks.pads_first or layer.is_padded):
+        if not (tasks.pads_first or layer.own_pitch):
             # The matrix unit waits while the vector units end one task and begin the next.
             return self.waves(tasks) * (self.band_lines(tasks.rows) * line + task + ending)
         padding = ceil_div(layer.images * self.band_lines(layer.height), self.target.fabric.cores)

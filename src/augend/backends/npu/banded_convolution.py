@@ -24,6 +24,7 @@ from augend.numerics.integers import ceil_div
 from augend.targets.record import Instruction
 
 _MOST_ZONES = 7
+"""Each is a stage, with code of its own."""
 
 
 def _has_channels_first(image: Tensor) -> bool:
@@ -98,16 +99,22 @@ class BandedGemm(Kernel):
         # A move can skip whole pixels on its way to the matrix unit.
         return Band(down, across._replace(period=1), has_channels_first=False)
 
+    def _own_pitch(self, x: Tensor) -> int:
+        """The output pixels from line to line if the image can serve as its own band, or else 0."""
+        (images, height, width, depth), (down, across) = x.shape, self.op.attrs["strides"]
+        if has_padding(self.op) or not lies_as(x, (images, height * width, depth)):
+            return 0
+        skips_pixels = is_pointwise(self.op) and not _has_channels_first(x) and width % across == 0
+        return down * width // across if down == across == 1 or skips_pixels else 0
+
     def emit(self, call: Call, operands: Operands, result: Result) -> None:
         op, (init, x, w, zeros), groups = self.op, operands, self.op.attrs["groups"]
         assert isinstance(x, Tensor)
         (images, height, width, outputs), band = result.y.shape, self._band(x)
         is_held, skips = holds_bands(self.target), "real" in op.attrs
         flips, unit = is_held or _has_channels_first(result.y), self._unit()
-        pixels = images, x.shape[1] * x.shape[2], x.shape[3]
-        is_padded = not (has_padding(op) or is_held) and lies_as(x, pixels)
-        is_padded &= band.down.stride == band.across.stride == 1
-        image = by_group(x.reshape(pixels) if is_padded else x, groups)
+        pitch = 0 if is_held else self._own_pitch(x)
+        image = by_group(x.reshape(images, -1, x.shape[3]) if pitch else x, groups)
         filters = by_group((w if is_constant(w) else _repacked(w)).transpose(1, 2, 3, 0), groups)
         is_flat = is_held and result.can_reshape(flat := (images, height * width, outputs))
         result = result.arranged(lambda y: by_group(y.reshape(flat) if is_flat else y, groups))
@@ -121,7 +128,7 @@ class BandedGemm(Kernel):
             own = band._replace(down=down._replace(taps=len(taps), before=before))
             sizes = groups * images, len(lines), width, w.shape[-1], outputs // groups
             tasks = plan_tasks(
-                self.target, unit, Layer(*sizes, own, flips, is_padded, x.dtype.is_integer)
+                self.target, unit, Layer(*sizes, own, flips, pitch, x.dtype.is_integer)
             )
             part = result.arranged(lambda y: y[:, :, lines.start * each : lines.stop * each])
             rows = filters[:, taps.start : taps.stop]

@@ -14,6 +14,7 @@ from operator import add
 from typing import Any, NamedTuple
 
 from augend.ir import Shape
+from augend.kernels import basic
 from augend.kernels.conv.images import im2col, lies_as
 from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
@@ -21,6 +22,7 @@ from augend.numerics.dtypes import DType
 from augend.numerics.integers import ceil_div
 
 _SMALL_BAND, _FEW_COLUMNS = 1024, 8
+"""A band of fewer pixels, or with more columns of padding, is quicker to fill whole."""
 
 
 class Sweep(NamedTuple):
@@ -101,7 +103,7 @@ def _phases(stack: Shape, lines: int, pitch: int, like: Any, band: Band) -> Any:
     return _matrices(stack, lines * pitch, like.shape[-1], like.dtype, band.has_channels_first)
 
 
-@ag.kernel
+@basic.helper
 def _pad(phases: Any, x: Any, fill: Any, top: int, pitch: int, band: Band, gathers: bool) -> None:
     """Fills the phases of a band, each of pixels by channels, with the lines of `x` from `top`."""
     (height, wide, depth), (down, across, is_turned, _) = x.shape, band
@@ -141,7 +143,7 @@ def _pad(phases: Any, x: Any, fill: Any, top: int, pitch: int, band: Band, gathe
                     _put(phases[phase, side, row * pitch : (row + 1) * pitch], fill, is_turned)
 
 
-@ag.kernel
+@basic.helper
 def _padded_images(x: Any, fill: Any, height: int, band: Band, tasks: Tasks) -> Any:
     """The phases of whole images, whose outputs have that `height`."""
     tall, pitch, lines = band.down.reach(height), tasks.pitch * band.across.step, tasks.pads_first
@@ -152,7 +154,7 @@ def _padded_images(x: Any, fill: Any, height: int, band: Band, tasks: Tasks) -> 
     return phases
 
 
-@ag.kernel
+@basic.helper
 def _added(acc: Any, pixels: Any, weights: Any, zeros: Any, flips: bool) -> Any:
     if not flips:
         return ag.mma(acc, pixels, weights, zero_points=zeros)
@@ -161,7 +163,7 @@ def _added(acc: Any, pixels: Any, weights: Any, zeros: Any, flips: bool) -> Any:
     return ag.mma(acc, weights.transpose(order), pixels.transpose(order), zero_points=zero_points)
 
 
-@ag.kernel
+@basic.helper
 def _with_column(
     acc: Any, phases: Any, w: Any, zeros: Any, run: slice, x: int, band: Band, tasks: Tasks
 ) -> Any:
@@ -189,7 +191,7 @@ def _with_column(
     return acc
 
 
-@ag.kernel
+@basic.helper
 def _real_sums(parts: Any, i: slice, width: int, band: Band, tasks: Tasks) -> Any:
     """Adds up the sums of the filter's columns, but for those that met padding.
 
