@@ -8,6 +8,7 @@ from export.etsoc import cards
 from export.nki import launching
 from export.pto import pto_reader
 from export.pto.test_text import assert_charged
+from kernels.bad_offset_cases import BAD, launches
 from kernels.offset_cases import CASES
 from support import assert_same
 
@@ -28,7 +29,8 @@ def on_ascend(program, folder, arguments):
 
 def on_trainium(program, folder, arguments):
     *outputs, status = launching.launch(folder, *arguments)
-    launching.assert_charged_as_executed(program)
+    if not status:  # A skipped move is charged too.
+        launching.assert_charged_as_executed(program)
     return outputs, status
 
 
@@ -72,16 +74,32 @@ def test_a_bad_offset_is_a_status(target, tmp_path):
     (check,) = json.loads((tmp_path / "manifest.json").read_text())["checks"]
     assert check["what"] == "the index along axis 0 is within 0 to 29"
     for wrong in -1, 30, 2**31 - 1, -(2**31):
-        _, status = LAUNCHERS[target](program, tmp_path, [key, np.int32([wrong]), cache])
+        arguments = [key, np.int32([wrong]), cache.copy()]
+        (after,), status = LAUNCHERS[target](program, tmp_path, arguments)
         assert status == check["status"]
+        assert_same(after, cache)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["ascend-a2", "trn2"])
+@pytest.mark.parametrize("case", BAD)
+def test_nothing_is_written_at_a_bad_offset(case, target, tmp_path):
+    kernel, pairs = launches(case)
+    (program := ag.compile(kernel, *pairs[0][0], target=target)).export(tmp_path)
+    for number, (arguments, expected) in enumerate(pairs):
+        (after,), status = LAUNCHERS[target](program, tmp_path, arguments)
+        assert bool(status) == bool(number)
+        assert_same(after, expected)
 
 
 @pytest.mark.slow
 @cards.needs_compilers
-def test_a_bad_offset_is_a_status_on_a_card(tmp_path):
-    kernel, (key, position, cache), expected = CASES["one row"]()
-    ag.compile(kernel, key, position, cache, target="etsoc1").export(tmp_path)
-    cards.set_vectors(tmp_path, [key, np.int32([2**31 - 1]), cache], expected)
+@pytest.mark.parametrize("case", ["a slice", "an atomic add", "gathered rows"])
+def test_nothing_is_written_at_a_bad_offset_on_a_card(case, tmp_path):
+    kernel, (_, (arguments, expected), *_) = launches(case)
+    ag.compile(kernel, *arguments, target="etsoc1").export(tmp_path)
+    cards.set_vectors(tmp_path, arguments, [expected])
     done = cards.launched(tmp_path)
     assert done.returncode == 1
-    assert "the index along axis 0 is within 0 to 29" in done.stdout + done.stderr
+    assert "failed check" in done.stdout
+    assert "the same bits" in done.stdout

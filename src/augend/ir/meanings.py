@@ -228,7 +228,8 @@ def dynamic_slice(op: Op, at: Indices, table: Array, offset: Array) -> Array:
 
 def dynamic_update(op: Op, at: Indices, table: Array, offset: Array, values: Array) -> Array:
     updated = table.copy()
-    _at_offset(op, at, updated, offset)[...] = values
+    if 0 <= offset.item() <= op.window.room(0):
+        _at_offset(op, at, updated, offset)[...] = values
     return updated
 
 

@@ -6,12 +6,14 @@ orders or checks accesses by their windows is right about these too, for every o
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from augend.ir.builder import Builder
 from augend.ir.core import Op, Value
 from augend.ir.index import ZERO, Index
 from augend.ir.window import REPEAT, Axis, Window
+from augend.numerics.dtypes import i32
 
 
 class Sliding(NamedTuple):
@@ -33,6 +35,11 @@ class Sliding(NamedTuple):
             return None
         window, last = load.window.select(op.window), op.window.room(0)
         return window and Sliding(load.operands[0], window, load.window.axes[0].source, last)
+
+    @property
+    def nowhere(self) -> int:
+        """The offset that skips a write. It is beyond the whole tensor, and not only its axis."""
+        return min(prod(self.window.base[: self.axis + 1]), i32.max)
 
     def at(self, offset: Index) -> Window:
         starts = list(self.window.starts)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from augend.ir.index import ZERO, Index, Ranges, variables
+from augend.ir.index import ZERO, Index, Ranges, Symbol, variables
 from augend.ir.inequalities import lowest
 from augend.ir.requirements import broadcasts
 from augend.ir.sizes import evaluated, is_dynamic, larger, most, typical
@@ -154,6 +154,8 @@ class Window(NamedTuple):
         for axis, start in zip(outer.axes, inner.starts, strict=True):
             if axis != REPEAT:
                 starts[axis.source] += start * axis.step
+            elif starts and isinstance(symbol := start.name, Symbol) and symbol.limits == (0, 0):
+                starts[0] += start  # It adds nothing, but ties the access to the symbol's check.
         through = [REPEAT if axis == REPEAT else outer.axes[axis.source] for axis in inner.axes]
         axes = [Axis(o.source, o.step * i.step) for o, i in zip(through, inner.axes, strict=True)]
         return Window.make(outer.base, starts, axes, inner.shape)

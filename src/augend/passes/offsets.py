@@ -1,8 +1,8 @@
 """Turns the integers that a kernel takes from arrays into data, since an NPU's plan has no symbols.
 
-Each is checked by a store of its own. A launch goes on after a failed check, so what follows uses
-some value within the limits. A window that depends on one is copied to or from a buffer, and
-the rest of the kernel works on that.
+Each is checked by a store of its own. A launch goes on after a failed check, so a read uses some
+value within the limits, and a write is skipped. A window that depends on one is copied to or from
+a buffer, and the rest of the kernel works on that.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from functools import reduce
 from math import prod
 
 from augend.errors import UnsupportedError
-from augend.ir import ZERO, Function, Index, Op, ScalarName, Value, Values, Window
+from augend.ir import ZERO, Block, Function, Index, Op, ScalarName, Value, Values, Window
 from augend.ir.expressions import sources, tree
 from augend.ir.index import Atom, Symbol, Term
 from augend.ir.offsets import Sliding, offset_access
@@ -19,7 +19,8 @@ from augend.ir.ops import may_fail
 from augend.ir.rewrite import Rewriter
 from augend.ir.window import REPEAT, Axis, row_major
 from augend.lang.runtime_integers import in_order_where
-from augend.numerics.dtypes import i32, i64
+from augend.numerics.dtypes import boolean, i32, i64
+from augend.passes.offset_checks import has_failed, offset_checks, writes_at_offset
 from augend.targets.record import Target
 
 _FUNCTIONS: dict[str, ScalarName] = {
@@ -110,8 +111,44 @@ class _Offsets(Rewriter):
         self.integers: dict[Atom, Value] = {}
         self.loads_offsets = target.fabric.reaches(target.memory_for("shared"))
         """Whether a core reads an offset from memory. One for a move is computed on the chip."""
+        self.checks = offset_checks(function)
+        self.failures: list[Value] = []
+        """For the checks that are in scope, whether they have failed."""
+        self.flag: list[Value] = []
+        """The buffer, if one is needed, that remembers those that are not."""
+
+    def block(self, block: Block, arguments: Values) -> Values:
+        if block is self.checks.home:
+            self.flag.append(self._held(self.builder.const(0, i32)))
+        outer, self.failures = self.failures, list(self.failures)
+        yields = super().block(block, arguments)
+        self.failures = outer
+        return yields
 
     def rewrite(self, op: Op) -> Values:
+        results = self._without_symbols(op)
+        if op in self.checks.tested and 0 not in op.result.shape:
+            self.failures.append(has_failed(self.builder, op, self.mapped(op.operands)))
+        if op in self.checks.recorded:
+            self.builder.store(self.flag[0], self.builder.cast(self._failed(True), i32))
+        return results
+
+    def _failed(self, reads_flag: bool) -> Value:
+        """Whether any check in scope has failed, or one that has set the flag."""
+        builder = self.builder
+
+        def either(a: Value, b: Value) -> Value:
+            value = builder.emit("map", a, b, fn="or")
+            if len(tree(value)) <= _LONGEST_OFFSET:
+                return value
+            return builder.cast(builder.spill(builder.cast(value, i32)), boolean)
+
+        self.failures = [reduce(either, self.failures or [builder.const(0, boolean)])]
+        if reads_flag:
+            return either(self.failures[0], builder.cast(builder.load(self.flag[0]), boolean))
+        return self.failures[0]
+
+    def _without_symbols(self, op: Op) -> Values:
         builder = self.builder
         if op.name == "scope":
             return self.block(op.blocks[0], ())
@@ -122,7 +159,8 @@ class _Offsets(Rewriter):
             return [builder.spread(value, op.result.shape)]
         window, axis = _along_one_axis(op.window)
         before, after = window.reach(axis) if window.size else (0, window.base[axis] - 1)
-        if after - before == window.base[axis] - 1:  # It has only one place, or no element.
+        # It may have only one place, or no element.
+        if after - before == window.base[axis] - 1 and not writes_at_offset(op):
             return self.copy(op, window=_started(window, axis, Index(-before)))
         source, *stored = self.mapped(op.operands)
         if op.name != "store":
@@ -148,10 +186,12 @@ class _Offsets(Rewriter):
             what = store.attrs.get("what", "an index is within its limits")
             checked = builder.emit("require", value, low=low, high=high, what=what, stated=True)
             self._held(checked)
+            given = value
             if i32.holds(low, high):  # Any value will do after a failure, and i32 is quicker.
                 value = builder.cast(builder.cast(value, i32, wrap=True), i64)
             if (low, high) != (i32.min, i32.max):
                 value = self._clamped(value, low, high)
+            self.failures.append(builder.emit("map", value, given, fn="ne"))
         self.integers[symbol] = value
         return ()
 
@@ -173,17 +213,23 @@ class _Offsets(Rewriter):
             return self._map(_FUNCTIONS[atom.kind], self._tile(atom.left), self._tile(atom.right))
         return self.integers[atom]
 
-    def _sliding(self, buffer: Value, window: Window) -> tuple[Sliding, Value, Window]:
+    def _sliding(
+        self, buffer: Value, window: Window, is_skipped: Value | None = None
+    ) -> tuple[Sliding, Value, Window]:
         """The access, a tile with its offset, and `window` as a view of what it moves."""
         window, axis = _along_one_axis(window)
         window, back = _as_it_lies(window)
         start, last = window.starts[axis], window.room(axis)
         value, (low, high) = self._tile(start), start.bounds(self.builder.ranges)
         value = value if low >= 0 and high <= last else self._clamped(value, 0, last)
+        access = Sliding(buffer, _started(window, axis, ZERO), axis, last)
         offset = self.builder.cast(value, i32)
+        if is_skipped and not is_skipped.made_by("const"):
+            nowhere = self.builder.const(access.nowhere, i32)
+            offset = self.builder.emit("map", is_skipped, nowhere, offset, fn="where")
         if self.loads_offsets or len(tree(offset)) > _LONGEST_OFFSET:
             offset = self.builder.spill(offset)
-        return Sliding(buffer, _started(window, axis, ZERO), axis, last), offset, back
+        return access, offset, back
 
     def _read(self, buffer: Value, window: Window) -> Value:
         access, offset, back = self._sliding(buffer, window)
@@ -193,7 +239,8 @@ class _Offsets(Rewriter):
         builder = self.builder
         if store.attrs.get("atomic"):  # Steps that may add to the same rows will run in order.
             value = builder.emit("map", self._read(buffer, store.window), value, fn="add")
-        access, offset, back = self._sliding(buffer, store.window)
+        is_skipped = self._failed(store in self.checks.flagged)
+        access, offset, back = self._sliding(buffer, store.window, is_skipped)
         load = value.made_by("load")
         is_plain = load and load.window == _as_it_lies(load.window)[0]
         if not is_plain or back != Window.whole(value.shape) or buffer in sources(value):
@@ -210,7 +257,8 @@ def lower_offsets(function: Function, target: Target) -> Function:
         is_named = function.level != "engine" or "binds" in op.attrs
         if is_named and (problem := _problem(op, function, target)):
             raise UnsupportedError(op.location.explain(f"{target.name} cannot {problem}"))
-    function = _Offsets(function, target).run(keep_accumulators=True)
+    offsets = _Offsets(function, target)
+    function = offsets.run(keep_accumulators=True)
     accesses = filter(None, map(offset_access, function.body.walk()))
     extents = {access.operands[0].op for access in accesses}
-    return in_order_where(function, lambda _, op: op in extents)
+    return in_order_where(function, lambda _, op: op in extents or op.operands[0] in offsets.flag)

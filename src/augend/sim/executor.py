@@ -100,16 +100,19 @@ class Executor:
 
     def execute(self, work: Work, at: Indices) -> None:
         if isinstance(work, AtOffset):
-            offsets = np.clip(self.read(work.number, at), *work.offset.limits)
-            at = self.at_offsets(work.offset, offsets.ravel(), at)
-            work = work.plain
+            numbers = self.read(work.number, at).ravel()
+            offsets = np.clip(numbers, *work.offset.limits)
+            if (runs := (offsets == numbers) | (not work.writes)).any():
+                self.at_offsets(work, offsets, runs, at)
+            return
         stored = self._product(work, at) if isinstance(work, Product) else self.evaluate(work, at)
         if work.is_atomic:
             stored = self._added(work.op, self.read(work.target, at), stored)
         self.write(work.target, at, stored)
 
-    def at_offsets(self, name: str, offsets: Array, at: Indices) -> Indices:
-        return {**at, name: int(offsets[0])}
+    def at_offsets(self, work: AtOffset, offsets: Array, runs: Array, at: Indices) -> None:
+        """Makes the copy at each offset for which it `runs`."""
+        self.execute(work.plain, {**at, work.offset: int(offsets[0])})
 
     def evaluate(self, work: Work, at: Indices) -> Array:
         """The tile that a move or a vector op stores."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from augend.analysis.points import evaluate
-from augend.check.npu.instructions import Operand, Work
+from augend.check.npu.instructions import AtOffset, Operand, Work
 from augend.check.npu.program import Program
 from augend.check.npu.workers.skeleton import Stage
 from augend.ir import Op, Value
@@ -106,9 +106,13 @@ class Lockstep(Executor):
                 for indices in op.iterations(at):
                     self._run(op.blocks[0].ops, indices)
 
-    def at_offsets(self, name: str, offsets: Array, at: Indices) -> Indices:
-        self._points[name] = np.broadcast_to(offsets.astype(np.int64), self._cores.shape)
-        return super().at_offsets(name, offsets, at)
+    def at_offsets(self, work: AtOffset, offsets: Array, runs: Array, at: Indices) -> None:
+        cores, points = self._cores, self._points
+        runs, offsets, _ = np.broadcast_arrays(runs, offsets.astype(np.int64), cores)
+        self._cores = cores[runs]
+        self._points = {name: x[runs] for name, x in {**points, work.offset: offsets}.items()}
+        super().at_offsets(work, offsets, runs, at)
+        self._cores, self._points = cores, points
 
     def evaluate(self, work: Work, at: Indices) -> Array:
         return _of_rank(super().evaluate(work, at), len(work.target.window.shape))

@@ -254,7 +254,7 @@ class Route(NamedTuple):
     """The types that it can transpose on their way into a partitioned memory."""
     offset_cycles: int | None = None
     """If set, a move can add a number to its off-chip address, and then takes so much longer. The
-    number is in the memory at its other end."""
+    number is in the memory at its other end. A write is skipped if it leads outside the tensor."""
 
     def takes(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
         if not self.largest_stride:

@@ -306,6 +306,7 @@ def _trainium(name: str, chip: _Chip) -> Target:
         lanes=_QUEUES,
         routes=(
             # NKI's guide to access patterns has these as `vector_offset` and `scalar_offset`.
+            # Its reference for `dma_copy` has `oob_mode.skip`, which drops a move out of bounds.
             inward._replace(target="SBUF", lookup=indirect, offset_cycles=0),
             *(inward._replace(target=part, offset_cycles=0) for part in parts[1:]),
             outward._replace(source="SBUF", offset_cycles=0),

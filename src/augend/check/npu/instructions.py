@@ -120,6 +120,7 @@ class AtOffset(Work):
     Its own operands name the whole `extent` that it may touch, and the checks go by those. What
     runs is the copy `plain`, in whose window the symbol `offset` stands for that number. On a
     queue with a cache, the `upkeep` of that window is part of it: an eviction, and a flush after.
+    A write is skipped if the number is outside the symbol's limits.
     """
 
     extent: Operand
@@ -131,6 +132,10 @@ class AtOffset(Work):
     @property
     def operands(self) -> tuple[Operand, ...]:
         return self.target, *(x for x in self.loads.values() if x != self.target)
+
+    @property
+    def writes(self) -> bool:
+        return self.plain.target.window.is_dynamic
 
     @property
     def far(self) -> Operand:

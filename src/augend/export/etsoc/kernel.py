@@ -185,10 +185,13 @@ class Kernel:
         if work.number.buffer in self._routines.uncached[work.op]:
             number = f"ET_LOAD_THROUGH({number})"
         scope = replace(scope, names={**scope.names, work.offset: "offset"})
-        lines = [f"int64_t offset = ag_clamp({number}, 0, {work.offset.limits[1]});"]
-        upkeep = [self._cache_op(each, scope) for each in work.upkeep]
-        lines += chain(*upkeep[:1], [self._step(work.plain, scope)], *upkeep[1:])
-        return block("", lines)
+        upkeep, last = [self._cache_op(each, scope) for each in work.upkeep], work.offset.limits[1]
+        copy = [*chain(*upkeep[:1], [self._step(work.plain, scope)], *upkeep[1:])]
+        if work.writes:
+            copy = block(f"if (0 <= offset && offset <= {last})", copy)
+        else:
+            number = f"ag_clamp({number}, 0, {last})"
+        return block("", [f"int64_t offset = {number};", *copy])
 
     def _step(self, work: Move | Vector, scope: Scope) -> str:
         routine, checks = self._routines.of(work), self._source.checks

@@ -49,7 +49,7 @@ def print_lookup(places: Places, lookup: Lookup) -> None:
 
 
 def print_at_offset(places: Places, work: AtOffset) -> None:
-    """NKI counts an offset along one axis of a tensor, and fails the launch if it leads outside."""
+    """NKI counts an offset along one axis of a tensor, and tests whether it leads outside."""
     (target, source), far = work.plain.operands, work.far
     axis, base = [at.is_dynamic for at in far.window.starts].index(True), far.window.base
     shape = prod(base[:axis]), base[axis], prod(base[axis + 1 :])
@@ -63,7 +63,8 @@ def print_at_offset(places: Places, work: AtOffset) -> None:
             else _as_in_hbm(places, end, piece)
             for end in (target, source)
         )
-        places.text.call("nisa.dma_copy", dst=dst, src=src)
+        mode = "nisa.oob_mode.skip" if work.writes else None
+        places.text.call("nisa.dma_copy", dst=dst, src=src, oob_mode=mode)
 
 
 def _as_in_hbm(places: Places, operand: Operand, piece: Piece) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from augend.check.npu.instructions import AtOffset, Lookup, Move
 from augend.export.pto.context import (
     Context,
@@ -50,7 +52,9 @@ def transfer_at_offset(context: Context, work: AtOffset) -> None:
     first, last = work.offset.limits
     text.bind(work.offset, text.index(number.as_index(last)), first, last)
     assert isinstance(work.plain, Move)
-    transfer(context, work.plain)
+    is_inside = work.writes and number.clamped(first, last).equals(number)
+    with text.region(f"scf.if {is_inside.name}") if is_inside else nullcontext():
+        transfer(context, work.plain)
 
 
 def _row(tile: Tile, row: Index, itemsize: int) -> Tile:

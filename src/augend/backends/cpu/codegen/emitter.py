@@ -209,6 +209,9 @@ class _Emitter:
                 code.let("i1", f"icmp {test} {value}, {end.name}") for test, end in tests
             )
             frame.fail_if(code.binary("or", small, large), op)
+        if not op.operands[1].made_by("index"):
+            # Other checks let the kernel go on, and the integer may have come from a failed one.
+            frame.return_if_failed()
         return symbol
 
     def loops(self, frame: Frame, op: Op, spans: Sequence[Span], indices: tuple[str, ...]) -> None:

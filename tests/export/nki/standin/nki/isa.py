@@ -6,10 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from nki.launches import Launch, need
-from nki.tensors import TYPES, Tensor
+from nki.tensors import OUT_OF_BOUNDS, TYPES, Tensor
 
 engine = SimpleNamespace(vector="vector", gpsimd="gpsimd", tensor="tensor", scalar="scalar")
 matmul_perf_mode = SimpleNamespace(double_row="double_row")
+oob_mode = SimpleNamespace(skip="skip")
 
 _COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
 _ARITHMETIC = {
@@ -94,7 +95,11 @@ def _dma(name, dst, src, values, marks):
         _convert(dst, values)
 
 
-def dma_copy(*, dst, src):
+def dma_copy(*, dst, src, oob_mode="error"):
+    if dst is OUT_OF_BOUNDS or src is OUT_OF_BOUNDS:
+        need(oob_mode == "skip", "an offset is outside its tensor")
+        _issue("dma_copy", "dma", src if dst is OUT_OF_BOUNDS else dst)
+        return
     rows = ...
     if src.rows is not None:
         Launch.latest.core.touch(src.rows.storage.life)

@@ -15,6 +15,8 @@ TYPES = {
     **{name: np.dtype(getattr(ml_dtypes, name)) for name in _NARROW},
     "tfloat32": np.dtype(np.float32),
 }
+OUT_OF_BOUNDS = object()
+"""What an offset outside its tensor gives in place of an access pattern."""
 
 
 @dataclass(eq=False)
@@ -123,8 +125,12 @@ class Tensor:
             need(number.shape == (1, 1) and number.buffer == "sbuf", "an offset is one of SBUF")
             need(number.dtype in ("int32", "uint32") and number.written.all(), "it has 32 bits")
             Launch.latest.core.touch(number.storage.life)
-            need(0 <= (place := number.array.item()) < self.shape[indirect_dim], "it is outside")
-            offset += place * self.strides[indirect_dim] // self.itemsize
+            place, step = number.array.item(), self.strides[indirect_dim]
+            # NKI does not say whether it tests the index or the address, so both must agree.
+            if place * step >= len(self.storage.bytes):
+                return OUT_OF_BOUNDS
+            need(0 <= place < self.shape[indirect_dim], "it is outside")
+            offset += place * step // self.itemsize
         if vector_offset is not None:
             (step, count), *rest = pattern
             need(indirect_dim == 0 and vector_offset.shape == (count, 1), "one row a partition")
