@@ -26,7 +26,7 @@ from augend.backends.npu.passes.products import Staging
 from augend.backends.npu.passes.slots import alternating_slots
 from augend.ir import ZERO, Block, Builder, Function, Index, Op, Ranges, Value
 from augend.ir.builder import walk_with_ranges
-from augend.ir.expressions import sources
+from augend.ir.expressions import sources, tree
 from augend.ir.grid import wave_of
 from augend.numerics.integers import ceil_div
 from augend.passes.memory import last_uses, queues_using
@@ -38,6 +38,8 @@ Needs: TypeAlias = Counter[tuple[Memory, int]]
 """Bytes, by memory and by the number of slots that they will be given."""
 
 _UNLIMITED = 1 << 62
+_BESIDE_A_TABLE, _LARGEST_TABLES = 768, 5000
+"""In bytes: for padding and the other inputs; and the most for which operands give way."""
 _VECTOR_SHARE, _GATHERED_SHARE = 1 / 4, 1 / 2
 """The largest shares of a column's memory for vector ops, and for staging whole results."""
 _OF_PRODUCTS = ("staging", "left", "right", "accumulators")
@@ -207,6 +209,13 @@ class _Allocator:
         return terms
 
 
+def _room_for_tables(store: Op) -> int:
+    """A fused loop needs its tables whole, and its inputs get a quarter of the vector ops' room."""
+    tables = {op.operands[0] for op in tree(store.operands[1]) if op.name == "gather"}
+    nbytes = sum(table.type.nbytes + _BESIDE_A_TABLE for table in tables)
+    return 4 * min(nbytes, _LARGEST_TABLES)
+
+
 def budget_for(
     stage: Sequence[Op], target: Target, kept: Counter[str], usable: float, holding: Holding | None
 ) -> MemoryBudget:
@@ -227,6 +236,8 @@ def budget_for(
     results = [op for op in stores if products and not is_on_chip(op.operands[0])]
     has_epilogue = not all(op.operands[1].made_by("load") for op in results)
     allocator = _Allocator(target, rows, kept, usable, has_epilogue)
+    if target.fabric.is_programmable:
+        allocator.reserve = max([allocator.reserve, *(_room_for_tables(op) for op in stores)])
     allocator.gather(op.window.size * op.operands[0].dtype.itemsize for op in results)
     every = list(products.values())
     if holding:

@@ -28,17 +28,21 @@ from augend.backends.npu.passes.uses import (
 from augend.backends.npu.passes.vectors import is_worth_all_units, unit_of
 from augend.ir import Attrs, Function, Op, Value, Values
 from augend.ir.expressions import all_blocks, tree
+from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div
 from augend.passes.memory import buffers_of
 from augend.passes.split import product_of
 from augend.targets.layout import size_in
 from augend.targets.record import Target
+from augend.targets.vector_ops import rough_cycles
 
 _SHARE = 5 / 8
 """Of the vector memory. Tiles in transit and temporaries need the rest."""
 _LEAST_USABLE = 1 / 2
 """A program that needs a smaller budget than this is planned without resident tiles."""
+_BYTES_A_STORE, _BYTES_A_CYCLE = 500, 200
+"""Of code: for a store, and for each cycle that it spends on an element."""
 _STRIPPED = 1 / 8
 """A tile that would take more of the vector memory is cut into strips if it can be."""
 _LARGEST_TURNED = 128 * 128
@@ -72,6 +76,13 @@ class _Stage:
     def _spill(self, buffer: Value, reason: str) -> None:
         del self.kept[buffer]
         self.reasons[buffer] = reason
+
+    def spill_between_ops(self) -> None:
+        """A stage can be cut only where it leaves nothing on the chip."""
+        around = self.timeline.around
+        for buffer in list(self.kept):
+            if len({(*around[use.store], use.store)[0] for use in self.uses[buffer]}) > 1:
+                self._spill(buffer, "the core may have to load other code before it is used")
 
     def _roles(self, buffer: Value) -> set[str]:
         return {use.role for use in self.uses[buffer]}
@@ -268,6 +279,16 @@ def _own_buffers(function: Function, timeline: Timeline) -> Iterator[tuple[list[
     return ((every[number], buffers) for number, buffers in own.items())
 
 
+def _may_outgrow_an_image(ops: Sequence[Op], target: Target) -> bool:
+    """By a generous guess at a stage's code, as if all its routines were written out in line."""
+    if not (room := target.fabric.program_bytes):
+        return False
+    stores = stores_in(ops)
+    steps = (part for store in stores for part in tree(store.operands[1]) if is_elementwise(part))
+    cycles = sum(rough_cycles(step, target.fabric) for step in steps)
+    return _BYTES_A_STORE * len(stores) + _BYTES_A_CYCLE * cycles > room / 2
+
+
 def _decided(function: Function, target: Target, usable: float) -> Iterator[_Stage]:
     timeline, memory = Timeline(function), target.memory_for("vectors")
     held = lives_on_chip(timeline, target)[memory.physical]
@@ -279,6 +300,8 @@ def _decided(function: Function, target: Target, usable: float) -> Iterator[_Sta
         taken = most_held(held, timeline.start[ops[0]], timeline.end[ops[-1]])
         room = int((target.capacity_of(memory) or 0) * usable) - taken
         stage = _Stage(uses, target, timeline, room if usable >= _LEAST_USABLE else 0)
+        if _may_outgrow_an_image(ops, target):
+            stage.spill_between_ops()
         if memory.units > 1:
             stage.divide_among_units()
             inner = (block.ops for op in ops for top in op.blocks for block in all_blocks(top))

@@ -14,18 +14,24 @@ from weakref import WeakValueDictionary
 from augend.check.npu.core_code.images import Image, images
 from augend.check.npu.dma.commands import Commands
 from augend.check.npu.dma.stages import Stage, planned
-from augend.check.npu.dma.steps import middle_cut
+from augend.check.npu.dma.steps import possible_cuts
 from augend.check.npu.program import Program
 from augend.ir import Op
 
 
 def _in_images(program: Program, cuts: frozenset[Op]) -> tuple[list[Stage], Sequence[Image]]:
-    """A stage whose code is too large for one image is halved, if it can be."""
+    """A stage whose code is too large for one image is halved, if it can be. Its first layer alone
+    may be cut off instead, since the image before may have that code already."""
     stages, room = list(planned(program, cuts)), program.target.fabric.program_bytes
     found = images(program, stages)
     large = (x for image in found if 0 < room < image.nbytes for x in stages[image.stages])
-    more = {cut for stage in large if stage.cores and (cut := middle_cut(program, stage.ops))}
-    return _in_images(program, cuts | more) if more else (stages, found)
+    choices = [own for x in large if x.cores and (own := possible_cuts(program, x.ops))]
+    if not choices:
+        return stages, found
+    middles = frozenset(min(own, key=own.__getitem__) for own in choices)
+    firsts = frozenset(next(iter(own)) for own in choices)
+    ways = [cuts | middles] if cuts or firsts == middles else [middles, firsts]
+    return min((_in_images(program, way) for way in ways), key=lambda way: len(way[1]))
 
 
 class Schedule(list[Commands]):

@@ -93,8 +93,9 @@ def groups_of(program: Program, cuts: Container[Op]) -> Iterator[Group]:
         yield Group(tuple(ops), columns or usual, barriers)
 
 
-def middle_cut(program: Program, ops: Sequence[Op]) -> Op | None:
-    """The op nearest the middle of their work before which nothing is left on the chip."""
+def possible_cuts(program: Program, ops: Sequence[Op]) -> dict[Op, int]:
+    """The ops before which nothing is left on the chip, each with how far it is from the middle of
+    their work."""
     works = [program.work_in(op) for op in ops]
     lasts = {x.buffer: n for n, own in enumerate(works) for work in own for x in work.operands}
     total, done, until, choices = sum(map(len, works)), 0, -1, {}
@@ -104,7 +105,7 @@ def middle_cut(program: Program, ops: Sequence[Op]) -> Op | None:
         buffers = (x.buffer for work in own for x in work.operands)
         until = max([until, *(lasts[buffer] for buffer in buffers if not buffer.memory.is_global)])
         done += len(own)
-    return min(choices, key=choices.__getitem__, default=None)
+    return choices
 
 
 class Unroller:
