@@ -63,7 +63,10 @@ def test_the_engine_text_compiles_again():
     program = convolved((1, 20, 3, 7), (5, 20, 3, 3), smaller(2, 16), np.float16, padding=1)
     x, w = np.ones((1, 20, 3, 7), np.float16), np.ones((5, 20, 3, 3), np.float16)
     again = ag.compile(ag.parse(program.ir("engine")), x, w, target=program.target)
-    assert again.report.to_dict()["estimate"] == program.report.to_dict()["estimate"]
+    # Only the graph knows which of the multiplications are padding.
+    first, second = (each.report.to_dict()["estimate"] for each in (program, again))
+    assert first.pop("roofline_seconds") <= second.pop("roofline_seconds")
+    assert first == second
     assert_same(again.simulate(x, w).outputs[0], wide_conv2d(x, w, padding=1))
 
 
