@@ -16,8 +16,6 @@ import augend as ag
 from augend.driver.targets import find_target
 from augend.numerics.dtypes import DType
 
-_MOST_SCORES = 4096 * 4096
-
 
 class Row(NamedTuple):
     """The chip did `work` at the `measured` rate, in `unit`. `seconds` gives our estimate."""
@@ -51,21 +49,11 @@ def _convolution(x: Any, w: Any) -> Any:
     return ag.cast(ag.conv2d(padded, w, layout="NHWC"), x.dtype)
 
 
-def _attention(q: Any, keys: Any, v: Any) -> Any:
-    """`keys` are transposed."""
-    scores = ag.matmul(q, keys) * q.shape[-1] ** -0.5
-    weights = ag.exp(scores - ag.max(scores, axis=-1, keepdims=True))
-    return ag.matmul(ag.cast(weights, v.dtype), v) / ag.sum(weights, axis=-1, keepdims=True)
-
-
 def _attention_row(target: str, dtype: DType, tokens: int, depth: int, seconds: float) -> Row:
-    """A long one is slow to plan, so one block of its queries stands for all."""
-    queries = min(tokens, _MOST_SCORES // tokens)
-    shapes = (queries, depth), (depth, tokens), (tokens, depth)
     run = f"{target}: {dtype} attention, {tokens} tokens, one head of {depth}"
-    estimate = partial(_seconds, _attention, target, dtype, *shapes, launch=False)
-    each = 4e-12 * tokens * depth
-    return Row(run, tokens * each / seconds, "TFLOPS", queries * each, estimate)
+    shapes, work = [(1, tokens, depth)] * 3, 4e-12 * tokens**2 * depth
+    estimate = partial(_seconds, ag.attention, target, dtype, *shapes, launch=False)
+    return Row(run, work / seconds, "TFLOPS", work, estimate)
 
 
 def _ascend() -> Iterator[Row]:
