@@ -58,7 +58,8 @@ class VectorPrinter:
         plain: Callable[..., None] = (
             self._fold if self.function.name == "fold" else self._elementwise
         )
-        plain = self._close_up if self.work.inputs[0].form == "k" else plain
+        if self.work.inputs[0].form == "k":
+            plain = self._close_up
         special.get(self.mnemonic, plain)(*self.work.inputs)
         self._settle()
 
