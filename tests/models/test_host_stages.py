@@ -39,6 +39,18 @@ def test_simulate_runs_every_stage(ranker):
         ranker.simulate({"ids": np.int64([3, 500, 0, 77])})
 
 
+def test_an_empty_result_is_returned_and_exported(tmp_path):
+    constants = CONSTANTS | {"zero": np.int64([0])}
+    layers = [*LAYERS[:2], node("Slice", "ids zero zero", "nothing")]
+    both = model(layers, INPUTS, constants, "nothing scores")
+    program = load(both, target="xdna2")
+    for ours, theirs in zip(results(program, INPUTS), onnx_runtime(both, INPUTS), strict=True):
+        assert_same(ours, theirs, theirs.dtype)
+    program.export(tmp_path)
+    tensors = json.loads((tmp_path / "manifest.json").read_text())["tensors"]
+    assert [0] in [tensor["shape"] for tensor in tensors]
+
+
 def test_the_report_names_them(ranker):
     report = ranker.report.to_dict()
     steps = [(stage["when"], *stage["steps"]) for stage in report["host_stages"]]

@@ -127,6 +127,10 @@ def _stage(
             builder.store(passed[value].value, new[value])
             params.append(passed[value])
     used = {value for op in builder.ops for value in op.operands}
+    if place == "chip":
+        # Nothing is stored in an empty result, and some stage must still return it.
+        stored = {op.operands[0] for op in graph.body.ops if op.name == "store"}
+        used |= {param.value for param in graph.params if param.is_written} - stored
     kept = sorted(
         (p for p in params if p.value in used), key=lambda p: (p.is_written, p.is_constant)
     )
