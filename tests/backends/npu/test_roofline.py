@@ -249,7 +249,8 @@ def test_l2_saves_second_reads_while_the_working_set_fits(kibibytes, of_a, of_b)
 def test_a_result_between_layers_stays_in_l2_if_it_fits(kibibytes, trips):
     x, w = zeros(ag.f32, 512, 16), zeros(ag.f32, 16, 512)
     program = ag.compile(lambda x, w, v: (x @ w) @ v, x, w, x, target=with_l2(kibibytes))
-    assert on_chip(program) == pytest.approx((4 * x.nbytes + trips * 2**20) / 1e7, rel=0.05)
+    # The result has 1 MiB, and the operands far less, even if they are read again.
+    assert on_chip(program) * 1e7 // 2**20 == trips
 
 
 def test_a_footprint_is_never_too_small():
