@@ -146,7 +146,7 @@ def layers(*widths):
 @slow
 def test_layers_share_functions(tmp_path):
     sizes = []
-    for number, widths in enumerate([(64, 64), (64, 64, 96, 128, 64)]):
+    for number, widths in enumerate([(64, 64), (64, 96, 64, 128)]):
         ag.compile(*layers(*widths), target="xdna2").export(folder := tmp_path / str(number))
         sizes += manifest_of(folder)["code_bytes"]
         assert (folder / "kernels.cc").read_text().count("ag::saturate") == 1

@@ -108,7 +108,10 @@ def test_sums_split_on_each_core_and_a_narrow_grid(block, words, tmp_path):
     @ag.kernel
     def blocks(a: ag.Tensor, b: ag.Tensor, y: ag.Out):
         for i, j in ag.parallel(ag.tiles(240, block[0]), ag.tiles(120, block[1])):
-            y[i, j] = ag.drain(ag.mma(ag.acc(block, ag.i32), a[i], b[:, j]))
+            total = ag.acc(block, ag.i32)
+            for p in ag.tiles(256, 128):
+                total = ag.mma(total, a[i, p], b[p, j])
+            y[i, j] = ag.drain(total)
 
     a, b = np.ones((240, 256), np.int8), np.ones((256, 120), np.int8)
     program = ag.compile(blocks, a, b, np.zeros((240, 120), np.int32), target=with_commands(0))
