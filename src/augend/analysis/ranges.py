@@ -282,7 +282,7 @@ class RangeWalk(Walk[State]):
         self.facts.operands[op] = tuple(join(x, y) or x for x, y in zip(hulls, before, strict=True))
         a, b, count = a - zero_a, b - zero_b, 0 if 0 in op.result.shape else terms
         if self.weighs and count:
-            left, right = (Interval.point(transfer.absolute(x).high) for x in (a, b))
+            left, right = a.magnitudes(), b.magnitudes()
             acc, weight = total.chain.acc, product_sum(left, right, terms).magnitude() / terms
             self.facts.weights[acc] = max(self.facts.weights.get(acc, 0), weight)
         added = product_sum(a, b, count)
@@ -348,6 +348,8 @@ def _settled(before: State, after: State) -> bool:
 
 def _extended(before: State, after: State, more: int) -> State:
     if not (isinstance(before, Sum) and isinstance(after, Sum) and before.chain is after.chain):
+        return after
+    if not more:
         return after
     ends = [(after.products.low, before.products.low), (after.products.high, before.products.high)]
     low, high = ((Interval.point(new) - Interval.point(old)).low for new, old in ends)

@@ -112,7 +112,8 @@ def through_window(
         if bounds.dtype == object:
             places = np.arange(bounds.size).reshape(bounds.shape)
             return np.asarray(bounds.ravel()[part(places)], object)
-        seen = window.of(np.broadcast_to(bounds, shape), indices)
+        whole = bounds if bounds.shape == shape else np.broadcast_to(bounds, shape)
+        seen = window.of(whole, indices)
         return np.asarray(seen[tuple(slice(None) if step else slice(1) for step in seen.strides)])
 
     return x.each(part)

@@ -130,7 +130,7 @@ class Builder:
     def _settle(self, attr: Any) -> Any:
         if isinstance(attr, Window):
             for at in attr.starts:
-                if at.terms and at.simplify(self.ranges) != at:
+                if at.terms and at.simplify(self.ranges) is not at:
                     return attr.map_starts(self.simplify)
             return attr
         return self.simplify(attr) if isinstance(attr, Index) else attr

@@ -90,12 +90,12 @@ class Index:
 
     __slots__ = ("_hash", "_text", "_variables", "constant", "terms")
     _text: str
-    _variables: frozenset[str]
 
     def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
         self.constant = constant
         self.terms: Terms = ()
         self._hash: int | None = None
+        self._variables: frozenset[str] | None = None
         if terms:
             nonzero = [pair for pair in terms.items() if pair[1]]
             if len(nonzero) > 1:
@@ -109,7 +109,8 @@ class Index:
     def _with(self, constant: int, terms: Terms) -> Index:
         """Another index, from terms that are in normal form already."""
         index = object.__new__(Index)
-        index.constant, index.terms, index._hash = constant, terms, None
+        index.constant, index.terms = constant, terms
+        index._hash = index._variables = None
         return index
 
     @staticmethod
@@ -139,9 +140,11 @@ class Index:
         return None
 
     def variables(self) -> frozenset[str]:
-        if not hasattr(self, "_variables"):
-            parts = ({a} if isinstance(a, str) else variables(*a[1:]) for a, _ in self.terms)
-            self._variables = frozenset[str]().union(*parts)
+        if self._variables is None:
+            names: list[str] = []
+            for atom, _ in self.terms:
+                names += (atom,) if isinstance(atom, str) else variables(atom.left, atom.right)
+            self._variables = frozenset(names)
         return self._variables
 
     def __eq__(self, other: object) -> bool:
@@ -204,12 +207,13 @@ class Index:
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """`(whole, rest)` with `self == whole * divisor + rest`."""
-        multiples = {atom: n // divisor for atom, n in self.terms if n % divisor == 0}
-        whole = Index(self.constant // divisor, multiples)
-        return whole, self - whole * divisor
+        multiples = tuple([(atom, n // divisor) for atom, n in self.terms if n % divisor == 0])
+        others = tuple([term for term in self.terms if term[1] % divisor])
+        quotient, remainder = divmod(self.constant, divisor)
+        return self._with(quotient, multiples), self._with(remainder, others)
 
     def is_multiple_of(self, divisor: int) -> bool:
-        return self._split(divisor)[1] == ZERO
+        return not (self.constant % divisor or any(n % divisor for _, n in self.terms))
 
     def less(self, other: Index | int) -> Index:
         gap = self - other
@@ -255,14 +259,8 @@ class Index:
                 break
         else:
             return self
-        total = Index(self.constant)
-        for atom, factor in self.terms:
-            part = Index(0, {atom: 1})
-            if isinstance(atom, Term) and any(type(name) is str for name in part.variables()):
-                part = _simplify_term(atom, ranges)
-            low, high = part.bounds(ranges)
-            total += low * factor if low == high and not part.is_dynamic else part * factor
-        return total
+        own = [(name, ranges[name]) for name in self.variables() if type(name) is str]
+        return _simpler(self, *own) or self
 
     def substitute(self, values: Mapping[str, Index]) -> Index:
         total = Index(self.constant)
@@ -338,7 +336,7 @@ def monomial(factors: Iterable[Atom]) -> Index:
 
 
 def variables(*indices: Index) -> set[str]:
-    return {name for index in indices for name in index.variables()}
+    return {name for index in indices if index.terms for name in index.variables()}
 
 
 def combine(kind: str, left: Index, right: Index) -> Index:
@@ -373,6 +371,19 @@ def _term_bounds(term: Term, ranges: Ranges) -> tuple[int, int]:
     meaning = _MEANING[term.kind]
     corners = meaning(a, c), meaning(a, d), meaning(b, c), meaning(b, d)
     return int(min(corners)), int(max(corners))
+
+
+@lru_cache(maxsize=4096)
+def _simpler(index: Index, *own: tuple[str, tuple[int, int]]) -> Index | None:
+    """None if nothing folds. Remembered, since every pass meets the same indices again."""
+    total, ranges = Index(index.constant), dict(own)
+    for atom, factor in index.terms:
+        part = Index(0, {atom: 1})
+        if isinstance(atom, Term) and any(type(name) is str for name in part.variables()):
+            part = _simplify_term(atom, ranges)
+        low, high = part.bounds(ranges)
+        total += low * factor if low == high and not part.is_dynamic else part * factor
+    return None if total == index else total
 
 
 def _simplify_term(term: Term, ranges: Ranges) -> Index:

@@ -298,7 +298,8 @@ def infer(name: OpName, attrs: Mapping[str, object], *operands: Type) -> Type | 
     for key, value in attrs.items():
         if key not in spec.attributes or not _HAS_ITS_TYPE[key](value):
             raise type_rules.IllTyped(f"{name} does not take {key}={value!r}")
-    if missing := spec.required - attrs.keys():
+    if not attrs.keys() >= spec.required:
+        missing = spec.required - attrs.keys()
         raise type_rules.IllTyped(f"{name} needs {', '.join(sorted(missing))}")
     try:
         return spec.type_rule(attrs, *operands)

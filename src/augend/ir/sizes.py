@@ -222,11 +222,11 @@ def larger(a: int, b: int) -> int:
 
 
 def least(size: int) -> int:
-    return lowest(Index.of(size)) if is_dynamic(size) else size
+    return lowest(Index.of(size)) if isinstance(size, Size) else size
 
 
 def most(size: int) -> int:
-    return highest(Index.of(size)) if is_dynamic(size) else size
+    return highest(Index.of(size)) if isinstance(size, Size) else size
 
 
 def typical(size: int) -> int:

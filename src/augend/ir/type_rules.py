@@ -57,7 +57,8 @@ def _spreads(part: Type, shape: Shape, what: str) -> None:
 
 def _tiles(*types: Type) -> None:
     for operand in types:
-        need(operand.kind == "tile", "an operand is not a tile")
+        if operand.kind != "tile":
+            raise IllTyped("an operand is not a tile")
 
 
 def _shape(attrs: Attrs) -> Shape:
@@ -70,12 +71,12 @@ def _window(attrs: Attrs, source: Type) -> Window:
     window = attrs["window"]
     if prod(window.base) != prod(source.shape):
         raise IllTyped(f"{source} cannot be read as {window.base}")
-    sound = {axis.source for axis in window.axes if axis != REPEAT} <= set(range(len(window.base)))
-    sound &= len(window.starts) == len(window.base)
-    need(
-        sound and min(map(least, window.shape + window.base), default=0) >= 0,
-        "the window is malformed",
-    )
+    rank, sizes = len(window.base), (0, *window.shape, *window.base)
+    is_sound = len(window.starts) == rank
+    for axis in window.axes:
+        is_sound &= 0 <= axis.source < rank or axis == REPEAT
+    smallest = min(map(least, sizes) if is_dynamic(*sizes) else sizes)
+    need(is_sound and smallest >= 0, "the window is malformed")
     return window
 
 

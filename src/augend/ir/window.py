@@ -40,7 +40,7 @@ def _memoized(function: Callable[P, T]) -> Callable[P, T]:
 
     The cache compares sizes from this module, where `==` asks whether they are always equal.
     """
-    cached: Any = lru_cache(maxsize=512)(function)
+    cached: Any = lru_cache(maxsize=2048)(function)
     return wraps(function)(lambda *given, **named: cached(*given, **named))
 
 
@@ -60,7 +60,7 @@ class Window(NamedTuple):
     @staticmethod
     def make(base: Shape, starts: Sequence[Index], axes: Sequence[Axis], shape: Shape) -> Window:
         """The normal form, in which equal windows compare equal."""
-        moving = (a if is_long(n) and a.step else REPEAT for a, n in zip(axes, shape, strict=True))
+        moving = [a if a.step and is_long(n) else REPEAT for a, n in zip(axes, shape, strict=True)]
         return Window(base, tuple(starts), tuple(moving), shape)
 
     @staticmethod
@@ -120,7 +120,7 @@ class Window(NamedTuple):
         return variables(*self.starts)
 
     def map_starts(self, function: Callable[[Index], Index]) -> Window:
-        return self._replace(starts=tuple(map(function, self.starts)))
+        return Window(self.base, tuple(map(function, self.starts)), self.axes, self.shape)
 
     def transpose(self, order: Sequence[int]) -> Window:
         axes, shape = tuple(self.axes[i] for i in order), tuple(self.shape[i] for i in order)
@@ -197,9 +197,11 @@ class Window(NamedTuple):
 
     def reach(self, source: int) -> tuple[int, int]:
         """How far the window extends before and after its start, along one base axis."""
-        moves = zip(self.axes, self.shape, strict=True)
-        spans = [(axis.step, axis.step * (n - 1)) for axis, n in moves if axis.source == source]
-        return sum(n for step, n in spans if step < 0), sum(n for step, n in spans if step > 0)
+        ends = [0, 0]
+        for axis, n in zip(self.axes, self.shape, strict=True):
+            if axis.source == source:
+                ends[axis.step > 0] += axis.step * (n - 1)
+        return ends[0], ends[1]
 
     def room(self, source: int) -> int:
         """The last start along one base axis from which the window stays inside."""
@@ -230,13 +232,17 @@ class Window(NamedTuple):
         spares = (0, *(n - 1 for n in self.shape if is_dynamic(n)))
         return any(lowest(margin - spare, ranges) >= 0 for spare in spares)
 
+    @_memoized
     def strided(self, base_strides: Shape | None = None) -> tuple[Index, Shape]:
         """The offset and strides in elements, for a row-major base unless told otherwise."""
         pitches = row_major(self.base) if base_strides is None else base_strides
         offset = ZERO
         for start, pitch in zip(self.starts, pitches, strict=True):
             offset += start * pitch
-        return offset, tuple(pitches[a.source] * a.step if a.step else 0 for a in self.axes)
+        return offset, self._strides(pitches)
+
+    def _strides(self, pitches: Shape) -> Shape:
+        return tuple([pitches[axis.source] * axis.step if axis.step else 0 for axis in self.axes])
 
     def of(self, array: Array, indices: Mapping[str, int]) -> Array:
         """A NumPy view of these elements, writable if `array` is contiguous and writable."""
@@ -248,7 +254,7 @@ class Window(NamedTuple):
         whole = array.reshape(self.base)
         firsts = (start.evaluate(indices) for start in self.starts)
         key: Any = (*(slice(first, first + 1) for first in firsts), ...)
-        corner, strides = whole[key], self.strided(whole.strides)[1]
+        corner, strides = whole[key], self._strides(whole.strides)
         if corner.dtype.kind != "f" or corner.itemsize > 1:
             return as_strided(corner, self.shape, strides)
         # NumPy cannot describe a float of one byte to itself.

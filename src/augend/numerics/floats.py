@@ -72,9 +72,24 @@ def _to_odd(integers: Array) -> Array:
     return np.where(large & (low != 0), integers - low + 0x800, integers).astype(np.float64)
 
 
+def _shortened(values: Array, fraction_bits: int) -> Array:
+    """Finite f32s, rounded on their bits, which is several times as quick for a model's weights.
+    A carry out of the fraction raises the exponent, as it should."""
+    bits, dropped = values.view(np.uint32), FORMATS[dtypes.f32].fraction_bits - fraction_bits
+    kept = (bits + ((bits >> dropped & 1) + ((1 << dropped - 1) - 1))) >> dropped
+    return np.asarray(kept << dropped).view(np.float32)
+
+
 def rounded(values: Array, dtype: DType, saturate: bool = False, truncate: bool = False) -> Array:
     """To nearest even or, with `truncate`, toward zero."""
     values, form = np.asarray(values), FORMATS[dtype]
+    if values.dtype.kind in "iu" and values.size > 256**values.itemsize:
+        # There are fewer different integers than elements. A negative one counts from the end.
+        every = np.arange(256**values.itemsize).astype(values.dtype)
+        return np.asarray(rounded(every, dtype, saturate, truncate)[values])
+    only_shortens = values.dtype == np.float32 and dtype in (dtypes.bf16, dtypes.tf32)
+    if only_shortens and values.ndim and not (saturate or truncate) and np.isfinite(values).all():
+        return _shortened(values, form.fraction_bits).astype(dtype.numpy, copy=False)
     with np.errstate(all="ignore"):
         is_long = values.dtype == np.int64 and dtype is not dtypes.f64
         wide = _to_odd(values) if is_long else values.astype(np.float64)

@@ -51,6 +51,11 @@ class Interval:
         low, high = self.hull()
         return max(-low, high)
 
+    def magnitudes(self) -> Interval:
+        """The largest magnitude of each element, as a point."""
+        ends = (abs(_widen_to_fit(end, self.magnitude())) for end in self.ends())
+        return Interval.point(reduce(greater, map(_integers, ends)))
+
     def each(self, function: Callable[[Array], Any]) -> Interval:
         """The image under a function that never decreases, or that only moves elements."""
         low = function(self.low)
@@ -108,11 +113,11 @@ def _widen_to_fit(values: Array, bound: int) -> Array:
 
 
 def lesser(a: Array, b: Array) -> Array:
-    return np.where(a < b, a, b)
+    return _integers(np.minimum(a, b))
 
 
 def greater(a: Array, b: Array) -> Array:
-    return np.where(a > b, a, b)
+    return _integers(np.maximum(a, b))
 
 
 def product_sum(a: Interval, b: Interval, terms: int) -> Interval:
@@ -136,6 +141,8 @@ def product_sum(a: Interval, b: Interval, terms: int) -> Interval:
         # NumPy's `maximum` with a number is several times slower than this product.
         positive = (b.low * (b.low > 0)).sum(axis=0, dtype=wide, keepdims=True)
         negative = b.low.sum(axis=0, dtype=wide, keepdims=True) - positive
-        return a * Interval.point(positive) + a * Interval.point(negative)
+        bound = max(bound, 1) * max(a.magnitude(), 1)
+        low, high = widen(a.low, bound), widen(a.high, bound)
+        return Interval(low * positive + high * negative, high * positive + low * negative)
     b = Interval(b.low.min(axis=0, keepdims=True), b.high.max(axis=0, keepdims=True))
     return a * b * Interval.point(terms)

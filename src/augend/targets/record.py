@@ -401,12 +401,20 @@ class Fabric(NamedTuple):
         return next(dma for dma in self.dmas if dma.memory in (memory.physical, memory.space))
 
     def queue(self, name: str) -> Lane:
-        return next(queue for queue in self.lanes if queue.name == name)
+        for queue in self.lanes:
+            if queue.name == name:
+                return queue
+        raise KeyError(name)
 
     def route(self, source: Memory, target: Memory, queue: str | None = None) -> Route | None:
         """The one on `queue` if there is one, and otherwise the first."""
-        found = (route for route in self.routes if route[:2] == (source.space, target.space))
-        return min(found, key=lambda route: route.lane != queue, default=None)
+        start, end, first = source.space, target.space, None
+        for route in self.routes:
+            if route.source == start and route.target == end:
+                if route.lane == queue:
+                    return route
+                first = first or route
+        return first
 
     def link(self, a: str, b: str) -> Link | None:
         sides = {self.queue(a).side, self.queue(b).side}
@@ -473,7 +481,10 @@ class Target:
         return self.hardware
 
     def memory(self, name: str) -> Memory:
-        return next(memory for memory in self.memories if memory.name == name)
+        for memory in self.memories:
+            if memory.name == name:
+                return memory
+        raise KeyError(name)
 
     def memory_for(self, role: str) -> Memory:
         return next(memory for memory in self.memories if memory.holds == role)

@@ -24,6 +24,7 @@ from augend.backends.npu.passes.synchronize import phases_to_events, without_fla
 from augend.backends.npu.plan import Plan
 from augend.check.engine import Verified, verify_engine
 from augend.check.npu import check_capacity
+from augend.check.npu.program import Program
 from augend.check.phases import has_written_phases
 from augend.errors import CapacityError, UnsupportedError
 from augend.ir import Function, Op
@@ -83,7 +84,7 @@ class NpuBackend(Backend[Plan]):
         if source.level != "engine":
             super().check_source(source)
 
-    def to_engine(self, then: PassRunner, bits: int | None, notes: list[str]) -> Function:
+    def to_engine(self, then: PassRunner, bits: int | None, notes: list[str]) -> Program:
         """One plan, which prefers instructions whose operands have `bits`."""
         target = self.target
         then(pick_instructions, target, bits)
@@ -103,11 +104,9 @@ class NpuBackend(Backend[Plan]):
             then.function = distributed
             try:
                 self.within_core(then, budget)
-                check_capacity(then.function, target)
+                return check_capacity(then.function, target)
             except CapacityError as refusal:
                 refusals.append(refusal)
-            else:
-                return then.function
         raise refusals[0]
 
     def lower(self, then: PassRunner, phases: bool) -> tuple[Verified, Sequence[Plan]]:
@@ -134,10 +133,10 @@ class NpuBackend(Backend[Plan]):
         planner = self if phases else replace(self, target=without_flags(target))
         wanted, plans, refusals = _strategies(function, target), [], []
         for name, bits in wanted.items():
-            plan = Plan(name, function, [])
             try:
-                runner = replace(then, function=function)
-                plan.function = planner.to_engine(runner, bits, plan.notes)
+                runner, notes = replace(then, function=function), list[str]()
+                decoded = planner.to_engine(runner, bits, notes)
+                plan = Plan(name, decoded.function, notes, decoded=decoded)
                 if len(wanted) > 1:
                     plan.times = times_of(plan.function, target, has_written_phases(function))
                 plans.append(plan)

@@ -9,6 +9,7 @@ from augend.ir import Function
 
 if TYPE_CHECKING:
     from augend.backends.npu.estimate.clocks import QueueTimes
+    from augend.check.npu.program import Program
 
 
 @dataclass
@@ -18,3 +19,5 @@ class Plan:
     notes: list[str]
     times: QueueTimes | None = None
     """None until it is estimated, and if it stalls."""
+    decoded: Program | None = None
+    """Held so that the estimate and the verifier need not decode the function again."""

@@ -168,7 +168,7 @@ class QueueBackend(NpuBackend):
             groups = lay_out(fuse(choose_kernels(graph, machine)))
             tile = emit_kernels(groups, lambda *_: block, machine)
             engine = self.to_engine(PassRunner(prove(tile, "prove", target)[0]), None, [])
-            times = times_of(engine, target, may_stall=False)
+            times = times_of(engine.function, target, may_stall=False)
         except (CapacityError, UnsupportedError):
             return inf
         if times is None:

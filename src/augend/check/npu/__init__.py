@@ -40,13 +40,14 @@ class Findings(NamedTuple):
     schedule: Schedule | None = None
 
 
-def check_capacity(function: Function, target: Target) -> None:
+def check_capacity(function: Function, target: Target) -> Program:
     """Raises `CapacityError` unless every stage fits the memories, and leaves room for a stack."""
     program = decode(function, target)
     if target.fabric.has_one_processor:
         checked_stack(program)
     else:
         used_bytes(program)
+    return program
 
 
 def verify_queues(function: Function, target: Target, protocol: bool) -> Findings:

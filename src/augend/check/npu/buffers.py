@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from augend.check.errors import refuse, too_large, violation
 from augend.errors import ProtocolError
+from augend.host.forks import cached_property
 from augend.ir import ZERO, Function, Index, Location, Op, Param, Ranges, Type, Value
 from augend.targets.layout import size_in
 from augend.targets.record import Memory, Target
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Buffer:
     """`size` bytes from `start` in one unit's memory. A parameter has storage of its own.
 
@@ -35,7 +36,7 @@ class Buffer:
         assert self.value.op is not None
         return self.value.op
 
-    @property
+    @cached_property
     def storage(self) -> tuple[str, int] | Value:
         """Equal for buffers whose addresses count from the same byte."""
         return self.value if self.param else (self.memory.name, self.unit)
@@ -49,11 +50,11 @@ class Buffer:
         """Inputs and constants are never written, so reading them is always safe."""
         return self.param is None or self.param.is_written
 
-    @property
+    @cached_property
     def end(self) -> int:
         return self.start.bounds(self.ranges)[1] + self.size
 
-    @property
+    @cached_property
     def extent(self) -> tuple[int, int]:
         """The first byte and the end of the elements, over all of the buffer's slots."""
         low, high = self.start.bounds(self.ranges)

@@ -140,8 +140,10 @@ def _cut(footprints: list[Footprint], first: int) -> int:
         # Of the new labels that are written for one old label, the last stays.
         renamed[old] = np.arange(fresh, fresh := fresh + len(group))
         labels[group] = renamed[old]
-    kinds, cells = np.unique(labels, return_inverse=True)
-    cells += first
+    # A footprint has all of a cell's pieces or none, so one piece stands for each cell.
+    examples, cells = np.unique(labels, return_index=True)[1], np.full(len(ends), -1)
+    cells[examples] = np.arange(first, first + len(examples))
     for footprint, group in zip(footprints, groups, strict=True):
-        footprint.cells = tuple(set(cells[group].tolist()))
-    return len(kinds)
+        own = cells[group]
+        footprint.cells = tuple(set(own[own >= 0].tolist()))
+    return len(examples)

@@ -126,8 +126,7 @@ class Schedule:
             if step.kind == "barrier":
                 if blocked:
                     raise Stall
-                self._now = [(position,) * len(queues)] * len(queues)
-                self._clearers = []
+                self.pass_barrier(position)
             elif step.kind == "wave":
                 continue
             elif (blocked and queues[step.queue]) or not self._try(step, position):
@@ -138,6 +137,10 @@ class Schedule:
                 blocked -= self._resume()
         if blocked:
             raise Stall
+
+    def pass_barrier(self, position: int) -> None:
+        self._now = [(position,) * len(self._queues)] * len(self._queues)
+        self._clearers = []
 
     def snapshot(self) -> tuple[Snapshot, Renumbering]:
         pending = (signal.clock for signals in self._signals for signal in signals)

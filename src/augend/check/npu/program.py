@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from augend.analysis.dependences import Timeline
 from augend.check.errors import refuse
@@ -53,7 +54,16 @@ class Program:
                 yield op, buffer
 
 
+_IN_USE: WeakValueDictionary[tuple[int, int], Program] = WeakValueDictionary()
+"""A plan is checked for size, timed and verified, and is decoded once for all three."""
+
+
 def decode(function: Function, target: Target) -> Program:
+    key = id(function), id(target)
+    return _IN_USE.get(key) or _IN_USE.setdefault(key, _decoded(function, target))
+
+
+def _decoded(function: Function, target: Target) -> Program:
     program = Program(function, target, Timeline(function))
     program.buffers.update({p.value: param_buffer(p, target) for p in function.params})
     for op, ranges in walk_with_ranges(function.body.ops, {}):

@@ -126,29 +126,38 @@ class Protocol:
         return _State(snapshot, history.frozen(renumbering, self._freezer), rules, phases)
 
     def _compare_cores(self, starts: Sequence[Snapshot]) -> History:
-        """Finds races in the shared memory. A position here counts only a core's steps that use it.
+        """Finds races in the shared memory. A position here counts only the steps that use it, of
+        one core in one stage.
 
-        Vector clocks take an unmemoised run, so they are computed only if two queues of one core
-        conflict there between barriers.
+        Vector clocks take a run of each distinct stage, so they are computed only if two queues of
+        one core conflict there between barriers.
         """
         skeleton = self._skeleton
 
         @cache
-        def clocks(segment: Segment[Step], start: Snapshot) -> list[Clock]:
-            schedule = Schedule(skeleton, steps := segment.flat(), start)
+        def run(stage: Segment[Step], start: Snapshot) -> tuple[list[Clock], Snapshot]:
+            schedule = Schedule(skeleton, steps := stage.flat(), start)
             schedule.run()
-            return [schedule.clocks[n] for n, step in enumerate(steps) if step.uses_shared]
+            schedule.pass_barrier(len(steps))
+            clocks = [schedule.clocks[n] for n, step in enumerate(steps) if step.uses_shared]
+            return clocks, schedule.snapshot()[0]
 
-        clocks_of = cache(lambda core: clocks(skeleton.cores[core], starts[core]))
+        @cache
+        def clocks_by_stage(core: int) -> list[list[Clock]]:
+            found, snapshot = [], starts[core]
+            for stage in skeleton.between_barriers(skeleton.cores[core]):
+                clocks, snapshot = run(stage, snapshot)
+                found.append(clocks)
+            return found
 
         def follows(second: Access, first: Access) -> bool:
-            own: list[Clock] = clocks_of(first.core)
+            own = clocks_by_stage(first.core)[first.epoch]
             return own[second.position][first.queue] >= own[first.position][first.queue]
 
         history = History(skeleton, self._launch is None, follows, Frozen())
-        positions = [count() for _ in skeleton.cores]
         for epoch, stage in enumerate(self._traffic.stages):
             history.pass_barrier()
+            positions = [count() for _ in skeleton.cores]
             for core, step in stage:
                 assert step.touches is not None
                 access = Access(step.op, step.queue, next(positions[core]), core, epoch)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from augend.check.npu.buffers import Buffer
@@ -99,6 +100,13 @@ class Skeleton:
             # Without a proof, a buffer may read what an earlier one has left at its address.
             self._traffic = self._cut(self._families() if is_proof and self.memoize else {})
         return self._traffic
+
+    def between_barriers(self, steps: Segment[Step]) -> list[Segment[Step]]:
+        """A core's steps in each stage."""
+        parts = steps.parts
+        barriers = (n for n, p in enumerate(parts) if isinstance(p, Step) and p.kind == "barrier")
+        ends = pairwise([-1, *barriers, len(parts)])
+        return [self.segments.of(parts[first + 1 : last]) for first, last in ends]
 
     def _cut(self, families: Mapping[Buffer, Buffer]) -> Traffic:
         own = list(self._footprints.values())

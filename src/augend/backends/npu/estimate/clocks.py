@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from math import ceil
 from typing import Any, TypeAlias
 
@@ -24,7 +24,6 @@ from augend.check.npu.dma.wiring import Unschedulable
 from augend.check.npu.happens_before import Leftovers, Schedule, Snapshot, Stall
 from augend.check.npu.instructions import Product, Vector, Work
 from augend.check.npu.program import decode
-from augend.check.npu.segments import Segment
 from augend.check.npu.skeleton import Skeleton, Step
 from augend.check.npu.workers.skeleton import WorkerSkeleton
 from augend.ir import Function, Location, Op
@@ -50,7 +49,7 @@ def _queue_stages(
     trace_of = cache(partial(core_trace, skeleton, op_times=times))
     has_neighbours = any(queue.shared_by != "core" for queue in fabric.lanes)
     events_out: list[tuple[int, ...]] = [()] * len(skeleton.cores)
-    stages_of = cache(partial(_between_barriers, skeleton))
+    stages_of = cache(skeleton.between_barriers)
     commands = overheads(images, fabric.timing)
     for number, cores in enumerate(zip(*map(stages_of, skeleton.cores), strict=True)):
         traces = list(map(trace_of, cores))
@@ -138,8 +137,10 @@ class QueueTimes:
         return {"slowest": slowest, "computing_lanes": sorted(queues), "emulated": share}
 
     def charged(self) -> dict[str, Any]:
-        runs = sum((stage.runs for stage in self.stages), Counter[Work]())
-        critical = sum((stage.critical for stage in self.stages), Counter[Work]())
+        runs, critical = Counter[Work](), Counter[Work]()
+        for stage in self.stages:
+            runs.update(+stage.runs)
+            critical.update(+stage.critical)
         dma = dma_account(self._images) if self._images else None
         return {**account(runs, critical, self.op_times, self.cycles), "dma": dma}
 
@@ -191,13 +192,6 @@ def _kind(work: Product | Vector) -> str:
     if not work.loads and work.target.buffer.memory.holds == "vectors":
         return "fills"
     return _VECTOR_WORK.get(work.target.buffer.memory.holds, "elementwise")
-
-
-def _between_barriers(skeleton: Skeleton, steps: Segment[Step]) -> list[Segment[Step]]:
-    parts = steps.parts
-    barriers = (n for n, p in enumerate(parts) if isinstance(p, Step) and p.kind == "barrier")
-    ends = pairwise([-1, *barriers, len(parts)])
-    return [skeleton.segments.of(parts[first + 1 : last]) for first, last in ends]
 
 
 def queue_times(skeleton: Skeleton | WorkerSkeleton, may_stall: bool) -> QueueTimes | None:

@@ -137,18 +137,21 @@ class _Fit(Rewriter):
                 raise CapacityError(acc.location.explain(f"{_described(acc)} {reason}. {advice}"))
             notes.append(f"{_described(acc)} is summed in pieces, because it {reason}")
 
-    def rewrite(self, op: Op) -> Values:
+    def changes(self, op: Op) -> bool:
         if op.name not in ("acc", "mma", "drain"):
-            return self.copy(op)
+            return False
         live = self.lives.get(op.result if op.name == "acc" else op.operands[0])
-        if live is not None and live.acc not in self.split:
+        return live is None or live.acc in self.split
+
+    def rewrite(self, op: Op) -> Values:
+        if not self.changes(op):
             return self.copy(op)
         total = self.new[op.operands[0]]
         if op.name == "mma":
             return [self._add(op, total)]
         dtype = op.result.dtype
         # Parts of a sum can be larger than the whole, so if they must not wrap they get 64 bits.
-        if op.name == "acc" and live is not None and dtype.is_integer:
+        if op.name == "acc" and (live := self.lives.get(op.result)) and dtype.is_integer:
             dtype = dtype if self._wrapping(live.products[0]).may_wrap else i64
         total = self.builder.cast(total, dtype, wrap=dtype.is_integer)
         return [self.builder.spread(total, op.result.shape)]
@@ -224,4 +227,7 @@ class _DropEmpty(Rewriter):
 
 
 def fit_accumulators(function: Function, target: Target, notes: list[str]) -> Function:
-    return _Fit(_DropEmpty(function).run(), target, notes).run()
+    if any(map(_is_empty, function.body.walk())):
+        function = _DropEmpty(function).run()
+    fit = _Fit(function, target, notes)
+    return fit.run() if any(map(fit.changes, function.body.walk())) else function
