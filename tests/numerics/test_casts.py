@@ -10,6 +10,7 @@ from support import PATHS, run_everywhere
 import augend as ag
 from augend.interp import interpret
 from augend.lang.arithmetic import elementwise
+from augend.numerics.floats import rounded
 
 FLOATS = (*NARROW, ag.f32, ag.f64)
 
@@ -48,6 +49,16 @@ def test_both_sides_of_every_tie(source, to):
     for plain, clamped in both(lambda x: (ag.cast(x, to), ag.cast(x, to, saturate=True)), x):
         assert_values(plain, nearest(x, to), to)
         assert_values(clamped, nearest(np.clip(doubles(x), -ladder(to)[-2], ladder(to)[-2]), to))
+
+
+@pytest.mark.parametrize("to", [ag.bf16, ag.tf32], ids=str)
+def test_arrays_like_weights_round_as_other_numbers_do(to):
+    """Finite f32s and long arrays of small integers each have a quicker way."""
+    ties = ((ladder(to)[1:] + ladder(to)[:-1]) / 2).astype(np.float32)
+    floats = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    assert np.isfinite(floats).all()
+    for x in (floats, -floats, *(np.tile(every_value(t), 2) for t in (ag.i8, ag.u8, ag.i16))):
+        assert_values(rounded(x, to), nearest(x, to), to)
 
 
 @pytest.mark.parametrize(("dtype", "shift"), [(np.int32, 30), (np.int64, 62)])
