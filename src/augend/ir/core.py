@@ -160,12 +160,13 @@ class Op:
         for attr in self.attrs.values():
             if isinstance(attr, Window):
                 yield from attr.starts
-            if isinstance(attr, Index):
+                yield from _sizes_in(attr.base + attr.shape)
+            elif isinstance(attr, Index):
                 yield attr
             elif isinstance(attr, Symbol):
                 yield from (attr.low, attr.high)
-            else:
-                yield from _sizes_in((attr.base, attr.shape) if isinstance(attr, Window) else attr)
+            elif not isinstance(attr, str):
+                yield from _sizes_in(attr)
         for span in self.spans:
             yield from (span.start, span.stop)
 

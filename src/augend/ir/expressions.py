@@ -36,6 +36,8 @@ def tree(*roots: Value, stop: Callable[[Op], bool] = lambda op: False) -> list[O
 
 def sources(value: Value) -> set[Value]:
     """The buffers that a tile is computed from, and any value that a loop or branch gave it."""
+    if load := value.made_by("load"):
+        return {load.operands[0]}
     ops = tree(value)
     loaded = {op.operands[0] for op in ops if op.name == "load"}
     used = {value, *(v for op in ops if op.name != "load" for v in op.operands)}

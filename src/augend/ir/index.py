@@ -165,7 +165,7 @@ class Index:
     def _scaled(self, scale: int) -> Index:
         if scale in (0, 1):
             return self if scale else ZERO
-        terms = tuple([(atom, factor * scale) for atom, factor in self.terms])
+        terms = self.terms and tuple([(atom, factor * scale) for atom, factor in self.terms])
         return self._with(self.constant * scale, terms)
 
     def __add__(self, other: Index | int) -> Index:
@@ -176,7 +176,9 @@ class Index:
         return self._with(self.constant + other.constant, _sum(self.terms, other.terms))
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + (other._scaled(-1) if isinstance(other, Index) else -other)
+        if not isinstance(other, Index):
+            return self + -other
+        return self + other._scaled(-1) if other.terms else self._moved(-other.constant)
 
     def __mul__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):

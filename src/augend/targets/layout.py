@@ -19,11 +19,10 @@ def block_of(memory: Memory, type: Type) -> tuple[int, int] | None:
     tiling = memory.tiling
     if tiling is None or len(type.shape) < 2:
         return None
-    rows, columns = (
-        extent // type.dtype.itemsize if axis == tiling.bytes_axis else extent
-        for axis, extent in enumerate((tiling.rows, tiling.columns))
-    )
-    return rows, dict(tiling.columns_by_type).get(type.dtype, columns)
+    sides = [tiling.rows, tiling.columns]
+    if tiling.bytes_axis is not None:
+        sides[tiling.bytes_axis] //= type.dtype.itemsize
+    return sides[0], dict(tiling.columns_by_type).get(type.dtype, sides[1])
 
 
 def padded_shape(memory: Memory, type: Type) -> Shape:

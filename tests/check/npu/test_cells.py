@@ -1,4 +1,4 @@
-"""Buffers that a barrier keeps apart get separate cells, which must hide no fault."""
+"""Stages that a barrier keeps apart get separate cells and clocks, which must hide no fault."""
 
 from check.npu.mutants import refusal
 from check.npu.programs import A2, Source
@@ -23,3 +23,23 @@ def test_a_buffer_that_outlasts_a_stage_cannot_lend_its_bytes():
     assert refusal(overlapping.parse(), A2) == refusal(overlapping.parse(), A2, memoize=False)
     assert refusal(overlapping.parse(), A2)
     assert refusal(overlapping.edit(read="move(y <- other, OUT)").parse(), A2) is None
+
+
+def test_a_signal_from_an_earlier_stage_does_not_order_the_shared_memory():
+    there_and_back = Source(
+        STAGES.params,
+        """
+        u = alloc(f32, (8, 8), 'UB', 0)
+        v = alloc(f32, (8, 8), 'UB', 256)
+        move(u <- x, IN)
+        pass  # early
+        op.barrier()
+        move(y <- u, OUT)
+        signal(OUT, IN, 0)  # late
+        wait(OUT, IN, 0)
+        move(v <- y, IN)
+        """,
+    )
+    assert refusal(there_and_back.parse(), A2) is None
+    too_soon = there_and_back.edit(early="signal(OUT, IN, 0)", late="")
+    assert "race: vector.MTE2 of unit 0 reads y" in refusal(too_soon.parse(), A2)
