@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from augend.backends.npu.passes.moves import is_on_chip
 from augend.ir import Function, Op, Value, Values
-from augend.ir.expressions import constant_of, users_of
-from augend.ir.offsets import offset_access
+from augend.ir.expressions import constant_of, sources, tree, users_of
+from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
 
 
@@ -28,6 +29,15 @@ def _steps(load: Op, users: dict[Value, list[Op]]) -> list[Op]:
             break
         value = op.result
     return []
+
+
+def _can_convert(store: Op) -> bool:
+    """Only a vector op can. A product, a drain and an indirect move each do nothing else."""
+    buffer, value = store.operands
+    leaves = "load", "view", "const", "index"
+    is_plain = all(is_elementwise(op) or op.name in leaves for op in tree(value))
+    is_sum = any(map(is_on_chip, (buffer, *sources(value))))
+    return is_plain and not is_sum and not store.attrs.get("atomic")
 
 
 def _key(steps: list[Op]) -> Hashable:
@@ -62,7 +72,6 @@ def convert_when_stored(function: Function) -> Function:
     for buffer in (op.result for loop in loops for op in loop.walk() if op.name == "alloc"):
         own = {op: _steps(op, users) for op in users[buffer] if op.name == "load"}
         is_alike = len(set(map(_key, own.values()))) == 1 and all(len(x) > 1 for x in own.values())
-        only_moves = (op.attrs.get("atomic") or offset_access(op) for op in users[buffer])
-        if is_alike and not any(only_moves):
+        if is_alike and all(_can_convert(op) for op in users[buffer] if op not in own):
             chains[buffer] = own
     return _Convert(function, chains).run() if chains else function
