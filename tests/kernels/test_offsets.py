@@ -175,3 +175,16 @@ def test_the_checker_takes_an_access_to_touch_any_row_of_its_extent():
     # At any one offset these two would touch different rows.
     with pytest.raises(ag.KernelError, match="elements that another step"):
         compiled("3 * i : 3 * i + 4, :")
+
+
+@ag.kernel
+def many_rows(table: ag.Tensor, ids: ag.Tensor, y: ag.Out) -> None:
+    for n in range(len(y)):
+        y[n] = table[ids[n]]
+
+
+@pytest.mark.parametrize("target", FAMILIES)
+def test_one_copy_runs_at_many_offsets(target):
+    table, ids, y = whole((7, 16)), np.arange(50, dtype=np.int32) * 3 % 7, whole((50, 16))
+    program = ag.compile(many_rows, table, ids, y, target=target)
+    assert_same(program.simulate(table, ids, y).outputs[0], table[ids])

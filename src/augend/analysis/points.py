@@ -49,20 +49,24 @@ class Evaluator:
     def _interpreted(self, at: Mapping[str, int]) -> tuple[int, ...]:
         self._calls += 1
         if self._calls == _WORTH_COMPILING:
-            self.values = eval(f"lambda at: ({''.join(f'{_code(i)},' for i in self._indices)})")
+            names: list[str] = []
+            code = "".join(f"{_code(index, names)}," for index in self._indices)
+            self.values = eval(f"lambda at: ({code})", {f"n{n}": x for n, x in enumerate(names)})
         return tuple([index.evaluate(at) for index in self._indices])
 
 
-def _code(index: Index) -> str:
-    """Python for an index. It is safe to `eval`: names appear only as string literals."""
+def _code(index: Index, names: list[str]) -> str:
+    """Python for an index, which is safe to `eval`. Its names join `names`, and appear as `n0`,
+    `n1` and so on, since no literal equals a `Symbol`."""
     terms = [f"{index.constant:d}"]
     for atom, factor in index.terms:
         if isinstance(atom, str):
-            code = f"at[{atom!r}]"
-        elif atom.kind in ("min", "max"):
-            code = f"{atom.kind}({_code(atom.left)}, {_code(atom.right)})"
+            code = f"at[n{len(names)}]"
+            names.append(atom)
         else:
-            code = f"({_code(atom.left)} {atom.kind} {_code(atom.right)})"
+            kind, left, right = atom.kind, _code(atom.left, names), _code(atom.right, names)
+            is_call = kind in ("min", "max")
+            code = f"{kind}({left}, {right})" if is_call else f"({left} {kind} {right})"
         terms.append(code if factor == 1 else f"{factor:d} * {code}")
     return f"({' + '.join(terms)})"
 
