@@ -114,6 +114,13 @@ def test_rows_of_a_table_come_by_indirect_dma(tmp_path):
     assert launch(tmp_path, ids)[1] > 0
 
 
+@pytest.mark.parametrize(("rows", "width", "count"), [(9, 32, 1), (1, 32, 3), (9, 16, 3)])
+def test_one_row_and_a_reshaped_table_are_looked_up(rows, width, count, tmp_path):
+    table, ids = whole((rows, 32), np.float32), np.full(count, rows - 1, np.int32)
+    y, _ = executed(tmp_path, lambda t, ids: ag.gather(t.reshape(-1, width), ids), table, ids)
+    np.testing.assert_array_equal(y, table.reshape(-1, width)[ids])
+
+
 @pytest.mark.networks
 @pytest.mark.parametrize(
     ("name", "flags"), [("resnet18-any-size", ["--tolerance=1e-5"]), ("minilm-int8", [])]

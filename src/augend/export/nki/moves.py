@@ -41,10 +41,14 @@ def print_dma(places: Places, source: Operand, target: Operand, route: Route | N
 
 def print_lookup(places: Places, lookup: Lookup) -> None:
     """NKI fails the launch if a row is outside the table."""
+    buffer, window = lookup.table
+    shape = window.base if window.base != buffer.type.shape else ()
+    pitch = window.strided()[1][0] or prod(window.base[1:])
     for piece in cut(places.text, Pieces.of(lookup.target.end)):
         rows = places.on_chip(lookup.rows, piece._replace(columns=ONE))
-        table = piece._replace(shape=lookup.table.window.shape, corner=(ZERO, ZERO))
-        src = places.in_hbm(lookup.table, table, by=f"vector_offset={rows}, indirect_dim=0")
+        table = piece._replace(shape=window.shape, corner=(ZERO, ZERO))
+        by = f"vector_offset={rows}, indirect_dim=0"
+        src = places.in_hbm(lookup.table, table, by=by, shape=shape, pitch=pitch)
         places.text.call("nisa.dma_copy", dst=_as_in_hbm(places, lookup.target, piece), src=src)
 
 

@@ -120,12 +120,15 @@ class Places:
         transposed: bool = False,
         by: str = "",
         shape: Shape = (),
+        pitch: int = 0,
     ) -> str:
         """The piece as an access pattern. `by` makes it indirect, in the tensor or that `shape`.
 
-        An indirect pattern cannot change the size of the tensor's elements.
+        An indirect pattern cannot change the size of the tensor's elements. Row numbers count in
+        the table's `pitch`, even if there is only one.
         """
         (first, down, across), dtype = self._strided(operand, piece), operand.buffer.type.dtype
+        down = pitch or down
         slabs = [(down * PARTITIONS, piece.slabs)] * (piece.slabs > 1)
         axes = [(down, piece.rows), *slabs, (across, piece.columns)][:: -1 if transposed else 1]
         words = 1 if dtype is not i64 else 4 if by else 2
