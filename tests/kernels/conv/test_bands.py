@@ -103,3 +103,17 @@ def test_passed_weights_skip_the_padding_in_one_convolution(target, image, setti
 def test_shares_of_the_roofline(target, batch, channels, share, dtype):
     program = convolution(batch, channels, 56).compile(target, dtype)
     assert share_of_roofline(program) >= share * (0.8 if dtype is ag.i8 else 1)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("target", "image", "filters", "padding", "most"),
+    [
+        ("ascend-a2", (1, 80, 1, 3000), (128, 80, 1, 3), (0, 1), 12_000),
+        ("trn2", (1, 64, 2000, 1), (64, 64, 3, 1), (1, 0), 250_000),
+    ],
+)
+def test_one_long_line_or_column_takes_no_bands(target, image, filters, padding, most):
+    program, x, w = compiled(target, bf16, image, filters, {"padding": padding})
+    assert_same(program.simulate(x).outputs[0], wide_conv2d(x, w, padding=padding))
+    assert program.report.to_dict()["estimate"]["cycles"] < most

@@ -25,6 +25,7 @@ from augend.targets.record import Instruction
 
 _MOST_ZONES = 7
 """Each is a stage, with code of its own."""
+_LONG_LINE, _LONG_COLUMN = 1024, 64
 
 
 def _has_channels_first(image: Tensor) -> bool:
@@ -65,7 +66,17 @@ class BandedGemm(Kernel):
         is_plain = is_pointwise(op) and not has_padding(op) and set(op.attrs["strides"]) == {1}
         is_empty = 0 in (*x.shape, *w.shape, *op.result.shape)
         is_image = len(x.shape) == 4 and not (is_plain or is_empty or is_depthwise(op))
-        return is_image and not self.target.fabric.is_programmable
+        return is_image and not (self.target.fabric.is_programmable or self._is_a_signal())
+
+    def _is_a_signal(self) -> bool:
+        """Whether the result is really one long line or column, which suits no band of lines.
+
+        A held band is filled a line at a time. Any other has whole lines, so few cores get one.
+        """
+        images, height, width, _ = self.op.result.shape
+        if holds_bands(self.target):
+            return width == 1 and height > _LONG_COLUMN
+        return width > _LONG_LINE * images * height
 
     def skips_padding(self) -> bool:
         """Lines that meet padding are convolved apart, so there must be few kinds of them."""
