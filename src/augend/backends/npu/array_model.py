@@ -198,7 +198,9 @@ class ArrayModel(BlockModel):
             passing = sum(cycles for side, cycles in fetched.items() if side != held)
             working += number * (wave + refill)
             moving += number * (max(wave, passing + columns * rows * written) + refill)
-            lone = sum(x.scope is None for x in operands.values()) if rows > 1 else 0
+            # Such an operand's moves repeat only for one core, and if staged only for one product.
+            repeats = rows == 1 and not (is_staged and self.products > 1)
+            lone = 0 if repeats else sum(x.scope is None for x in operands.values())
             each = lone * 2 * _TASK * fetches + (not is_regular) * _UNEVEN * self.products
             each += (stores.moves > 1) * _TASK * stores.moves
             writes += number * columns * rows * each

@@ -132,3 +132,10 @@ def test_a_long_product_computes_its_odd_last_row_once(dtype, tmp_path):
     executed = assert_runs_as_charged(program, tmp_path)[1]["instructions"]
     (name,) = program.report.to_dict()["instructions"]
     assert executed[name] == (3 if dtype is np.int8 else 5) * 25 * 8
+
+
+@pytest.mark.slow
+def test_narrow_groups_are_not_bound_by_commands():
+    w, x = np.ones((128, 4, 3, 3), np.int8), ag.Spec((1, 128, 28, 28), ag.i8)
+    program = ag.compile(lambda x: ag.conv2d(x, w, padding=1, groups=32), x, target="xdna2")
+    assert program.report.to_dict()["estimate"]["cycles"] < 650_000
