@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from backends.npu.test_resident_tiles import assert_exports
 from export.iron.test_moves import assert_runs_as_charged
 from support import NPUS, PATHS, assert_same, run
 
 import augend as ag
 from augend.backends.npu.integer_attention import power_of_two
+from augend.backends.npu.queue_attention import QueueAttention
 from augend.backends.npu.queue_backend import QueueBackend
 from augend.backends.npu.worker_backend import WorkerBackend
 from augend.driver.options import resolve
@@ -121,6 +123,68 @@ def test_causal_and_grouped(target, small_blocks):
     program = ag.compile(lambda *x: ag.attention(*x, causal=True), *inputs, target=target)
     y = run(program, *inputs).astype(float)
     np.testing.assert_allclose(y, exact(*inputs, causal=True), atol=0.02)
+
+
+QUEUED = "ascend-a2", "trn2"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", QUEUED)
+@pytest.mark.parametrize(
+    ("queries", "keys", "causal"), [(40, 90, True), (56, 9, True), (21, 75, False)]
+)
+def test_blocks_of_different_widths(target, queries, keys, causal, small_blocks):
+    inputs, mask = operands(queries, keys, ag.bf16), awkward_mask(queries, keys)
+    mask[-1], mask[-2, :-3] = -np.inf, -np.inf
+    program = ag.compile(
+        lambda *x: ag.attention(*x, mask=mask, causal=causal), *inputs, target=target
+    )
+    assert is_in_blocks(program)
+    y = run(program, *inputs).astype(float)
+    np.testing.assert_allclose(y, exact(*inputs, mask, causal=causal), atol=0.02)
+
+
+def test_causal_without_heads():
+    inputs = operands(9, 9, ag.bf16, heads=(1, 1))
+    matrices = [x[0] for x in inputs]
+    program = ag.compile(lambda *x: ag.attention(*x, causal=True), *matrices, target="trn2")
+    assert is_in_blocks(program)
+    y = run(program, *matrices).astype(float)
+    np.testing.assert_allclose(y, exact(*inputs, causal=True)[0], atol=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", QUEUED)
+def test_the_causal_mask_hides_scores_that_are_not_finite(
+    target, small_blocks, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(
+        QueueAttention, "block", lambda self: (256 if target == "trn2" else 128, 512)
+    )
+    q, k, v = operands(600, 600, ag.bf16, heads=(2, 2))
+    k[0, 590, 0], k[0, 400, 0], k[1, 300, 0] = np.inf, np.nan, np.nan
+    program = ag.compile(
+        lambda *x: ag.cast(ag.attention(*x, causal=True), ag.f32), q, k, v, target=target
+    )
+    with np.errstate(invalid="ignore"):
+        expected = exact(q, k, v, causal=True)
+    assert np.isfinite(expected[:, :300]).all()
+    np.testing.assert_allclose(run(program, q, k, v), expected, atol=0.02)
+    assert "ring=True" in str(program.ir("engine"))
+    assert_exports(program, tmp_path / "export", tolerance=2**-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", QUEUED)
+def test_causal_is_quicker_and_ragged_little_slower(target):
+    def seconds(tokens, causal=False):
+        specs = [ag.Spec((8, tokens, 128), ag.bf16)] * 3
+        program = ag.compile(lambda *x: ag.attention(*x, causal=causal), *specs, target=target)
+        return program.report.to_dict()["estimate"]["seconds"]
+
+    plain = seconds(2048)
+    assert seconds(2048, causal=True) < 0.82 * plain
+    assert seconds(3001) < 1.25 * plain * (3001 / 2048) ** 2
 
 
 @pytest.mark.slow

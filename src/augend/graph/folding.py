@@ -205,13 +205,21 @@ def fold_constants(graph: Function) -> Function:
 
 
 class _Counts(ConstantRewriter):
+    def __init__(self, graph: Function) -> None:
+        super().__init__(graph)
+        self.counted = dict[Value, Array]()
+
     def rewrite(self, op: Op) -> Values:
-        if op.name != "arange":
+        counted = self.counted
+        if op.name == "arange":
+            counted[op.result] = np.arange(op.result.shape[0], dtype=op.result.dtype.numpy)
+        elif op.operands and all(operand in counted for operand in op.operands):
+            counted[op.result] = np.asarray(meaning(op, {}, counted))
+        else:
             return self.copy(op)
-        line = np.arange(op.result.shape[0], dtype=op.result.dtype.numpy)
-        return [self.builder.load(self.builder.constant("positions", line))]
+        return [self.builder.load(self.builder.constant("positions", counted[op.result]))]
 
 
 def tabulate_counts(graph: Function) -> Function:
-    """Makes a constant of each `arange` that a kernel asked for. An NPU is slow to count."""
+    """Makes constants of what kernels compute from `arange` alone. An NPU is slow to count."""
     return _Counts(graph).run() if any(op.name == "arange" for op in graph.body.ops) else graph

@@ -161,7 +161,7 @@ OPS: dict[OpName, OpSpec] = {
     "rms_norm": _composite("axes eps names / result", partial(type_rules.normalizing, 1)),
     "gelu": _composite("/ approximate", type_rules.of_floats),
     # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast. One that
-    # stays whole has the `sizes` of its blocks, and its causal `kernel` takes 0, 1, 2... as well.
+    # stays whole has the `sizes` of its blocks, and its causal `kernel` takes integers as well.
     "attention": _composite(
         "scale names / causal fill zero_if_masked zero_if_nan result formats imprecise sizes "
         "kernel",

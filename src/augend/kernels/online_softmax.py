@@ -13,7 +13,7 @@ from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
 from augend.lang.trace import current
 from augend.lang.values import Tile
-from augend.numerics.dtypes import boolean
+from augend.numerics.dtypes import DType, boolean
 from augend.numerics.floats import FORMATS
 from augend.targets.record import Target
 
@@ -68,16 +68,17 @@ class OnlineSoftmax:
 
     def scores(self, q: Any, k: Any, mask: Any, seen: Any) -> Any:
         """`seen` is the causal mask, where the block needs one."""
-        scores = sums = self.product(self.of_scores, q, k)
-        if self.scale != 1:
-            scores = scores * self.scale
+        sums = self.product(self.of_scores, q, k)
+        scores = self.masked(sums, mask, seen)
+        return sums if scores is sums else kept(scores)
+
+    def masked(self, sums: Any, mask: Any, seen: Any) -> Any:
+        scores = sums if self.scale == 1 else sums * self.scale
         if mask is not None and mask.dtype is boolean:
             scores = ag.where(mask, scores, self.attrs.get("fill", -inf))
         elif mask is not None:
             scores = scores + mask
-        if seen is not None:
-            scores = ag.where(seen, scores, -inf)
-        return sums if scores is sums else kept(scores)
+        return scores if seen is None else ag.where(seen, scores, -inf)
 
     def highest(self, scores: Any, before: Any) -> Any:
         return kept(ag.maximum(before, ag.max(scores, 1, keepdims=True)))
@@ -90,10 +91,10 @@ class OnlineSoftmax:
         return ag.sum(weights, 1, keepdims=True)
 
     def weighted(self, weights: Any, v: Any, init: Any = None) -> Any:
-        weights = reduce(
-            ag.cast, (*self.attrs.get("formats", ()), v.dtype), self.unless_nan(weights)
-        )
-        return self.product(self.of_values, weights, v, init)
+        return self.product(self.of_values, self.rounded(weights, v.dtype), v, init)
+
+    def rounded(self, weights: Any, dtype: DType) -> Any:
+        return reduce(ag.cast, (*self.attrs.get("formats", ()), dtype), self.unless_nan(weights))
 
     def unless_nan(self, x: Any) -> Any:
         return ag.where(x != x, 0.0, x) if self.attrs.get("zero_if_nan") else x

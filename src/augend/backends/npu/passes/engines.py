@@ -4,11 +4,12 @@ for the steps of a pipelined loop that the first engine has no time for."""
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from augend.backends.npu.passes.edits import Edits
-from augend.ir import Builder, Function, Op, Value
-from augend.ir.builder import walk_with_ranges
+from augend.ir import Builder, Function, Op, Ranges, Value
+from augend.ir.builder import block_ranges
 from augend.ir.expressions import operands_of, sources, tree
 from augend.ir.window import REPEAT
 from augend.numerics.dtypes import f32
@@ -28,7 +29,7 @@ def _is_a_column(value: Value) -> bool:
 
 
 def with_biases(builder: Builder, value: Value, fabric: Fabric) -> Value:
-    """The same tile, with each exponential of a difference from a column as one instruction."""
+    """The same tile, with each exponential of a tile plus or minus a column as one instruction."""
     entries, ops = listing(fabric).get(("exp_of_sum", f32), ()), tree(value)
     uses, new = Counter(x for op in ops for x in op.operands), dict[Value, Value]()
     here = builder.location
@@ -37,12 +38,14 @@ def with_biases(builder: Builder, value: Value, fabric: Fabric) -> Value:
         is_exp = (
             op.attrs.get("fn") == "exp" and op.result.dtype is f32 and min(shape[-2:] or [0]) > 1
         )
-        terms = operands_of(op.operands[0], "sub") if is_exp and uses[op.operands[0]] == 1 else ()
+        is_own = is_exp and uses[op.operands[0]] == 1
+        added = operands_of(op.operands[0], "add") if is_own else ()
+        terms = added or (operands_of(op.operands[0], "sub") if is_own else ())
         if terms and len(shape) > 1 and terms[1].shape == shape and _is_a_column(terms[1]):
             x, column = (new.get(term, term) for term in terms)
-            bias, name = builder.emit("map", column, fn="neg"), entries[0].mnemonic
+            bias = column if added else builder.emit("map", column, fn="neg")
             new[op.result] = builder.emit(
-                "primitive", x, bias, kind="exp_of_sum", dtype=f32, instruction=name
+                "primitive", x, bias, kind="exp_of_sum", dtype=f32, instruction=entries[0].mnemonic
             )
         elif not new.keys().isdisjoint(op.operands):
             new[op.result] = builder.repeat(op, [new.get(x, x) for x in op.operands]).result
@@ -71,19 +74,30 @@ def _entries(store: Op, fabric: Fabric) -> dict[str, VectorOp]:
     return found
 
 
+def _stores(ops: Sequence[Op], ranges: Ranges, runs: float) -> Iterator[tuple[Op, float]]:
+    """Each with about how often it runs. Two arms of a branch are taken to be equally likely."""
+    for op in ops:
+        if op.name == "store":
+            yield op, runs
+        for block, inner in zip(op.blocks, block_ranges(op, ranges), strict=False):
+            turns = prod(inner[span.name][1] + 1 - inner[span.name][0] for span in op.spans)
+            arms = max(sum(bool(each.ops) for each in op.blocks), 1)
+            yield from _stores(block.ops, inner, runs * turns / arms)
+
+
 def balance_engines(function: Function, target: Target) -> Function:
     """Moves the longest instructions first, for as long as that relieves the busier queue."""
     fabric, edits = target.fabric, Edits(function)
     partitions = target.memory_for("vectors").partitions
     for top in function.body.ops if partitions else ():
-        stores = [pair for pair in walk_with_ranges([top], {}) if pair[0].name == "store"]
+        stores = list(_stores([top], {}, 1))
         if not any(x.op and "ring" in x.op.attrs for op, _ in stores for x in op.operands[:1]):
             continue
         busy, times = Counter[str](), dict[Op, dict[str, int]]()
-        for store, ranges in stores:
+        for store, turns in stores:
             shapes = (op.result.shape for op in tree(store.operands[1]))
             *rows, columns = (1, *max(store.window.shape, *shapes, key=prod))
-            runs = prod(b + 1 - a for a, b in ranges.values()) * ceil_div(prod(rows), partitions)
+            runs = turns * ceil_div(prod(rows), partitions)
             own = {
                 queue: int(runs * (x.cost or fabric.timing.vector).cycles(partitions, 4 * columns))
                 for queue, x in _entries(store, fabric).items()

@@ -17,7 +17,8 @@ from augend.analysis.stages import stages
 from augend.backends.npu.passes.moves import is_on_chip, memory_of, stores_in
 from augend.ir import ONE, ZERO, Function, Index, Op, Ranges, Span, Value, Values, Window
 from augend.ir.builder import block_ranges, loop_ranges, walk_with_ranges
-from augend.ir.expressions import all_blocks, tree
+from augend.ir.expressions import all_blocks, sources, tree
+from augend.ir.index import combine, variables
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.ir.window import REPEAT
 from augend.numerics.integers import ceil_div
@@ -32,6 +33,8 @@ _FEWEST_TURNS = 2
 _LEAST_USABLE = 3 / 4
 _RINGS_SHARE = 9 / 16
 """Of the vector memory, where the rings would lie in it."""
+_MOST_HOISTED = 128 * 128
+"""A larger tile would take the room of the rings."""
 _MATRIX = "the matrix unit"
 
 
@@ -52,6 +55,8 @@ class _Schedule(NamedTuple):
     allocs: Sequence[Op]
     lasting: Sequence[Op]
     """The allocs of buffers that carry values through the inner loop."""
+    first: Sequence[Op]
+    """The stores that are the same in every iteration, and so run once. Their buffers last."""
     phases: Sequence[Sequence[_Step]]
     rings: Mapping[Value, int]
     share: float
@@ -104,6 +109,18 @@ def _multiplies(store: Op) -> bool:
     return product_of(store.operands[1]) is not None
 
 
+def _is_invariant(op: Op, loop: Op, allocs: Sequence[Op]) -> bool:
+    """Whether it is the only store to a small tile of the loop, which it fills from outside."""
+    if op.name != "store" or (buffer := op.operands[0]).op not in allocs or is_on_chip(buffer):
+        return False
+    parts, read = tree(op.operands[1]), sources(op.operands[1])
+    if not read or prod(buffer.shape) > _MOST_HOISTED or not read.isdisjoint(stored_buffers(loop)):
+        return False
+    indices = (index for part in (op, *parts) for index in part.own_indices())
+    writers = [store for store in stores_in([loop]) if store.operands[0] is buffer]
+    return writers == [op] and not variables(*indices) and "atomic" not in op.attrs
+
+
 def _scheduled(
     loop: Op, spans: Sequence[Span], body: Sequence[Op], inner: Op | None, target: Target
 ) -> _Schedule | None:
@@ -115,6 +132,8 @@ def _scheduled(
         else:
             steps.append(_Step(op, when))
     allocs = [op for op in dict.fromkeys((*body, *innermost)) if op.name == "alloc"]
+    first = [op for op, _ in steps if _is_invariant(op, loop, allocs)]
+    steps, filled = [x for x in steps if x.op not in first], {op.operands[0] for op in first}
     times = defaultdict[Value, set[str]](set)
     for step in steps:
         for buffer in used_buffers(step.op):
@@ -122,7 +141,8 @@ def _scheduled(
     lasting = [
         op
         for op in allocs
-        if op not in innermost and times[op.result] not in ({"starts"}, {"ends"})
+        if op.result in filled
+        or (op not in innermost and times[op.result] not in ({"starts"}, {"ends"}))
     ]
     own = {op.result for op in allocs if op not in lasting and not is_on_chip(op.result)}
     if (numbers := _phase_numbers([step.op for step in steps], own, target)) is None:
@@ -139,7 +159,7 @@ def _scheduled(
     share = needed / memory.capacity if memory.partitions and memory.capacity else 0
     if not rings or share > _RINGS_SHARE:
         return None
-    return _Schedule(loop, spans, inner, allocs, lasting, phases, rings, share)
+    return _Schedule(loop, spans, inner, allocs, lasting, first, phases, rings, share)
 
 
 def _count(span: Span, ranges: Ranges) -> int:
@@ -220,6 +240,8 @@ class _Pipeline(Rewriter):
             self._on_cores(schedule)
             return ()
         changes = {key: self._moved(attr) for key, attr in op.attrs.items() if self.indices}
+        if op.name in ("load", "store") and self.indices:
+            changes["window"] = _kept_inside(changes["window"], self.builder.ranges)
         if op.name in ("load", "store") and op.operands[0] in self.slots:
             slots = self.new[op.operands[0]].shape[0]
             changes["window"] = _in_slot(changes["window"], self.slots[op.operands[0]], slots)
@@ -287,6 +309,9 @@ class _Pipeline(Rewriter):
             elif alloc in schedule.lasting:
                 slots = None if is_on_chip(alloc.result) else 1
                 (self.new[alloc.result],) = self.copy(alloc, resident=slots)
+        inside = set(loop.walk())
+        for store in schedule.first:
+            self._emit([*(op for op in tree(store.operands[1]) if op in inside), store])
         builder.location, total = loop.location, ONE
         for span in schedule.spans:
             total *= span.stop - span.start
@@ -341,6 +366,19 @@ class _Pipeline(Rewriter):
 
 def _within(spans: Sequence[Span], ranges: Ranges) -> list[Span]:
     return [Span.of(name, ranges[name][0], ranges[name][1] + 1) for name, _, _ in spans]
+
+
+def _kept_inside(window: Window, ranges: Ranges) -> Window:
+    """The same window. A branch no longer limits an index that wraps, so limits are spelt out."""
+    starts = []
+    for axis, start in enumerate(window.starts):
+        first, last = -window.reach(axis)[0], window.room(axis)
+        if not start.is_dynamic and window.size:
+            low, high = start.bounds(ranges)
+            start = combine("max", start, Index(first)) if low < first else start
+            start = combine("min", start, Index(last)) if high > last else start
+        starts.append(start)
+    return window._replace(starts=tuple(starts))
 
 
 def _in_slot(window: Window, slot: Index, slots: int) -> Window:

@@ -7,7 +7,7 @@ off the chip says why in its `spilled` attribute, for the report.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 
 from augend.analysis.dependences import Timeline
@@ -45,6 +45,8 @@ _BYTES_A_STORE, _BYTES_A_CYCLE = 500, 200
 """Of code: for a store, and for each cycle that it spends on an element."""
 _STRIPPED = 1 / 8
 """A tile that would take more of the vector memory is cut into strips if it can be."""
+_CROWDED, _GAPS = 1 / 3, 1 / 8
+"""Whole tiles that take so much of it leave gaps between them, which strips cannot use."""
 _LARGEST_TURNED = 128 * 128
 """The vector unit transposes so many elements in about the time of a trip off the chip."""
 
@@ -218,6 +220,13 @@ class _Stage:
         """A ring is in its stage's busiest loop."""
         return not (buffer.op and "ring" in buffer.op.attrs), self._size(buffer)
 
+    def _sized(self, run: Run, lives: Mapping[Value, Life]) -> Run:
+        first, last = self.timeline.start[run.stores[0]], self.timeline.end[run.stores[-1]]
+        beside = most_held(lives.values(), first, last)
+        gaps = int(beside * _GAPS) if beside > self.room * _CROWDED else 0
+        room = self.room - most_held(lives.values()) - gaps
+        return run._replace(strip=longest_strip(run, self.memory, self.kept.__contains__, room))
+
     def share_room(self) -> None:
         while True:
             local = {buffer for run in self.runs for buffer in run.local}
@@ -228,11 +237,7 @@ class _Stage:
                 if most_held(lives.values()) > self.room * _SHARE:
                     del lives[buffer]
                     self._spill(buffer, f"there is no room for it in {self.memory.name}")
-            room, is_kept = self.room - most_held(lives.values()), self.kept.__contains__
-            sized = (
-                run._replace(strip=longest_strip(run, self.memory, is_kept, room))
-                for run in filter(self._is_row_wise, self.runs)
-            )
+            sized = (self._sized(run, lives) for run in filter(self._is_row_wise, self.runs))
             count, self.runs = len(self.runs), [run for run in sized if run.strip]
             if len(self.runs) == count:
                 break

@@ -51,7 +51,8 @@ def longest_strip(run: Run, memory: Memory, is_kept: Callable[[Value], bool], ro
         widths = [size_in(memory, _once(op)._replace(shape=_once(op).shape[-1:])) for op in loads]
         fetched += sum(widths)
         if not is_kept(store.operands[0]):
-            sent = max(sent, *_row_bytes(memory, store.operands[:1]))
+            row = Type("tile", store.operands[0].dtype, (1, store.window.shape[-1]))
+            sent = max(sent, size_in(memory, row))
         around = set[Value]().union(*users[: place + 1]) & set[Value]().union(*users[place:])
         steps = _row_bytes(memory, (op.result for op in ops if op.operands and op.name != "load"))
         live = _row_bytes(memory, around.intersection(run.local))

@@ -21,8 +21,8 @@ from augend.analysis.stages import stages
 from augend.backends.npu.passes.edits import Edits, Insertion
 from augend.backends.npu.passes.moves import memory_of
 from augend.errors import CapacityError, InputError
-from augend.ir import ZERO, Builder, Function, Index, Op, Span, Value, Values
-from augend.ir.builder import walk_with_ranges
+from augend.ir import ZERO, Builder, Function, Index, Op, Ranges, Span, Value, Values
+from augend.ir.builder import block_ranges, walk_with_ranges
 from augend.ir.expressions import sources
 from augend.ir.grid import trip_counts
 from augend.ir.phases import AccPhase, StorePhase
@@ -90,6 +90,29 @@ def _accesses(
             yield from _accesses(block.ops, target, (*path, (op, place)))
 
 
+def _rows_written(access: Access) -> tuple[int, int]:
+    """The first and last row of a ring's slot that a store may write."""
+    ranges: Ranges = {}
+    for op, block in access.path:
+        ranges = block_ranges(op, ranges)[block]
+    window = access.store.window
+    if window.base != access.buffer.shape:
+        return 0, access.buffer.shape[-2]
+    (low, high), (before, after) = (
+        window.starts[-2].bounds(ranges),
+        window.reach(len(window.base) - 2),
+    )
+    return low + before, high + after
+
+
+def _are_other_rows(a: Access, b: Access) -> bool:
+    """Whether two vector units write each their own rows."""
+    if a.unit == b.unit:
+        return False
+    (first, last), (other_first, other_last) = _rows_written(a), _rows_written(b)
+    return last < other_first or other_last < first
+
+
 def _may_meet(a: Access, b: Access, around: Mapping[Op, Sequence[Op]]) -> bool:
     """Whether two accesses to one buffer can depend on each other."""
     both_add = all(access.writes and "atomic" in access.store.attrs for access in (a, b))
@@ -97,6 +120,8 @@ def _may_meet(a: Access, b: Access, around: Mapping[Op, Sequence[Op]]) -> bool:
         return False
     # Between two iterations' writes to a slot of a ring comes a read, which orders them.
     ring = a.buffer.op if a.writes and b.writes and a.is_to_a_ring else None
+    if ring and _are_other_rows(a, b):
+        return False
     skipped = len(around[ring]) + 1 if ring else 0
     for (op, arm), (other, other_arm) in zip(a.path[skipped:], b.path[skipped:], strict=False):
         if op is not other:
