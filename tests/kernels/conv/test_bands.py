@@ -117,3 +117,11 @@ def test_one_long_line_or_column_takes_no_bands(target, image, filters, padding,
     program, x, w = compiled(target, bf16, image, filters, {"padding": padding})
     assert_same(program.simulate(x).outputs[0], wide_conv2d(x, w, padding=padding))
     assert program.report.to_dict()["estimate"]["cycles"] < most
+
+
+def test_the_filter_of_one_output_channel_is_not_fetched_element_by_element(tmp_path):
+    program, x, w = compiled("trn2", bf16, (2, 128, 2, 33), (1, 128, 3, 3), {"padding": 1})
+    assert program.report.to_dict()["estimate"]["cycles"] < 60_000
+    program.export(tmp_path)
+    assert_same(launch(tmp_path, x)[0], wide_conv2d(x, w, padding=1))
+    assert_charged_as_executed(program)

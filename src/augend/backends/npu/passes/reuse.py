@@ -177,8 +177,9 @@ class _Hold(Rewriter):
         tile = builder.load(self.new[panel.source], panel.window)
 
         def move(place: list[Index]) -> None:
-            """A move to a memory without partitions takes one matrix."""
-            if len(place) < len(shape) - 2 and not panel.memory.partitions:
+            """A move to a memory without partitions takes one matrix. A stack of single rows or
+            columns would be taken for a matrix, and be scattered over the partitions."""
+            if len(place) < len(shape) - 2 and (not panel.memory.partitions or 1 in shape[-2:]):
                 in_blocks(builder, "matrix", shape[len(place)], 1, lambda at, _: move([*place, at]))
                 return
             rest = shape[len(place) :]
