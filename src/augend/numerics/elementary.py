@@ -85,7 +85,9 @@ def _tanh(floats: Floats, x: Any) -> Any:
 def _log(floats: Floats, x: Any) -> Any:
     bits = floats.form.fraction_bits
     is_subnormal = x < 2.0 ** (1 - floats.form.bias)
-    fraction, k = floats.split(floats.where(is_subnormal, x * 2.0**bits, x))
+    # From here on, a unit that flushes subnormals sees a zero.
+    x = floats.where(is_subnormal, x * 2.0**bits, x)
+    fraction, k = floats.split(x)
     k = floats.where(is_subnormal, k - float(bits), k)
     is_large = fraction > sqrt(2)
     f = floats.where(is_large, fraction * 0.5, fraction) - 1.0

@@ -151,3 +151,8 @@ def test_what_the_chip_cannot_do_is_refused(dtype, words):
     x = np.ones((8, 8), dtype)
     with pytest.raises(ag.UnsupportedError, match=words):
         ag.compile(ag.matmul, x, x, target="xdna2")
+
+
+def test_the_logarithm_of_a_subnormal_is_that_of_zero():
+    x = np.float32([1e-40, -1e-45, 0, 1])
+    assert_same(run(ag.compile(ag.log, x, target="xdna2"), x), [-np.inf, -np.inf, -np.inf, 0])
