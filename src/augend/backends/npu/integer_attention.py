@@ -126,8 +126,8 @@ class IntegerAttention(NpuAttention):
     name, softmax = "integer_attention", _InIntegers
 
     def applies(self, graph: Function) -> bool:
-        fits = self.block()[0] >= _FEWEST_QUERIES
-        return self.target.fabric.has_one_processor and fits and super().applies(graph)
+        suits = self.target.fabric.has_one_processor and super().applies(graph)
+        return suits and self.block()[0] >= _FEWEST_QUERIES
 
     def block(self) -> tuple[int, int]:
         """A core holds a few f32 tiles of a block's queries, each in an eighth of its room."""
