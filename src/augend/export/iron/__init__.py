@@ -90,10 +90,11 @@ def _check_record(program: Program) -> None:
     """A user's record may have less than the chip does, but the design supports no other array."""
     target, fabric, chip = program.target, program.target.fabric, XDNA2.fabric
     memories = {memory._replace(capacity=None): memory.capacity or 0 for memory in XDNA2.memories}
-    wiring = "lanes", "routes", "links", "columns", "word_bytes"
+    wiring = "lanes", "links", "columns", "word_bytes"
     dmas = [[dma._replace(locks=0) for dma in each.dmas] for each in (fabric, chip)]
     if not (
         all(getattr(fabric, name) == getattr(chip, name) for name in wiring)
+        and set(fabric.routes) <= set(chip.routes)
         and dmas[0] == dmas[1]
         and all(a.locks <= b.locks for a, b in zip(fabric.dmas, chip.dmas, strict=True))
         and fabric.cores <= chip.cores
