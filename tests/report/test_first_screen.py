@@ -20,7 +20,7 @@ def test_sixty_layers_are_answered_on_a_small_terminal(check, monkeypatch, capsy
     build = runpy.run_path("models.py")["sixty"]
     reports = [build(target=name).report._facts for name in ("cpu", "ascend-a2")]
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    monkeypatch.setattr("shutil.get_terminal_size", lambda: os.terminal_size((80, 24)))
+    monkeypatch.setattr("shutil.get_terminal_size", lambda **_: os.terminal_size((80, 24)))
     command._print(reports)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) < 24

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import augend as ag
+from augend.backends.npu import queue_backend
 from augend.backends.npu.block_model import BlockModel, ranked_blocks
 from augend.backends.npu.estimate.traffic import elements, footprint
 from augend.driver.targets import find_target
@@ -237,7 +238,9 @@ def with_l2(kibibytes):
 @pytest.mark.parametrize(
     ("kibibytes", "of_a", "of_b"), [(4096, 1, 1), (512, 1, 1), (128, 4, 1), (16, 4, 8)]
 )
-def test_l2_saves_second_reads_while_the_working_set_fits(kibibytes, of_a, of_b):
+def test_l2_saves_second_reads_while_the_working_set_fits(kibibytes, of_a, of_b, monkeypatch):
+    # Every block then fetches both of its operands.
+    monkeypatch.setattr(queue_backend, "hold_operands", lambda function, *_: function)
     a, b, y = zeros(ag.f16, 512, 256), zeros(ag.f16, 256, 256), np.zeros((512, 256), np.float32)
     program = ag.compile(in_blocks, a, b, y, target=with_l2(kibibytes))
     from_hbm = of_a * a.nbytes + of_b * b.nbytes + y.nbytes

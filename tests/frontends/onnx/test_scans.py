@@ -79,7 +79,7 @@ def test_an_npu_simulates_running_sums_and_refuses_to_scatter(target):
     proto = model(nodes, {"x": x}, constants, "y z")
     assert_agree(results(load(proto, target=target), {"x": x}), onnx_runtime(proto, {"x": x}))
     inputs = {"x": x, "i": np.int32([[1]]), "u": x[:1]}
-    with pytest.raises(ag.UnsupportedError, match=r"cannot scatter.*on the CPU"):
+    with pytest.raises(ag.UnsupportedError, match=r"cannot scatter.*another target"):
         load(single("ScatterND", inputs), target=target)
 
 

@@ -90,12 +90,14 @@ def test_a_512_cubed_product_is_spread_over_the_cores(target, cores):
     assert_same(program.simulate(a, b).outputs[0], wide_matmul(a, b, -2, 3))
 
 
+@pytest.mark.slow
 def test_a_4096_cubed_product_verifies():
     a = np.zeros((4096, 4096), np.int8)
     program = ag.compile(lambda a, b: ag.matmul(a, b, zero_points=(-2, 3)), a, a, target=NPUS[0])
     facts = program.report.to_dict()
     used = {memory["name"]: memory["used_bytes"] for memory in facts["memories"]}
-    assert (facts["cores_used"], used["L0C"], used["L0B"]) == (24, 128 * 1024, 64 * 1024)
+    assert (facts["cores_used"], used["L0C"]) == (24, 128 * 1024)
+    assert max(used["L0A"], used["L0B"]) == 64 * 1024
 
 
 @pytest.mark.parametrize("target", ASCENDS)

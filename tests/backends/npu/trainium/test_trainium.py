@@ -33,7 +33,8 @@ def test_a_ragged_product_keeps_to_the_instructions_limits(target, cores, kib):
     large = np.zeros((4096, 4096), ag.bf16)
     facts = ag.compile(ag.matmul, large, large, target=target).report.to_dict()
     assert (facts["cores_used"], facts["instructions"]) == (cores, ["matmul.bf16"])
-    assert 0.6 < facts["estimate"]["utilization"] < 1
+    # The DMA of trn1 cannot transpose, and doing so on the chip takes most of its time.
+    assert (0.2 if target == "trn1" else 0.6) < facts["estimate"]["utilization"] < 1
 
 
 def product_cycles(target, dtype, algorithm=None):
