@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ class Row(NamedTuple):
     name: str
     function: Callable[..., Any]
     inputs: tuple[np.ndarray, ...]
+    tolerance: float = 1e-5
 
 
 def _array(dtype: Any, *shape: int) -> np.ndarray:
@@ -127,7 +129,10 @@ def rows() -> Iterator[Row]:
         yield Row(f"`{name}` f32", getattr(ag, name), (x,))
     for dtype in (ag.bf16, f32):
         heads = _array(dtype, 2, 8, 16)
-        yield Row(f"`attention` {dtype}", lambda q: ag.attention(q, q, q, causal=True), (heads,))
+        # An online softmax rounds its weights before it divides them, and the steps do so after.
+        tolerance = 1e-5 if dtype is f32 else 2**-7 * float(abs(heads).max())
+        causal = partial(ag.attention, causal=True)
+        yield Row(f"`attention` {dtype}", causal, (heads,) * 3, tolerance)
     for name in ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf"):
         yield Row(f"`{name}` f32", getattr(ag, name), (x,))
     yield Row("`quantize` f32 to i8", lambda x: ag.quantize(x, 0.125, 3), (x,))
@@ -174,7 +179,8 @@ def outcome(row: Row, target: str) -> ag.AugendError | None:
     for result, expected in zip(
         results, interpret(program._compiled.function, *row.inputs), strict=True
     ):
-        is_close = result.dtype.kind == "f" and np.allclose(result, expected, rtol=1e-5, atol=1e-5)
+        doubles = result.astype(np.float64), expected.astype(np.float64)
+        is_close = result.dtype.kind not in "iub" and np.allclose(*doubles, 1e-5, row.tolerance)
         assert is_close or np.array_equal(result, expected), f"{row.name} is wrong on {target}"
     return None
 
