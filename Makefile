@@ -6,7 +6,7 @@ BIN = .venv/bin
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check
 QUICK = -m "not reference and not slow and not networks and not clients"
 # These tests take long, and lean on no more of any library than the others do.
-NPU_FOLDERS = backends/npu check/npu
+NOT_LOWEST = backends check export kernels
 TOSA_TOOLS = tosa-tools==2026.11.0
 
 .PHONY: run test test-lowest test-slow test-networks test-torch test-clients lint test-reference test-install test-calibration bench calibrate replay
@@ -20,13 +20,13 @@ test: .venv/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(QUICK) $(ARGS)
 
 test-lowest: .venv-lowest/.installed
-	.venv-lowest/bin/python -m pytest -n 2 $(QUICK) $(addprefix --ignore=tests/,$(NPU_FOLDERS)) $(ARGS)
+	.venv-lowest/bin/python -m pytest -n 2 $(QUICK) $(addprefix --ignore=tests/,$(NOT_LOWEST)) $(ARGS)
 
 test-slow: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 -m slow $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
 
 test-networks: .venv/.installed-dev .venv/.installed-networks
-	$(BIN)/python -m pytest -n 2 -m networks $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m networks $(ARGS)
 
 test-torch: .venv/.installed-dev .venv/.installed-clients
 	$(BIN)/python -c "import torch"

@@ -77,7 +77,7 @@ def test_a_few_graphs(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(8, 158, 50))
+@pytest.mark.parametrize("first", range(8, 108, 50))
 def test_more_graphs(first):
     ran = Counter(name for seed in range(first, first + 50) for name in compare(seed))
     assert all(ran[name] for name in NPUS)

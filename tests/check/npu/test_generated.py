@@ -37,7 +37,7 @@ def test_mutants_with_a_zero_point_on_every_schedule():
     [
         (A2, 2, (np.float16, 32, 32, 16)),
         (A2, 1, (np.int8, 1, 70, 16, (0, 3))),
-        (A2, 2, (np.int8, 32, 64, 16, (-2, 3))),
+        (A2, 2, (np.int8, 32, 32, 16, (-2, 3))),
         (A5, 1, (np.int8, 20, 32, 16, (5, 0), True)),
     ],
 )

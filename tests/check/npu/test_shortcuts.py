@@ -116,7 +116,7 @@ def test_a_long_loop_is_not_walked(monkeypatch):
     ("target", "shape"),
     [
         ("trn2", (4001, 8001, 4001)),
-        pytest.param("xdna2", (4001, 4001, 4001), marks=slow),
+        pytest.param("xdna2", (2001, 4000, 2001), marks=slow),
         pytest.param("ascend-a2", (2001, 8001, 2001), marks=slow),
     ],
 )

@@ -15,11 +15,6 @@ from frontends.onnx.node_tests import (
 from augend import onnx_backend
 
 
-@pytest.mark.slow
-def test_a_quarter_of_them():
-    assert not unexplained(map(outcome, sorted(cases())[::4]))
-
-
 @pytest.mark.networks
 def test_each_passes_or_is_refused_or_is_named_in_the_manual():
     outcomes = list(map(outcome, cases()))

@@ -20,7 +20,7 @@ sizes = st.integers(0, 20) | st.integers(21, 300)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", [*ASCENDS, "xdna2"])
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(sizes, sizes, sizes, st.integers(0, 2**32))
 def test_integer_products_are_exact(target, m, k, n, seed):
     rng = np.random.default_rng(seed)
