@@ -32,8 +32,9 @@ test-torch: .venv/.installed-dev .venv/.installed-clients
 	$(BIN)/python -c "import torch"
 	$(BIN)/python -m pytest tests/runtime/test_frameworks.py tests/runtime/test_calls.py $(ARGS)
 
+# With tests/ on the path, tests/kernels would hide the package of that name from transformers.
 test-clients: .venv/.installed-dev .venv/.installed-clients
-	$(BIN)/python -m pytest -n 2 -m clients tests/clients $(ARGS)
+	$(BIN)/python -m pytest -n 2 -o pythonpath=. -m clients tests/clients $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

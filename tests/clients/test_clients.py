@@ -103,9 +103,7 @@ def test_magika(monkeypatch):
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-def test_an_export_takes_any_size_from_one_compile(name, monkeypatch):
-    # transformers would take our tests' folder of that name for one of its optional packages.
-    monkeypatch.setitem(sys.modules, "kernels", None)
+def test_an_export_takes_any_size_from_one_compile(name):
     path = shipped.onnx_file(name)
     program, session = augend.load(path), onnxruntime.InferenceSession(path)
     for is_small in True, False:
