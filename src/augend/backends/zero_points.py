@@ -16,7 +16,7 @@ from augend.ir import Attrs, Builder, Index, OpName, ScalarName, Shape, Value, V
 from augend.ir.expressions import constant_of
 from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import DType, i8, i32, i64, u8
-from augend.targets.record import Instruction
+from augend.targets.record import Instruction, Target
 
 
 def centred(builder: Builder, value: Value, zero: Value, dtype: DType, wrap: bool) -> Value:
@@ -47,6 +47,15 @@ def flip_sign(builder: Builder, a: Value, zeros: Values) -> tuple[Value, Values]
     top_bit = builder.const(dtype.min or -i8.min, dtype)
     flipped = builder.emit("map", builder.cast(a, dtype, wrap=True), top_bit, fn="xor")
     return flipped, (zero_a, zero_b)
+
+
+def signed_if_needed(builder: Builder, target: Target, operands: Values) -> Values:
+    """A product's operands. A left one of u8 is flipped if the target takes only i8 there."""
+    (init, a, b), zeros = operands[:3], operands[3:]
+    taken = {instruction.a for instruction in target.instructions}
+    if a.dtype is u8 and i8 in taken and u8 not in taken:
+        a, zeros = flip_sign(builder, a, zeros)
+    return (init, a, b, *zeros)
 
 
 class Wrapping:

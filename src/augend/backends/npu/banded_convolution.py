@@ -8,7 +8,7 @@ from typing import Any
 
 from augend.analysis.strides import is_scattered
 from augend.backends.npu.band_model import Layer, holds_bands, plan_tasks
-from augend.backends.zero_points import flip_sign
+from augend.backends.zero_points import signed_if_needed
 from augend.ir import Attrs, Builder, Function, Values
 from augend.ir.expressions import constant_of
 from augend.ir.meanings import is_depthwise, real_pixels
@@ -19,7 +19,7 @@ from augend.kernels.conv.implicit_gemm import is_pointwise
 from augend.kernels.interface import PREFERRED, Call, Kernel, Operands, Result
 from augend.lang.sums import is_constant, unfilled
 from augend.lang.values import Tensor
-from augend.numerics.dtypes import f32, i8, u8
+from augend.numerics.dtypes import f32
 from augend.numerics.integers import ceil_div
 from augend.targets.record import Instruction
 
@@ -90,11 +90,7 @@ class BandedGemm(Kernel):
         return PREFERRED
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        (init, x, w), zeros = operands[:3], operands[3:]
-        taken = {instruction.a for instruction in self.target.instructions}
-        if x.dtype is u8 and i8 in taken and u8 not in taken:
-            x, zeros = flip_sign(builder, x, zeros)
-        return (init, x, w, *zeros), self.op.attrs
+        return signed_if_needed(builder, self.target, operands), self.op.attrs
 
     def _sweeps(self) -> tuple[Sweep, Sweep]:
         attrs, taps = self.op.attrs, self.op.operands[2].shape[1:3]

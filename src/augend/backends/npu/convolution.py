@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from augend.backends.npu.array_model import WITH_PATCHES, ArrayModel, Stores, room_to_hold
 from augend.backends.npu.block_model import even_sizes, fitting_block
-from augend.backends.zero_points import flip_sign
+from augend.backends.zero_points import signed_if_needed
 from augend.ir import Attrs, Builder, Shape, Type, Values
 from augend.kernels.blocking import likely_instruction
 from augend.kernels.conv.flat import flat_gemm
@@ -26,7 +26,6 @@ from augend.kernels.conv.images import (
 from augend.kernels.conv.implicit_gemm import ImplicitGemm, is_pointwise
 from augend.kernels.interface import Call, Operands, Result
 from augend.lang import kernels as ag
-from augend.numerics.dtypes import i8, u8
 from augend.numerics.integers import ceil_div
 from augend.targets.record import Instruction, Target
 
@@ -37,10 +36,7 @@ class NpuImplicitGemm(ImplicitGemm):
     """Each line of pixels is blocked as any matrix product is."""
 
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        (init, x, w), zeros = operands[:3], operands[3:]
-        taken = {instruction.a for instruction in self.target.instructions}
-        if x.dtype is u8 and i8 in taken and u8 not in taken:
-            x, zeros = flip_sign(builder, x, zeros)
+        init, x, w, *zeros = signed_if_needed(builder, self.target, operands)
         if has_padding(self.op):
             x = pad_image(builder, self.op, x, zeros, dense=True)
         return (init, x, w, *zeros), once_padded(self.op)
