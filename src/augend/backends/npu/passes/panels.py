@@ -32,6 +32,7 @@ class Read(NamedTuple):
     """A product's load of one operand, which `runs` so often within `ranges`."""
 
     store: Op
+    mma: Op
     side: int
     load: Op
     ranges: Ranges
@@ -39,7 +40,7 @@ class Read(NamedTuple):
 
     @property
     def tile(self) -> Value:
-        return _mma(self.store).operands[1 + self.side]
+        return self.mma.operands[1 + self.side]
 
 
 class Panel(NamedTuple):
@@ -92,7 +93,7 @@ def _reads(loop: Op, outer: Ranges) -> Iterator[Read]:
         if mma and all(first <= last for first, last in ranges.values()):
             for side, operand in enumerate(mma.operands[1:3]):
                 if load := fetched_by(operand):
-                    yield Read(op, side, load, ranges, share * count(ranges))
+                    yield Read(op, mma, side, load, ranges, share * count(ranges))
         arms = block_ranges(op, ranges) if op.blocks else ()
         if op.name == "if":  # Ranges may not tell its arms apart, but only one of them runs.
             share *= min(count(ranges) / max(sum(map(count, arms)), 1), 1)
@@ -145,14 +146,7 @@ def _panel(reads: Sequence[Read], outer: Ranges, memory: Memory) -> Panel | None
     return None
 
 
-def _mma(store: Op) -> Op:
-    mma = product_of(store.operands[1])
-    assert mma is not None
-    return mma
-
-
-def _bytes_a_term(store: Op) -> int:
-    mma = _mma(store)
+def _bytes_a_term(mma: Op) -> int:
     return sum(mma.result.shape) * mma.operands[1].dtype.itemsize
 
 
@@ -162,7 +156,7 @@ def _last_terms(panel: Panel, reads: Sequence[Read], room: int, longest: int) ->
     terms = window.shape[axis]
     if any(read.load.window.shape[axis] != terms for read in reads):
         return None
-    streamed = max(_bytes_a_term(read.store) for read in reads)
+    streamed = max(_bytes_a_term(read.mma) for read in reads)
     chunk = 1 << max(int(room * (1 / _SHARE - 1)) // (2 * streamed), 1).bit_length() - 1
     skipped = terms - min(terms * room // panel.size, longest) // chunk * chunk
     if chunk < _SHORTEST_CHUNK or not 0 < skipped < terms:
@@ -229,7 +223,7 @@ class Panels:
         self.time_share = self._cycles() / before if before else 1
 
     def _computing(self, read: Read) -> float:
-        mma = _mma(read.store)
+        mma = read.mma
         unit = self.target.instruction(mma.attrs["instruction"])
         (m, k), n = mma.operands[1].shape, mma.result.shape[1]
         return read.runs * unit.cycles_for(m, k, n)
