@@ -14,7 +14,7 @@ from augend.check.refusals import advice_on_overflow, is_in_a_model
 from augend.errors import AccumulatorOverflowError, AugendError, Witness
 from augend.host.float_modes import in_default_modes
 from augend.ir import Function, Op, Span, Value
-from augend.ir.ops import terms_of
+from augend.ir.ops import has_mma, terms_of
 from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import Array, DType
 from augend.numerics.intervals import Interval, product_sum
@@ -44,7 +44,7 @@ class _Diagnosis(RangeWalk):
 
     def unrolls(self, loop: Op, span: Span) -> bool:
         """Each iteration of a loop that carries a sum is visited, so that every term is seen."""
-        return bool(loop.results) and any(op.name == "mma" for op in loop.walk())
+        return bool(loop.results) and has_mma(loop)
 
     def add(self, op: Op, total: Sum) -> Sum:
         if op.result.dtype.is_integer and total.chain.acc.attrs.get("name", "acc") == self.name:

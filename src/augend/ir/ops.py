@@ -234,6 +234,11 @@ def takes_epilogue(op: Op) -> bool:
     return is_product(op) or op.name == "attention"
 
 
+def has_mma(op: Op) -> bool:
+    """Whether it is an `mma`, or has one in its blocks."""
+    return any(part.name == "mma" for part in op.walk())
+
+
 def terms_of(op: Op) -> int:
     """How many terms a product or a fold adds to each of its sums."""
     shape = op.operands[1].shape

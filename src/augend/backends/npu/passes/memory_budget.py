@@ -28,6 +28,7 @@ from augend.ir import ZERO, Block, Builder, Function, Index, Op, Ranges, Value
 from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import sources, tree
 from augend.ir.grid import wave_of
+from augend.ir.ops import has_mma
 from augend.numerics.integers import ceil_div
 from augend.passes.memory import last_uses, queues_using
 from augend.passes.split import product_of
@@ -256,7 +257,7 @@ def budget_for(
 
 def _staged_results(function: Function, target: Target) -> set[Value]:
     """The buffers in a column's memory through which the results of products leave."""
-    multiplying = [top for top in function.body.ops if any(op.name == "mma" for op in top.walk())]
+    multiplying = [top for top in function.body.ops if has_mma(top)]
     multiplying = [top for top in multiplying if not has_room_for_results(top, target)]
     leaving = (store for store in stores_in(multiplying) if not is_on_chip(store.operands[0]))
     buffers = (buffer for store in leaving for buffer in sources(store.operands[1]))

@@ -20,6 +20,7 @@ from augend.ir.builder import block_ranges
 from augend.ir.expressions import Restrictor, initial_value
 from augend.ir.grid import trip_counts
 from augend.ir.index import combine, variables
+from augend.ir.ops import has_mma
 from augend.ir.phases import AccPhase
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.numerics.integers import ceil_div
@@ -31,7 +32,7 @@ _Add = Callable[[Index, int, bool, bool, bool], None]
 
 
 def _multiplies(op: Op) -> bool:
-    return op.name == "for" and any(part.name == "mma" for part in op.walk())
+    return op.name == "for" and has_mma(op)
 
 
 class _Sweep(Rewriter):

@@ -29,7 +29,7 @@ from augend.ir.builder import walk_with_ranges
 from augend.ir.expressions import Restrictor, sources, tree
 from augend.ir.grid import trip_counts
 from augend.ir.offsets import offset_access
-from augend.ir.ops import is_elementwise
+from augend.ir.ops import has_mma, is_elementwise
 from augend.ir.rewrite import Rewriter
 from augend.numerics.integers import ceil_div
 from augend.passes.split import product_of, store_part
@@ -86,7 +86,7 @@ class _Spread(Rewriter):
             op.name == "store" and op.operands[1].made_by("dynamic_update")
         ):
             return self.copy(op)
-        if op.attrs.get("parallel") and (any(p.name == "mma" for p in op.walk()) or self._pays(op)):
+        if op.attrs.get("parallel") and (has_mma(op) or self._pays(op)):
             return self.copy(op, cores=min(self.fabric.cores, prod(trip_counts(op))))
         if op.name != "store" or product_of(op.operands[1]) or not self._pays(op):
             return self.copy(op)

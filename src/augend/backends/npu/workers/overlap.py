@@ -8,6 +8,7 @@ from math import prod
 from augend.ir import Function, Op, Ranges, Value
 from augend.ir.builder import loop_ranges
 from augend.ir.grid import trip_counts
+from augend.ir.ops import has_mma
 from augend.passes.memory import buffers_of
 from augend.passes.split import product_of
 
@@ -51,8 +52,7 @@ def beside_products(function: Function, ignored: Set[Op]) -> set[Op]:
         return sums
 
     def through(loop: Op, ranges: Ranges, sums: set[Value]) -> set[Value]:
-        has_products = any(op.name == "mma" for op in loop.walk())
-        for inner in _rounds(loop, ranges) if has_products else [loop_ranges(loop.spans, ranges)]:
+        for inner in _rounds(loop, ranges) if has_mma(loop) else [loop_ranges(loop.spans, ranges)]:
             sums = after(loop.blocks[0].ops, inner, sums)
         return sums
 
