@@ -1,7 +1,6 @@
 """Damaged models with loops, sizes from data, indices, functions and ONNX Runtime's operators."""
 
 import faulthandler
-import signal
 from contextlib import contextmanager, suppress
 from unittest import mock
 
@@ -10,6 +9,7 @@ from differential.random_graphs import random_graph
 from frontends.onnx import test_contrib
 from onnx import AttributeProto, helper, numpy_helper
 from robust.guards import guarded
+from robust.interrupts import interrupted_after
 from robust.mutations import change_list, changed_array, changes, damaged, number
 
 import augend as ag
@@ -91,15 +91,11 @@ def case(random):
 @contextmanager
 def _interrupted():
     """Does what Ctrl-C does, after a while. A call that does not yield to it ends the process."""
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True, file=2)
     try:
-        with suppress(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_VIRTUAL, _PATIENCE_SECONDS)
+        with suppress(KeyboardInterrupt), interrupted_after(_PATIENCE_SECONDS):
             yield
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
         faulthandler.cancel_dump_traceback_later()
 
 

@@ -1,12 +1,12 @@
 """If, Loop, Scan and sequences."""
 
 import io
-import signal
 import warnings
 
 import numpy as np
 import pytest
 from frontends.onnx.flows import assert_agrees, floats, parsed, regions
+from robust.interrupts import interrupted_after
 
 import augend as ag
 from augend.runtime import memory
@@ -187,13 +187,8 @@ def test_a_loop_that_cannot_end_is_refused():
 
 def test_an_endless_loop_yields_to_an_interrupt_and_cannot_fill_memory(monkeypatch):
     program = ag.load(endless("go"))
-    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            program(True, floats(1))
-    finally:
-        signal.signal(signal.SIGVTALRM, before)
+    with pytest.raises(KeyboardInterrupt), interrupted_after(0.05):
+        program(True, floats(1))
     monkeypatch.setattr(memory, "machine_bytes", lambda: 1 << 27)
     with pytest.raises(ag.CapacityError, match=r"Loop 'y'.*loops end"):
         program(True, floats(1000))
