@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 
 from benchmarks import environment, markdown, startup
-from benchmarks.cases import CASES, Model, Row, Shipped, Stream
+from benchmarks.cases import Model, Row, Shipped, Stream, mean_reaches, rows
 from benchmarks.inner_loop import inner_loop
 from benchmarks.peers import PEERS
 
@@ -17,7 +17,9 @@ def main() -> int:
     arguments = parser.parse_args()
     if min(arguments.rounds, *arguments.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
-    cases = [case for case in CASES if _is_picked(case.name, arguments)]
+    environment.prepare()
+    every_case = rows(arguments.seed, _has_dot(arguments.target))
+    cases = [case for case in every_case if _is_picked(case.name, arguments)]
     starts = [start for start in startup.STARTS if _is_picked(start.name, arguments)]
     if not cases and not starts:
         parser.error("no row has those words; see --list")
@@ -25,7 +27,6 @@ def main() -> int:
         print(*(case.name for case in cases), *(start.name for start in starts), sep="\n")
         return 0
 
-    environment.prepare()
     if arguments.disassemble:
         _disassemble(cases, arguments)
         return 0
@@ -47,11 +48,20 @@ def _parser() -> argparse.ArgumentParser:
     add("-t", "--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="default: 1 2")
     add("-r", "--rounds", type=int, default=15, metavar="N", help="default: 15")
     add("-p", "--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all")
+    add("-s", "--seed", type=int, default=0, metavar="N", help="of the sweeps' shapes; default: 0")
     add("--target", default="cpu", help="Augend's target in the races")
     add("-a", "--all-peers", action="store_true", help="note every peer's time and ratio")
     add("-d", "--disassemble", action="store_true", help="print each row's inner loop instead")
     add("-l", "--list", action="store_true", help="print the rows' names instead")
     return parser
+
+
+def _has_dot(target: str) -> bool:
+    """Whether the target multiplies bytes quickly with no sum that saturates."""
+    from augend.driver.targets import find_target
+
+    instructions = find_target(target).instructions
+    return any(unit.a.bits == 8 and unit.pair_limit is None for unit in instructions)
 
 
 def _is_picked(name: str, arguments: argparse.Namespace) -> bool:
@@ -72,21 +82,23 @@ def _race(cases: list[Row], arguments: argparse.Namespace) -> bool:
         cases = [case for case in cases if not isinstance(case, Model)]
     packages = dict.fromkeys(("augend", "llvmlite", *arguments.peers))
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
-    print(f"{host_cpu()}, target {arguments.target}, {arguments.rounds} rounds; {versions}.")
+    settings = f"target {arguments.target}, seed {arguments.seed}, {arguments.rounds} rounds"
+    print(f"{host_cpu()}, {settings}; {versions}.")
     print(race.LEGEND)
     widest = max((len(case.name) for case in cases), default=0)
     table = markdown.Table(race.HEADER, (widest, 0, 8, 16, 8, 8, 0, 0, 32, 0))
     all_right = True
     for threads in arguments.threads:
-        ratios = {}
+        ratios: dict[Row, float] = {}
         for case in cases:
             outcome = race.race(case, threads, arguments.target, arguments.peers, arguments.rounds)
             table.add(race.row(outcome, every_peer=arguments.all_peers))
             all_right &= all(result.is_right for result in (outcome.own, outcome.eager) if result)
-            if isinstance(case, Shipped):
-                ratios[case] = outcome.rivals[0].ratio
-        for row in race.shipped_rows(ratios, threads):
-            table.add(row)
+            if fastest := race.ranked(outcome.rivals, does_less=False):
+                ratios[case] = fastest[0].ratio
+        for title, reach in mean_reaches(_has_dot(arguments.target)).items():
+            for row in race.summary_rows(title, reach, ratios, threads):
+                table.add(row)
     return all_right
 
 

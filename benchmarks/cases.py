@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-Kind = Literal["int8", "f32", "bf16", "kernel"]
+from benchmarks import sweep
+
+Kind = Literal["int8", "f32", "bf16", "f16", "f64", "fp8", "kernel"]
 
 
 class Case(NamedTuple):
@@ -17,9 +20,13 @@ class Case(NamedTuple):
     reach: float
 
     @property
+    def is_trained(self) -> bool:
+        """Whether int8 weights are as training leaves them, and not uniform with a zero point."""
+        return self.kind == "int8" and self.group in ("sweep", "gemv")
+
+    @property
     def name(self) -> str:
-        weights = "constant" if self.constant else "per-call"
-        return f"{self.kind} {self.group} {'x'.join(map(str, self.shape))} {weights}"
+        return f"{self.kind} {self.group} {'x'.join(map(str, self.shape))}"
 
 
 class Layer(NamedTuple):
@@ -56,7 +63,7 @@ class Model(NamedTuple):
 
     title: str
     stem: str
-    reach: float = 1.0
+    reach: float = 1.4
 
     @property
     def name(self) -> str:
@@ -102,7 +109,6 @@ class Shipped(NamedTuple):
         return f"shipped {self.stem}"
 
 
-SHIPPED_MEAN_REACH = 1.15
 EXPORTS = tuple(
     f"{model}-{exporter}"
     for model in ("mpnet", "t5", "dinov2", "detr", "unet", "lstm")
@@ -113,57 +119,59 @@ SHIPPED = "rapidocr-det", "rapidocr-cls", "rapidocr-rec", "silero-vad", "magika"
 Row = Case | Layer | Model | Network | Stream | Shipped
 
 
-def _rows(
-    kind: Kind, group: str, shapes: str, *, constant: float = 0, per_call: float = 0
-) -> list[Case]:
-    """One row per shape for each way of passing the weights that is given a ratio."""
-    sizes = [[int(size) for size in shape.split("x")] for shape in shapes.split()]
-    return [
-        Case(kind, group, (m, k, n), is_constant, reach)
-        for is_constant, reach in ((True, constant), (False, per_call))
-        if reach
-        for m, k, n in sizes
-    ]
-
-
-_LARGE = "128x384x1536 512x512x512 1024x1024x1024"
-_OTHER_NETWORKS = "resnet50", "mobilenetv2", "bert", "vit"
+_SHORT_SWEEP = 6
+_TINY = (2, 3, 2), (24, 48, 40), (64, 64, 32)
+_LARGE = (128, 384, 1536), (1024, 1024, 1024)
 _SQUARES = (64, 64, 3, 56), (256, 256, 3, 14)
 _OTHERS = (128, 128, 3, 28), (96, 160, 3, 37), (512, 512, 3, 7)
+_CONVOLUTIONAL = "resnet18", "resnet50", "mobilenetv2"
 
-CASES: list[Row] = [
-    *_rows("int8", "tiny", "2x3x2 32x64x32 64x64x32", constant=3.0, per_call=3.0),
-    *_rows("int8", "large", _LARGE, constant=1.05, per_call=1.05),
-    *_rows("int8", "gemv", "1x4096x4096", constant=1.2, per_call=3.0),
-    *_rows("int8", "ragged", "37x1001x53 197x768x1000", constant=1.05, per_call=1.05),
-    *_rows("kernel", "dense_relu", _LARGE, constant=0.9),
-    *_rows("f32", "tiny", "64x64x64", per_call=1.2),
-    *_rows("f32", "large", "512x512x512 1024x1024x1024", constant=1.0, per_call=1.0),
-    *_rows("f32", "gemv", "1x4096x4096", constant=1.0, per_call=1.0),
-    *_rows("bf16", "large", "512x512x512 1024x1024x1024", constant=1.0, per_call=1.0),
-    *_rows("bf16", "gemv", "1x4096x4096", constant=1.0, per_call=1.0),
-    *(Layer(group, *shape) for group in ("conv", "winograd") for shape in _SQUARES),
-    Layer("conv", 3, 64, 7, 224, 2),
-    Layer("conv", 256, 64, 1, 56),
-    Model("anomaly", "ad01_int8"), Model("keywords", "kws_int8"), Model("ResNet-8", "resnet8_int8"),
-    Network("network", "resnet18-int8", 1.15),
-    Network("network", "resnet18", 1.05), Network("network with Winograd", "resnet18", 1.4),
-    Network("network", "minilm-int8", 1.25), Network("network", "minilm", 1.05),
-    *(Stream(stem, 1.1) for stem in ("minilm", "minilm-int8", "distilgpt2")),
-    *(Stream(stem, 0.93, is_against_fixed=True) for stem in ("minilm", "minilm-int8")),
-    Stream("resnet18-any-size", 1.0),
-    *map(Shipped, SHIPPED),
-    # Other shapes of the same classes, to show that nothing is tuned to the ones above.
-    *_rows("int8", "unlisted tiny", "5x7x3 24x48x40", per_call=3.0),
-    *_rows("int8", "unlisted large", "256x1024x256 384x1536x384 640x640x1280",
-           constant=1.05, per_call=1.05),
-    *_rows("int8", "unlisted gemv", "1x3072x5120", constant=1.2, per_call=3.0),
-    *_rows("int8", "unlisted ragged", "61x515x93 301x333x777", constant=1.05, per_call=1.05),
-    *(Layer(f"unlisted {group}", *shape) for group in ("conv", "winograd") for shape in _OTHERS),
-    Layer("unlisted conv", 64, 128, 3, 56, 2),
-    Layer("unlisted conv", 3, 32, 3, 208),
-    Layer("unlisted conv", 128, 512, 1, 28),
-    *(Network("unlisted network", stem, 1.05) for stem in _OTHER_NETWORKS),
-    *(Network("unlisted network", f"{stem}-int8", 1.15) for stem in ("resnet50", "mobilenetv2")),
-    Network("unlisted network", "bert-int8", 1.25),
-]  # fmt: skip
+
+def mean_reaches(has_dot: bool) -> dict[str, float]:
+    """Rows whose names start so get a line for their geometric mean, and one for their worst.
+
+    `has_dot` says whether the target has an exact dot product of bytes, as VNNI has.
+    """
+    short = dict.fromkeys(("f32 per-call", "int8 per-call", "bf16", "f16", "f64", "fp8"), 1.0)
+    int8 = dict.fromkeys(("int8 sweep", "int8 uniform"), 1.15 if has_dot else 1.0)
+    return {"f32 sweep": 1.10, **int8, **short, "shipped": 1.15}
+
+
+def _products(seed: int, has_dot: bool) -> Iterator[Case]:
+    shapes, worst_int8 = sweep.shapes(seed), 1.0 if has_dot else 0.9
+    yield from (Case("f32", "sweep", shape, True, 0.95) for shape in shapes)
+    for group in ("sweep", "uniform"):
+        yield from (Case("int8", group, shape, True, worst_int8) for shape in shapes)
+    few = shapes[:_SHORT_SWEEP]
+    for kind in ("f32", "int8"):
+        yield from (Case(kind, "per-call", shape, False, 1.0) for shape in few)
+    for kind in ("bf16", "f16", "f64", "fp8"):
+        yield from (Case(kind, "constant", shape, True, 1.0) for shape in few)
+    for is_constant, group in ((True, "tiny constant"), (False, "tiny per-call")):
+        yield from (Case("int8", group, shape, is_constant, 3.0) for shape in _TINY)
+    yield Case("int8", "gemv", (1, 4096, 4096), True, 1.2)
+    yield from (Case("kernel", "dense_relu", shape, True, 0.9) for shape in _LARGE)
+
+
+def rows(seed: int, has_dot: bool) -> list[Row]:
+    return [
+        *_products(seed, has_dot),
+        *(Layer(group, *shape) for group in ("conv", "winograd") for shape in _SQUARES + _OTHERS),
+        Layer("conv", 3, 64, 7, 224, 2),
+        Layer("conv", 256, 64, 1, 56),
+        Layer("conv", 64, 128, 3, 56, 2),
+        Layer("conv", 3, 32, 3, 208),
+        Layer("conv", 128, 512, 1, 28),
+        Model("anomaly", "ad01_int8"),
+        Model("keywords", "kws_int8"),
+        Model("ResNet-8", "resnet8_int8"),
+        *(Network("network", stem, 1.10) for stem in _CONVOLUTIONAL),
+        *(Network("network", f"{stem}-int8", 1.20) for stem in _CONVOLUTIONAL),
+        Network("network with Winograd", "resnet18", 1.4),
+        *(Network("network", stem, 1.15) for stem in ("minilm", "bert", "vit")),
+        *(Network("network", f"{stem}-int8", 1.30) for stem in ("minilm", "bert")),
+        *(Stream(stem, 1.1) for stem in ("minilm", "minilm-int8", "distilgpt2")),
+        *(Stream(stem, 0.93, is_against_fixed=True) for stem in ("minilm", "minilm-int8")),
+        Stream("resnet18-any-size", 1.0),
+        *map(Shipped, SHIPPED),
+    ]

@@ -13,7 +13,7 @@ from benchmarks.work import ZERO_POINTS, Contender, LayerWork, NetworkWork, Work
 
 def matmul(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
     a, b, c = work.a, work.b, work.output()
-    zero_points = None if work.is_float else ZERO_POINTS
+    zero_points = None if work.is_float else work.zero_points
     weights = ag.const(b) if work.case.constant else b
     program = ag.compile(
         lambda x, w: ag.matmul(x, w, zero_points=zero_points), a, weights, **options
@@ -25,7 +25,7 @@ def matmul(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
 def eager_matmul(work: Work) -> Contender:
     """The call that looks its program up each time."""
     a, b, c = work.a, work.b, work.output()
-    zero_points = None if work.is_float else ZERO_POINTS
+    zero_points = None if work.is_float else work.zero_points
     return Contender(
         "eager ag.matmul",
         lambda: ag.matmul(a, b, zero_points=zero_points, out=c),

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import augend as ag
 from augend.backends.cpu.peak import peak_loop
 from benchmarks import markdown, models, networks, ours, peers, serving, shipped
-from benchmarks.cases import SHIPPED_MEAN_REACH, Case, Layer, Model, Network, Row, Shipped, Stream
+from benchmarks.cases import Case, Layer, Model, Network, Row, Shipped, Stream
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
-from benchmarks.work import Contender, LayerWork, NetworkWork, Work, aligned
+from benchmarks.work import ONLY_READS, Contender, LayerWork, NetworkWork, Work, aligned
 
 HEADER = ("case", "threads", "Augend", "fastest peer", "its time", "ratio", "reach", "of peak",
           "fastest doing less", "notes")  # fmt: skip
@@ -22,6 +22,7 @@ LEGEND = (
     "A peer that does less skips a zero point or a transpose, or returns f32; its ratio follows "
     "its name."
 )
+_BANDWIDTH_REACH = 0.9
 
 
 class Result(NamedTuple):
@@ -106,22 +107,30 @@ def race(case: Row, threads: int, target: str, peer_names: Sequence[str], rounds
     return Outcome(case, threads, results[0], results[1:], eager, share)
 
 
+def ranked(rivals: Sequence[Result], *, does_less: bool) -> list[Result]:
+    """Those that were right and do less than we do, or else as much, from the fastest down."""
+    right = (r for r in rivals if r.is_right and bool(r.contender.shortcut) == does_less)
+    return sorted(right, key=lambda rival: rival.ratio)
+
+
 def row(outcome: Outcome, *, every_peer: bool) -> list[str]:
     case, threads, own, rivals, eager, share = outcome
-    ranked = sorted((rival for rival in rivals if rival.is_right), key=lambda rival: rival.ratio)
     notes = [
         f"**{result.contender.name} gives wrong results**"
         for result in (own, eager, *rivals)
         if result and not result.is_right
     ]
-    exact = [rival for rival in ranked if not rival.contender.shortcut]
-    lighter = [rival for rival in ranked if rival.contender.shortcut]
+    exact, lighter = ranked(rivals, does_less=False), ranked(rivals, does_less=True)
+    share_of_bandwidth = next((r.ratio for r in lighter if r.contender.shortcut == ONLY_READS), 0)
+    if share_of_bandwidth:
+        notes.append(f"{share_of_bandwidth:.0%} of the memory bandwidth")
     versus = ["-", "-", "-"]
     if exact:
-        ratio = markdown.ratio(exact[0].ratio, reached=exact[0].ratio >= case.reach)
+        reached = exact[0].ratio >= case.reach or share_of_bandwidth >= _BANDWIDTH_REACH
+        ratio = markdown.ratio(exact[0].ratio, reached=reached)
         versus = [exact[0].contender.name, markdown.duration(exact[0].seconds), ratio]
     if every_peer:
-        notes += [_aside(rival) for rival in ranked]
+        notes += [_aside(rival) for rival in exact + lighter]
     if eager:
         notes.append(f"{eager.contender.name} {markdown.duration(eager.seconds)}")
     return [
@@ -136,17 +145,20 @@ def row(outcome: Outcome, *, every_peer: bool) -> list[str]:
     ]
 
 
-def shipped_rows(ratios: dict[Shipped, float], threads: int) -> Iterator[list[str]]:
-    """The geometric mean and the worst of the shipped models, if several have run."""
+def summary_rows(
+    title: str, mean_reach: float, every_ratio: dict[Row, float], threads: int
+) -> Iterator[list[str]]:
+    """The geometric mean and the worst of the rows under a title, if several have run."""
+    ratios = {case: ratio for case, ratio in every_ratio.items() if case.name.startswith(title)}
     if len(ratios) < 2:
         return
     mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    for title, value, reach, note in (
-        ("mean", mean, SHIPPED_MEAN_REACH, f"geometric, of {len(ratios)}"),
-        ("worst", ratios[worst], worst.reach, worst.stem),
+    for word, value, reach, note in (
+        ("mean", mean, mean_reach, f"geometric, of {len(ratios)}"),
+        ("worst", ratios[worst], worst.reach, worst.name),
     ):
-        versus = "ONNX Runtime", "-", markdown.ratio(value, reached=value >= reach)
-        yield [f"shipped, {title}", str(threads), "-", *versus, f"{reach:.2f}", "-", "-", note]
+        versus = "-", "-", markdown.ratio(value, reached=value >= reach)
+        yield [f"{title}, {word}", str(threads), "-", *versus, f"{reach:.2f}", "-", "-", note]
 
 
 def _aside(result: Result) -> str:

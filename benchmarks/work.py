@@ -20,7 +20,16 @@ Request = dict[str, Array]
 
 ZERO_POINTS = (-2, 3)
 UNSIGNED_ZERO_POINT = ZERO_POINTS[0] + 128
+ONLY_READS = "only reads as many bytes"
 _ALIGNMENT = 64
+_SATURATION = 0.2
+_FLOATS: dict[str, npt.DTypeLike] = {
+    "f32": np.float32,
+    "f64": np.float64,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "fp8": ml_dtypes.float8_e4m3fn,
+}
 
 
 class Contender(NamedTuple):
@@ -48,25 +57,32 @@ def aligned(values: Array) -> Array:
     return moved
 
 
+def trained_weights(random: np.random.Generator, shape: tuple[int, int]) -> Array:
+    """Normal values as int8, with each column scaled so that its largest is 127."""
+    weights = random.standard_normal(shape, np.float32)
+    return np.asarray(np.rint(weights * (127 / abs(weights).max(axis=0))), np.int8)
+
+
 class Work:
-    """Seeded operands over the whole range of their type."""
+    """Seeded operands. Integers cover their whole range."""
 
     def __init__(self, case: Case) -> None:
-        self.case = case
-        self.is_float = case.kind in ("f32", "bf16")
+        self.case, self.is_float = case, case.kind in _FLOATS
+        self.zero_points = (ZERO_POINTS[0], 0) if case.is_trained else ZERO_POINTS
         m, k, n = case.shape
         random = np.random.default_rng(case.shape)
         self.a, self.b = (
             aligned(
-                random.standard_normal(shape, np.float32)
+                random.standard_normal(shape, np.float32).astype(_FLOATS[case.kind], copy=False)
                 if self.is_float
                 else random.integers(-128, 128, shape, np.int8)
             )
             for shape in ((m, k), (k, n))
         )
-        if case.kind == "bf16":
-            self.a, self.b = (aligned(x.astype(ml_dtypes.bfloat16)) for x in (self.a, self.b))
+        if case.is_trained:
+            self.b = aligned(trained_weights(random, (k, n)))
         self.bias = aligned(random.integers(-50_000, 50_000, n, np.int32))
+        self._products: dict[tuple[int, int], Array] = {}
 
     @cached_property
     def unsigned_a(self) -> Array:
@@ -75,7 +91,7 @@ class Work:
 
     @cached_property
     def widened(self) -> Work:
-        """The same values as f32, for peers that are quicker so, or have no bf16 product."""
+        """The same values as f32, for peers that are quicker so, or have no narrower product."""
         wide = copy(self)
         wide.case = self.case._replace(kind="f32")
         wide.a, wide.b = (aligned(x.astype(np.float32)) for x in (self.a, self.b))
@@ -83,25 +99,39 @@ class Work:
 
     def output(self, dtype: npt.DTypeLike | None = None) -> Array:
         m, _, n = self.case.shape
-        own = np.float32 if self.is_float else np.int32
+        own = np.float64 if self.case.kind == "f64" else np.float32 if self.is_float else np.int32
         return aligned(np.full((m, n), -1, dtype or own))
 
     def product(self, za: int = 0, zb: int = 0) -> Array:
         """Exact for int8 operands, since f64 holds every partial sum."""
-        a, b = self.a.astype(np.float64), self.b.astype(np.float64)
-        return np.asarray((a - za) @ (b - zb))
+        if (za, zb) not in self._products:
+            a, b = self.a.astype(np.float64), self.b.astype(np.float64)
+            self._products[za, zb] = (a - za) @ (b - zb)
+        return self._products[za, zb]
+
+    @cached_property
+    def _slack(self) -> Array:
+        a, b = (abs(x.astype(np.float32)) for x in (self.a, self.b))
+        return np.asarray((1e-13 if self.case.kind == "f64" else 1e-5) * (a @ b))
 
     def matches(
-        self, result: Array, zero_points: tuple[int, int] = ZERO_POINTS, rounding: float = 0
+        self, result: Array, zero_points: tuple[int, int] | None = None, rounding: float = 0
     ) -> bool:
-        """Integers must be equal; a float may be off by f32's sums, and its own `rounding`."""
+        """Integers must be equal; a float may be off by its sums, and its own `rounding`."""
         if self.is_float:
-            a, b, exact = np.abs(self.a.astype(float)), np.abs(self.b.astype(float)), self.product()
-            return bool(np.all(abs(result - exact) <= 1e-5 * (a @ b) + rounding * abs(exact)))
-        exact = self.product(*zero_points)
+            exact = self.product()
+            return bool(np.all(abs(result - exact) <= self._slack + rounding * abs(exact)))
+        exact = self.product(*zero_points or self.zero_points)
         if result.dtype.kind == "f":
             return bool(np.allclose(result, exact, rtol=1e-6, atol=1))
         return np.array_equal(result, exact)
+
+    def admits(self, result: Array, zero_points: tuple[int, int] | None = None) -> bool:
+        """What a peer is held to. With trained weights, its sums of pairs may saturate."""
+        if not self.case.is_trained:
+            return self.matches(result, zero_points)
+        exact = self.product(*zero_points or self.zero_points)
+        return bool(np.linalg.norm(result - exact) <= _SATURATION * np.linalg.norm(exact))
 
 
 class LayerWork:

@@ -15,13 +15,15 @@ PEERS = ("onnxruntime", "openvino", "torch", "numpy")
 
 def contenders(names: Sequence[str], work: Work, threads: int) -> list[Contender]:
     modules = [import_module(f"{__name__}.with_{name}") for name in names]
-    if work.case.kind != "bf16":
+    if work.case.kind not in ("bf16", "f16", "fp8"):
         return [contender for module in modules for contender in module.contenders(work, threads)]
     # Given f32 copies, made before the timing, every peer can compute the same sums.
     wide = [
         c._replace(name=f"{c.name}, f32 copies") for c in contenders(names, work.widened, threads)
     ]
-    natives = (module.in_bf16 for module in modules if hasattr(module, "in_bf16"))
+    if work.case.kind == "fp8":
+        return wide
+    natives = (module.in_16_bits for module in modules if hasattr(module, "in_16_bits"))
     return [*wide, *(contender for native in natives for contender in native(work, threads))]
 
 

@@ -13,7 +13,6 @@ import onnxruntime
 
 from benchmarks.work import (
     UNSIGNED_ZERO_POINT,
-    ZERO_POINTS,
     Array,
     Contender,
     LayerWork,
@@ -25,11 +24,11 @@ from benchmarks.work import (
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
-    """Without VNNI, its u8 x s8 products saturate, and only the u8 x u8 ones are right."""
-    yield _product("ONNX Runtime", work, work.b, ZERO_POINTS[1], threads)
-    if not work.is_float:
+    """Without VNNI, its u8 x s8 products saturate, and only the u8 x u8 ones are exact."""
+    yield _product("ONNX Runtime", work, work.b, work.zero_points[1], threads)
+    if not work.is_float and not work.case.is_trained:
         unsigned = aligned(work.b.view(np.uint8) ^ 0x80)
-        yield _product("ONNX Runtime, u8 x u8", work, unsigned, ZERO_POINTS[1] + 128, threads)
+        yield _product("ONNX Runtime, u8 x u8", work, unsigned, work.zero_points[1] + 128, threads)
 
 
 def _product(name: str, work: Work, b: Array, zero_point: int, threads: int) -> Contender:
@@ -43,7 +42,7 @@ def _product(name: str, work: Work, b: Array, zero_point: int, threads: int) -> 
     model = _model("MatMul" if work.is_float else "MatMulInteger", inputs, constants, c)
     call = _bound(model, inputs, c, threads)
     # The binding holds only the addresses of the inputs.
-    return Contender(name, call, lambda _, kept=inputs: work.matches(c))
+    return Contender(name, call, lambda _, kept=inputs: work.admits(c))
 
 
 def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:

@@ -30,6 +30,8 @@ _core = cache(openvino.Core)
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
+    if work.case.kind == "f64":  # It would compute in f32.
+        return
     arrays = [work.a if work.is_float else work.unsigned_a]
     arrays += [] if work.case.constant else [work.b]
     parameters = [ops.parameter(array.shape, array.dtype) for array in arrays]
@@ -45,21 +47,21 @@ def contenders(work: Work, threads: int) -> Iterator[Contender]:
         yield Contender(
             "OpenVINO",
             call,
-            lambda _: work.matches(c / _SCALE**2, (ZERO_POINTS[0], 0)),
-            "no weight zero point, f32 result",
+            lambda _: work.admits(c / _SCALE**2, (ZERO_POINTS[0], 0)),
+            "" if work.case.is_trained else "no weight zero point, f32 result",
         )
 
 
-def in_bf16(work: Work, threads: int) -> Iterator[Contender]:
+def in_16_bits(work: Work, threads: int) -> Iterator[Contender]:
     """Without bf16 instructions it computes in f32, from weights that stay compressed."""
-    a, b = (
-        openvino.Tensor(x.view(np.float16), x.shape, openvino.Type.bf16) for x in (work.a, work.b)
-    )
+    narrow = getattr(openvino.Type, work.case.kind)
+    a, b = (openvino.Tensor(x.view(np.float16), x.shape, narrow) for x in (work.a, work.b))
     tensors = [a] if work.case.constant else [a, b]
-    parameters = [ops.parameter(tensor.shape, openvino.Type.bf16) for tensor in tensors]
+    parameters = [ops.parameter(tensor.shape, narrow) for tensor in tensors]
     operands = parameters[0], ops.constant(b) if work.case.constant else parameters[1]
     product = ops.matmul(*(ops.convert(x, np.float32) for x in operands), False, False)
-    hint = "bf16" if "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    hint = "bf16" if has_bf16 and work.case.kind == "bf16" else "f32"
     c = work.output()
     call = _request(product, parameters, tensors, c, hint, threads)
     yield Contender("OpenVINO", call, lambda _: work.matches(c, rounding=2**-8))

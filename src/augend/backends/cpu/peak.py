@@ -45,10 +45,10 @@ class PeakLoop:
 
 
 def _fastest_like(target: Target, used: Instruction) -> Instruction:
-    """The record's fastest integer instruction, or its fastest float one of the same depth."""
+    """The record's fastest integer instruction, or its fastest float one of the same shape."""
     peers = [other for other in target.instructions if other.acc.is_float == used.acc.is_float]
     if used.acc.is_float:
-        peers = [other for other in peers if other.depth == used.depth]
+        peers = [other for other in peers if (other.depth, other.a) == (used.depth, used.a)]
     return max(peers, key=lambda other: other.products_per_cycle)
 
 
