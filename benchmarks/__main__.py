@@ -6,7 +6,7 @@ import argparse
 import sys
 from importlib import metadata
 
-from benchmarks import environment, markdown, startup
+from benchmarks import decoders, environment, markdown, startup
 from benchmarks.cases import Model, Row, Shipped, Stream, mean_reaches, rows
 from benchmarks.inner_loop import inner_loop
 from benchmarks.peers import PEERS
@@ -21,16 +21,20 @@ def main() -> int:
     every_case = rows(arguments.seed, _has_dot(arguments.target))
     cases = [case for case in every_case if _is_picked(case.name, arguments)]
     starts = [start for start in startup.STARTS if _is_picked(start.name, arguments)]
-    if not cases and not starts:
+    decoding = [row for row in decoders.ROWS if _is_picked(row.name, arguments)]
+    if not (cases or decoding or starts):
         parser.error("no row has those words; see --list")
     if arguments.list:
-        print(*(case.name for case in cases), *(start.name for start in starts), sep="\n")
+        print(*(row.name for row in (*cases, *decoding, *starts)), sep="\n")
         return 0
 
     if arguments.disassemble:
         _disassemble(cases, arguments)
         return 0
     all_right = _race(cases, arguments) if cases else True
+    if decoding:
+        settings = arguments.threads, arguments.rounds, arguments.target
+        all_right &= decoders.report(decoding, *settings)
     if starts:
         table = markdown.Table(startup.HEADER, (40, 0, 0, 0, 0, 0))
         for row in startup.rows(starts, arguments.threads, arguments.rounds):

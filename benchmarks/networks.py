@@ -1,4 +1,4 @@
-"""Real networks as ONNX files, downloaded or built when first asked for, and inputs for them.
+"""Real networks as files, downloaded or built when first asked for, and inputs for them.
 
 Weights come from Hugging Face, except MobileNetV2's, which are seeded.
 """
@@ -20,6 +20,7 @@ from benchmarks.work import Array
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "augend-networks"
 _CALIBRATION_SEEDS = range(100, 108)
 _TEXT_NETWORKS = ("minilm", "bert")
+DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def downloaded(repository: str, file: str) -> Path:
@@ -97,9 +98,25 @@ def onnx_file(name: str) -> Path:
     return built(name, _BUILT[name])
 
 
-def built(name: str, write: Callable[[Path], None]) -> Path:
+def gguf_file(kind: str) -> Path:
+    """SmolLM2-135M in "F32", or as llama.cpp quantises it to a type such as "Q4_0"."""
+
+    def write(target: Path) -> None:
+        if kind == "F32":
+            from scripts.make_gguf import write_gguf
+
+            write_gguf(DECODER, target, kind)
+        else:
+            from benchmarks.peers.with_llama_cpp import quantize
+
+            quantize(gguf_file("F32"), target, kind)
+
+    return built(f"smollm2-{kind}", write, ".gguf")
+
+
+def built(name: str, write: Callable[[Path], None], suffix: str = ".onnx") -> Path:
     """The file that `write` makes, which is kept for later runs."""
-    path = _CACHE / f"{name}.onnx"
+    path = _CACHE / f"{name}{suffix}"
     if not path.exists():
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         _CACHE.mkdir(parents=True, exist_ok=True)

@@ -77,6 +77,25 @@ OPENVINO, OPENVINO_CACHED = (
     for cache in ("", 'CACHE_DIR=os.environ["AUGEND_CACHE_DIR"] + "-openvino"')
 )
 
+DECODER, LLAMA_CPP = (
+    f"""
+import sys
+from pathlib import Path
+path, context, threads, target = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
+{load}
+session.append(list(range(context - 2)))
+session.append([1])
+session.append([2])
+{_PEAK}"""
+    for load in (
+        "import augend as ag\n"
+        "model = ag.load_decoder(path, context=context, threads=threads, target=target)\n"
+        "session = model.session()",
+        "from benchmarks.peers.with_llama_cpp import Session\n"
+        "session = Session(path, context, threads)",
+    )
+)
+
 CALL = """
 import tracemalloc
 import numpy as np
