@@ -1,0 +1,77 @@
+"""Reads a GGUF file a tensor at a time. The file is never mapped, so none of it stays resident."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from augend.errors import InputError, UnsupportedError
+from augend.frontends.gguf.tensors import BLOCK_TYPES
+from augend.frontends.names import quoted
+from augend.numerics.dtypes import Array, bf16, f16, f32
+
+if TYPE_CHECKING:
+    from augend.frontends.gguf.header import Read, Tensor
+
+_FLOATS = {"F32": f32, "F16": f16, "BF16": bf16}
+
+
+class GGUF:
+    """A file of `size` bytes. Errors call it "it", and the caller puts its name before them."""
+
+    def __init__(self, read: Read, size: int) -> None:
+        if find_spec("gguf") is None:
+            raise UnsupportedError(
+                "reading GGUF needs the gguf package: pip install 'augend[decoders]'"
+            )
+        from augend.frontends.gguf.header import read_header
+
+        self._read = read
+        self.metadata, self.tensors = read_header(read, size)
+
+    def array(self, name: str) -> Array:
+        """A tensor of any type, decoded to f32."""
+        from gguf import GGMLQuantizationType, dequantize
+
+        tensor = self._tensor(name)
+        decoded = dequantize(self._rows(tensor), GGMLQuantizationType[tensor.type])
+        return decoded.reshape(tensor.shape)
+
+    def matrix(self, names: str | Sequence[str], rows: Array | None = None) -> Array:
+        """A stored N x K tensor as the K x N operand of a product, as narrow as it is stored.
+
+        Several tensors of one type and width are joined along N, and `rows` then picks from them.
+        """
+        tensors = [self._tensor(name) for name in ([names] if isinstance(names, str) else names)]
+        first = tensors[0]
+        for tensor in tensors:
+            if len(tensor.shape) != 2:
+                raise InputError(
+                    f"the tensor {quoted(tensor.name)} has shape {tensor.shape}, but a matrix is "
+                    "needed; download or write the file again"
+                )
+            if (tensor.type, tensor.shape[1]) != (first.type, first.shape[1]):
+                raise InputError(
+                    f"the tensors {quoted(first.name)} and {quoted(tensor.name)} differ in type or "
+                    "width, so they cannot be joined"
+                )
+        stored = np.concatenate([*map(self._rows, tensors)]) if tensors[1:] else self._rows(first)
+        stored = stored if rows is None else stored[rows]
+        return stored.view(_FLOATS[first.type].numpy).T
+
+    def _tensor(self, name: str) -> Tensor:
+        if (tensor := self.tensors.get(name)) is None:
+            raise InputError(f"it has no tensor {quoted(name)}; download or write it again")
+        if tensor.type not in (known := [*_FLOATS, *BLOCK_TYPES]):
+            raise UnsupportedError(
+                f"the tensor {quoted(name)} has the type {tensor.type}; give a file with only "
+                f"these: {', '.join(known)}"
+            )
+        return tensor
+
+    def _rows(self, tensor: Tensor) -> Array:
+        stored = np.frombuffer(self._read(tensor.offset, tensor.nbytes), np.uint8)
+        return stored.reshape(*tensor.shape[:-1], -1)
