@@ -11,6 +11,7 @@ from augend.frontends.onnx.spelling import Body, Ints, Spellings
 
 ATTENTION = Spellings()
 
+_WINDOWS_OPSET = 25
 _MASKED = -10000.0
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -186,6 +187,90 @@ def multi_head_attention(
             qkv[place] = body.Add(x, body.Mul(part, body.CastLike(_has_rank(body, x, 3), part)))
     options = mask, attention_bias, num_heads, scale, mask_filter_value, unidirectional
     return _attended(body, qkv, [past_key, past_value], *options)
+
+
+def _rotated(body: Body, x: str, tables: Sequence[str], interleaved: int) -> str:
+    """`tables` are cosines, sines and positions. The first two may cover only part of a head."""
+    turned = body.Mul(body.Shape(tables[0], start=1), 2)
+    part, rest = body.Slice(x, [0], turned, [3]), body.Slice(x, turned, body.Shape(x, start=3), [3])
+    return body.Concat(body.RotaryEmbedding(part, *tables, interleaved=interleaved), rest, axis=3)
+
+
+def _inserted(body: Body, past: str, new: str, starts: str, total: str) -> str:
+    """Each sequence's `new` rows follow the first `starts` of its past, and zeros follow them."""
+    held = _size(body, past, 2)
+    is_used = body.Less(body.Range(0, held, 1), body.Unsqueeze(starts, [1, 2]))
+    past = body.Where(body.Unsqueeze(is_used, [3]), past, body.CastLike(0, past))
+    past = body.Pad(past, _list(body, 0, body.Sub(body.Max(total, held), held)), "", [2])
+    return body.several(1, "TensorScatter", [past, new, starts], {}, _WINDOWS_OPSET)[0]
+
+
+@ATTENTION("GroupQueryAttention")
+def group_query_attention(
+    body: Body,
+    q: str,
+    k: str = "",
+    v: str = "",
+    past_key: str = "",
+    past_value: str = "",
+    seqlens_k: str = "",
+    total: str = "",
+    cos: str = "",
+    sin: str = "",
+    positions: str = "",
+    bias: str = "",
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    causal: int = 1,
+    smooth_softmax: int = 0,
+    qk_output: int = 0,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    qk_norm_epsilon: float = 0.0,
+) -> tuple[str, ...]:
+    """`seqlens_k` has the place of each sequence's last token. Without it the past is full."""
+    body.refuse(smooth_softmax=smooth_softmax == 1, sliding_window_cache=sliding_window_cache)
+    body.refuse(**{"a quantised cache": {k_quant_type, v_quant_type} != {"NONE"}})
+    body.refuse(**{"causal=0": not causal, "local_window_size=0": not local_window_size})
+    body.need(min(num_heads, kv_num_heads) > 0, "it needs at least one head of each kind")
+    for first, second in ((k, v), (past_key, past_value), (seqlens_k, total)):
+        body.need(bool(first) == bool(second), "it has only one of a pair of inputs")
+    counts = [num_heads, kv_num_heads, kv_num_heads]
+    if not k:
+        q, k, v = _thirds(body, q, body.Mul(counts, body.Div(_size(body, q, 2), sum(counts))))
+    q, k, v = (_heads(body, x, count) for x, count in zip((q, k, v), counts, strict=True))
+    batch, tokens = _size(body, q, 0), _size(body, q, 2)
+    starts = body.Expand(_size(body, past_key, 2) if past_key else 0, _list(body, batch))
+    if seqlens_k:
+        # A first prompt may be padded on the right, and so be longer than its sequence.
+        lasts = body.CastLike(body.Reshape(seqlens_k, [-1]), starts)
+        starts = body.Max(body.Sub(body.Add(lasts, 1), tokens), body.Min(lasts, 0))
+        total = body.CastLike(body.Reshape(total, body.Shape(0)), starts)
+    if do_rotary:
+        body.need(cos and sin, "do_rotary needs cos_cache and sin_cache")
+        steps = body.Range(0, tokens, 1)
+        places = positions or body.Add(body.Unsqueeze(starts, [1]), steps)
+        if positions and total:  # Of a first prompt's positions, only the first counts.
+            counted = body.Add(body.Slice(positions, [0, 0], [1, 1]), steps)
+            places = body.Where(body.Equal(total, tokens), counted, positions)
+        q, k = (_rotated(body, x, [cos, sin, places], rotary_interleaved) for x in (q, k))
+    inputs = [q, k, v, bias, past_key, past_value]
+    if seqlens_k and past_key:
+        k, v = (_inserted(body, *pair, starts, total) for pair in ((past_key, k), (past_value, v)))
+        inputs = [q, k, v, bias, "", "", body.Add(starts, tokens)]
+    options: dict[str, float] = {"is_causal": 1, "softcap": softcap}
+    options |= {"scale": scale} if scale else {}
+    options |= {"left_window_size": local_window_size - 1} if local_window_size > 0 else {}
+    y, *present = body.several(3, "Attention", inputs, options, _WINDOWS_OPSET)
+    shape = _list(body, batch, tokens, _width(body, y))
+    return body.Reshape(body.Transpose(y, perm=[0, 2, 1, 3]), shape, allowzero=1), *present
 
 
 @ATTENTION("RotaryEmbedding")
