@@ -5,6 +5,7 @@ from augend.host import float_modes as _float_modes
 # Modules compute constants, and Python keeps some of those in its own cache of bytecode.
 with _float_modes.DefaultModes():
     from augend.api.compiling import compile, const, load, parse
+    from augend.api.decoder import Decoder, Session, load_decoder
     from augend.api.kernel import kernel
     from augend.api.operations import (
         arange,
@@ -98,6 +99,7 @@ __all__ = [
     "AugendError",
     "CapacityError",
     "DeadlockError",
+    "Decoder",
     "Device",
     "Dim",
     "DotAlgorithm",
@@ -108,6 +110,7 @@ __all__ = [
     "Program",
     "ProtocolError",
     "Run",
+    "Session",
     "Spec",
     "StorePhase",
     "Target",
@@ -152,6 +155,7 @@ __all__ = [
     "kernel",
     "layer_norm",
     "load",
+    "load_decoder",
     "log",
     "matmul",
     "max",

@@ -89,10 +89,11 @@ def check_types(function: Function, target: Target) -> None:
 
 def check_unplanned(function: Function) -> None:
     """Refuses IR text with ops or attributes that only later passes may add."""
+    updated = {param.value for param in function.params if param.role == "out"}
     for op in function.body.ops if function.level == "graph" else ():
         is_part = op.name == "store" and op.window != Window.whole(op.operands[0].shape)
-        if is_part or op.name in ("alloc", "rows"):
-            problem = "a graph stores whole arrays, and leaves its buffers to the compiler"
+        if (is_part and op.operands[0] not in updated) or op.name in ("alloc", "rows"):
+            problem = "a graph stores whole results, and leaves its buffers to the compiler"
             raise KernelError(op.location.explain(problem))
         if prepared := _PREPARED & op.attrs.keys():
             problem = f"{min(prepared)} is for the compiler to add to a product; leave it out"

@@ -19,7 +19,7 @@ from augend.driver.program import CompiledProgram, ModelProgram, Shapes
 from augend.driver.progress import show_progress
 from augend.driver.targets import runs_here
 from augend.errors import InputError
-from augend.frontends import import_model, reader_beside
+from augend.frontends import ReadBeside, import_model, reader_beside
 from augend.frontends.names import quoted
 from augend.host.threads import in_parallel, meanwhile
 from augend.ir import Function
@@ -34,20 +34,23 @@ if TYPE_CHECKING:
 
 _Part = tuple[str, int, int | None]
 """A range of a model's external data: the file, an offset, and a length or None for the rest."""
-_Reads = dict[_Part, str]
+Reads = dict[_Part, str]
 """The digest of each range that an import has read."""
-_Kept = list[tuple["Regions", _Reads]]
+_Kept = list[tuple["Regions", Reads]]
 """Holds the import of a model that has regions, so that one load imports it once for them all."""
 
 
 class Model:
     """A model file and its options. Its programs for different input shapes share their weights."""
 
+    most_bytes: int | None = None
+    """Of a file, if not the usual limit."""
+
     def __init__(self, path_or_bytes: object, options: Options, outputs: object = None) -> None:
         self._outputs = _checked_names(outputs)
-        self._source, self._options = sources.Source(path_or_bytes), options
+        self._source, self._options = sources.Source(path_or_bytes, self.most_bytes), options
         self._read_beside = reader_beside(path_or_bytes)
-        self._reads: _Reads = {}
+        self._reads: Reads = {}
         self._weights = Weights()
         self._path: str | None = None
         if isinstance(path_or_bytes, str | os.PathLike):
@@ -166,7 +169,7 @@ class Model:
         region: int | None,
         kept: _Kept,
         key: str | None,
-    ) -> tuple[Compiled, dict[str, Array], _Reads]:
+    ) -> tuple[Compiled, dict[str, Array], Reads]:
         """Nothing else holds the raw weights, so each can be freed as soon as it is packed."""
         if key and (found := self._from_cache(key, Weights())):
             compiled, raw, reads = found
@@ -185,23 +188,17 @@ class Model:
         with source.unchanged():
             data = source.read(0, source.size)
         beside = {part: self._read_part(*part) for part in list(self._reads)}
-        return {
-            "data": data,
-            "name": source.name,
-            "beside": beside,
-            "outputs": self._outputs or None,
-        }
+        return {"data": data, "name": source.name, "beside": beside, **self._arguments()}
+
+    def _arguments(self) -> dict[str, Any]:
+        """Those of the constructor, after the file and the options."""
+        return {"outputs": self._outputs or None}
 
     @classmethod
     def from_contents(
-        cls,
-        options: Options,
-        data: bytes,
-        name: str,
-        beside: dict[_Part, bytes],
-        outputs: object = None,
+        cls, options: Options, data: bytes, name: str, beside: dict[_Part, bytes], **arguments: Any
     ) -> Model:
-        model = cls(data, options, outputs)
+        model = cls(data, options, **arguments)
         model._source.name = name
         model._read_beside = partial(_pickled_part, beside)
         return model
@@ -228,11 +225,11 @@ class Model:
             "model" if is_packed else "raw model", model, self._source.name, options.key
         )
 
-    def _from_cache(self, key: str, held: Weights) -> tuple[Compiled, list[Array], _Reads] | None:
+    def _from_cache(self, key: str, held: Weights) -> tuple[Compiled, list[Array], Reads] | None:
         if (found := cache.load(key)) is None:
             return None
         facts, content = found
-        reads: _Reads = {tuple(part): digest for part, digest in facts["reads"]}
+        reads: Reads = {tuple(part): digest for part, digest in facts["reads"]}
         if not all(self._current_digest(*part) == digest for part, digest in reads.items()):
             return None
         blocks, split = [Block(*block) for block in facts["blocks"]], facts["code_bytes"]
@@ -256,7 +253,7 @@ class Model:
             raise sources.changed(file)
         return content
 
-    def _import(self, shapes: Shapes | None, reads: _Reads) -> Function | Regions:
+    def _import(self, shapes: Shapes | None, reads: Reads) -> Function | Regions:
         """Imports the model as a graph, and records in `reads` the external data that it used."""
         from augend.frontends.external_data import OWN_FILE, with_external_tensors
 
@@ -273,13 +270,17 @@ class Model:
             # A large model's weights are made external, so that the parser does not copy them.
             is_large = source.size > sources.LARGE_BYTES
             light = is_large and with_external_tensors(source.read, source.size, source.name)
-            data = light or source.read(0, source.size)
-            promotes = self._options.precision.mixed_precision_accumulation
-            must_fix = self._options.target.is_simulated
-            graph = import_model(data, source.name, shapes, read, promotes, must_fix, self._outputs)
+            graph = self._translated(light or source.read(0, source.size), shapes, read)
         if isinstance(graph, Function):
             return simplified(graph)
         return graph._replace(graphs=list(map(simplified, graph.graphs)))
+
+    def _translated(
+        self, data: bytes, shapes: Shapes | None, read: ReadBeside
+    ) -> Function | Regions:
+        promotes = self._options.precision.mixed_precision_accumulation
+        must_fix, name = self._options.target.is_simulated, self._source.name
+        return import_model(data, name, shapes, read, promotes, must_fix, self._outputs)
 
 
 def _outline(model: Regions) -> dict[str, Any]:
@@ -294,7 +295,7 @@ def _region(model: Callable[[], Regions], number: int) -> Function:
 
 
 def _store(
-    key: str, compiled: Compiled, blocks: Sequence[Block], table: Sequence[Array], reads: _Reads
+    key: str, compiled: Compiled, blocks: Sequence[Block], table: Sequence[Array], reads: Reads
 ) -> None:
     if (small := weights.store(blocks, table)) is not None:
         facts = {

@@ -46,7 +46,7 @@ def to_state(program: CompiledProgram) -> State:
     }
 
 
-def from_state(state: State) -> CompiledProgram:
+def from_state(state: State, kind: type[Model] = Model) -> CompiledProgram:
     if state["format"] > FORMAT:
         raise InputError(
             f"this program was pickled by Augend {state['version']}, in a format that Augend "
@@ -54,7 +54,7 @@ def from_state(state: State) -> CompiledProgram:
         )
     options = _options(state)
     if "model" in state:
-        return Model.from_contents(options, **state["model"]).compile(state["shapes"])
+        return kind.from_contents(options, **state["model"]).compile(state["shapes"])
     function = parse(state["ir"], state["constants"])
     body = _with_locations(function.body, iter(state["places"]))
     return CompiledProgram(replace(function, body=body), options)

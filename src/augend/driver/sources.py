@@ -63,8 +63,9 @@ class Source:
     """A model's bytes. A large file is kept open instead of in memory, so that the user may
     still move, replace or delete it."""
 
-    def __init__(self, given: object) -> None:
+    def __init__(self, given: object, most_bytes: int | None = None) -> None:
         self._content: bytes | None = None
+        self._most_bytes = most_bytes or limits.MAX_FILE_BYTES
         if not (isinstance(given, str | os.PathLike) and self._keep_open(Path(os.fsdecode(given)))):
             self._content, self.name = read_model(given)
             self.size, self.digest = len(self._content), digest(self._content)
@@ -74,7 +75,7 @@ class Source:
         with suppress(OSError, ValueError):
             status = path.stat()
             self.size = status.st_size
-            if stat.S_ISREG(status.st_mode) and LARGE_BYTES < self.size <= limits.MAX_FILE_BYTES:
+            if stat.S_ISREG(status.st_mode) and LARGE_BYTES < self.size <= self._most_bytes:
                 self._path, self._file = path, os.open(path, os.O_RDONLY | os.O_NONBLOCK)
                 weakref.finalize(self, os.close, self._file)
                 self.name = printable(path.stem) or "model"

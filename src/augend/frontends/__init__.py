@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from augend.errors import CapacityError, InputError, UnsupportedError
@@ -15,7 +16,14 @@ if TYPE_CHECKING:
     from augend.frontends.regions import Regions
     from augend.ir import Function
 
-__all__ = ["ReadBeside", "import_model", "read_model", "reader_beside"]
+__all__ = [
+    "ReadBeside",
+    "import_decoder",
+    "import_gguf_decoder",
+    "import_model",
+    "read_model",
+    "reader_beside",
+]
 
 
 def import_model(
@@ -36,7 +44,7 @@ def import_model(
 
     name, given = printable(name), Given(shapes, must_fix, outputs)
     kind = recognise(data, name)
-    try:
+    with _naming(name):
         # Imported late, so that a program found in the cache loads no importer.
         if kind == "ONNX":
             from augend.frontends.onnx import import_onnx
@@ -49,6 +57,32 @@ def import_model(
         from augend.frontends.stablehlo import import_stablehlo
 
         return import_stablehlo(data, name, given)
+
+
+def import_gguf_decoder(
+    read: Callable[[int, int], bytes], size: int, name: str, context: int | None
+) -> Function:
+    """One step of the decoder in a GGUF file, as `decoding.py` describes it."""
+    from augend.frontends.gguf.decoders import import_gguf
+    from augend.frontends.gguf.reader import GGUF
+
+    with _naming(name := printable(name)):
+        return import_gguf(GGUF(read, size), name, context)
+
+
+def import_decoder(
+    data: bytes, name: str, read_beside: ReadBeside, promotes: bool, context: int | None
+) -> Function:
+    """The same, for a file of any other format."""
+    kind = recognise(data, name := printable(name))
+    raise UnsupportedError(f"{name} is in {kind}'s format, but a decoder is read from GGUF")
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """An importer's errors call the model "it", and get its name here."""
+    try:
+        yield
     except (InputError, UnsupportedError) as error:
         error.args = (f"{name}: {error}",)
         raise error from None

@@ -43,7 +43,7 @@ _OTHER_FILES = (
     (rb"\x93NUMPY|PK\x03\x04.{26,300}\.npy", "holds NumPy arrays, not a model", _GIVE_MODEL),
     (rb"PK\x03\x04|\x1f\x8b", "is a compressed archive", "unpack it and give the model inside"),
     (rb'....\0\0\0\0\{"', "is a safetensors file, which holds weights but no graph", _GIVE_MODEL),
-    (rb"GGUF", "is a GGUF file", _GIVE_MODEL),
+    (rb"GGUF", "is a GGUF file", "load it with ag.load_decoder, or run `augend generate`"),
     (rb"\x89HDF", "is an HDF5 file, such as a Keras model", "convert it to TFLite, then to TOSA"),
     (rb"(?i)\s*<(!doctype|html)", "is a web page, not a model", "download the raw file"),
     (rb"\s*\{", "is JSON text", _GIVE_MODEL),

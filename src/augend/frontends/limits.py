@@ -20,6 +20,9 @@ MAX_NESTING = 24
 TOO_DEEP = f"loops and branches nest deeper than the limit of {MAX_NESTING}; flatten the model"
 MAX_POSITIONS = 1 << 26
 """The longest axis for which an importer makes a table of positions."""
+MAX_CONTEXT = 1 << 24
+USUAL_CONTEXT = 4096
+"""A decoder gets no longer a context unless it is asked for."""
 
 
 def parser_seconds(file_bytes: int) -> int:

@@ -58,7 +58,7 @@ class _Fuse(Rewriter):
         super().__init__(graph)
         self.spreads_first, self.cuts = spreads_first, cuts
         self.users, self.order = users_of(graph), {op: n for n, op in enumerate(graph.body.ops)}
-        self.written = {param.value for param in graph.params if param.is_written}
+        self.last_store = {op.operands[0]: n for op, n in self.order.items() if op.name == "store"}
         self.grouped = {op for region in regions for op in region.ops}
         groups = product_groups(graph, self.grouped | cuts)
         self.grouped.update(op for group in groups for op in group.ops)
@@ -165,7 +165,7 @@ class _Fuse(Rewriter):
             return
         (tile,) = (self.new[op.result],) = self.copy(op)
         # The groups that use a load repeat it, perhaps after a store has changed its tensor.
-        may_change = op.name == "load" and op.operands[0] in self.written
+        may_change = op.name == "load" and self.last_store.get(op.operands[0], 0) > self.order[op]
         is_needed = is_stored or may_change or op in self.cuts
         if is_needed or (self._is_computed_twice(op) and not is_cheap(tile)):
             self.new[op.result] = self.builder.spill(tile)

@@ -40,7 +40,7 @@ class _Layout:
         elif op.name == "store" and op not in self.saved:
             buffer, value = op.operands
             if buffer.op is None:
-                self._store(Out(buffer), self._computed(value)[value])
+                self._store(Out(buffer, op.window), self._computed(value)[value])
             elif pad := value.made_by("pad"):
                 self._pad(pad, buffer)
             elif concat := value.made_by("concat"):
@@ -181,6 +181,7 @@ class _Layout:
             if reshaped and op.name == "view" and op.window == Window.whole(op.result.shape):
                 readers += self.users[op.result]
             is_copy = op.name == "store" and op.window.shape == op.operands[1].shape
+            is_copy = is_copy and op.window == Window.whole(op.operands[0].shape)
             if is_copy and op.operands[0].op is None and self.users[op.operands[0]] == [op]:
                 self.saved.add(op)
                 return Out(op.operands[0], Window.whole(buffer.shape))

@@ -186,6 +186,8 @@ class Attrs(TypedDict, total=False):
     """GELU by tanh, not erf."""
     scale: float
     causal: bool
+    trailing: bool
+    """The causal queries stand at the last of the keys, and not at the first."""
     fill: float
     """The score where a mask is False, if that is not -inf."""
     zero_if_masked: bool

@@ -163,8 +163,8 @@ OPS: dict[OpName, OpSpec] = {
     # Operands: queries, transposed keys, values and perhaps a mask. Batches broadcast. One that
     # stays whole has the `sizes` of its blocks, and its causal `kernel` takes integers as well.
     "attention": _composite(
-        "scale names / causal fill zero_if_masked zero_if_nan result formats imprecise sizes "
-        "kernel",
+        "scale names / causal trailing fill zero_if_masked zero_if_nan result formats imprecise "
+        "sizes kernel",
         type_rules.attention,
     ),
     # Reduces a box that slides along every axis. Padding makes no term.

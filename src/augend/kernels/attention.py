@@ -62,6 +62,8 @@ class Attention(LibraryKernel):
 
     name, computes = "attention", "attention"
     softmax: ClassVar[type[OnlineSoftmax]] = OnlineSoftmax
+    trails: ClassVar[bool] = False
+    """Whether it is for the ops that are `trailing`, or for the others."""
 
     def __init__(self, op: Op, machine: Machine) -> None:
         super().__init__(op, machine)
@@ -78,7 +80,7 @@ class Attention(LibraryKernel):
         """What the decomposition costs, to compare with `cost`."""
 
     def applies(self, graph: Function) -> bool:
-        if 0 in (*self.op.result.shape, self.keys):
+        if 0 in (*self.op.result.shape, self.keys) or ("trailing" in self.op.attrs) != self.trails:
             return False
         # The subnormals of constants are kept from a flushing unit only in a plain product.
         constants = {param.value for param in graph.params if param.is_constant}

@@ -114,6 +114,26 @@ def attention(
     return cast(y.reshape(*scores[:-1], v.shape[-1]), dtype)
 
 
+def trailing_attention(q: Any, k: Any, v: Any, scale: float, name: str = "attention") -> Any:
+    """Causal attention of the newest tokens to themselves and all before them.
+
+    The arrays are `(heads, tokens, depth)`, and `k` and `v` may have fewer heads.
+    """
+    _heads_and_batch(q.shape, k.shape, v.shape)
+    (heads, tokens, depth), shared = q.shape, k.shape[0]
+    y = composite(
+        "attention",
+        q.reshape(shared, heads // shared, tokens, depth),
+        k[:, None].transpose(0, 1, 3, 2),
+        v[:, None],
+        scale=scale,
+        names=new_names(name, 3),
+        causal=True,
+        trailing=True,
+    )
+    return y.reshape(heads, tokens, v.shape[-1])
+
+
 def _heads_and_batch(q: Shape, k: Shape, v: Shape) -> tuple[Shape, Shape]:
     """The key heads and the query heads for each, if grouped, and the result's leading axes."""
     shapes = f"q, k and v have shapes {q}, {k} and {v}"

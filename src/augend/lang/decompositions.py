@@ -74,10 +74,11 @@ def _product(a: Symbolic, b: Symbolic, name: str, result: DType | None = None) -
     return Tile(builder.emit("contract", *operands, dtype=dtype, name=name, result=result))
 
 
-def _lower_triangle(rows: int, columns: int) -> Any:
+def _lower_triangle(rows: int, columns: int, is_trailing: bool) -> Any:
     """Each row is a window on one line of truth values, so the whole is never stored."""
-    ones = Tile(current().builder.const(True, boolean, (rows,)))
-    line, axes = pad(ones, [(0, larger(columns - 1, 0))], False), [Axis(0, -1), Axis(0, 1)]
+    seen, hidden = (columns, rows - 1) if is_trailing else (rows, columns - 1)
+    ones = Tile(current().builder.const(True, boolean, (seen,)))
+    line, axes = pad(ones, [(0, larger(hidden, 0))], False), [Axis(0, -1), Axis(0, 1)]
     return line.view(Window.make(line.shape, [Index.of(rows - 1)], axes, (rows, columns)))
 
 
@@ -90,7 +91,8 @@ def _attention(attrs: Attrs, q: Symbolic, k: Symbolic, v: Symbolic, *others: Any
         is_added = mask.dtype is not boolean
         scores = scores + mask if is_added else where(mask, scores, attrs.get("fill", -inf))
     if attrs.get("causal") and scores.size:
-        scores = where(_lower_triangle(*scores.shape[-2:]), scores, -inf)
+        rows, columns = scores.shape[-2:]
+        scores = where(_lower_triangle(rows, columns, "trailing" in attrs), scores, -inf)
     along_keys: Attrs = {"axes": (scores.ndim - 1,), "names": (of_softmax,), "result": v.dtype}
     weights = _softmax(attrs | along_keys, scores)
     if attrs.get("zero_if_nan"):

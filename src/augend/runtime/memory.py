@@ -6,15 +6,17 @@ import ctypes
 import gc
 import mmap
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import accumulate
 
 import numpy as np
 
 from augend.errors import CapacityError
 from augend.host import cgroups
 from augend.numerics.dtypes import Array
+from augend.numerics.integers import round_up
 from augend.runtime.plan import Slot
 
 CACHE_LINE = 64
@@ -65,6 +67,19 @@ def arena(size: int, what: str) -> Array:
     with suppress(OSError):  # The kernel may have been built without huge pages.
         pages.madvise(mmap.MADV_HUGEPAGE, start, huge)
     return block[start : start + size]
+
+
+def on_demand(slots: Sequence[Slot], what: str) -> list[Array]:
+    """Arrays that take memory only as their pages are written, which are therefore small ones."""
+    *starts, size = accumulate((round_up(slot.nbytes, CACHE_LINE) for slot in slots), initial=0)
+    require(size, what)
+    try:
+        pages = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise _exhausted(size, what) from None
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return [np.ndarray(s.shape, s.dtype, pages, at) for s, at in zip(slots, starts, strict=True)]
 
 
 def empty(slot: Slot) -> Array:

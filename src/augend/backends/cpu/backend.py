@@ -11,6 +11,7 @@ from augend.backends.cpu.kernels.attention import CpuAttention
 from augend.backends.cpu.kernels.convolutions import CpuDepthwise, CpuImplicitGemm
 from augend.backends.cpu.kernels.direct import Direct
 from augend.backends.cpu.kernels.rows import compute_rows
+from augend.backends.cpu.kernels.trailing_attention import TrailingAttention
 from augend.backends.cpu.kernels.winograd import Winograd, allow_winograd
 from augend.backends.cpu.operands import prepare_operands
 from augend.backends.cpu.register_blocking import split_columns, split_rows
@@ -29,7 +30,15 @@ from augend.passes.stage import stage_copies, staged_together
 
 
 class CpuBackend(Backend[Never]):
-    kernels = (Matmul, CpuDepthwise, Winograd, Direct, CpuImplicitGemm, CpuAttention)
+    kernels = (
+        Matmul,
+        CpuDepthwise,
+        Winograd,
+        Direct,
+        CpuImplicitGemm,
+        CpuAttention,
+        TrailingAttention,
+    )
 
     def allow_winograd(self, function: Function) -> Function:
         return allow_winograd(function)
