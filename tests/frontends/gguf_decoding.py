@@ -1,6 +1,22 @@
 """A decoder in float64 NumPy, written from the architectures' definitions."""
 
 import numpy as np
+from frontends.gguf_files import opened, write_gguf
+
+
+def rewrite(path, weights, keys=None, others=None):
+    """Gives a file these f32 weights. `keys` are its architecture's, without their prefix."""
+    metadata = dict(opened(path.read_bytes()).metadata) | (others or {})
+    architecture = metadata.pop("general.architecture")
+    metadata |= {f"{architecture}.{key}": value for key, value in (keys or {}).items()}
+    tensors = {name: (np.float32(array), "F32") for name, array in weights.items()}
+    return write_gguf(path, architecture, metadata, tensors)
+
+
+def assert_close(logits, expected, share=2e-5):
+    assert logits.shape == expected.shape
+    assert logits.dtype == np.float32
+    assert abs(logits - expected).max() <= share * abs(expected).max()
 
 
 def _rotated(x, frequencies, magnitude, neighbours):

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from augend.cli.models import Model
 from augend.cli.terminal import say
 from augend.driver import models
-from augend.driver.options import available_cores, resolve
+from augend.driver.decoders import DecoderModel
+from augend.driver.options import NAMES, Options, available_cores, resolve
 from augend.errors import CapacityError, InputError
 from augend.runtime import cache, native
 from augend.wording import counted, printable
@@ -17,11 +21,24 @@ _SPARE_THREADS = (1, 8, 64)
 """Other machines have other cores, and run the next larger plan on as many as they have."""
 
 
+def _is_gguf(path: str) -> bool:
+    """A pipe is not looked into, since it can be read only once."""
+    if os.path.isfile(path):
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read(4) == b"GGUF"
+    return False
+
+
 def compile_model(
     model: str, targets: Sequence[str], threads: Sequence[int], flags: dict[str, Any]
 ) -> None:
     source, shapes, outputs = Model(model), flags.get("shapes"), flags.get("outputs")
-    chosen = {name: value for name, value in flags.items() if name not in ("shapes", "outputs")}
+    chosen = {name: value for name, value in flags.items() if name in NAMES}
+    opened: Callable[[Options], models.Model] = partial(models.Model, model, outputs=outputs)
+    if "context" in flags or _is_gguf(model):
+        if source.is_script or shapes or outputs:
+            raise InputError("a decoder is a model file, and takes neither --shape nor --tensor")
+        opened = partial(DecoderModel, model, context=flags.get("context"))
     asked = list(dict.fromkeys(threads or [available_cores()]))
     settings = [
         resolve(target, count, **chosen) for target in targets or ["cpu"] for count in asked
@@ -37,12 +54,11 @@ def compile_model(
         if source.is_script:
             source.build(flags | {"target": target.name, "threads": options.threads})
         else:
-            keys += models.Model(model, options, outputs).ship(shapes, packs=True)
+            keys += opened(options).ship(shapes, packs=True)
         if not (threads or source.is_script or target.is_simulated):
             for count in sorted(set(_SPARE_THREADS) - set(counts)):
                 # They share one copy of the raw weights, since each plan may pack its own way.
-                spare = models.Model(model, options._replace(threads=count), outputs)
-                keys += spare.ship(shapes, packs=False)
+                keys += opened(options._replace(threads=count)).ship(shapes, packs=False)
                 counts.append(count)
         if not target.is_simulated:
             architecture = target.processor.triple.partition("-")[0]

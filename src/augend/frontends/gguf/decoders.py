@@ -139,8 +139,8 @@ class Transformer:
             edges = [0, *accumulate(map(len, orders))]
             rows = np.concatenate([own + at for own, at in zip(orders, edges, strict=False)])
             y = self._project(names, x, rows)
-            for name, start, end in zip(names, edges, edges[1:], strict=False):
-                found.append(y[:, start:end].reshape(x.shape[0], *shapes[name]))
+            for name, start in zip(names, edges, strict=False):
+                found.append(_columns_as_heads(y, start, *shapes[name]))
         return found
 
     def _matrix(self, names: Sequence[str], rows: Array | None = None) -> Any:
@@ -171,6 +171,14 @@ class Transformer:
         axes, names = (x.ndim - 1,), new_names(name, 1)
         y = composite("rms_norm", x, axes=axes, eps=self.config.eps, names=names, result=f32)
         return y * _constant(f"{name}.weight", self._file.array(f"{name}.weight"))
+
+
+def _columns_as_heads(y: Any, start: int, heads: int, depth: int) -> Any:
+    """A slice of a reshaped array is one window, where a reshaped slice would be copied."""
+    tokens, columns = y.shape
+    if start % depth or columns % depth:
+        return y[:, start : start + heads * depth].reshape(tokens, heads, depth)
+    return y.reshape(tokens, columns // depth, depth)[:, start // depth : start // depth + heads]
 
 
 def _joined(names: Sequence[str]) -> str:
