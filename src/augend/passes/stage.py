@@ -1,6 +1,7 @@
 """Hoists each `copy`: to load time for constants, and otherwise out of the loops that reuse it.
 
 A copy that leaves a loop whose index it depends on keeps one tile for each value of that index.
+A copy that unpacks fields of under a byte stays near its use, so that the weights stay narrow.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from augend.analysis.dependences import Timeline
 from augend.ir import ZERO, Block, Function, Index, Op, Ranges, Span, Value, Values, Window
-from augend.ir.expressions import NeedsCopy, Restrictor, fingerprint, sources, tree
+from augend.ir.expressions import NeedsCopy, Restrictor, constant_of, fingerprint, sources, tree
 from augend.ir.index import Symbol, variables
 from augend.ir.rewrite import Rewriter, stored_buffers
 from augend.ir.sizes import larger, most, size_of, symbols_of, typical, without_symbols
@@ -21,6 +22,8 @@ from augend.ir.sizes import larger, most, size_of, symbols_of, typical, without_
 _AT_LOAD = -1
 _MOST_GROWTH = 2
 """How much larger than its source a hoisted copy may be, as when its tiles overlap."""
+_MOST_UNPACKED = 1 << 16
+"""How many elements such a copy may keep for reuse."""
 
 
 class _Frame(NamedTuple):
@@ -35,6 +38,17 @@ class _Frame(NamedTuple):
 
 def _count(span: Span) -> int:
     return larger(size_of(span.stop - span.start), 0)
+
+
+def _takes_bits(op: Op) -> bool:
+    """Whether it picks fewer than eight bits out of the integers that it is computed from."""
+    fn = op.attrs["fn"] if op.name == "map" and op.result.dtype.is_integer else None
+    if fn in ("and", "mod"):
+        return any(0 < (constant_of(side) or 0) < 128 for side in op.operands)
+    if fn in ("shr", "floordiv") and (by := constant_of(op.operands[1])):
+        bits = max((buffer.dtype.bits for buffer in sources(op.operands[0])), default=64)
+        return (bits - by < 8) if fn == "shr" else (2**bits / abs(by) < 256)
+    return False
 
 
 def _load_time_ops(function: Function) -> set[Op]:
@@ -130,6 +144,9 @@ class _Stage(Rewriter):
         twins = [self.around[twin] for twin in self.twins[op] if twin is not op]
         size = typical(prod(value.shape))
         limit = _MOST_GROWTH * max(size, typical(sum(prod(buffer.shape) for buffer in read)))
+        is_constant = all(self.depths[buffer] == _AT_LOAD for buffer in read)
+        unpacks = is_constant and any(map(_takes_bits, tree(value)))
+        limit = min(limit, max(size, _MOST_UNPACKED)) if unpacks else limit
 
         def fits(depth: int) -> bool:
             spans, left = (
@@ -147,7 +164,7 @@ class _Stage(Rewriter):
         known = [self.depths[buffer] for buffer in read]
         known += (self.bound.get(name, 0) for name in symbols if name.dim or name in self.bound)
         earliest = max(known, default=_AT_LOAD)
-        if earliest == _AT_LOAD and fits(_AT_LOAD):
+        if earliest == _AT_LOAD and not unpacks and fits(_AT_LOAD):
             return _AT_LOAD
         for depth in range(max(earliest, 0), here):
             frame = self.frames[depth]
