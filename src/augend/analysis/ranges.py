@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from augend.analysis import transfer
+from augend.analysis import outliers, transfer
 from augend.analysis.dependences import filled_before_use
 from augend.analysis.paths import Body, Walk
 from augend.errors import CapacityError
@@ -27,7 +27,7 @@ from augend.ir.rewrite import stored_buffers
 from augend.ir.scalar import identity
 from augend.ir.sizes import is_dynamic, least, most
 from augend.ir.verifier import verify
-from augend.numerics.dtypes import i32, i64
+from augend.numerics.dtypes import Array, i32, i64
 from augend.numerics.intervals import Interval, product_sum
 
 Hull: TypeAlias = tuple[int, int]
@@ -81,6 +81,8 @@ class Facts:
     """By `acc` and `drain`."""
     operands: dict[Op, tuple[Hull, ...]] = field(default_factory=dict)
     """For each integer `mma`, the hulls of a, b and their zero points."""
+    samples: dict[Op, list[Array]] = field(default_factory=dict)
+    """For each `mma` whose b is constant bytes, a corner of each block that it takes."""
     multiplies: int = 0
     weights: dict[Op, float] = field(default_factory=dict)
     """With `weighs`, for each `acc`: a bound on the mean magnitude of its terms."""
@@ -280,6 +282,8 @@ class RangeWalk(Walk[State]):
         hulls = [factor.hull() for factor in factors]
         before = self.facts.operands.get(op, hulls)
         self.facts.operands[op] = tuple(join(x, y) or x for x, y in zip(hulls, before, strict=True))
+        if (corner := outliers.sample(b, zero_b)) is not None:
+            self.facts.samples.setdefault(op, []).append(corner)
         a, b, count = a - zero_a, b - zero_b, 0 if 0 in op.result.shape else terms
         if self.weighs and count:
             left, right = a.magnitudes(), b.magnitudes()

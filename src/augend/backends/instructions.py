@@ -138,10 +138,9 @@ def _choices(op: Op, target: Target) -> list[Choice]:
     for instruction in target.instructions:
         if total.dtype is i32 and not target.multiplies_integers:
             choices += _exactly_in_floats(instruction, sides)
-        if (
-            instruction.acc is not total.dtype
-            or op.attrs.get("instruction", instruction.name) != instruction.name
-        ):
+        # Only the proof has seen the weights, so it names an instruction that lists outliers.
+        named = op.attrs.get("instruction", None if instruction.summed else instruction.name)
+        if instruction.acc is not total.dtype or named != instruction.name:
             continue
         if total.dtype.is_float and not _takes_floats(instruction, op):
             continue
@@ -153,7 +152,7 @@ def _choices(op: Op, target: Target) -> list[Choice]:
             continue
         for left in _forms(sides[0], instruction.a):
             for right in _forms(sides[1], instruction.b):
-                limit = instruction.pair_limit
+                limit = None if instruction.summed else instruction.pair_limit
                 if limit is None or 2 * left.magnitude * right.magnitude <= limit:
                     copies = left.centred or left.shift != 0 or not readable
                     choices.append(Choice(instruction, left, right, copies))

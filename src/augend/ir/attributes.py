@@ -60,14 +60,21 @@ class Panel(NamedTuple):
 
     Rows are padded with zeros to a multiple of `group`, and columns to a multiple of `lanes`. If
     it is `flagged`, one more group of rows ends with a word that says whether it has a subnormal.
+    If its products are `summed` in 16 bits, so many groups at a time, more rows hold the `spare`
+    bytes that its list of outliers needs.
     """
 
     group: int
     lanes: int
     flagged: bool = False
+    summed: int = 0
+    spare: int = 0
 
     def padded(self, rows: int, columns: int) -> tuple[int, int]:
-        return round_up(rows, self.group) + self.group * self.flagged, round_up(columns, self.lanes)
+        width, more = round_up(columns, self.lanes), self.group * self.flagged
+        if self.spare and width:
+            more += round_up(self.spare, self.group * width) // width
+        return round_up(rows, self.group) + more, width
 
 
 class Span(NamedTuple):

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from augend.analysis.chains import families
+from augend.analysis.outliers import WINDOW, summing_instruction
 from augend.analysis.ranges import Facts, Hull, Total, find_ranges, join
 from augend.analysis.split_ranges import Split, graph_splits, kernel_ranges, split_refusal
 from augend.check.refusals import advice_on_overflow, is_in_a_model, said_once
@@ -16,7 +17,7 @@ from augend.ir.expressions import sources
 from augend.ir.ops import may_fail, terms_of
 from augend.ir.rewrite import Rewriter
 from augend.ir.sizes import is_dynamic, most
-from augend.numerics.dtypes import DType, i32, i64
+from augend.numerics.dtypes import DType, i32, i64, u8
 from augend.passes.split import dynamic_blocks
 from augend.passes.stacks import unstack_products
 from augend.targets.record import Target
@@ -24,6 +25,8 @@ from augend.targets.record import Target
 EXACT_IN_F32 = 1 << 24
 _SHORTEST_CHUNK = 64
 """With fewer provable terms than this, 64-bit products are quicker than 32-bit chunks."""
+_ROWS_WORTH_A_LIST = 2
+"""One row waits for its weights to arrive, and a list of outliers would add to them."""
 
 
 class Proof(NamedTuple):
@@ -198,6 +201,27 @@ def _narrow_buffers(function: Function, facts: Facts) -> set[Value]:
     return found
 
 
+def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
+    """The instruction of each product whose constant weights have few enough outliers.
+
+    The products of one constant agree, so that they can share its packed copy.
+    """
+    by_weights: dict[frozenset[Value], list[Op]] = {}
+    for op in facts.samples:
+        (_, a, b, *_), (low, high) = op.operands, facts.operands[op][1]
+        are_bytes = a.dtype.bits == 8 and high - low <= u8.max
+        if are_bytes and not is_dynamic(a.shape[-1]) and a.shape[-1] >= WINDOW:
+            by_weights.setdefault(frozenset(sources(b)), []).append(op)
+    names: dict[Op, str] = {}
+    for ops in by_weights.values():
+        rows = max(most(op.result.shape[0]) for op in ops)
+        depth = max(op.operands[1].shape[-1] for op in ops)
+        samples = [corner for op in ops for corner in facts.samples[op]]
+        if rows >= _ROWS_WORTH_A_LIST and (unit := summing_instruction(target, samples, depth)):
+            names |= dict.fromkeys(ops, unit.name)
+    return names
+
+
 class _Apply(Rewriter):
     """Marks unproved ops as checked, drops proved checks, and picks each sum's real type.
 
@@ -227,6 +251,7 @@ class _Apply(Rewriter):
             for value in chains[acc.result]
         }
         """For the sums that f32 might round, a bound on the mean term of each product."""
+        self.instructions = _summed_in_16_bits(facts, target) if function.level == "tile" else {}
         self.narrowed = _narrow_buffers(function, facts)
         self.reaches: dict[Op, int] = {}
         for (acc, drain), total in facts.totals.items():
@@ -317,7 +342,8 @@ class _Apply(Rewriter):
             reach = self.reaches.get(op) if builder.level == "tile" else None
             attrs = op.attrs | {"dtype": dtype, "reach": reach or None}
             return builder.emit("acc", init, **attrs)
-        result = self.copy(op, ranges=self._ranges(op))[0]
+        named: Attrs = {"instruction": self.instructions[op]} if op in self.instructions else {}
+        result = self.copy(op, **(named | {"ranges": self._ranges(op)}))[0]
         return builder.cast(result, op.result.dtype) if op.name == "drain" else result
 
     def _wide(self, op: Op, hull: Hull) -> Value:

@@ -7,17 +7,19 @@ from math import prod
 from typing import NamedTuple
 
 from augend.analysis.error_bounds import PROGRAM, FloatSum, float_sums, product_name
+from augend.analysis.outliers import LIMIT
 from augend.analysis.ranges import Hull, join
 from augend.analysis.split_ranges import Split
 from augend.analysis.split_sums import Whole
 from augend.backends.lowered import Lowered
 from augend.ir.ops import is_product, terms_of
 from augend.ir.sizes import most
-from augend.numerics.dtypes import DType, as_dtype, i64
+from augend.numerics.dtypes import DType, as_dtype, i64, u8
 from augend.numerics.precision import Precision
 from augend.passes.promote_buffers import narrow_summands
 from augend.passes.prove import Proof, is_proved
 from augend.report.facts import Facts
+from augend.targets.record import Instruction
 
 
 def _integer(what: str, dtype: DType, terms: int, hull: Hull | None, proved: bool) -> Facts:
@@ -120,7 +122,20 @@ def describe_sums(lowered: Lowered, precision: Precision) -> Sums:
     wholes = {name: total.whole for name, total in floats.items() if total.whole}
     wholes |= {name: split.whole for name, split in proof.splits.items()}
     named = [{"name": name, **entry} for name, entry in _with_halves_joined(entries, proof)]
-    return Sums(named, _notes(lowered, floats, precision), wholes)
+    return Sums(named, _notes(lowered, floats, precision) + _on_short_sums(used), wholes)
+
+
+def _on_short_sums(used: list[Instruction]) -> list[str]:
+    """How the sums that pass through 16 bits are known to fit."""
+    return [
+        f"{unit.name} adds {2 * unit.summed} products of a u8 in 16 bits. Packing keeps the "
+        f"positive weights of each such sum, and the negative ones, to {LIMIT} in total, so it "
+        f"stays within {LIMIT * u8.max}. What is left of a weight is added exactly from a list"
+        if unit.summed
+        else f"{unit.name} adds 2 products in 16 bits, which the operands' ranges prove to fit"
+        for unit in used
+        if unit.pair_limit
+    ]
 
 
 def _notes(lowered: Lowered, floats: dict[str, FloatSum], precision: Precision) -> list[str]:

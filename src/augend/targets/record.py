@@ -146,6 +146,9 @@ class Instruction(NamedTuple):
     """Whether it can add to sums that were moved into the accumulator, and not multiplied there."""
     pairs_halves: bool = False
     """Whether a pair is a term from each half of the `depth`. Fewer terms are then not paired."""
+    summed: int = 0
+    """If set, so many pairs are added in 16 bits before they are widened. The weights' outliers
+    go to a list, so that no such sum passes the `pair_limit`."""
 
     @property
     def flushes(self) -> bool:

@@ -18,6 +18,7 @@ from augend.backends.cpu.codegen.code import Code, Reg, word
 from augend.backends.cpu.codegen.elementwise import elementwise
 from augend.backends.cpu.codegen.frame import PARALLEL_FOR, Frame, Layout, Places
 from augend.backends.cpu.codegen.microkernels import microkernel_for
+from augend.backends.cpu.codegen.outliers import list_outliers
 from augend.backends.cpu.codegen.reductions import Fold
 from augend.backends.cpu.codegen.tiles import Tiles, byte_strides
 from augend.check.engine import Verified
@@ -289,6 +290,8 @@ class _Emitter:
             raise UnsupportedError(op.location.explain(problem))
         if layout is not None:
             nests.pack(tiles, op, layout)
+            if layout.summed:
+                list_outliers(tiles, op)
         elif summing is None:
             elementwise(tiles, op)
         elif summing.name == "mma":

@@ -1,0 +1,88 @@
+"""Estimates whether constant bytes are multiplied sooner if their products are added in 16 bits.
+
+Such a sum is safe for any u8 if its positive weights add up to `LIMIT` at most, and its negative
+ones too. What a weight has beyond that is an outlier, which packing moves to a list. Packing keeps
+the limit whatever the weights are, so only speed depends on these estimates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import expm1
+
+import numpy as np
+
+from augend.numerics.dtypes import Array, i8, i16, u8, u16
+from augend.numerics.integers import round_up
+from augend.numerics.intervals import Interval
+from augend.targets.record import Instruction, Target
+
+LIMIT = i16.max // u8.max
+RUN_LIMIT = u16.max // u8.max
+"""For the magnitudes of outliers that are added together. Their sum is kept above 0."""
+WINDOW = COLUMNS = 16
+"""An entry of the list has up to two outliers for each of so many columns, among so many terms."""
+
+_SAMPLED_TERMS, _MOST_SAMPLES = 128, 4
+_ENTRY_CYCLES, _RUN_CYCLES, _MATRIX_CYCLES = 1.0, 1.5, 1.5
+"""For each row: an entry, widening the sums of a run of entries, and starting on a matrix."""
+_UNPREPARED_CYCLES = 4.0
+"""For each row, of a group of terms that is left over from the last whole sum."""
+_MOST_ENTRIES = 1.8
+"""For each window. The list has room for 2."""
+
+
+def sample(weights: Interval, zero: Interval) -> Array | None:
+    """A corner of a constant matrix, as the i8 that would be packed. None if it has none."""
+    (low, high), (least, most) = weights.hull(), zero.hull()
+    if not weights.is_point or weights.low.ndim != 2 or high - low > u8.max:
+        return None
+    terms = min(len(weights.low), _SAMPLED_TERMS) // WINDOW * WINDOW
+    corner = weights.low[:terms, :COLUMNS].astype(np.int64)
+    if zero.is_point and i8.holds(low - most, high - least):
+        corner = corner - np.atleast_2d(zero.low)[:1, :COLUMNS]
+    elif not i8.holds(low, high):
+        corner += i8.min - low
+    return corner.astype(np.int16) if corner.size else None
+
+
+def _list_length(weights: Array, summed: int) -> tuple[float, float]:
+    """About how many entries and runs a window has. The factors are fitted to normal weights."""
+    # A sum has the same half of each of its groups of four terms.
+    terms = weights.reshape(-1, summed, 2, 2, COLUMNS)
+    sides = np.stack([np.maximum(side, 0).sum((1, 3), np.int16) for side in (terms, -terms)])
+    excess, windows = np.maximum(sides - LIMIT, 0).reshape(-1, COLUMNS), len(weights) // WINDOW
+    # An excess is mostly taken from one weight.
+    rates = ((excess + LIMIT - 1) // LIMIT).sum(0) / windows
+    entries = max(0.65 * -expm1(-rates.sum()) + 1.2 * rates.mean(), rates.max() / 2)
+    return float(entries), float(excess.sum(0).max()) / RUN_LIMIT / windows
+
+
+def _cycles(instruction: Instruction, weights: Array, depth: int) -> float:
+    """For one row of a matrix that has `depth` terms and `COLUMNS` columns."""
+    if not instruction.summed:
+        return instruction.cycles_for(1, depth, COLUMNS)
+    entries, runs = _list_length(weights, instruction.summed)
+    if entries > _MOST_ENTRIES:
+        return np.inf
+    rest = depth % (instruction.summed * instruction.depth)
+    listed = depth / WINDOW * (entries * _ENTRY_CYCLES + runs * _RUN_CYCLES) + _MATRIX_CYCLES
+    unprepared = round_up(rest, instruction.depth) / instruction.depth * _UNPREPARED_CYCLES
+    return instruction.cycles_for(1, depth - rest, COLUMNS) + listed + unprepared
+
+
+def summing_instruction(target: Target, samples: Sequence[Array], depth: int) -> Instruction | None:
+    """The one that is quickest for matrices of `depth` rows, unless always being exact is."""
+    if depth < WINDOW or not samples or not any(unit.summed for unit in target.instructions):
+        return None
+    chosen = samples[:: -(-len(samples) // _MOST_SAMPLES)]
+    weights = np.zeros((sum(map(len, chosen)), COLUMNS), np.int16)
+    for corner, end in zip(chosen, np.cumsum([len(corner) for corner in chosen]), strict=True):
+        weights[end - len(corner) : end, : corner.shape[1]] = corner
+    units = (
+        unit
+        for unit in target.instructions
+        if unit.acc.is_integer and (unit.summed or not unit.pair_limit)
+    )
+    best = min(units, key=lambda unit: _cycles(unit, weights, depth))
+    return best if best.summed else None

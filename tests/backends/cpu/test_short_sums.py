@@ -1,0 +1,110 @@
+"""On AVX2, sums in 16 bits stay exact whatever the constant weights are."""
+
+import numpy as np
+import pytest
+from robust.guards import run_guarded
+from support import PATHS, assert_same, edgy, run_everywhere, wide_matmul
+
+import augend as ag
+from augend.passes import prove
+
+pytestmark = pytest.mark.skipif("cpu:avx2" not in PATHS, reason="needs AVX2")
+SUMMED = "vpmaddubsw.sum1", "vpmaddubsw.sum2"
+
+
+def trained(rng, shape, largest=127):
+    normal = rng.normal(size=shape)
+    return np.rint(normal * largest / abs(normal).max(0)).astype(np.int8)
+
+
+def instructions(program):
+    return program.report.to_dict()["instructions"]
+
+
+@pytest.fixture(params=SUMMED)
+def forced(request, monkeypatch, tmp_path):
+    """The instruction is used even where the estimate would advise against it."""
+    monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(
+        prove, "summing_instruction", lambda target, *_: target.instruction(request.param)
+    )
+    return request.param
+
+
+def assert_exact(program, a, expected):
+    for at_end in (False, True):
+        assert_same(run_guarded(program, [a], at_end)[0], expected)
+
+
+def test_hostile_weights(forced):
+    rng, depth = np.random.default_rng(0), 83
+    lone = np.eye(depth, dtype=np.int8)
+    panels = [np.full((depth, 16), n, np.int8) for n in (127, -128, 65, -65, 64, 33, -33, 32)]
+    panels += [edgy(rng, (depth, 32), np.int8), trained(rng, (depth, 32))]
+    # Large weights at every place, with a second one in the same pair, sum, window or run.
+    panels += [n * (lone + np.roll(lone, by, 0)) for n in (127, -128) for by in (1, 3, 4, 17)]
+    w = np.concatenate(panels, 1).astype(np.int8)
+    a = np.uint8(
+        [np.full(depth, 255), *(255 * (rng.random((4, depth)) < 0.5)), *(255 * (w.T[130:138] > 0))]
+    )
+    program = ag.compile(lambda a: a @ w, a, target="cpu:avx2")
+    assert instructions(program) == [forced]
+    assert_exact(program, a, wide_matmul(a, w))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 13))]
+)
+def test_random_shapes_types_and_zero_points(forced, seed):
+    rng = np.random.default_rng([seed, SUMMED.index(forced)])
+    m, k, n = rng.integers((2, 16, 1), (20, 300, 50)).tolist()
+    a_type, w_type = rng.choice([np.int8, np.uint8], 2)
+    w = edgy(rng, (k, n), np.int8) if seed % 3 == 2 else trained(rng, (k, n))
+    w = (w.astype(int) + 128 * (w_type is np.uint8)).astype(w_type)
+    za, zw = a_type(rng.integers(100)), edgy(rng, n, w_type) if seed % 2 else w_type(0)
+    rows = ag.Dim("rows", max=32) if seed % 4 == 1 else m
+    program = ag.compile(
+        lambda a: ag.matmul(a, w, zero_points=(za, zw)),
+        ag.Spec((rows, k), a_type),
+        target="cpu:avx2",
+        threads=1 + seed % 2,
+    )
+    assert forced in instructions(program)
+    for count in [m] if rows == m else [1, 2, 3, m]:
+        a = edgy(rng, (count, k), a_type)
+        assert_exact(program, a, wide_matmul(a, w, za, zw))
+
+
+@ag.kernel
+def stacked(a: ag.Tensor, w: ag.Tensor, y: ag.Out):
+    y[...] = ag.drain(ag.mma(ag.acc(y.shape, ag.i32), a, w, zero_points=(-3, 2)))
+
+
+def test_a_kernels_stack_of_matrices(forced):
+    rng = np.random.default_rng(1)
+    a, w = edgy(rng, (3, 7, 45), np.int8), trained(rng, (3, 45, 21))
+    program = ag.compile(stacked, a, ag.const(w), ag.Spec((7, 21), ag.i32), target="cpu:avx2")
+    assert forced in instructions(program)
+    assert_same(
+        run_everywhere(program, a, np.zeros((7, 21), np.int32)), wide_matmul(a, w, -3, 2).sum(0)
+    )
+
+
+def test_layers_that_share_code_have_their_own_lists():
+    rng = np.random.default_rng(2)
+    a, weights = edgy(rng, (8, 256), np.uint8), [trained(rng, (256, 16), 90) for _ in range(3)]
+    # The estimate sees only the first rows.
+    weights[1][128:] = 90
+    program = ag.compile(lambda a: tuple(a @ w for w in weights), a, target="cpu:avx2")
+    assert instructions(program) == ["vpmaddubsw.sum2"]
+    for actual, w in zip(program(a), weights, strict=True):
+        assert_same(actual, wide_matmul(a, w))
+    assert any("stays within 32640" in note for note in program.report.to_dict()["notes"])
+
+
+@pytest.mark.parametrize(("largest", "chosen"), [(127, "vpmaddubsw.sum1"), (None, "vpmaddwd")])
+def test_larger_weights_take_shorter_sums(largest, chosen):
+    rng = np.random.default_rng(3)
+    w = trained(rng, (64, 32), largest) if largest else edgy(rng, (64, 32), np.int8)
+    program = ag.compile(lambda a: a @ w, ag.Spec((8, 64), ag.u8), target="cpu:avx2")
+    assert instructions(program) == [chosen]
