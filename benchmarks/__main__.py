@@ -6,7 +6,7 @@ import argparse
 import sys
 from importlib import metadata
 
-from benchmarks import decoders, environment, markdown, startup
+from benchmarks import decoders, environment, layers, markdown, startup
 from benchmarks.cases import Model, Row, Shipped, Stream, mean_reaches, rows
 from benchmarks.inner_loop import inner_loop
 from benchmarks.peers import PEERS
@@ -18,7 +18,7 @@ def main() -> int:
     if min(arguments.rounds, *arguments.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
     environment.prepare()
-    every_case = rows(arguments.seed, _has_dot(arguments.target))
+    every_case = rows(arguments.seed, _has_dot(arguments.target), arguments.every_layer)
     cases = [case for case in every_case if _is_picked(case.name, arguments)]
     starts = [start for start in startup.STARTS if _is_picked(start.name, arguments)]
     decoding = [row for row in decoders.ROWS if _is_picked(row.name, arguments)]
@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-r", "--rounds", type=int, default=15, metavar="N", help="default: 15")
     add("-p", "--peers", nargs="*", choices=PEERS, default=PEERS, help="default: all")
     add("-s", "--seed", type=int, default=0, metavar="N", help="of the sweeps' shapes; default: 0")
+    add("--every-layer", action="store_true", help="of the convolutions, and not a sample")
     add("--target", default="cpu", help="Augend's target in the races")
     add("-a", "--all-peers", action="store_true", help="note every peer's time and ratio")
     add("-d", "--disassemble", action="store_true", help="print each row's inner loop instead")
@@ -84,6 +85,8 @@ def _race(cases: list[Row], arguments: argparse.Namespace) -> bool:
     if not models.FOLDER.is_dir() and any(isinstance(case, Model) for case in cases):
         print("The models are left out: their folder, ../shared/models, is absent.")
         cases = [case for case in cases if not isinstance(case, Model)]
+    if not layers.LIST.is_file() and any(isinstance(case, layers.Layer) for case in cases):
+        print("Most convolutions are left out: ../shared/data/conv-layers.csv is absent.")
     packages = dict.fromkeys(("augend", "llvmlite", *arguments.peers))
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in packages)
     settings = f"target {arguments.target}, seed {arguments.seed}, {arguments.rounds} rounds"

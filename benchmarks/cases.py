@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from benchmarks import sweep
+from benchmarks import layers, sweep
+from benchmarks.layers import Layer
 
 Kind = Literal["int8", "f32", "bf16", "f16", "f64", "fp8", "kernel"]
 
@@ -27,35 +28,6 @@ class Case(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.kind} {self.group} {'x'.join(map(str, self.shape))}"
-
-
-class Layer(NamedTuple):
-    """An f32 NCHW convolution of one square image, with constant weights and padding k // 2."""
-
-    group: str
-    inputs: int
-    outputs: int
-    size: int
-    side: int
-    stride: int = 1
-
-    @property
-    def is_winograd(self) -> bool:
-        return "winograd" in self.group
-
-    @property
-    def reach(self) -> float:
-        return 1.5 if self.is_winograd else 1.0
-
-    @property
-    def name(self) -> str:
-        step = f" stride {self.stride}" * (self.stride > 1)
-        shape = f"{self.inputs}->{self.outputs} {self.size}x{self.size}{step} at {self.side}"
-        return f"{self.group} {shape}"
-
-    @property
-    def result_side(self) -> int:
-        return (self.side - 1) // self.stride + 1
 
 
 class Model(NamedTuple):
@@ -122,8 +94,6 @@ Row = Case | Layer | Model | Network | Stream | Shipped
 _SHORT_SWEEP = 6
 _TINY = (2, 3, 2), (24, 48, 40), (64, 64, 32)
 _LARGE = (128, 384, 1536), (1024, 1024, 1024)
-_SQUARES = (64, 64, 3, 56), (256, 256, 3, 14)
-_OTHERS = (128, 128, 3, 28), (96, 160, 3, 37), (512, 512, 3, 7)
 _CONVOLUTIONAL = "resnet18", "resnet50", "mobilenetv2"
 
 
@@ -134,7 +104,8 @@ def mean_reaches(has_dot: bool) -> dict[str, float]:
     """
     short = dict.fromkeys(("f32 per-call", "int8 per-call", "bf16", "f16", "f64", "fp8"), 1.0)
     int8 = dict.fromkeys(("int8 sweep", "int8 uniform"), 1.15 if has_dot else 1.0)
-    return {"f32 sweep": 1.10, **int8, **short, "shipped": 1.15}
+    convolutions = {group: mean for group, (mean, _) in layers.REACHES.items()}
+    return {"f32 sweep": 1.10, **int8, **short, **convolutions, "shipped": 1.15}
 
 
 def _products(seed: int, has_dot: bool) -> Iterator[Case]:
@@ -153,15 +124,10 @@ def _products(seed: int, has_dot: bool) -> Iterator[Case]:
     yield from (Case("kernel", "dense_relu", shape, True, 0.9) for shape in _LARGE)
 
 
-def rows(seed: int, has_dot: bool) -> list[Row]:
+def rows(seed: int, has_dot: bool, every_layer: bool = False) -> list[Row]:
     return [
         *_products(seed, has_dot),
-        *(Layer(group, *shape) for group in ("conv", "winograd") for shape in _SQUARES + _OTHERS),
-        Layer("conv", 3, 64, 7, 224, 2),
-        Layer("conv", 256, 64, 1, 56),
-        Layer("conv", 64, 128, 3, 56, 2),
-        Layer("conv", 3, 32, 3, 208),
-        Layer("conv", 128, 512, 1, 28),
+        *layers.rows(seed, every_layer),
         Model("anomaly", "ad01_int8"),
         Model("keywords", "kws_int8"),
         Model("ResNet-8", "resnet8_int8"),

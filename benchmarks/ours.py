@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 import augend as ag
+from benchmarks.convolutions import LayerWork
 from benchmarks.dense_relu import dense_relu
-from benchmarks.work import ZERO_POINTS, Contender, LayerWork, NetworkWork, Work
+from benchmarks.work import ZERO_POINTS, Contender, NetworkWork, Work
 
 
 def matmul(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
@@ -43,15 +44,10 @@ def users_kernel(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
     )
 
 
-def conv2d(work: LayerWork, **options: Any) -> tuple[ag.Program, Contender]:
-    x, y, layer = work.x, work.output(), work.layer
-    program = ag.compile(
-        lambda x: ag.conv2d(x, work.w, stride=layer.stride, padding=work.padding),
-        x,
-        precision=ag.Precision(winograd=layer.is_winograd),
-        **options,
-    )
-    return program, Contender("ag.conv2d", lambda: program(x, out=y), lambda _: work.matches(y))
+def convolution(work: LayerWork, **options: Any) -> tuple[ag.Program, Contender]:
+    x, y, precision = work.x, work.output(), ag.Precision(winograd=work.layer.is_winograd)
+    program = ag.load(work.model, precision=precision, **options)
+    return program, Contender("Augend", lambda: program(x, out=y), lambda _: work.matches(y))
 
 
 def network(work: NetworkWork, **options: Any) -> tuple[ag.Program, Contender]:

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import augend as ag
 from augend.backends.cpu.peak import peak_loop
 from benchmarks import markdown, models, networks, ours, peers, serving, shipped
-from benchmarks.cases import Case, Layer, Model, Network, Row, Shipped, Stream
+from benchmarks.cases import Case, Model, Network, Row, Shipped, Stream
+from benchmarks.convolutions import LayerWork
+from benchmarks.layers import Layer
 from benchmarks.timing import interleaved, median_ratio, seconds_per_call
-from benchmarks.work import ONLY_READS, Contender, LayerWork, NetworkWork, Work, aligned
+from benchmarks.work import ONLY_READS, Contender, NetworkWork, Work, aligned
 
 HEADER = ("case", "threads", "Augend", "fastest peer", "its time", "ratio", "reach", "of peak",
           "fastest doing less", "notes")  # fmt: skip
@@ -64,7 +66,7 @@ def entries(
     if isinstance(case, Layer):
         layer = LayerWork(case)
         rivals = peers.able_to("convolutions", peer_names, layer, threads)
-        return *ours.conv2d(layer, **options), rivals, None
+        return *ours.convolution(layer, **options), rivals, None
     if isinstance(case, Network):
         network, precision = _network_work(case.stem), ag.Precision(winograd=case.is_winograd)
         rivals = peers.able_to("networks", peer_names, network, threads)
@@ -89,7 +91,8 @@ def race(case: Row, threads: int, target: str, peer_names: Sequence[str], rounds
     else:
         program, own, rivals, eager_call = entries(case, peer_names, threads=threads, target=target)
         contenders, report = [own, *rivals, *filter(None, [eager_call])], program.report.to_dict()
-        peak = peak_loop(program.target, report["instructions"][0])
+        used = report["instructions"]
+        peak = peak_loop(program.target, used[0]) if used else None
 
     calls = [contender.call for contender in contenders] + ([peak] if peak else [])
     times = interleaved([partial(seconds_per_call, call) for call in calls], rounds)

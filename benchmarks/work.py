@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
-from numpy.lib.stride_tricks import sliding_window_view
 
-from benchmarks.cases import Case, Layer
+from benchmarks.cases import Case
 
 Array = npt.NDArray[Any]
 Request = dict[str, Array]
@@ -132,39 +131,6 @@ class Work:
             return self.matches(result, zero_points)
         exact = self.product(*zero_points or self.zero_points)
         return bool(np.linalg.norm(result - exact) <= _SATURATION * np.linalg.norm(exact))
-
-
-class LayerWork:
-    """A seeded image and filter."""
-
-    def __init__(self, layer: Layer) -> None:
-        self.layer, self.padding = layer, layer.size // 2
-        random = np.random.default_rng(layer[1:])
-        shapes = [
-            (1, layer.inputs, *[layer.side] * 2),
-            (layer.outputs, layer.inputs, *[layer.size] * 2),
-        ]
-        self.x, self.w = (aligned(random.standard_normal(shape, np.float32)) for shape in shapes)
-
-    def output(self) -> Array:
-        shape = 1, self.layer.outputs, *[self.layer.result_side] * 2
-        return aligned(np.full(shape, -1, np.float32))
-
-    def _convolved(self, x: Array, w: Array) -> Array:
-        step, padded = (
-            self.layer.stride,
-            np.pad(x[0].astype(float), [(0, 0), *[(self.padding,) * 2] * 2]),
-        )
-        seen = sliding_window_view(padded, w.shape[2:], axis=(1, 2))[:, ::step, ::step]
-        return np.tensordot(w.astype(float), seen, ((1, 2, 3), (0, 3, 4)))[None]
-
-    @cached_property
-    def _limits(self) -> tuple[Array, Array]:
-        return self._convolved(self.x, self.w), 1e-5 * self._convolved(abs(self.x), abs(self.w))
-
-    def matches(self, result: Array) -> bool:
-        exact, slack = self._limits
-        return result.shape == exact.shape and bool(np.all(abs(result - exact) <= slack))
 
 
 class NetworkWork(NamedTuple):

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from benchmarks.work import Contender, LayerWork, NetworkWork, Work
+    from benchmarks.convolutions import LayerWork
+    from benchmarks.work import Contender, NetworkWork, Work
 
 PEERS = ("onnxruntime", "openvino", "torch", "numpy")
 

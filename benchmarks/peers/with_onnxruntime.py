@@ -11,11 +11,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from benchmarks.convolutions import LayerWork
 from benchmarks.work import (
     UNSIGNED_ZERO_POINT,
     Array,
     Contender,
-    LayerWork,
     NetworkWork,
     Server,
     Work,
@@ -46,10 +46,12 @@ def _product(name: str, work: Work, b: Array, zero_point: int, threads: int) -> 
 
 
 def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
-    inputs, y = {"x": work.x}, work.output()
-    attributes = {"strides": [work.layer.stride] * 2, "pads": [work.padding] * 4}
-    model = _model("Conv", inputs, {"w": work.w}, y, **attributes)
-    yield Contender("ONNX Runtime", _bound(model, inputs, y, threads), lambda _: work.matches(y))
+    call = _bound(work.model, work.inputs, y := work.output(), threads)
+    yield Contender("ONNX Runtime", call, lambda _: work.admits(y))
+    call()
+    if not work.admits(y):
+        call = _bound(work.model, work.inputs, z := work.output(), threads, is_exact=True)
+        yield Contender("ONNX Runtime, u8 x u8", call, lambda _: work.admits(z))
 
 
 def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
@@ -95,15 +97,13 @@ def _bound(
     return lambda: run(binding)
 
 
-def _model(
-    op: str, inputs: dict[str, Array], constants: dict[str, Array], c: Array, **attributes: Any
-) -> bytes:
+def _model(op: str, inputs: dict[str, Array], constants: dict[str, Array], c: Array) -> bytes:
     def declared(name: str, array: Array) -> onnx.ValueInfoProto:
         dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         return onnx.helper.make_tensor_value_info(name, dtype, array.shape)
 
     graph = onnx.helper.make_graph(
-        [onnx.helper.make_node(op, [*inputs, *constants], ["c"], **attributes)],
+        [onnx.helper.make_node(op, [*inputs, *constants], ["c"])],
         "product",
         [declared(name, array) for name, array in inputs.items()],
         [declared("c", c)],

@@ -12,12 +12,12 @@ import numpy as np
 import openvino
 import openvino.opset13 as ops
 
+from benchmarks.convolutions import LayerWork
 from benchmarks.work import (
     UNSIGNED_ZERO_POINT,
     ZERO_POINTS,
     Array,
     Contender,
-    LayerWork,
     NetworkWork,
     Server,
     Work,
@@ -68,10 +68,9 @@ def in_16_bits(work: Work, threads: int) -> Iterator[Contender]:
 
 
 def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
-    x, y, pads = ops.parameter(work.x.shape, np.float32), work.output(), [work.padding] * 2
-    result = ops.convolution(x, ops.constant(work.w), [work.layer.stride] * 2, pads, pads, [1, 1])
-    call = _request(result, [x], [openvino.Tensor(work.x, shared_memory=True)], y, "f32", threads)
-    yield Contender("OpenVINO", call, lambda _: work.matches(y))
+    x, y = openvino.Tensor(work.x, shared_memory=True), work.output()
+    call = _bound(_core().read_model(work.model), [x], y, "f32", threads)
+    yield Contender("OpenVINO", call, lambda _: work.admits(y))
 
 
 def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:

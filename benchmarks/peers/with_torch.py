@@ -7,7 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
-from benchmarks.work import ONLY_READS, UNSIGNED_ZERO_POINT, ZERO_POINTS, Contender, LayerWork, Work
+from benchmarks.convolutions import LayerWork
+from benchmarks.work import ONLY_READS, UNSIGNED_ZERO_POINT, ZERO_POINTS, Contender, Work
 
 
 def contenders(work: Work, threads: int) -> Iterator[Contender]:
@@ -118,16 +119,23 @@ def in_16_bits(work: Work, threads: int) -> Iterator[Contender]:
 
 
 def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
+    """Only in f32. Its int8 kernels are oneDNN's, which OpenVINO races."""
+    layer, rank = work.layer, len(work.layer.image)
+    if layer.is_int8:
+        return
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     x, w = torch.from_numpy(work.x), torch.from_numpy(work.w)
-    stride, padding = [work.layer.stride] * 2, [work.padding] * 2
+    stride, padding, dilation = ([n] * rank for n in (layer.stride, layer.padding, layer.dilation))
 
     def is_right(returned: torch.Tensor) -> bool:
         return work.matches(returned.numpy())
 
-    yield Contender("PyTorch conv2d", lambda: torch.conv2d(x, w, None, stride, padding), is_right)
-    steps = padding, stride, [1, 1], 1
+    plain = x, w, None, stride, padding, dilation, layer.is_transposed, [0] * rank, layer.groups
+    yield Contender("PyTorch", lambda: torch.convolution(*plain), is_right)
+    if layer.is_transposed or rank != 2:
+        return
+    steps = padding, stride, dilation, layer.groups
     packed = torch.ops.mkldnn._reorder_convolution_weight(w, *steps, list(x.shape))
     onednn, rest = (
         torch.ops.mkldnn._convolution_pointwise.default,
