@@ -16,7 +16,7 @@ from support import PATHS
 import augend as ag
 from augend.cli.commands import augend
 from augend.driver.decoders import DecoderModel
-from augend.runtime.dynamic import DynamicExecutable
+from augend.runtime.dynamic import Caller
 
 CONTEXT, POISON = 600, 95
 IDS = np.random.default_rng(0).integers(0, POISON, CONTEXT)
@@ -162,16 +162,16 @@ def test_an_error_leaves_the_session_as_it_was(model, logits, call, message):
 
 
 def test_so_does_an_interrupt_in_a_long_prompt(model, logits, monkeypatch):
-    chat, call = model.session(), DynamicExecutable.call
+    chat, call = model.session(), Caller.__call__
     chat.append(IDS[:5])
 
-    def interrupted(executable, inputs, out):
-        call(executable, inputs, out)
-        if len(inputs[1]) > 5:
+    def interrupted(caller, arrays):
+        call(caller, arrays)
+        if len(arrays[1]) > 5:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(DynamicExecutable, "call", interrupted)
+        patch.setattr(Caller, "__call__", interrupted)
         with pytest.raises(KeyboardInterrupt):
             chat.append([POISON] * 550)
     assert len(chat) == 5

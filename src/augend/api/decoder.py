@@ -14,6 +14,7 @@ from augend.numerics.arguments import as_flag, is_whole
 from augend.numerics.dtypes import Array
 from augend.report import Report
 from augend.runtime.decoding import Steps
+from augend.runtime.dynamic import Caller, DynamicExecutable
 from augend.runtime.executable import Stats
 
 if TYPE_CHECKING:
@@ -38,11 +39,7 @@ class Decoder:
     __module__ = "augend"  # Pickles name it, and must not depend on a private module.
 
     def __init__(self, step: Program) -> None:
-        compiled = unwrap(step)
-        self._step = step
-        self._steps = Steps.of(
-            lambda inputs, out: compiled.executable.call(inputs, out), compiled.signature
-        )
+        self._step, self._steps = step, Steps.of(unwrap(step).signature)
 
     @property
     def context(self) -> int:
@@ -69,7 +66,9 @@ class Decoder:
 
     def session(self) -> Session:
         """An empty one. Its cache of keys and values takes memory as it fills."""
-        return Session(self._steps)
+        program = unwrap(self._step).executable
+        assert isinstance(program, DynamicExecutable)
+        return Session(self._steps, Caller(program))
 
     def __getstate__(self) -> dict[str, Any]:
         return self._step.__getstate__()
@@ -101,9 +100,9 @@ class Session:
 
     __module__ = "augend"
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: Steps, caller: Caller) -> None:
         self._steps, self._state, self._length = steps, steps.new_state(), 0
-        self._lock = threading.Lock()
+        self._caller, self._lock = caller, threading.Lock()
 
     def __len__(self) -> int:
         return self._length
@@ -116,7 +115,8 @@ class Session:
         all_logits = as_flag(all_logits, "all_logits")
         with self._lock:
             ids = self._steps.checked(token_ids, self._length)
-            logits = self._steps.run(ids, self._length, self._state, len(ids) if all_logits else 1)
+            rows = len(ids) if all_logits else 1
+            logits = self._steps.run(self._caller, ids, self._length, self._state, rows)
             logits = logits if all_logits else logits[0]
             self._length += ids.size
             return logits

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from augend.errors import InputError
-from augend.numerics.dtypes import Array
+from augend.numerics.dtypes import Array, f32
 from augend.runtime import binding, memory
 from augend.runtime.dimensions import Signature, evaluate
+from augend.runtime.dynamic import Caller
 from augend.runtime.plan import Slot
 
 
 class Steps(NamedTuple):
     """A program that takes `ids`, `earlier`, its state and `logits`, in that order."""
 
-    call: Callable[[tuple[Array, ...], None], object]
     state: Sequence[Slot]
     most_tokens: int
     """In one call."""
@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     vocabulary: int
 
     @staticmethod
-    def of(call: Callable[..., object], signature: Signature) -> Steps:
+    def of(signature: Signature) -> Steps:
         ids, earlier, *state, logits = signature.slots
         limits = {each.symbol: each.high for each in signature.dimensions}
 
@@ -34,7 +34,7 @@ class Steps(NamedTuple):
             size = str(slot.shape[0])
             return int(evaluate(limits.get(size, size), dict.fromkeys(limits, 1)))
 
-        return Steps(call, state, most(ids), most(earlier) + 1, logits.shape[1])
+        return Steps(state, most(ids), most(earlier) + 1, logits.shape[1])
 
     def new_state(self) -> list[Array]:
         return memory.on_demand(self.state, "a session's keys and values")
@@ -60,12 +60,14 @@ class Steps(NamedTuple):
                 )
         return ids.astype(np.int32).reshape(-1)
 
-    def run(self, ids: Array, length: int, state: Sequence[Array], rows: int) -> Array:
+    def run(
+        self, call: Caller, ids: Array, length: int, state: Sequence[Array], rows: int
+    ) -> Array:
         """The logits of the last `rows` ids. It changes no state of the first `length` tokens."""
-        logits = memory.empty(Slot("logits", np.dtype(np.float32), (rows, self.vocabulary), "out"))
+        logits = memory.empty(Slot("logits", f32.numpy, (rows, self.vocabulary), "out"))
         skipped = len(ids) - rows
         for start in range(0, len(ids), self.most_tokens):
             end = start + self.most_tokens
             own = logits[max(start - skipped, 0) : max(end - skipped, 0)]
-            self.call((ids[start:end], np.empty(length + start, np.int32), *state, own), None)
+            call((ids[start:end], np.empty(length + start, np.int32), *state, own))
         return logits

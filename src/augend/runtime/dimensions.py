@@ -89,6 +89,10 @@ class Signature:
             shapes[each.place][each.axis] = chosen[each.name]  # Not rounded to one that suits.
         return self.solve(tuple(map(tuple, shapes)))
 
+    def allows(self, values: Values) -> bool:
+        pairs = zip(self.dimensions, evaluate(self._limits, values), strict=True)
+        return all(low <= values[each.symbol] <= high for each, (low, high) in pairs)
+
     def solve(self, shapes: Shapes) -> tuple[Values, tuple[Slot, ...]]:
         """The dimensions, and the slots with their sizes. Raises unless the shapes suit them."""
         for slot, shape in zip(self.slots, shapes, strict=False):

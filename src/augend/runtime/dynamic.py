@@ -9,13 +9,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from augend.numerics.dtypes import Array
 from augend.numerics.integers import next_power_of_two, round_up
 from augend.runtime import binding, memory
 from augend.runtime.dimensions import Shapes, Signature, Values, evaluate, listed
-from augend.runtime.entry import Counts, Image, Scratch
+from augend.runtime.entry import Counts, Entry, Image, Scratch
 from augend.runtime.executable import Executable, Result, Stats
 from augend.runtime.plan import Plan, Slot
 
@@ -139,12 +140,16 @@ class DynamicExecutable:
         sizes = listed(f"max({listed(texts)})" for _, texts in build.arenas)
         self.build, self._arena_sizes, self._by_shapes = build, sizes, {}
 
-    def _plan(self, values: Values, slots: tuple[Slot, ...]) -> Plan:
+    def _numbers(self, values: Values) -> tuple[tuple[int, ...], int]:
+        """Those of a plan, and its bytes of scratch space."""
         build, sizes = self.build, evaluate(self._arena_sizes, values)
         pairs = [(arena[0], size) for arena, size in zip(build.arenas, sizes, strict=True)]
         numbers, end = arena_numbers(build.plan.scratch_bytes, build.plan.threads, pairs)
-        dimensions = [values[symbol] for symbol in build.symbols]
-        return build.plan._replace(slots=slots, scratch_bytes=end, numbers=(*dimensions, *numbers))
+        return (*[values[symbol] for symbol in build.symbols], *numbers), end
+
+    def _plan(self, values: Values, slots: tuple[Slot, ...]) -> Plan:
+        numbers, end = self._numbers(values)
+        return self.build.plan._replace(slots=slots, scratch_bytes=end, numbers=numbers)
 
     def _reserve(self, size: int) -> None:
         """All shapes share one scratch space, which grows in steps so that it seldom moves."""
@@ -152,6 +157,43 @@ class DynamicExecutable:
             ample = max(size, self._scratch.size * 3 // 2)
             self._scratch = Scratch(size if memory.is_too_much(2 * ample) else ample)
             self._by_shapes = {}
+
+
+class Caller:
+    """Makes calls in turn whose sizes never repeat, as a decoder's are. It keeps one entry, and
+    changes that one's sizes. The program has no results, and a maximum for each dimension."""
+
+    def __init__(self, program: DynamicExecutable) -> None:
+        slots = program.signature.slots
+        assert not program.build.capacities
+        assert all(slot.role != "result" for slot in slots)
+        self._varying = [
+            (n, s.dtype.itemsize) for n, s in enumerate(slots) if str in map(type, s.shape)
+        ]
+        self._shapes = listed(listed(slots[place].shape) for place, _ in self._varying)
+        self._program = program
+        self._entry: tuple[Scratch, Entry] | None = None
+
+    def __call__(self, arrays: tuple[Array, ...]) -> None:
+        program, signature = self._program, self._program.signature
+        values = {each.symbol: arrays[each.place].shape[each.axis] for each in signature.dimensions}
+        if signature.allows(values) and self._sized(values, arrays)(arrays, None) is not None:
+            return
+        program.call(arrays, None)  # It copies an array, or says what is wrong.
+
+    def _sized(self, values: Values, arrays: Sequence[Array]) -> Callable[..., Any]:
+        program, known = self._program, self._entry
+        numbers, size = program._numbers(values)
+        if known is None or known[0] is not program._scratch or size > known[0].size:
+            _, slots = program.signature.solve(program.signature.shapes_of(arrays))
+            with program._lock():
+                program._reserve(size)
+                plan, scratch = program._plan(values, slots), program._scratch
+            known = scratch, Entry(program.build.image, plan, scratch, program._counts)
+            self._entry = known
+        pairs = zip(self._varying, evaluate(self._shapes, values), strict=True)
+        known[1].resize([(n, shape, prod(shape) * item) for (n, item), shape in pairs], numbers)
+        return known[1].function
 
 
 def _outgrown(capacities: Values, values: Values) -> Mapping[str, int]:

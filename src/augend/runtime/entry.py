@@ -10,7 +10,7 @@ import importlib
 import struct
 import sys
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from math import prod
 from typing import Any
@@ -19,6 +19,7 @@ import numpy as np
 
 from augend.errors import UnsupportedError
 from augend.ir.failures import Failure
+from augend.ir.window import Shape
 from augend.numerics.dtypes import Array
 from augend.runtime import llvm, memory, native
 from augend.runtime.plan import Plan
@@ -30,6 +31,7 @@ _FLAGS_AND_ROLE = {
     "out": (_CONTIGUOUS | _ALIGNED | _WRITEABLE, 1),
     "result": (_CONTIGUOUS | _ALIGNED | _WRITEABLE, 2),
 }
+_SLOT_WORDS = 7  # In entry.ll's %Slot
 _NEW_FROM_DESCR = 94  # PyArray_NewFromDescr's place in NumPy's C API table
 # Aligning a result costs a call into Python, which only a large one earns back.
 _ALIGNED_RESULT_BYTES = 128 << 10
@@ -109,7 +111,7 @@ class Entry:
     A program with dimensions makes an entry for each new set of shapes, so this must be quick.
     """
 
-    __slots__ = ("addresses", "function", "image", "parallel_for")
+    __slots__ = ("addresses", "function", "image", "parallel_for", "tables")
 
     def __init__(self, image: Image, plan: Plan, scratch: Scratch, counts: Counts) -> None:
         fail = partial(_fail, plan.failures)
@@ -119,7 +121,7 @@ class Entry:
             owned.append(words)
             return words.buffer_info()[0]
 
-        shape_at = table(array("Q", [size for slot in plan.slots for size in slot.shape]))
+        shape_at = table(shapes := array("Q", [n for slot in plan.slots for n in slot.shape]))
         slots: list[int] = []
         for slot in plan.slots:
             _, dtype, shape, role = slot
@@ -142,7 +144,7 @@ class Entry:
             len(roles),
             len(roles) - roles.count("result"),
             roles.count("in"),
-            table(array("Q", slots)),
+            table(rows := array("Q", slots)),
             table(array("Q", [index for index, role in enumerate(roles) if role != "in"])),
             image.run,
             plan.release_gil,
@@ -157,6 +159,16 @@ class Entry:
         descriptor = np.array(program, np.uint64).view(_Descriptor)
         descriptor.owned = owned
         self.function: Callable[..., Any] = _new_builtin(native.entry_method(), descriptor, None)
+        self.tables = shapes, rows, numbers
+
+    def resize(self, slots: Iterable[tuple[int, Shape, int]], numbers: Sequence[int]) -> None:
+        """Gives arguments, by their places, other shapes and sizes in bytes. No call may be on."""
+        shapes, rows, own = self.tables
+        for place, shape, size in slots:
+            row = place * _SLOT_WORDS
+            start = (rows[row + 2] - rows[2]) // 8
+            shapes[start : start + len(shape)], rows[row + 3] = array("Q", shape), size
+        own[len(own) - len(numbers) :] = array("Q", numbers)
 
 
 def _fail(failures: tuple[Failure, ...], status: int) -> None:
