@@ -75,7 +75,12 @@ def import_decoder(
 ) -> Function:
     """The same, for a file of any other format."""
     kind = recognise(data, name := printable(name))
-    raise UnsupportedError(f"{name} is in {kind}'s format, but a decoder is read from GGUF")
+    if kind != "ONNX":
+        raise UnsupportedError(f"{name} is in {kind}'s format, but a decoder is GGUF or ONNX")
+    with _naming(name):
+        from augend.frontends.onnx.decoders import import_onnx_decoder
+
+        return import_onnx_decoder(data, name, context, read_beside, promotes)
 
 
 @contextmanager

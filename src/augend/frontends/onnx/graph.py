@@ -56,6 +56,8 @@ class Node(CheckedNode):
     """Its first output is a narrow float that is left in f32 for the nodes that read it."""
     is_rounded: bool = True
     """Whether some reader takes that output in its declared type."""
+    rule: Rule | None = None
+    """It takes the place of the operator's, for a node that has a special job in a decoder."""
 
     @property
     def label(self) -> str:

@@ -77,7 +77,7 @@ def _emitted(trace: Import, node: Node, inputs: Sequence[Held | None]) -> Any:
         inputs = [stretched(x, [other.shape for other in tensors]) for x in tensors]
     try:
         try:
-            return OPERATORS[node.operator].emit(node, *inputs)
+            return (node.rule or OPERATORS[node.operator].emit)(node, *inputs)
         except NeedsFixedSize:
             if node.operator not in FOR_COMPUTED:
                 raise

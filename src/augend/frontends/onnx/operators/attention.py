@@ -30,7 +30,7 @@ _PADS_MASKS = 24
 """Before this opset, a mask of one column holds for every key."""
 
 
-def _with_heads(node: Node, x: Operand, attribute: str) -> Operand:
+def with_heads(node: Node, x: Operand, attribute: str) -> Operand:
     """As (batch, heads, tokens, depth). With three axes, the last has all the heads."""
     node.need(x.ndim in (3, 4), f"an input has shape {shown(x.shape)}, not 3 or 4 dimensions")
     if x.ndim == 4:
@@ -41,7 +41,7 @@ def _with_heads(node: Node, x: Operand, attribute: str) -> Operand:
 
 
 def _like(given: Operand, y: Any) -> Any:
-    """Undoes `_with_heads`."""
+    """Undoes `with_heads`."""
     batch, heads, tokens, depth = y.shape
     return y if given.ndim == 4 else y.transpose(0, 2, 1, 3).reshape(batch, tokens, heads * depth)
 
@@ -120,8 +120,8 @@ def _is_in_doubles(node: Node) -> bool:
 @Operator("Attention", "multiplies")
 def attention(node: Node, queries: Operand, keys: Operand, values: Operand, *given: Any) -> Any:
     given_mask, past_keys, past_values, lengths = (*given, None, None, None, None)[:4]
-    q = _with_heads(node, queries, "q_num_heads")
-    k, v = (_with_heads(node, x, "kv_num_heads") for x in (keys, values))
+    q = with_heads(node, queries, "q_num_heads")
+    k, v = (with_heads(node, x, "kv_num_heads") for x in (keys, values))
     node.need(bool(past_keys) == bool(past_values), "it needs both past keys and past values")
     node.need(not (past_keys and lengths), "it has both past keys and nonpad_kv_seqlen")
     if past_keys and past_values:
@@ -154,7 +154,7 @@ def attention(node: Node, queries: Operand, keys: Operand, values: Operand, *giv
 def rotary_embedding(
     node: Node, given: Operand, cosines: Operand, sines: Operand, places: Operand | None = None
 ) -> Any:
-    x = _with_heads(node, given, "num_heads").wide
+    x = with_heads(node, given, "num_heads").wide
     batch, heads, tokens, depth = x.shape
     turned = node.attributes["rotary_embedding_dim"] or depth
     node.need(at_most(0, turned) and at_most(turned, depth), f"it cannot turn {turned} of {depth}")
