@@ -42,7 +42,7 @@ spends on products and vector work. Of several strategies, the first is the one 
 
 
 def bench_model(model: str, sizes: Mapping[str, int], options: dict[str, Any]) -> None:
-    program = Model(model).build(options)
+    program = Model(model, may_decode=True).build(options)
     example = Example.of(program, sizes)
     if program.target.is_simulated:
         _print_estimates("model", [(model, program)])

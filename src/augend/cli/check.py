@@ -44,7 +44,7 @@ def check_model(
 ) -> None:
     """Raises, after the report, if all targets refuse, or if the input or the page fails."""
     names = [find_target(target).name for target in targets]
-    source = Model(model, input_files, html)
+    source = Model(model, input_files, html, may_decode=True)
     reports, profiles = list[Facts](), list[Facts | None]()
     refusals, measurements = list[AugendError](), dict[str, Any]()
     for index, setting in enumerate([options | {"target": t} for t in targets] or [options]):

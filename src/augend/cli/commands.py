@@ -79,6 +79,12 @@ _size_flag = click.option(
 )  # fmt: skip
 
 
+_context_flag = click.option(
+    "--context", type=click.IntRange(min=1), metavar="N",
+    help="Take MODEL as a decoder for this many tokens. Default for GGUF: its own, up to 4096.",
+)  # fmt: skip
+
+
 def _check_sizes(sizes: dict[str, int], model: str | None, inputs: tuple[str, ...] = ()) -> None:
     if sizes and (model is None or inputs):
         raise click.UsageError("--size is for the random inputs of a MODEL")
@@ -111,7 +117,7 @@ def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--overflow", type=click.Choice(["check", "prove"]),
                      help="Check a sum that cannot be proved as it runs (default), or refuse it."),
         click.option("--seed", type=int, metavar="N",
-                     help="Make the model's random operators repeatable."),
+                     help="Make the random operators, or the sampling, repeatable."),
         click.option("--verify/--no-verify", default=None,
                      help="Check the protocol on NPU targets (default)."),
         click.option("--auto-cast", type=click.Choice(["none", "matmul", "matmult", "all"]),
@@ -139,8 +145,8 @@ def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _given(model: str | None, flags: dict[str, Any]) -> dict[str, Any]:
-    for flag, name in (("--shape", "shapes"), ("--tensor", "outputs")):
-        if model is None and flags[name]:
+    for flag, name in (("--shape", "shapes"), ("--tensor", "outputs"), ("--context", "context")):
+        if model is None and flags.get(name):
             raise click.UsageError(f"{flag} needs a MODEL")
     return {name: value for name, value in flags.items() if value is not None}
 
@@ -185,12 +191,41 @@ def run(
 
 @augend.command()
 @click.argument("model")
+@click.option("--prompt", required=True, metavar="TEXT", help="The text to continue.")
+@click.option("--max-tokens", type=click.IntRange(1, 1 << 40), default=128, metavar="N",
+              help="Stop after this many, unless the text ends first. Default: 128.")  # fmt: skip
+@click.option("--temperature", type=float, default=0.0, metavar="T",
+              help="Sample at this temperature. Default: 0, the likeliest token.")  # fmt: skip
+@click.option("--tokenizer", type=_FILE, metavar="FILE",
+              help="A tokenizer.json. Default: a GGUF file's own, or one nearby.")  # fmt: skip
+@click.option("--target", metavar="T", help=_TARGET_HELP)
+@_context_flag
+@_compile_flags
+def generate(
+    model: str,
+    prompt: str,
+    max_tokens: int,
+    temperature: float,
+    tokenizer: Path | None,
+    **flags: Any,
+) -> None:
+    """Continue a text with MODEL, a decoder in GGUF or ONNX."""
+    from augend.cli.generate import generate_text
+
+    if flags["shapes"] or flags["outputs"]:
+        raise click.UsageError("a decoder takes no --shape or --tensor")
+    generate_text(model, prompt, max_tokens, temperature, tokenizer, _given(model, flags))
+
+
+@augend.command()
+@click.argument("model")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON: a list for several targets.")
 @click.option("--html", type=_FILE, metavar="FILE", help="Also write the report as a web page.")
 @click.option("--target", "targets", multiple=True, metavar="T",
               help=f"{_TARGET_HELP} May be repeated.")  # fmt: skip
 @click.option("--input", "inputs", multiple=True, metavar="[NAME=]FILE",
               help="Measure each sum on this .npy or .npz file. May be repeated.")  # fmt: skip
+@_context_flag
 @_size_flag
 @_compile_flags
 def check(
@@ -214,6 +249,7 @@ def check(
 @augend.command()
 @click.argument("model", required=False)
 @click.option("--target", metavar="T", help=_TARGET_HELP)
+@_context_flag
 @_size_flag
 @_compile_flags
 def bench(model: str | None, sizes: dict[str, int], **flags: Any) -> None:
@@ -286,6 +322,7 @@ def export(
               help=f"{_TARGET_HELP} May be repeated.")  # fmt: skip
 @click.option("--threads", multiple=True, type=click.IntRange(min=1), metavar="N",
               help="May be repeated. Default: plans that suit any number of cores.")  # fmt: skip
+@_context_flag
 @_program_flags
 def compile_(model: str, targets: tuple[str, ...], threads: tuple[int, ...], **flags: Any) -> None:
     """Compile MODEL into the cache, and print its folder.

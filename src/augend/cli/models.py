@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 import augend as ag
 from augend.api.program import unwrap
 from augend.cli.inputs import in_order, read_inputs, written_inputs
+from augend.driver.decoders import DecoderModel
 from augend.driver.options import NAMES, resolve
 from augend.driver.sources import model_files
 from augend.driver.targets import find_target
@@ -32,7 +33,15 @@ class Model:
     """A command's MODEL and `--input` files. It raises as soon as the command's `output` turns out
     to be among the `files` that it reads."""
 
-    def __init__(self, name: str, inputs: Sequence[str] = (), output: Path | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[str] = (),
+        output: Path | None = None,
+        *,
+        may_decode: bool = False,
+    ) -> None:
+        self._may_decode = may_decode
         file = name.rpartition(":")[0]
         script = file if file.lower().endswith(".py") and not os.path.exists(name) else None
         self._inputs, self._is_watching, self.is_script = inputs, False, script is not None
@@ -51,10 +60,22 @@ class Model:
             self._build = _builder(name, script)
 
     def build(self, options: dict[str, Any]) -> ag.Program:
+        """A decoder gives its step."""
+        if self._may_decode and (decoder := self.decoder(options)):
+            return ag.Program(decoder.compile(None))
         with self._watching():
             program = self._build(options)
             self.files += unwrap(program).source_files() if self._replaced else ()
         return program
+
+    def decoder(self, options: dict[str, Any]) -> DecoderModel | None:
+        """The model as a decoder, if it is a GGUF file or the options have a context."""
+        if "context" not in options and not is_gguf(self.files[0]):
+            return None
+        if self.is_script or self._inputs or options.keys() & {"shapes", "outputs"}:
+            raise InputError("a decoder is a model file, and takes no --input, --shape or --tensor")
+        chosen = {name: value for name, value in options.items() if name != "context"}
+        return DecoderModel(self.files[0], resolve(**chosen), options.get("context"))
 
     def build_with_inputs(self, options: dict[str, Any]) -> tuple[ag.Program, list[Array] | None]:
         """Builds the program and reads its inputs, whose shapes fix the sizes if that is needed."""
@@ -92,6 +113,14 @@ class Model:
             file, _, flags = arguments
             if not isinstance(file, int) and flags & os.O_ACCMODE != os.O_WRONLY:
                 self.files.append(os.path.abspath(os.fsdecode(file)))
+
+
+def is_gguf(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path):  # A pipe can be read only once.
+            with open(path, "rb") as file:
+                return file.read(4) == b"GGUF"
+    return False
 
 
 def _possible_files(argument: str) -> list[str]:

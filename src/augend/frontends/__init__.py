@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from augend.errors import CapacityError, InputError, UnsupportedError
 from augend.frontends.files import ReadBeside, no_folder, read_model, reader_beside
@@ -68,6 +68,13 @@ def import_gguf_decoder(
 
     with _naming(name := printable(name)):
         return import_gguf(GGUF(read, size), name, context)
+
+
+def gguf_metadata(read: Callable[[int, int], bytes], size: int, name: str) -> Mapping[str, Any]:
+    from augend.frontends.gguf.reader import GGUF
+
+    with _naming(printable(name)):
+        return GGUF(read, size).metadata
 
 
 def import_decoder(
