@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,23 +19,13 @@ _SPARE_THREADS = (1, 8, 64)
 """Other machines have other cores, and run the next larger plan on as many as they have."""
 
 
-def _is_gguf(path: str) -> bool:
-    """A pipe is not looked into, since it can be read only once."""
-    if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return file.read(4) == b"GGUF"
-    return False
-
-
 def compile_model(
     model: str, targets: Sequence[str], threads: Sequence[int], flags: dict[str, Any]
 ) -> None:
     source, shapes, outputs = Model(model), flags.get("shapes"), flags.get("outputs")
     chosen = {name: value for name, value in flags.items() if name in NAMES}
     opened: Callable[[Options], models.Model] = partial(models.Model, model, outputs=outputs)
-    if "context" in flags or _is_gguf(model):
-        if source.is_script or shapes or outputs:
-            raise InputError("a decoder is a model file, and takes neither --shape nor --tensor")
+    if source.is_decoder(flags):
         opened = partial(DecoderModel, model, context=flags.get("context"))
     asked = list(dict.fromkeys(threads or [available_cores()]))
     settings = [

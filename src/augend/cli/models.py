@@ -61,21 +61,22 @@ class Model:
 
     def build(self, options: dict[str, Any]) -> ag.Program:
         """A decoder gives its step."""
-        if self._may_decode and (decoder := self.decoder(options)):
+        if self._may_decode and self.is_decoder(options):
+            chosen = resolve(**{name: options[name] for name in NAMES if name in options})
+            decoder = DecoderModel(self.files[0], chosen, options.get("context"))
             return ag.Program(decoder.compile(None))
         with self._watching():
             program = self._build(options)
             self.files += unwrap(program).source_files() if self._replaced else ()
         return program
 
-    def decoder(self, options: dict[str, Any]) -> DecoderModel | None:
-        """The model as a decoder, if it is a GGUF file or the options have a context."""
+    def is_decoder(self, options: dict[str, Any]) -> bool:
+        """A GGUF file is one, and a context makes one of any other."""
         if "context" not in options and not is_gguf(self.files[0]):
-            return None
+            return False
         if self.is_script or self._inputs or options.keys() & {"shapes", "outputs"}:
             raise InputError("a decoder is a model file, and takes no --input, --shape or --tensor")
-        chosen = {name: value for name, value in options.items() if name != "context"}
-        return DecoderModel(self.files[0], resolve(**chosen), options.get("context"))
+        return True
 
     def build_with_inputs(self, options: dict[str, Any]) -> tuple[ag.Program, list[Array] | None]:
         """Builds the program and reads its inputs, whose shapes fix the sizes if that is needed."""

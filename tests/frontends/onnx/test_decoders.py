@@ -49,7 +49,8 @@ def test_logits_are_right_and_do_not_depend_on_the_calls(name):
 def test_dynamic_quantisation_has_a_scale_for_each_token(tmp_path):
     from onnxruntime.quantization import quantize_dynamic
 
-    options = {"extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
+    # Weights of 7 bits keep ONNX Runtime's products from saturating.
+    options = {"reduce_range": True, "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
     quantize_dynamic(decoder("grouped"), path := tmp_path / "int8.onnx", ["MatMul"], **options)
     one_at_a_time = expected_logits(onnx.load(path), TOKENS[:30], pieces=30)
     assert_decodes(ag.load_decoder(path, context=40, threads=1), one_at_a_time, 1e-2)

@@ -46,7 +46,7 @@ class Probe:
     def __init__(self, step: Step, end: int, constants: Mapping[Value, Array]) -> None:
         self.tokens, self.end, self._known = min(_TOKENS, end), end, dict(constants)
         sizes = (step.tokens, self.tokens), (step.past, end - self.tokens)
-        self.sizes = {Index.of(size).name: n for size, n in sizes if is_dynamic(size)}
+        self.sizes: dict[Any, int] = {Index.of(x).name: n for x, n in sizes if is_dynamic(x)}
         self.numbers = cache(_numbers)
 
     def shape(self, value: Value) -> Any:
@@ -84,7 +84,7 @@ class Probe:
 
 def _numbers(shape: Shape) -> Array:
     """Every float holds them exactly, and they are large enough for a soft cap to show."""
-    return np.random.default_rng(0).integers(1, 128, shape, np.uint8) * np.float32(64)
+    return np.float32(64) * np.random.default_rng(0).integers(1, 128, shape).astype(np.float32)
 
 
 def _only(value: Value, name: str) -> Op:

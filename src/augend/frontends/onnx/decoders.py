@@ -240,7 +240,7 @@ class _Decoder:
     def _within_table(self, node: Node, *inputs: Any) -> Any:
         """A stored table in which the node looks up positions limits the context."""
         table, places = ((*inputs, None)[n] for n in _LOOKUPS[node.operator])
-        if table.ndim and table.is_constant and places and not places.is_constant:
+        if table and table.ndim and table.is_constant and places and not places.is_constant:
             context, is_slice = self._step.context, node.operator == "Slice"
             axes = node.numbers(inputs[3]) if is_slice and any(inputs[3:4]) else None
             axis = node.axis_of(table.ndim, axes[0] if axes else node.attributes.get("axis", 0))

@@ -78,13 +78,13 @@ def dequantize(node: Node, x: Operand, scale: Operand, zero: Operand | None = No
 
 
 @Operator("DynamicQuantizeLinear")
-def quantize_dynamically(node: Node, x: Operand) -> Any:
+def quantize_dynamically(node: Node, x: Operand, *, by_rows: bool = False) -> Any:
     """A tensor of zeros gets the scale 1, as in ONNX Runtime."""
     real = x.array if x.ndim else x.array[None]
+    axes = (real.ndim - 1,) if by_rows else tuple(range(real.ndim))
+    shape = (*x.shape[:-1], 1) if by_rows else ()
     with current().at_full_width():
-        low, high = (
-            largest(real, fn, tuple(range(real.ndim))).reshape(()) for fn in ("min", "max")
-        )
+        low, high = (largest(real, fn, axes).reshape(shape) for fn in ("min", "max"))
         low = minimum(low, 0)
         spread = maximum(high, 0) - low
         scale = where(spread == 0, np.float32(1), spread / float(u8.max))
