@@ -73,6 +73,7 @@ with _float_modes.DefaultModes():
     from augend.lang.sums import acc, block_shape, drain, mma, scratch, store
     from augend.lang.values import Out, Tensor
     from augend.numerics.algorithms import DotAlgorithm
+    from augend.numerics.block_scaled import BlockScaled
     from augend.numerics.dtypes import (
         bf16,
         f16,
@@ -97,6 +98,7 @@ __all__ = [
     "AccPhase",
     "AccumulatorOverflowError",
     "AugendError",
+    "BlockScaled",
     "CapacityError",
     "DeadlockError",
     "Decoder",

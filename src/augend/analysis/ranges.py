@@ -102,6 +102,20 @@ def join(a: Hull | None, b: Hull | None) -> Hull | None:
     return (min(a[0], b[0]), max(a[1], b[1])) if a and b else a or b
 
 
+def _packed(function: Function) -> set[Value]:
+    """The buffers of integers that are read only as tables or as block-scaled weights.
+
+    Nothing needs a range for each of their elements, which would take more memory than they do.
+    """
+    whole, others = set[Value](), set[Value]()
+    for op in function.body.walk():
+        for place, value in enumerate(op.operands):
+            if value.dtype.is_integer and (load := value.made_by("load")):
+                is_whole = op.name == "block_matmul" or (op.name, place) == ("gather", 0)
+                (whole if is_whole else others).add(load.operands[0])
+    return whole - others
+
+
 class RangeWalk(Walk[State]):
     """`limits` are ranges that another analysis has found."""
 
@@ -114,6 +128,9 @@ class RangeWalk(Walk[State]):
         self.facts = Facts()
         self._stored: dict[Value, Hull | None] = {}
         self._changing: set[Value] = set()
+        for buffer in _packed(function) & self.constants.keys():
+            values = self.constants.pop(buffer)
+            self._stored[buffer] = (int(values.min()), int(values.max())) if values.size else None
         self._by_element = self._known_by_element()
 
     def _known_by_element(self) -> set[Value]:
@@ -386,7 +403,7 @@ class _Coarse(RangeWalk):
     def __init__(self, function: Function, weighs: bool, limits: Limits | None) -> None:
         super().__init__(function, weighs, limits)
         integers = (pair for pair in self.constants.items() if not pair[0].dtype.is_float)
-        self._stored = {buffer: Interval.point(values).hull() for buffer, values in integers}
+        self._stored |= {buffer: Interval.point(values).hull() for buffer, values in integers}
         self.constants, self._by_element = {}, set()
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from augend.driver import eager
 from augend.errors import InputError
 from augend.host.float_modes import DefaultModes
-from augend.ir.attributes import Rounding
+from augend.ir.attributes import Attrs, Rounding
 from augend.lang import (
     along_axis,
     arithmetic,
@@ -26,8 +26,10 @@ from augend.lang import (
     reductions,
     rescaling,
 )
+from augend.lang.packed_weights import Weights
 from augend.lang.trace import refusal, tracing
 from augend.numerics import algorithms
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import DTypeLike, as_dtype, f32, i8
 
 P = ParamSpec("P")
@@ -116,13 +118,15 @@ def matmul(
     """`(a - za) @ (b - zb) + bias`, with NumPy's shape rules. Integer results are exact.
 
     `zero_points` is `(za, zb)`: numbers, or one for each row of `a` and each column of `b`.
-    `algorithm` is an `ag.DotAlgorithm` or a preset's name.
+    `algorithm` is an `ag.DotAlgorithm` or a preset's name. `b` may be an `ag.BlockScaled`.
     """
     if tracing():
         _refuse_out(out)
         return products.matmul(
             a, b, zero_points=zero_points, bias=bias, algorithm=algorithm, out_dtype=out_dtype
         )
+    if isinstance(b, BlockScaled):
+        return _block_matmul(a, b, bias, out, zero_points, algorithm, out_dtype)
     za, zb = (None, None) if zero_points is None else rescaling.pair(zero_points)
     key = None
     if (
@@ -144,6 +148,18 @@ def matmul(
         return eager.run("matmul", product, operands, settings, out)
     program = eager.program_for("matmul", product, operands, settings)
     return _repeats.keep(key, program)(a, b, out=out)
+
+
+def _block_matmul(x: Any, w: BlockScaled, bias: Any, out: Any, *settings: Any) -> Any:
+    """The packed parts are arguments, so one program serves all such weights and keeps none."""
+
+    def product(x: Any, bias: Any, *parts: Any, attrs: Any, settings: Any) -> Any:
+        named = dict(zip(("zero_points", "algorithm", "out_dtype"), settings, strict=True))
+        return products.matmul(x, Weights(Attrs(**dict(attrs)), parts), bias=bias, **named)
+
+    operands = x, products.typed_bias(bias, f32, f32, None), *w.parts.values()
+    given = {"attrs": tuple(Weights.attributes(w).items()), "settings": settings}
+    return eager.run("block_matmul", product, operands, given, out)
 
 
 def conv2d(

@@ -16,6 +16,7 @@ from augend.driver.backends import backend_for
 from augend.driver.options import Options
 from augend.driver.progress import report_pass
 from augend.errors import CapacityError
+from augend.graph.block_activations import prepare_activations, set_rounding
 from augend.graph.common_subexpressions import share_subexpressions
 from augend.graph.decompose import decompose
 from augend.graph.folding import fold_constants, tabulate_counts
@@ -125,6 +126,8 @@ def with_precision(function: Function, options: Options) -> Function:
     precision, target = options.precision, options.target
     narrow = f32 if precision.auto_cast == "none" else as_dtype(precision.auto_cast_type)
     if function.level == "graph":
+        if precision.activations:
+            function = set_rounding(function, precision.activations == "i8")
         function = _decomposed(function, options, narrow)
     if precision.auto_cast != "none" and function.level != "engine":
         function = auto_cast(function, precision.auto_cast == "all", narrow)
@@ -140,7 +143,7 @@ def with_precision(function: Function, options: Options) -> Function:
 
 
 def _decomposed(given: Function, options: Options, narrow: DType) -> Function:
-    """Attention stays whole where its kernel pays.
+    """Attention stays whole where its kernel pays, and a block-scaled op if it has a kernel.
 
     Whether a pattern is recognised can depend on its sizes, and on the CPU its bits may not. So
     there a recognised attention keeps its steps.
@@ -149,6 +152,9 @@ def _decomposed(given: Function, options: Options, narrow: DType) -> Function:
     written = {op.attrs["names"] for op in given.body.ops if op.name == "attention"}
 
     def plan_of(op: Op) -> Attrs:
+        if op.name in ("block_matmul", "block_lookup"):
+            has_kernel = any(kind.computes == op.name for kind in machine.kernels)
+            return {"block": op.attrs["block"]} if has_kernel else {}
         may_stay = options.target.is_simulated or op.attrs.get("names") in written
         return plan_attention(op, graph, machine, narrow) if may_stay else {}
 
@@ -171,6 +177,8 @@ def _to_tile(then: PassRunner, backend: Backend[object], most_steps: int | None 
         return
     if is_npu := backend.target.is_simulated:
         then(recognize_lookups, backend.target)
+    else:
+        then(prepare_activations)
     then(choose_kernels, backend.machine)
     if is_npu:
         then(tabulate_counts)

@@ -18,6 +18,7 @@ OpName = Literal[
     "dynamic_slice", "dynamic_update",
     "scan", "scatter", "argsort", "suppress", "recurrence",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
+    "block_matmul", "block_lookup",
     "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain", "primitive", "guard",
     "signal", "wait", "fence", "barrier", "flush", "evict",
     "for", "if", "setup", "job", "rows", "scope",
@@ -202,6 +203,14 @@ class Attrs(TypedDict, total=False):
     zero_if_nan: bool
     """A weight that the softmax has left NaN becomes zero."""
 
+    # Block-scaled weights. The first four are an `Encoding`.
+    bits: int
+    block: int
+    zero: int
+    table: tuple[int, ...]
+    rounds: bool
+    """The activations are rounded to i8, with a scale for each block."""
+
     # Routines.
     logarithmic: bool
     """A `scan` adds the numbers whose logarithms it is given, and gives logarithms."""
@@ -212,7 +221,7 @@ class Attrs(TypedDict, total=False):
     """Like `backwards`, it has an entry for each direction of a `recurrence`."""
     clip: float
     extras: tuple[str, ...]
-    """What the optional operands are. `type_rules.recurrence` lists the choices."""
+    """What the optional operands are. The op's type rule lists the choices."""
 
     # Convolutions and pools.
     sizes: tuple[int, ...]

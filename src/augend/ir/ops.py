@@ -11,7 +11,7 @@ from math import prod
 from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from augend.ir import meanings, offset_rules, type_rules
+from augend.ir import block_rules, meanings, offset_rules, type_rules
 from augend.ir.attributes import Attrs, OpName
 from augend.ir.core import LEVELS, Level, Op, Type
 from augend.ir.index import Index
@@ -50,6 +50,7 @@ _LOOPED: tuple[Level, ...] = ("tile", "engine")
 _ENGINE: tuple[Level, ...] = ("engine",)
 
 _FORMATS = "result algorithm given formats imprecise"
+_BLOCKS = "shape bits block zero"
 _LEGAL = "ranges instruction"
 
 
@@ -172,6 +173,15 @@ OPS: dict[OpName, OpSpec] = {
     # Operands: an array, a scale in the type of the arithmetic, and perhaps a zero point.
     "quantize": _composite("dtype / saturate", type_rules.quantize),
     "dequantize": _composite("dtype", type_rules.dequantize),
+    # Operands: rows of activations, or the numbers of columns, and then the packed parts of a
+    # block-scaled matrix. On a CPU the product stays one op, of fewer rows and panels, to the end.
+    "block_matmul": _op(
+        LEVELS,
+        f"{_BLOCKS} name / table extras rounds result formats kernel",
+        block_rules.block_matmul,
+        kind="composite",
+    ),
+    "block_lookup": _composite(f"{_BLOCKS} / table extras", block_rules.block_lookup),
     "alloc": _op(
         LEVELS,
         "dtype shape / layout memory unit address arena slot pitch resident ring spilled",
@@ -231,7 +241,7 @@ def is_product(op: Op) -> bool:
 
 def takes_epilogue(op: Op) -> bool:
     """Whether a library kernel computes it, and can apply elementwise steps to its result."""
-    return is_product(op) or op.name == "attention"
+    return is_product(op) or op.name in ("attention", "block_matmul")
 
 
 def has_mma(op: Op) -> bool:

@@ -18,6 +18,7 @@ from augend.ir.sizes import larger
 from augend.ir.window import Axis
 from augend.lang.arithmetic import cast, elementwise, exp, maximum, where, widened
 from augend.lang.arranging import pad, windows
+from augend.lang.block_scaled import block_lookup_steps, block_matmul_steps
 from augend.lang.reductions import along_stack, reduced, summand
 from augend.lang.trace import Trace, current
 from augend.lang.values import Symbolic, Tile
@@ -142,6 +143,8 @@ DECOMPOSITIONS: dict[OpName, Callable[..., Symbolic]] = {
     "pool": _pool,
     "quantize": _quantize,
     "dequantize": _dequantize,
+    "block_matmul": block_matmul_steps,
+    "block_lookup": block_lookup_steps,
 }
 
 

@@ -13,11 +13,13 @@ from augend.ir.requirements import agree
 from augend.ir.type_rules import IllTyped, broadcast
 from augend.ir.window import broadcasts_to
 from augend.lang.arithmetic import as_dtype, cast, limited, symbolic, where
+from augend.lang.packed_weights import Weights
 from augend.lang.rescaling import pair
 from augend.lang.trace import current, refusal
 from augend.lang.values import Symbolic, Tile, is_number
 from augend.numerics import algorithms
 from augend.numerics.algorithms import TERMS, DotAlgorithm
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import DType, DTypeLike, bf16, f32, f64, i32, i64
 from augend.numerics.floats import is_narrow, rounded
 from augend.runtime.binding import as_array
@@ -187,6 +189,13 @@ def matmul(
 ) -> Any:
     if current().builder.level != "graph":
         raise refusal("a kernel multiplies tiles with ag.acc, ag.mma and ag.drain")
+    if isinstance(a, BlockScaled):
+        raise refusal("block-scaled weights are the second operand of a product, not the first")
+    if isinstance(b, BlockScaled | Weights):
+        if zero_points is not None or algorithm is not None:
+            raise refusal("block-scaled weights take no zero_points and no algorithm here")
+        weights = b if isinstance(b, Weights) else Weights.of(b)
+        return _block_matmul(symbolic(a), weights, bias, out_dtype, name)
     left, right = symbolic(a), symbolic(b)
     shape = _result_shape(left.shape, right.shape)
     product = Product("matmul", left, right, bias, algorithm, out_dtype)
@@ -209,6 +218,27 @@ def matmul(
         init = init.reshape(init.shape[-1:])
     sums = product.summed("contract", name, (init, left, right), zeros)
     return product.finished(sums.reshape(shape))
+
+
+def _block_matmul(x: Symbolic, weights: Weights, bias: Any, out_dtype: Any, name: str) -> Any:
+    shape, builder = _result_shape(x.shape, weights.attrs["shape"]), current().builder
+    if not x.dtype.is_float or x.dtype is f64:
+        raise refusal(f"block-scaled weights are multiplied by f32, not {x.dtype}; use ag.cast")
+    wanted = f32 if out_dtype is None else as_dtype(out_dtype)
+    sums: Any = Tile(builder.const(0, f32, shape))
+    if 0 not in (*x.shape, *shape):
+        sums = weights.emit(
+            "block_matmul",
+            x.reshape(prod(x.shape[:-1]), x.shape[-1]),
+            name=builder.unique(name, "accumulator"),
+            result=None if wanted is f32 else wanted,
+        ).reshape(shape)
+    if (bias := typed_bias(bias, f32, f32, None)) is not None:
+        bias = bias if is_number(bias) else symbolic(bias)
+        if not (is_number(bias) or broadcasts_to(bias.shape, shape)):
+            raise refusal(f"the bias has shape {bias.shape}, which does not broadcast to {shape}")
+        sums = sums + bias
+    return cast(sums, wanted)
 
 
 def _result_shape(a: Shape, b: Shape) -> Shape:

@@ -101,7 +101,7 @@ class Trace:
             buffer = self._captured[id(array)][1]
             name = next(param.name for param in self.builder.params if param.value is buffer)
             # The program may have changed the array since it last used it.
-            if self.builder.constants[name].tobytes() == array.tobytes():
+            if (held := self.builder.constants[name]) is array or held.tobytes() == array.tobytes():
                 return buffer
         self._captured[id(array)] = array, self.builder.constant("constant", array)
         return self._captured[id(array)][1]

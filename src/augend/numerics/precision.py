@@ -20,6 +20,9 @@ class Precision:
     `auto_cast` rounds f32 to `auto_cast_type`: the operands of products with "matmul", and with
     "all" also loads and elementwise results. `mixed_precision_accumulation` then leaves unrounded
     what is computed or loaded for a sum.
+
+    `activations` is for products with block-scaled weights: "i8" rounds their activations block by
+    block, "f32" never does, and None does what the model asks for.
     """
 
     __module__ = "augend"  # Pickles name it, and must not depend on a private module.
@@ -28,10 +31,14 @@ class Precision:
     auto_cast_type: Any = "bf16"
     mixed_precision_accumulation: bool = True
     winograd: bool = False
+    activations: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.auto_cast, str) or self.auto_cast not in ("none", "matmul", "all"):
             raise InputError(f'auto_cast must be "none", "matmul" or "all", not {self.auto_cast!r}')
+        rounding = self.activations
+        if not isinstance(rounding, str | None) or rounding not in (None, "i8", "f32"):
+            raise InputError(f'activations must be "i8", "f32" or None, not {rounding!r}')
         given = self.auto_cast_type
         dtype = as_dtype(_OTHER_NAMES.get(given, given) if isinstance(given, str) else given)
         if not is_narrow(dtype):

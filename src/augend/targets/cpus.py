@@ -39,7 +39,7 @@ _TOOLCHAINS = {
     }.items()
 }
 
-_AVX2 = ("avx2", "fma", "bmi", "bmi2")
+_AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _SUMMED = {"vpmaddubsw.sum1": 1, "vpmaddubsw.sum2": 2}
 

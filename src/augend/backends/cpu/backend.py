@@ -8,6 +8,7 @@ from typing import Never
 from augend.backends.backend import Backend, PassRunner
 from augend.backends.cpu import blocking
 from augend.backends.cpu.kernels.attention import CpuAttention
+from augend.backends.cpu.kernels.block_matmul import CpuBlockMatmul
 from augend.backends.cpu.kernels.convolutions import CpuDepthwise, CpuImplicitGemm
 from augend.backends.cpu.kernels.direct import Direct
 from augend.backends.cpu.kernels.rows import compute_rows
@@ -32,6 +33,7 @@ from augend.passes.stage import stage_copies, staged_together
 class CpuBackend(Backend[Never]):
     kernels = (
         Matmul,
+        CpuBlockMatmul,
         CpuDepthwise,
         Winograd,
         Direct,

@@ -46,6 +46,10 @@ def cycles(op: Op, ranges: Ranges, target: Target) -> float:
         if part.name == "mma":
             rate = target.instruction(part.attrs["instruction"]).products_per_cycle
             total += typical(prod(part.result.shape) * terms_of(part)) / rate
+        elif part.name == "block_matmul":
+            # Unpacking the weights costs about as much as a few rows do.
+            (rows, columns), depth = map(typical, part.result.shape), part.operands[0].shape[1]
+            total += (rows + 2) * columns * depth / target.processor.vector_bytes
         elif part.name != "const":
             total += (
                 typical(part.result.type.nbytes)
@@ -79,6 +83,8 @@ class _Threads(Rewriter):
 
     def _stripe(self, op: Op) -> bool:
         buffer, value = self.mapped(op.operands)
+        if value.made_by("block_matmul"):  # Its kernel has made what tasks it can.
+            return False
         if is_dynamic(*op.window.shape):
             return not buffer.type.layout and self._in_tasks(op, buffer, value)
         count = self.threads * _STRIPES_PER_THREAD

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from augend.backends.cpu.codegen import nests
+from augend.backends.cpu.codegen.blocks.products import emit_block_matmul
 from augend.backends.cpu.codegen.code import Code, Reg, word
 from augend.backends.cpu.codegen.elementwise import elementwise
 from augend.backends.cpu.codegen.frame import PARALLEL_FOR, Frame, Layout, Places
@@ -288,7 +289,9 @@ class _Emitter:
         if op.attrs.get("atomic") or (layout and summing):
             problem = "the CPU has no such store; compile from the tile level to have it planned"
             raise UnsupportedError(op.location.explain(problem))
-        if layout is not None:
+        if any(part.name == "block_matmul" for part in tree(op.operands[1])):
+            emit_block_matmul(frame, op)
+        elif layout is not None:
             nests.pack(tiles, op, layout)
             if layout.summed:
                 list_outliers(tiles, op)

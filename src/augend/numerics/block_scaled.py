@@ -1,0 +1,182 @@
+"""`ag.BlockScaled`, a constant matrix of narrow codes with a scale for each block."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+
+from augend.errors import InputError
+from augend.host.float_modes import in_default_modes
+from augend.numerics import blocks
+from augend.numerics.arguments import is_whole
+from augend.numerics.blocks import GROUP, PANEL, Columns, Encoding
+from augend.numerics.dtypes import Array, as_dtype, bf16, f16, f32
+from augend.numerics.integers import ceil_div, round_up
+
+_WEIGHTS_AT_A_TIME = 1 << 19
+
+
+class BlockScaled:
+    """The K x N matrix `(codes - zero_points) * scales`, packed to `bits` for each code.
+
+    `codes` is an array of integers, which may be signed. `scales`, and `zero_points` if it is an
+    array, have a row for each `block` of rows. Scales of f16 or bf16 stay so, and others become
+    f32. Multiply by it with `ag.matmul(x, w)`.
+    """
+
+    __module__ = "augend"  # Pickles name it, and must not depend on a private module.
+    __array_ufunc__ = None
+
+    shape: tuple[int, int]
+    encoding: Encoding
+    span: int
+    """How many rows share a scale. It is several blocks if they have subscales."""
+    rounds: bool
+    """Whether the model asks for the activations to be rounded to i8."""
+    parts: dict[str, Array]
+    """The packed arrays, by their names in `Columns`. Nothing can change them."""
+
+    @in_default_modes
+    def __init__(
+        self, codes: Any, scales: Any, *, bits: int = 4, block: int = 32, zero_points: Any = 0
+    ) -> None:
+        for name, given in (("bits", bits), ("block", block)):
+            if not is_whole(given):
+                raise InputError(f"{name} must be a whole number, not {given!r}")
+        encoding, codes = _checked(Encoding(int(bits), int(block))), _numbers(codes, "codes")
+        if codes.ndim != 2 or codes.dtype.kind not in "iu":
+            raise InputError(f"codes must be a matrix of integers, not {codes.dtype}{codes.shape}")
+        bias, shape = _bias(codes, encoding.bits), (ceil_div(len(codes), block), codes.shape[1])
+        scales = _floats(_numbers(scales, "scales", shape), "scales")
+        zeros = _zero_points(_numbers(zero_points, "zero_points", shape, ()), bias)
+        is_shared = zeros.dtype == np.uint8 and zeros.ndim == 0
+        each = None if is_shared else np.broadcast_to(zeros, shape)
+
+        def read(part: slice) -> Columns:
+            unsigned = codes[:, part].T.astype(np.uint8) + np.uint8(bias)
+            return Columns(unsigned, scales[:, part].T, None if each is None else each[:, part].T)
+
+        self._pack(read, codes.shape, encoding._replace(zero=int(zeros) if is_shared else 0))
+
+    @classmethod
+    def from_columns(
+        cls,
+        read: Callable[[slice], Columns],
+        shape: tuple[int, int],
+        encoding: Encoding,
+        span: int | None = None,
+        rounds: bool = False,
+    ) -> BlockScaled:
+        """For importers. `read` is asked for a few columns at a time, and its codes must fit."""
+        matrix = cls.__new__(cls)
+        matrix._pack(read, shape, _checked(encoding), span, rounds)
+        return matrix
+
+    def _pack(
+        self,
+        read: Callable[[slice], Columns],
+        shape: tuple[int, ...],
+        encoding: Encoding,
+        span: int | None = None,
+        rounds: bool = False,
+    ) -> None:
+        depth, count = map(int, shape)
+        self.shape, self.encoding, self.rounds = (depth, count), encoding, rounds
+        self.span, stored = span or encoding.block, encoding.stored_depth(depth)
+        if self.span % encoding.block or stored % self.span:
+            raise InputError(f"{depth} rows are not whole spans of {self.span}")
+        # A program copies any constant that could change, so these end up as bytes.
+        streams, dtypes, shapes = defaultdict[str, BytesIO](BytesIO), {}, {}
+        step = round_up(_WEIGHTS_AT_A_TIME // max(stored, 1) + 1, PANEL)
+        for first in range(0, max(count, 1), step):
+            for name, rows in read(slice(first, min(first + step, count))).parts().items():
+                if name == "codes":
+                    rows = blocks.packed_codes(encoding, blocks.padded(rows, stored))
+                    shapes[name] = stored // GROUP, encoding.bits
+                else:
+                    run = self.span if name in ("scales", "minima") else encoding.block
+                    rows, shapes[name] = blocks.padded(rows, stored // run), (stored // run,)
+                streams[name].write(blocks.in_panels(rows).tobytes())
+                dtypes[name] = rows.dtype
+        self.parts = {
+            name: np.frombuffer(stream.getvalue(), dtypes[name]).reshape(
+                ceil_div(count, PANEL), *shapes[name], PANEL
+            )
+            for name, stream in streams.items()
+        }
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the packed codes, scales and zero points."""
+        return sum(part.nbytes for part in self.parts.values())
+
+    def columns(self, which: slice = slice(None)) -> Columns:
+        """Unpacks a run of columns."""
+        first, end, _ = which.indices(self.shape[1])
+        panels, skipped = slice(first // PANEL, ceil_div(end, PANEL)), first % PANEL
+        parts = {name: part[panels] for name, part in self.parts.items()}
+        found = blocks.unpacked(self.encoding, parts, (self.shape[0], end - first + skipped))
+        return Columns(**{name: part[skipped:] for name, part in found.parts().items()})
+
+    @in_default_modes
+    def dequantized(self) -> Array:
+        """The whole matrix in f32."""
+        return blocks.weights_of(self.encoding, self.columns(), self.span).T
+
+    def __repr__(self) -> str:
+        bits, block = self.encoding[:2]
+        return f"<BlockScaled of shape {self.shape}, {bits} bits in blocks of {block}>"
+
+
+def _checked(encoding: Encoding) -> Encoding:
+    if problem := encoding.problem():
+        raise InputError(problem)
+    return encoding
+
+
+def _numbers(given: Any, what: str, *shapes: tuple[int, ...]) -> Array:
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} does not make an array ({error})") from None
+    if array.dtype.kind not in "iuf" and array.dtype.name != bf16.storage:
+        raise InputError(f"{what} must be integers or floats, not {array.dtype}")
+    if shapes and array.shape not in shapes:
+        raise InputError(
+            f"{what} has shape {array.shape}, but needs a row for each block: {shapes[0]}"
+        )
+    return array
+
+
+def _bias(codes: Array, bits: int) -> int:
+    """What makes the codes unsigned."""
+    low, high, half = int(codes.min(initial=0)), int(codes.max(initial=0)), 1 << bits - 1
+    bias = half if low < 0 else 0
+    if low + bias < 0 or high + bias >= 2 * half:
+        raise InputError(
+            f"codes of {bits} bits are from 0 to {2 * half - 1}, or from {-half} to {half - 1}, "
+            f"but these are from {low} to {high}"
+        )
+    return bias
+
+
+def _floats(given: Array, what: str) -> Array:
+    if given.dtype.kind not in "iu" and as_dtype(given.dtype) in (f16, bf16, f32):
+        return given.astype(as_dtype(given.dtype).numpy, copy=False)
+    with np.errstate(over="ignore"):
+        single = given.astype(np.float32)
+    if (np.isinf(single) & np.isfinite(given)).any():
+        raise InputError(f"{what} must be within the range of f32")
+    return single
+
+
+def _zero_points(given: Array, bias: int) -> Array:
+    """Bytes if those hold them, since the sums of a block are then integers."""
+    moved = given.astype(np.float64) + bias
+    if ((moved >= 0) & (moved <= 255) & (moved == np.rint(moved))).all():
+        return np.asarray(moved.astype(np.uint8))
+    return _floats(np.asarray(moved) if bias else given, "zero_points")
