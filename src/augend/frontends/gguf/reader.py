@@ -11,6 +11,7 @@ import numpy as np
 from augend.errors import InputError, UnsupportedError
 from augend.frontends.gguf.tensors import BLOCK_TYPES
 from augend.frontends.names import quoted
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import Array, bf16, f16, f32
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class GGUF:
         decoded = dequantize(self._rows(tensor), GGMLQuantizationType[tensor.type])
         return decoded.reshape(tensor.shape)
 
-    def matrix(self, names: str | Sequence[str], rows: Array | None = None) -> Array:
+    def matrix(self, names: str | Sequence[str], rows: Array | None = None) -> Array | BlockScaled:
         """A stored N x K tensor as the K x N operand of a product, as narrow as it is stored.
 
         Several tensors of one type and width are joined along N, and `rows` then picks from them.
@@ -58,9 +59,18 @@ class GGUF:
                     f"the tensors {quoted(first.name)} and {quoted(tensor.name)} differ in type or "
                     "width, so they cannot be joined"
                 )
-        stored = np.concatenate([*map(self._rows, tensors)]) if tensors[1:] else self._rows(first)
-        stored = stored if rows is None else stored[rows]
-        return stored.view(_FLOATS[first.type].numpy).T
+        if first.type in _FLOATS:
+            is_whole = len(tensors) == 1 and rows is None
+            stored = self._rows(first) if is_whole else self._picked(tensors, rows, slice(None))
+            return stored.view(_FLOATS[first.type].numpy).T
+        kind, depth = BLOCK_TYPES[first.type], first.shape[1]
+        return BlockScaled.from_columns(
+            lambda part: kind.columns(self._picked(tensors, rows, part), depth),
+            (depth, sum(tensor.shape[0] for tensor in tensors) if rows is None else len(rows)),
+            kind.encoding,
+            kind.span,
+            rounds=True,
+        )
 
     def _tensor(self, name: str) -> Tensor:
         if (tensor := self.tensors.get(name)) is None:
@@ -75,3 +85,19 @@ class GGUF:
     def _rows(self, tensor: Tensor) -> Array:
         stored = np.frombuffer(self._read(tensor.offset, tensor.nbytes), np.uint8)
         return stored.reshape(*tensor.shape[:-1], -1)
+
+    def _picked(self, tensors: Sequence[Tensor], rows: Array | None, part: slice) -> Array:
+        """The bytes of `rows[part]` among the joined tensors. It reads little more than those."""
+        count = sum(tensor.shape[0] for tensor in tensors)
+        wanted = np.arange(*part.indices(count)) if rows is None else rows[part]
+        assert ((wanted >= 0) & (wanted < count)).all()
+        pitch = tensors[0].nbytes // tensors[0].shape[0]
+        found = np.empty((len(wanted), pitch), np.uint8)
+        for tensor in tensors:
+            is_own = (wanted >= 0) & (wanted < tensor.shape[0])
+            if len(own := wanted[is_own]):
+                low, high = int(own.min()), int(own.max()) + 1
+                stored = self._read(tensor.offset + low * pitch, (high - low) * pitch)
+                found[is_own] = np.frombuffer(stored, np.uint8).reshape(-1, pitch)[own - low]
+            wanted = wanted - tensor.shape[0]
+        return found

@@ -1,7 +1,7 @@
 """Takes the blocks of GGUF's quantised types apart, into codes and scales.
 
-Each function gets one stored block to a row of bytes. A K type's block has 256 weights, and comes
-apart into smaller blocks. Their scales are an f16 times a small integer, which f32 holds exactly.
+Each function gets one stored block to a row of bytes. A K type's has 256 weights, and comes apart
+into smaller blocks, each with a small integer that multiplies the shared scale.
 """
 
 from __future__ import annotations
@@ -11,24 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augend.numerics.dtypes import Array
-
-
-class Blocks(NamedTuple):
-    """The weights are `(codes - zero_point) * scales + offsets`."""
-
-    codes: Array
-    scales: Array
-    offsets: Array | None = None
+from augend.numerics.blocks import Columns, Encoding
+from augend.numerics.dtypes import Array, bf16
 
 
 class BlockType(NamedTuple):
-    unpack: Callable[[Array], Blocks]
-    bits: int
-    block: int = 32
-    zero_point: int = 0
-    table: tuple[int, ...] | None = None
-    """The integer that each code stands for, if not itself."""
+    split: Callable[[Array], Columns]
+    encoding: Encoding
+    span: int = 32
+    """The weights in a stored block."""
+
+    def columns(self, rows: Array, depth: int) -> Columns:
+        """From whole rows of a tensor, which each have `depth` weights."""
+        parts = self.split(rows.reshape(len(rows) * depth // self.span, -1)).parts()
+        return Columns(**{name: part.reshape(len(rows), -1) for name, part in parts.items()})
 
 
 def _half(stored: Array, at: int) -> Array:
@@ -50,41 +46,52 @@ def _five_bits(stored: Array) -> Array:
     return _nibbles(stored) | np.unpackbits(stored[:, -20:-16], axis=1, bitorder="little") * 16
 
 
-def _q4_k(stored: Array) -> Blocks:
-    # Twelve bytes hold eight scales and eight minima of six bits. The first four of each are
-    # whole, and the others have their top two bits above those.
+def _q4_k(stored: Array) -> Columns:
+    # Twelve bytes hold eight subscales and eight subminima of six bits. The first four of each
+    # have a byte, whose top two bits belong to the other four.
     whole, rest = stored[:, 4:12].reshape(-1, 2, 4), _fields(stored[:, 12:16], 4, 4)
     steps = np.concatenate([whole & 63, rest.reshape(-1, 2, 4) | (whole >> 6) * 16], axis=2)
-    scales = _half(stored, 0).astype(np.float32) * steps[:, 0]
-    minima = _half(stored, 2).astype(np.float32) * steps[:, 1]
-    return Blocks(_fields(stored[:, -128:], 4, 32), scales, -minima)
+    return Columns(
+        _fields(stored[:, -128:], 4, 32),
+        _half(stored, 0),
+        subscales=steps[:, 0].view(np.int8),
+        minima=_half(stored, 2),
+        subminima=steps[:, 1].view(np.int8),
+    )
 
 
-def _q5_k(stored: Array) -> Blocks:
+def _q5_k(stored: Array) -> Columns:
     low = _q4_k(stored)
     return low._replace(codes=low.codes | _fields(stored[:, 16:48], 1, 32) * 16)
 
 
-def _q6_k(stored: Array) -> Blocks:
+def _q6_k(stored: Array) -> Columns:
     codes = _fields(stored[:, :128], 4, 64) | _fields(stored[:, 128:192], 2, 32) * 16
-    return Blocks(codes, _half(stored, 208).astype(np.float32) * stored[:, 192:208].view(np.int8))
+    return Columns(codes, _half(stored, 208), subscales=stored[:, 192:208].view(np.int8))
 
 
-def _mxfp4(stored: Array) -> Blocks:
-    # The table has twice the values of a 4-bit float, so the exponent's bias is 128, not 127.
-    return Blocks(_nibbles(stored), np.ldexp(np.float32(1), stored[:, :1].astype(np.int32) - 128))
+def _mxfp4(stored: Array) -> Columns:
+    # The table has twice the values of a 4-bit float, so the scale is 2 ** (exponent - 128). These
+    # are its bits in bf16, where the two least are subnormal.
+    exponents = stored[:, :1].astype(np.uint16)
+    scales = np.where(exponents < 2, (exponents + 1) << 5, (exponents - 1) << 7)
+    return Columns(_nibbles(stored), scales.view(bf16.numpy))
 
 
-_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12)
+def _with_offset(codes: Callable[[Array], Array]) -> Callable[[Array], Columns]:
+    return lambda stored: Columns(codes(stored), _half(stored, 0), minima=-_half(stored, 2))
+
+
+_E2M1 = tuple(12 + sign * size for sign in (1, -1) for size in (0, 1, 2, 3, 4, 6, 8, 12))
 
 BLOCK_TYPES = {
-    "Q8_0": BlockType(lambda b: Blocks(b[:, 2:].view(np.int8), _half(b, 0)), 8),
-    "Q4_0": BlockType(lambda b: Blocks(_nibbles(b), _half(b, 0)), 4, zero_point=8),
-    "Q4_1": BlockType(lambda b: Blocks(_nibbles(b), _half(b, 0), _half(b, 2)), 4),
-    "Q5_0": BlockType(lambda b: Blocks(_five_bits(b), _half(b, 0)), 5, zero_point=16),
-    "Q5_1": BlockType(lambda b: Blocks(_five_bits(b), _half(b, 0), _half(b, 2)), 5),
-    "Q4_K": BlockType(_q4_k, 4),
-    "Q5_K": BlockType(_q5_k, 5),
-    "Q6_K": BlockType(_q6_k, 6, block=16, zero_point=32),
-    "MXFP4": BlockType(_mxfp4, 4, table=(*_E2M1, *(-value for value in _E2M1))),
+    "Q8_0": BlockType(lambda b: Columns(b[:, 2:] ^ 0x80, _half(b, 0)), Encoding(8, 32, 128)),
+    "Q4_0": BlockType(lambda b: Columns(_nibbles(b), _half(b, 0)), Encoding(4, 32, 8)),
+    "Q4_1": BlockType(_with_offset(_nibbles), Encoding(4, 32)),
+    "Q5_0": BlockType(lambda b: Columns(_five_bits(b), _half(b, 0)), Encoding(5, 32, 16)),
+    "Q5_1": BlockType(_with_offset(_five_bits), Encoding(5, 32)),
+    "Q4_K": BlockType(_q4_k, Encoding(4, 32), span=256),
+    "Q5_K": BlockType(_q5_k, Encoding(5, 32), span=256),
+    "Q6_K": BlockType(_q6_k, Encoding(6, 16, 32), span=256),
+    "MXFP4": BlockType(_mxfp4, Encoding(4, 32, 12, _E2M1)),
 }
