@@ -34,8 +34,7 @@ from augend.lang.values import Tensor
 from augend.numerics.dtypes import i64
 
 _BRANCH = "use_cache_branch"
-_COPIES = "Identity", "Cast"
-_BY_ROWS = frozenset({"Add", "Mul", "Div", "Tanh", *_COPIES})
+_BY_ROWS = "Add", "Mul", "Div", "Tanh", "Identity", "Cast"
 _LOOKUPS = {"Gather": (0, 1), "Slice": (0, 2), "RotaryEmbedding": (1, 3)}
 """Which of their inputs are a table, and places in it."""
 _PRODUCTS = "MatMul", "com.microsoft.MatMulNBits"
@@ -156,14 +155,12 @@ class _Decoder:
         pending = [name]
         while pending:
             yield (name := pending.pop())
-            pending += (x.outputs[0] for x in self._readers[name] if x.operator in _COPIES)
+            pending += (x.outputs[0] for x in self._readers[name] if _is_copy(x))
 
     def _past(self, port: Port) -> Operand:
         """A stand-in that has only a shape, since the one node that reads it gets a new rule."""
         copies = list(self._copies(port.name))
-        uses = [
-            (node, x) for x in copies for node in self._readers[x] if node.operator not in _COPIES
-        ]
+        uses = [(node, x) for x in copies for node in self._readers[x] if not _is_copy(node)]
         match [(node, node.operator, node.inputs.index(x)) for node, x in uses if x in node.inputs]:
             case [(node, "Concat", 0)] if len(node.inputs) == 2 and node.attributes["axis"] in (
                 2,
@@ -250,6 +247,10 @@ class _Decoder:
                 if 0 < excess < context:
                     raise _TooLong(context - excess)
         return OPERATORS[node.operator].emit(node, *inputs)
+
+
+def _is_copy(node: Node) -> bool:
+    return node.operator in ("Identity", "Cast", "Concat") and len(node.inputs) == 1
 
 
 def _is_past(port: Port) -> bool:
