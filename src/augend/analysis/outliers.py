@@ -24,7 +24,7 @@ WINDOW = COLUMNS = 16
 """An entry of the list has up to two outliers for each of so many columns, among so many terms."""
 
 _SAMPLED_TERMS, _MOST_SAMPLES = 128, 4
-_ENTRY_CYCLES, _RUN_CYCLES, _MATRIX_CYCLES = 1.0, 1.5, 1.5
+_ENTRY_CYCLES, _RUN_CYCLES, _MATRIX_CYCLES = 1.0, 2.0, 1.5
 """For each row: an entry, widening the sums of a run of entries, and starting on a matrix."""
 _UNPREPARED_CYCLES = 4.0
 """For each row, of a group of terms that is left over from the last whole sum."""

@@ -64,8 +64,8 @@ def _cpu(
     ) -> Instruction:
         lanes = size // computed_in(acc).itemsize
         summed = _SUMMED.get(label, 0)
-        # Sums in 16 bits need registers too.
-        most_rows = block[0] - 2 * bool(summed)
+        # Sums in 16 bits need registers too. With none to spare, LLVM spills.
+        most_rows = block[0] - summed - bool(summed)
         return Instruction(
             label, a, b, acc, rows, depth, lanes // rows, cycles, (most_rows, block[1] * lanes),
             source if depth > 1 else _LLVM,

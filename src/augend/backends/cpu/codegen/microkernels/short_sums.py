@@ -65,15 +65,16 @@ class ShortSums(Broadcast):
                 extent = self.stack[len(place)]
                 return code.loop(0, extent, lambda at, now: matrices([*place, at], now), now)
             self.place, panel = place, OutlierList(self.tiles, load, place)
+            # If the rows start alike, LLVM adds these only once.
+            corrections = [self._load(now[0].type, panel.correction(left)) for left in self.lefts]
+            now = [code.binary("add", *pair) for pair in zip(now, cycle(corrections))]
             steps = self._number(panel.steps())
             now = code.loop(0, steps, step, now)
             now = code.loop(steps * summed, self.depth // 4, partial(self._untrimmed, 4), now)
             if self.depth % 4:
                 now = self._untrimmed(self.depth % 4, Index(self.depth // 4), now)
             runs = self._number(panel.runs())
-            _, *now = code.loop(0, runs, partial(self._run, panel), [word(0), *now])
-            corrections = [self._load(now[0].type, panel.correction(left)) for left in self.lefts]
-            return [code.binary("add", *pair) for pair in zip(now, cycle(corrections))]
+            return code.loop(0, runs, partial(self._run, panel), [word(0), *now])[1:]
 
         totals = matrices([], [total for row in start for total in row])
         return [list(totals[row : row + width]) for row in range(0, len(totals), width)]
