@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from frontends.gguf_decoding import assert_close, reference_logits, rewrite
 from frontends.gguf_files import tiny_decoder
+from support import PATHS
 
 import augend as ag
 
@@ -112,3 +113,30 @@ def test_metadata_that_does_not_fit(path, keys, message):
 def test_other_kinds_of_file(path, others, extra, message):
     with pytest.raises(ag.UnsupportedError, match=message):
         ag.load_decoder(rewrite(path, tiny_decoder(path, layers=1) | extra, others=others))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["Q4_0", *(pytest.param(k, marks=pytest.mark.slow) for k in ("Q8_0", "Q4_K", "Q5_K", "Q6_K"))],
+)
+def test_quantised_weights_with_rounded_activations(path, kind):
+    expected = reference_logits(tiny_decoder(path, kind, layers=1, tied=True), IDS)
+    model = ag.load_decoder(path, context=len(IDS))
+    logits, chat = model.session().append(IDS, all_logits=True), model.session()
+    assert_close(logits, expected, 0.05)
+    assert np.stack([chat.append(token) for token in IDS]).tobytes() == logits.tobytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["Q4_K", "Q6_K"])
+def test_quantised_weights_with_exact_activations(path, kind):
+    weights = tiny_decoder(path, kind, "qwen3", layers=1)
+    logits = logits_of(path, precision=ag.Precision(activations="f32"))
+    assert_close(logits, reference_logits(weights, IDS, "qwen3"))
+
+
+@pytest.mark.slow
+def test_rounded_activations_have_the_same_bits_on_every_path(path):
+    tiny_decoder(path, "Q4_0", "qwen2")
+    results = (logits_of(path, target=x, threads=n) for n, x in enumerate(PATHS, start=1))
+    assert len({logits.tobytes() for logits in results}) == 1

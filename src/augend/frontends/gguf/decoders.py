@@ -15,13 +15,15 @@ from augend.frontends.gguf.reader import GGUF
 from augend.frontends.gguf.rotary import Rotations
 from augend.frontends.names import quoted
 from augend.ir import Builder, Function, Location, Shape
-from augend.lang.arithmetic import cast, sigmoid
+from augend.lang.arithmetic import cast, require, sigmoid
 from augend.lang.arranging import gather
+from augend.lang.block_scaled import lookup
 from augend.lang.decompositions import composite
 from augend.lang.products import matmul
 from augend.lang.reductions import new_names
 from augend.lang.trace import Trace, current
-from augend.lang.values import Tensor
+from augend.lang.values import Tensor, Tile
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import Array, f32
 
 Attend: TypeAlias = Callable[[str, Any, Any, Any, float], Any]
@@ -86,6 +88,8 @@ class Transformer:
     def embed(self, ids: Any) -> Any:
         _locate(_EMBEDDING)
         self._embedding = current(), (matrix := self._matrix([_EMBEDDING]))
+        if isinstance(matrix, BlockScaled):
+            return lookup(matrix, Tile(require(ids.read(), 0, self.vocabulary - 1, "a token id")))
         return cast(gather(matrix.T, ids), f32)
 
     def rotations(self, positions: Any) -> Rotations:
@@ -145,7 +149,7 @@ class Transformer:
 
     def _matrix(self, names: Sequence[str], rows: Array | None = None) -> Any:
         matrix = self._file.matrix([f"{name}.weight" for name in names], rows)
-        if not isinstance(matrix, np.ndarray):
+        if isinstance(matrix, BlockScaled):
             return matrix
         return _constant(f"{_joined(names)}.weight", matrix.T).T
 
