@@ -76,7 +76,7 @@ def from_json(file: Path, metadata: Mapping[str, Any]) -> Tokenizer:
     """A GGUF file's `metadata`, which may be empty, adds to the tokens that end a text."""
     data, _ = read_model(file)
     with _reading(f"{quoted(str(file))} is not a tokenizer.json"):
-        inner = tokenizers.Tokenizer.from_str(json.dumps(json.loads(data)))
+        inner = tokenizers.Tokenizer.from_str(data.decode(json.detect_encoding(data)))
         # These are for batches of training data. A prompt must not be cut or padded.
         inner.no_truncation()
         inner.no_padding()
