@@ -172,6 +172,8 @@ class Attrs(TypedDict, total=False):
     """The operands' types before a dot algorithm rounded them to its `formats`."""
     formats: tuple[DType, ...]
     imprecise: bool
+    streamed: Literal["a", "b"]
+    """That operand of an `mma` comes from memory, and the rows after it are read next."""
 
     # Sums.
     name: str

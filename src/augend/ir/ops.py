@@ -201,7 +201,10 @@ OPS: dict[OpName, OpSpec] = {
     "acc": _op(_LOOPED, "dtype shape / name reach", type_rules.acc, meanings.acc),
     # a and b may be equal stacks of matrices, whose products are added in order.
     "mma": _op(
-        _LOOPED, "/ phase ranges instruction imprecise wide pieces", type_rules.mma, meanings.mma
+        _LOOPED,
+        "/ phase ranges instruction imprecise wide pieces streamed",
+        type_rules.mma,
+        meanings.mma,
     ),
     # Adds up each row, or with `columns` each column. `fn` may be max or min instead.
     "fold": _op(_LOOPED, "/ columns fn instruction", type_rules.fold, meanings.fold),

@@ -6,7 +6,7 @@ from functools import reduce
 from math import inf
 from typing import Any, TypeAlias
 
-from augend.ir import Op
+from augend.ir import Attrs, Op
 from augend.ir.attributes import only
 from augend.ir.sizes import most
 from augend.lang import kernels as ag
@@ -39,6 +39,8 @@ class OnlineSoftmax:
         self.lowest = -FORMATS[self.dtype].largest
         """The highest score starts here and not at -inf, so a hidden key always weighs 0."""
         self.of_scores, self.of_weights, self.of_values = op.attrs["names"]
+        self.hints: dict[str, Attrs] = {}
+        """For the back end, by the name of a product."""
         self.keys = op.operands[1].shape[-1]
         self.is_one_block = most(self.keys) <= op.attrs["sizes"][1]
 
@@ -101,4 +103,5 @@ class OnlineSoftmax:
 
     def product(self, name: str, a: Any, b: Any, init: Any = None) -> Any:
         current().layer, current().product_attrs = name, only(self.attrs, "imprecise")
+        current().product_attrs |= self.hints.get(name, {})
         return ag.drain(ag.mma(ag.acc((a.shape[0], b.shape[1]), self.dtype, init=init), a, b))

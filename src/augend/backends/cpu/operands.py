@@ -12,6 +12,7 @@ from augend.backends.cpu.codegen.microkernels import microkernel_for
 from augend.backends.instructions import as_stored, choose
 from augend.backends.zero_points import Wrapping
 from augend.ir import ZERO, Function, Op, Value, Values, Window
+from augend.ir.attributes import only
 from augend.ir.expressions import sources
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
@@ -73,7 +74,8 @@ class _Prepare(Rewriter):
         if choice.b.has_zero_point:
             init = wrapping.apply("add", init, wrapping.row_term(row_sums, zero_b))
         total = builder.emit("acc", init, dtype=dtype, shape=total.shape)
-        return [builder.emit("mma", total, a, b, instruction=instruction.name)]
+        hints = only(op.attrs, "streamed")
+        return [builder.emit("mma", total, a, b, instruction=instruction.name, **hints)]
 
     def _widens_late(self, mma: Op, instruction: Instruction) -> bool:
         """Whether weights stay narrow in memory: with few rows, widening them does not pay."""

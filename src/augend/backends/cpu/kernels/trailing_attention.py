@@ -8,6 +8,7 @@ multiplied by zero, and cannot leak even if it is NaN.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from math import inf
 from typing import Any
 
@@ -20,11 +21,13 @@ from augend.kernels.online_softmax import OnlineSoftmax, State, kept
 from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
 from augend.lang.values import Symbolic
+from augend.numerics.integers import round_up
 
 _RUN = 256
 """The keys in a run. They decide the result's bits, so they depend on nothing."""
 _TOKENS = 32
 """So many tokens share one packed copy of a run's keys."""
+_LANES = 8
 _HEADS = 4
 """So few rows of weights read the values where they lie."""
 
@@ -35,6 +38,12 @@ class _InRuns(OnlineSoftmax):
     def states(self, *shape: int, width: int) -> State:
         top, total, sums = (unfilled((*shape, n), self.dtype) for n in (1, 1, width))
         return top, total, sums
+
+    def streaming(self) -> _InRuns:
+        """For keys on the left and values on the right that are each read once."""
+        other = copy(self)
+        other.hints = {self.of_scores: {"streamed": "a"}, self.of_values: {"streamed": "b"}}
+        return other
 
     def scaled(self, a: Any, b: Any) -> Any:
         return self.product(self.of_scores, a, b) * self.scale
@@ -72,12 +81,15 @@ def _one_token(given: Inputs, y: ag.Out, softmax: _InRuns, epilogue: Epilogue) -
     (heads, group, _, width), keys = y.shape, k.shape[-1]
     count = (keys + _RUN - 1) // _RUN
     runs = softmax.states(heads, count, group, width=width)
+    # With the keys on the left, they are read where they lie. The queries fill whole vectors.
+    lanes = round_up(group, _LANES)
+    queries = ag.scratch((heads, q.shape[-1], lanes), q.dtype)
+    queries[..., :group] = q[:, :, 0].transpose(0, 2, 1)
     for h, run in ag.parallel(range(heads), range(count)):
         j = slice(run * _RUN, min(run * _RUN + _RUN, keys))
-        scores = unfilled((group, _RUN), softmax.dtype)[:, : j.stop - j.start]
-        # With the keys on the left, they are read where they lie.
-        scores.T[...] = softmax.scaled(k[h, 0, :, j].T, q[h, :, 0].T)
-        _weigh(softmax, scores, v[h, 0, j], _at(runs, h, run))
+        scores = unfilled((lanes, _RUN), softmax.dtype)[:, : j.stop - j.start]
+        scores.T[...] = softmax.scaled(k[h, 0, :, j].T, queries[h])
+        _weigh(softmax, scores[:group], v[h, 0, j], _at(runs, h, run))
     for h in range(heads):
         state = softmax.states(group, width=width)
         _assign(state, softmax.start(group, width))
@@ -113,7 +125,7 @@ def _many_tokens(given: Inputs, y: ag.Out, softmax: _InRuns, epilogue: Epilogue)
 @ag.kernel
 def attend_to_earlier(given: Inputs, y: ag.Out, softmax: _InRuns, epilogue: Epilogue) -> None:
     if y.shape[2] < 2:
-        _one_token(given, y, softmax, epilogue)
+        _one_token(given, y, softmax.streaming(), epilogue)
     else:
         _many_tokens(given, y, softmax, epilogue)
 

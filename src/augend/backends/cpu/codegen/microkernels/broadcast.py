@@ -15,6 +15,7 @@ from augend.backends.cpu.codegen.floats import to_memory, to_register
 from augend.backends.cpu.codegen.microkernels.interface import Grid, Microkernel
 from augend.backends.cpu.codegen.nests import SHORT_LOOP, panel_start
 from augend.backends.cpu.codegen.prefetch import Lookahead, in_streams
+from augend.backends.cpu.codegen.streams import along_rows
 from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
@@ -77,7 +78,9 @@ class Broadcast(Microkernel):
         unroll = usual if is_short else SHORT_LOOP if size <= _BUSY_ACCUMULATORS else 1
 
         is_narrow = self.tiles.frame.target.processor.vector_bytes == _SHORT_STEP_BYTES
-        together = 2 if is_narrow and unroll == 1 and usual >= 2 * SHORT_LOOP else 1
+        # LLVM spills the sums of a block of one column or of few rows, if that is unrolled.
+        is_odd = self.instruction.acc.is_float and (width == 1 or self._is_wide(size, width))
+        together = 2 if is_narrow and not is_odd and unroll == 1 and usual >= 2 * SHORT_LOOP else 1
 
         def trip(index: Index, now: Sequence[Reg]) -> Sequence[Reg]:
             first = index * together
@@ -123,6 +126,8 @@ class Broadcast(Microkernel):
 
     def _prefetcher(self, steps: int, chains: int, sums: int) -> Callable[[Index], None] | None:
         """What to call with the number of a step, if the weights are too large to stay in L2."""
+        if "streamed" in self.mma.attrs:
+            return along_rows(self.tiles, self.mma)
         code, frame, load = self.code, self.tiles.frame, self.mma.operands[2].made_by("load")
         buffer = load.operands[0] if load else None
         if load is None or buffer not in frame.layout.lasting or buffer.type.layout is None:
@@ -141,8 +146,23 @@ class Broadcast(Microkernel):
         pitch *= round_up(buffer.shape[-1], self.lanes)
         return lambda step: in_streams(code, code.offset(first, step * pitch), chains * pitch)
 
+    def _is_wide(self, sums: int, width: int) -> bool:
+        """Whether there are registers for a term of each row, but not for a whole row of `b`."""
+        rows, columns = self.instruction.block
+        usual = columns // self.lanes
+        is_full = sums + width > rows * usual + usual + 1
+        return self.instruction.acc.is_float and is_full and sums < width * width
+
     def _step(self, totals: Sequence[Reg], width: int, first: Index, terms: int) -> list[Reg]:
         """Adds `terms` products, from term `first`, to every element."""
+        if self._is_wide(len(totals), width):
+            lefts = [self._left(row, first, terms) for row in range(len(totals) // width)]
+            result = list(totals)
+            for column in range(width):
+                right = self._right(first, column)
+                for at, left in zip(range(column, len(totals), width), lefts, strict=True):
+                    result[at] = multiply_add(self.code, self.instruction, totals[at], left, right)
+            return result
         rights = [self._right(first, column) for column in range(width)]
         result = []
         for row in range(len(totals) // width):
