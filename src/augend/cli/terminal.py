@@ -15,7 +15,7 @@ _UNLIMITED_WIDTH = 10_000
 def plain(text: str) -> str:
     """`text` on one line, with control characters and unencodable ones escaped."""
     shown = printable(text)
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # It is None if it was closed.
     return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
