@@ -13,7 +13,7 @@ from augend.analysis.dependences import is_cheap, is_slow
 from augend.graph.groups import Group, Region, followers, product_groups, row_regions
 from augend.ir import Function, Op, Value, Values
 from augend.ir.expressions import producer, tree, users_of
-from augend.ir.ops import is_elementwise, is_routine
+from augend.ir.ops import is_elementwise, is_product, is_routine
 from augend.ir.rewrite import Rewriter
 from augend.ir.scalar import identity
 from augend.ir.sizes import most, typical
@@ -100,6 +100,11 @@ class _Fuse(Rewriter):
 
     def _rows(self, region: Region) -> None:
         builder, buffers = self.builder, {v: self._new_buffer(v) for v in region.outputs}
+        inside = {op.result for op in region.ops}
+        for op in region.ops:
+            for value in (v for v in op.operands if v not in inside):
+                if self._is_slow_to_spread(value, op):
+                    self._hold(value)
 
         def steps() -> None:
             for op in region.ops:
@@ -179,13 +184,19 @@ class _Fuse(Rewriter):
             return True
         if self._is_costly_to_spread(value, user) or (is_view and user.window.may_overlap):
             return True
+        # Each of several products would, such as those of a query, a key and a value.
+        if is_view and sum(map(is_product, self.users[user.result])) > 1 and not is_cheap(tile):
+            return True
         # Each view computes its source again, so shared views of views would multiply the work.
         is_shared = is_view and len(self.users[value]) > 1
         return is_shared and any(op.name == "view" and not _is_held(op.result) for op in tree(tile))
 
     def _is_costly_to_spread(self, value: Value, user: Op) -> bool:
         """Whether `user` broadcasts a value that a vector unit would be slow to compute again."""
-        if not self.spreads_first or prod(value.shape) * _FEW_COPIES > prod(user.result.shape):
+        return self.spreads_first and self._is_slow_to_spread(value, user)
+
+    def _is_slow_to_spread(self, value: Value, user: Op) -> bool:
+        if typical(prod(value.shape)) * _FEW_COPIES > typical(prod(user.result.shape)):
             return False
         steps = (op for op in tree(self.new[value]) if is_elementwise(op))
         return any(is_slow(op) or op.operands[0].dtype is i64 for op in steps)
