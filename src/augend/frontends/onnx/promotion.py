@@ -36,6 +36,8 @@ def promote(graph: Graph, types: Mapping[str, str]) -> None:
         if node.types[0] in NARROW and operator.kind != "converts":
             node.is_promoted = not wide.isdisjoint(node.outputs)
             node.is_rounded = not node.is_promoted or not rounded.isdisjoint(node.outputs)
+        elif node.operator == "DequantizeLinear":
+            node.is_rounded = False  # A product may take its codes and scales as they are.
         narrow = [name for name in node.reads if types.get(name) in NARROW]
         if _takes_f32(node):
             wide.update(narrow)

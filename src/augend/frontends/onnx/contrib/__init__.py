@@ -7,7 +7,7 @@ The rank of an input is not known here. Where it matters, the nodes compute it, 
 from __future__ import annotations
 
 from augend.errors import UnsupportedError
-from augend.frontends.onnx.contrib import recurrent  # noqa: F401
+from augend.frontends.onnx.contrib import blocks, recurrent  # noqa: F401
 from augend.frontends.onnx.contrib.attention import ATTENTION
 from augend.frontends.onnx.contrib.fused import FUSED, WITHOUT_DOMAIN
 from augend.frontends.onnx.contrib.quantized import QUANTIZED

@@ -9,6 +9,7 @@ import numpy as np
 
 from augend.frontends.data_movement import along, check_positions, positions, spread
 from augend.frontends.importing import Operand, filled
+from augend.frontends.onnx.blocked import Blocked
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.shapes import shown
 from augend.ir.requirements import agree, at_most
@@ -16,7 +17,9 @@ from augend.ir.sizes import is_dynamic, larger, smaller
 from augend.ir.window import row_major
 from augend.lang import arranging
 from augend.lang.arithmetic import cast, limited_where_used, maximum, minimum, require, where
+from augend.lang.block_scaled import lookup
 from augend.lang.values import Tile
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import i32
 
 
@@ -40,6 +43,13 @@ def _picked(x: Operand, flat: Any) -> Operand:
     return Operand(arranging.gather(x.array.reshape(x.size), flat))
 
 
+def looked_up(node: Node, weights: BlockScaled, places: Operand, axis: int) -> Operand:
+    """Lines of a matrix along `axis`, whose blocks run along the other."""
+    node.checked_shape((*places.shape, weights.shape[0]))
+    lines = Operand(cast(lookup(weights, places.array), node.dtype))
+    return lines.transposed((places.ndim, *range(places.ndim))) if axis else lines
+
+
 def taken(node: Node, x: Operand, places: Operand, axis: int) -> Operand:
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     shape, known = node.checked_shape((*before, *places.shape, *after)), places.values
@@ -59,7 +69,10 @@ def gather(node: Node, x: Operand, indices: Operand) -> Operand:
     if is_dynamic(x.shape[axis]) and indices.size == 1 and indices.sizes:
         picked = x.sliced(along(axis, indices.sizes[0]))
         return picked.reshaped((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
-    return taken(node, x, checked_places(node, indices, x.shape[axis]), axis)
+    places = checked_places(node, indices, x.shape[axis])
+    if isinstance(x, Blocked) and x.axis != axis and places.size:
+        return looked_up(node, x.weights(), places, axis)
+    return taken(node, x, places, axis)
 
 
 @Operator("GatherElements", "selects")

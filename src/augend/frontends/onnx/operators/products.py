@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from augend.frontends.importing import Operand
+from augend.frontends.onnx.blocked import Blocked
 from augend.frontends.onnx.graph import Node, Operator
 from augend.frontends.onnx.operators.quantization import on_axis
 from augend.ir.requirements import agree
@@ -13,6 +14,7 @@ from augend.lang.arithmetic import cast
 from augend.lang.products import matmul
 from augend.lang.quantization import emit_dequantize, emit_quantize
 from augend.lang.values import Tile
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import f32, i64
 from augend.numerics.floats import computed_in, is_narrow
 
@@ -35,10 +37,17 @@ def _of_wide_integers(node: Node, a: Any, b: Any, bias: Any) -> Any:
     return sums if bias is None else sums + bias
 
 
+def block_product(node: Node, a: Operand, weights: BlockScaled, bias: Operand | None) -> Any:
+    offset, dtype = bias and bias.array, node.rounded_to
+    return unrounded(matmul(a.array, weights, bias=offset, out_dtype=dtype, name=node.layer))
+
+
 @Operator("MatMul", "multiplies")
 def mat_mul(node: Node, a: Operand, b: Operand, bias: Operand | None = None) -> Any:
     node.need_rank(a, 1, "the first operand")
     node.need_rank(b, 1, "the second operand")
+    if isinstance(b, Blocked) and b.axis == 0:
+        return block_product(node, a, b.weights(), bias)
     offset, dtype = bias and bias.array, node.rounded_to if node.dtype.is_float else f32
     if a.dtype.is_integer:
         return _of_wide_integers(node, a.array, b.array, offset)

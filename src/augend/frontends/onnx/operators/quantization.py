@@ -8,15 +8,17 @@ import numpy as np
 
 from augend.frontends.data_movement import along
 from augend.frontends.importing import Operand
+from augend.frontends.onnx.blocked import dequantized
 from augend.frontends.onnx.graph import Node, Operator, Types, stated_type
 from augend.frontends.onnx.operators.reductions import largest
-from augend.frontends.onnx.types import STORAGE, rounded_to, type_name
+from augend.frontends.onnx.types import PACKED_BITS, STORAGE, rounded_to, type_name
 from augend.ir import Shape
 from augend.ir.sizes import most
 from augend.lang import quantization
 from augend.lang.arithmetic import cast, maximum, minimum, where
 from augend.lang.trace import current
 from augend.numerics.dtypes import f32, u8
+from augend.numerics.floats import is_narrow
 from augend.numerics.integers import ceil_div
 
 
@@ -74,7 +76,12 @@ def quantize(node: Node, x: Operand, scale: Operand, zero: Operand | None = None
 )
 def dequantize(node: Node, x: Operand, scale: Operand, zero: Operand | None = None) -> Any:
     parameters = _spread(node, scale, x.shape), zero and _spread(node, zero, x.shape)
-    return quantization.emit_dequantize(x.array, *parameters, node.dtype)
+    real = quantization.emit_dequantize(x.array, *parameters, node.dtype)
+    block = node.attributes.get("block_size", 0)
+    if not block or x.ndim != 2 or (is_narrow(node.dtype) and node.is_rounded):
+        return real
+    bits, given = PACKED_BITS.get(str(node.input_types[0]), 8), [*filter(None, (x, scale, zero))]
+    return dequantized(real, given, bits, block, node.axis_of(2))
 
 
 @Operator("DynamicQuantizeLinear")
