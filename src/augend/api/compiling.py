@@ -18,6 +18,7 @@ from augend.ir.dim import Dim
 from augend.lang.capture import bind, capture_graph, with_examples
 from augend.lang.source import KernelDefinition
 from augend.lang.values import Const
+from augend.numerics.block_scaled import BlockScaled
 from augend.runtime.binding import as_array
 
 if TYPE_CHECKING:
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
 
-def const(array: Any) -> Const:
+def const(array: Any) -> Const | BlockScaled:
     """Marks an example as a constant: copied and packed at compile time, and not passed again."""
-    return array if isinstance(array, Const) else Const(as_array(array, "the argument of ag.const"))
+    if isinstance(array, Const | BlockScaled):
+        return array
+    return Const(as_array(array, "the argument of ag.const"))
 
 
 @in_default_modes

@@ -16,9 +16,10 @@ from augend.ir.scalar import SCALARS
 from augend.ir.sizes import Size, is_dynamic
 from augend.lang.loop_indices import LoopIndex, as_index
 from augend.lang.trace import current, refusal
-from augend.lang.values import Accumulator, Const, Symbolic, Tensor, Tile, is_number
+from augend.lang.values import Accumulator, Const, Operations, Symbolic, Tensor, Tile, is_number
 from augend.numerics import dtypes
 from augend.numerics.arguments import as_flag
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import DType, DTypeLike, boolean, f32, f64, i32, i64, narrowest_integer
 from augend.numerics.floats import FORMATS, computed_in, rounded
 from augend.runtime.binding import as_array
@@ -55,7 +56,7 @@ def known_values(operand: Any) -> dtypes.Array | None:
     """An operand's values, if it is a number, a list or an array that the program closes over."""
     if isinstance(operand, Const):
         return operand.array
-    if isinstance(operand, Symbolic | LoopIndex | Size | Accumulator):
+    if isinstance(operand, Symbolic | LoopIndex | Size | Accumulator | BlockScaled):
         return None
     try:
         return as_array(operand, "an operand")
@@ -71,6 +72,8 @@ def symbolic(operand: Any) -> Symbolic:
         operand.misuse()
     if isinstance(operand, LoopIndex | Size) or is_number(operand):
         return Tile(converted(operand, common_type([operand])))
+    if isinstance(operand, BlockScaled):
+        return Operations.unpacked(operand)
     trace, values = current(), known_values(operand)
     assert values is not None
     dtype = as_dtype(values.dtype)

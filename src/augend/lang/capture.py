@@ -24,6 +24,7 @@ from augend.lang.specs import OpenShape, Spec, with_sizes
 from augend.lang.sums import with_true_extents
 from augend.lang.trace import BlockShape, Trace, refusal
 from augend.lang.values import Const, Out, Tensor, Tile
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import Array, DType, as_dtype
 from augend.runtime.binding import as_array
 
@@ -255,6 +256,7 @@ def _interpreted(
             is_out = any(part is Out for part in (annotation, *get_args(annotation)))
             role: Role = "out" if is_out else "in"
             value = _declare(evaluator.builder, name, position, example, role)
+            value = symbolic(value) if isinstance(value, BlockScaled) else value
             evaluator.reads.note(example if is_fixed(example) else None)
             if parameters[name].kind == inspect.Parameter.KEYWORD_ONLY:
                 keywords[name] = value

@@ -48,6 +48,7 @@ from augend.lang.source import (
 )
 from augend.lang.trace import NeedsSymbol, Split, Trace, refusal
 from augend.lang.values import Accumulator, Const, Out, Symbolic, Tile
+from augend.numerics.block_scaled import BlockScaled
 from augend.numerics.dtypes import boolean
 
 DEEPEST_CALLS = 32
@@ -557,7 +558,7 @@ def _subscript(owner: Any, key: Any) -> Any:
     varies = any(isinstance(leaf, Index) and not leaf.is_constant for leaf in leaves(key))
     parts = key if isinstance(key, tuple) else (key,)
     varies |= any(isinstance(part, Symbolic) for part in parts)
-    if isinstance(owner, Const) or (varies and isinstance(owner, np.ndarray)):
+    if isinstance(owner, Const | BlockScaled) or (varies and isinstance(owner, np.ndarray)):
         owner = symbolic(owner)
     if isinstance(owner, Symbolic) and isinstance(key, Symbolic) and key.shape:
         return owner[key] if key.dtype is boolean else gather(owner, key)

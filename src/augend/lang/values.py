@@ -57,6 +57,7 @@ class Operations:
     elementwise: Callable[..., Tile]
     matmul: Callable[[Any, Any], Any]
     store: Callable[[Any, Any], None]
+    unpacked: Callable[[Any], Symbolic]
 
 
 def _operator(name: Elementwise, flip: bool = False) -> Any:

@@ -127,6 +127,21 @@ class BlockScaled:
         """The whole matrix in f32."""
         return blocks.weights_of(self.encoding, self.columns(), self.span).T
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, since pickles must open in every later version."""
+        parts = {
+            name: (part.tobytes(), as_dtype(part.dtype).name, part.shape)
+            for name, part in self.parts.items()
+        }
+        return vars(self) | {"encoding": self.encoding._asdict(), "parts": parts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        parts = {
+            name: np.frombuffer(data, as_dtype(dtype).numpy).reshape(shape)
+            for name, (data, dtype, shape) in state["parts"].items()
+        }
+        vars(self).update(state, encoding=Encoding(**state["encoding"]), parts=parts)
+
     def __repr__(self) -> str:
         bits, block = self.encoding[:2]
         return f"<BlockScaled of shape {self.shape}, {bits} bits in blocks of {block}>"
