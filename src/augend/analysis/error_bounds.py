@@ -22,7 +22,8 @@ from augend.ir.partial_sums import Flow, destination
 from augend.ir.sizes import most
 from augend.numerics import orders
 from augend.numerics.algorithms import DotAlgorithm, split_error
-from augend.numerics.dtypes import DType, f32
+from augend.numerics.blocks import LARGEST_ACTIVATION
+from augend.numerics.dtypes import DType, f32, i8
 from augend.numerics.floats import FORMATS, contains, is_narrow
 from augend.numerics.integers import ceil_div
 from augend.targets.record import Instruction, Target
@@ -31,6 +32,8 @@ PROGRAM, ALGORITHM, AUTO_CAST, TARGET = "program", "algorithm", "auto_cast", "ta
 PROMOTION = "mixed_precision_accumulation"
 WINOGRAD = "winograd"
 """The bound is relative to the sum of |weight| times the largest |input| of its 4 x 4 tile."""
+ACTIVATIONS, BLOCK_MAXIMA = "activations", "block_maxima"
+"""The bound is relative to the sum of |weight| times the largest |activation| of its block."""
 
 _WINOGRAD_ROUNDINGS = 2 + 4 + 4
 """In the transforms of the image, the filter and the sums."""
@@ -38,6 +41,11 @@ _WINOGRAD_GROWTH = 4 * 4
 """Along each axis, a transformed term is at most 2 inputs times twice the weights."""
 _ROUNDINGS_A_BLOCK = 4
 """An online softmax scales its sums by a factor that may take two steps, and adds to them."""
+_WEIGHT_ROUNDINGS = 4
+"""A block-scaled weight has its zero point and minimum taken away, and has two scales."""
+_BLOCK_ROUNDINGS = 4 + 3
+"""A block's sum becomes a float, meets a correction and the activations' scale, and may be added
+unfused. That scale is rounded, as is each quotient by it, and the steps are up to 127 of those."""
 
 
 class FloatSum(NamedTuple):
@@ -123,6 +131,19 @@ def _product(
         bound_kind=WINOGRAD if op.attrs.get("winograd") else None,
         flushes_below=form.least_normal if flushes else 0,
     )  # fmt: skip
+
+
+def _block_product(op: Op, used: Sequence[Instruction]) -> FloatSum:
+    terms, output, unit = op.attrs["shape"][0], op.attrs.get("result"), FORMATS[f32].unit
+    truncates = any(instruction.adder == "truncating" for instruction in used)
+    errors, additions = [(unit, _WEIGHT_ROUNDINGS), _rounding(f32, output)], terms
+    entry = FloatSum("matmul", terms, (f32,), PROGRAM, f32, TARGET, output, 0)
+    if op.attrs.get("rounds"):
+        # An activation moves by at most half a step, which is 1/254 of its block's largest.
+        errors += (0.5 / LARGEST_ACTIVATION, 1), (unit, _BLOCK_ROUNDINGS)
+        additions = ceil_div(terms, op.attrs["block"])
+        entry = entry._replace(operands=(i8,), operands_by=ACTIVATIONS, bound_kind=BLOCK_MAXIMA)
+    return entry._replace(error_bound=_bound([*errors, (unit * (1 + truncates), additions)]))
 
 
 def product_name(op: Op) -> str:
@@ -302,6 +323,8 @@ def float_sums(
         elif is_product(op) and op.result.dtype.is_float:
             sum_ = _product(op, op.result.dtype, most(terms_of(op)), op.attrs.get("result"), used)
             found.append((op.attrs["name"], sum_))
+        elif op.name == "block_matmul":
+            found.append((op.attrs["name"], _block_product(op, used)))
         elif op.name == "recurrence" and (weights := op.operands[2]).dtype.is_float:
             # At each step the state is rounded to the format of the weights.
             step = Op(op.name, (op.operands[0], weights, weights), op.attrs, (), op.location)

@@ -173,6 +173,8 @@ class RangeWalk(Walk[State]):
             self._store(op)
         if op.name == "guard":
             self.facts.unproved[op] = None
+        if op.name == "block_matmul":
+            self.facts.multiplies += op.attrs["shape"][0] * prod(map(self.most, op.result.shape))
         if not op.results:
             return ()
         if op.name == "acc":

@@ -132,6 +132,9 @@ def _program_flags(command: Callable[..., None]) -> Callable[..., None]:
                      expose_value=False, help="Leave unrounded what feeds a sum (default)."),
         click.option("--winograd/--no-winograd", default=None, callback=_precision,
                      expose_value=False, help="Allow Winograd's convolution. Default: no."),
+        click.option("--activations", type=click.Choice(["f32", "i8"]), callback=_precision,
+                     expose_value=False,
+                     help="What block-scaled weights multiply. Default: as the model asks."),
         click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="NAME=1x128",
                      help="Fix an input's sizes, or name and bound them as in NAME=1,tokens:512. "
                           "May be repeated."),

@@ -81,7 +81,7 @@ def _timed(program: CompiledProgram, inputs: Sequence[Array], budget: float) -> 
 
 def _peak(target: Target, instruction: str) -> float:
     """One core's operations per second, or 0 if that is unknown."""
-    if (loop := peak_loop(target, instruction)) is None:
+    if not instruction or (loop := peak_loop(target, instruction)) is None:
         return 0
     # The fastest sample counts, since a disturbed one would make our share look larger.
     return loop.operations / min(timeit.repeat(loop, number=1, repeat=_PEAK_SAMPLES))
@@ -115,6 +115,8 @@ def _layers_of(lowered: Lowered, sizes: Mapping[str, int]) -> list[Layer]:
 def _product_text(op: Op) -> str:
     if op.name == "attention":
         return f"attention of {op.operands[0].type} to {op.operands[2].type}"
+    if op.name == "block_matmul":
+        return f"matmul {op.operands[0].type} by {op.attrs['bits']}-bit{list(op.attrs['shape'])}"
     a, b = (operand.type for operand in op.operands[1:3])
     strides = op.attrs.get("strides", ())
     stride = f" stride {'x'.join(map(str, strides))}" * any(step > 1 for step in strides)
@@ -127,12 +129,14 @@ def _multiplies(step: Op, once: Batch) -> Counter[str]:
     They are not counted if a limit is read from an array.
     """
     stores = (op for op in step.walk() if op.name == "store")
-    products = {op: [part for part in tree(op.operands[1]) if part.name == "mma"] for op in stores}
+    kinds = "mma", "block_matmul"
+    products = {op: [part for part in tree(op.operands[1]) if part.name in kinds] for op in stores}
     counts = Counter[str]()
     if any("binds" in op.attrs for op in step.walk()):
         return counts
     for store, batch in visits(Block((), (step,), ()), once, lambda op: bool(products.get(op))):
         for mma in products[store]:
-            each = Index.of(prod(mma.result.shape) * terms_of(mma))
-            counts[mma.attrs["instruction"]] += int(values_in(each, batch).sum())
+            terms = terms_of(mma) if mma.name == "mma" else mma.attrs["shape"][0]
+            each = Index.of(prod(mma.result.shape) * terms)
+            counts[mma.attrs.get("instruction", "")] += int(values_in(each, batch).sum())
     return +counts

@@ -47,13 +47,17 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
     arenas = [(arena.is_private, max(map(most, arena.sizes))) for arena in layout.arenas]
     for is_private, size in arenas:
         used[target.memory_for("private" if is_private else "shared").name] += size
+    spent = _spent(module)
+    gone = {place for places in spent for place in places}
+    in_place = (b for b, place in layout.lasting.items() if not b.op and place not in gone)
+    used[target.memory_for("constants").name] += sum(buffer.type.nbytes for buffer in in_place)
     report = describe(lowered, options.precision, used, layout.threads)
     report[PRIVATE]["arena_bytes"] = sum(size for _, size in arenas)
     return {
         "constants": [param.name for param in engine.params if param.is_constant],
         "packed_bytes": layout.used_bytes["constants"],
         "packed": [(b.op.attrs["address"], b.type.nbytes) for b in layout.lasting if b.op],
-        "spent": _spent(module),
+        "spent": spent,
         "scratch_bytes": layout.scratch_bytes,
         "symbols": list(map(str, layout.dimensions)),
         "arenas": [(a.is_private, [str(Index.of(n)) for n in a.sizes]) for a in layout.arenas],

@@ -230,7 +230,11 @@ class CompiledProgram:
 
         source, slots = self.specialized(inputs)
         arguments = binding.check(slots, binding.arrange(slots, inputs, None))
-        function = decompose(with_precision(source, self.options))
+        # The rounding of activations belongs to their product's error, so that stays one op.
+        function = decompose(
+            with_precision(source, self.options),
+            lambda op: {"block": op.attrs["block"]} if op.name == "block_matmul" else {},
+        )
         options = self.runnable_options()._replace(overflow="check", verify=True)
         staged = split_off_host_stages(function, self.target)
         graphs = [stage.graph for stage in staged.on_host] if staged else []

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from augend.errors import AccumulatorOverflowError, AugendError, InputError
-from augend.interp import interpret, meaning, recurrence
+from augend.interp import block_sums, interpret, meaning, recurrence
 from augend.interp.shadows import Shadows, Wide, widened
 from augend.ir import Op, Type, Value, meanings
 from augend.ir.attributes import MEANS, sum_kind
@@ -123,6 +123,8 @@ class _Meter:
         self.at, self.values = at, values
         if op.name in ("acc", "mma", "fold", "drain"):
             return self._chain(op)
+        if op.name == "block_matmul":
+            return self._block_product(op)
         if is_routine(op) and "name" in op.attrs:
             return self._routine(op)
         if is_sum(op) and op.result.dtype.is_integer:
@@ -155,6 +157,13 @@ class _Meter:
         sizes = [abs(x) if x.dtype.kind == "f" else x for x in terms]
         wide = (np.asarray(OPS[op.name].meaning(fixed, {}, *xs)) for xs in (terms, sizes))
         return self._finished(op, op, op.attrs["name"], self._plain(op), Wide(*wide))
+
+    def _block_product(self, op: Op) -> Array:
+        name, (x, *parts) = op.attrs["name"], (self.values[value] for value in op.operands)
+        wide, extremes = block_sums.reference(op, x, parts)
+        for suffix, sums in extremes.items():
+            self.found[f"{name}.{suffix}"].include(sums)
+        return self._finished(op, op, name, self._computed(op), wide)
 
     def _within_step(
         self, op: Op, at: Mapping[str, int], values: Mapping[Value, Array]

@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from augend.analysis.error_bounds import PROGRAM, FloatSum, float_sums, product_name
+from augend.analysis.error_bounds import (
+    BLOCK_MAXIMA,
+    PROGRAM,
+    WINOGRAD,
+    FloatSum,
+    float_sums,
+    product_name,
+)
 from augend.analysis.outliers import LIMIT
 from augend.analysis.ranges import Hull, join
 from augend.analysis.split_ranges import Split
@@ -18,6 +25,7 @@ from augend.numerics.dtypes import DType, as_dtype, i64, u8
 from augend.numerics.precision import Precision
 from augend.passes.promote_buffers import narrow_summands
 from augend.passes.prove import Proof, is_proved
+from augend.report import block_sums
 from augend.report.facts import Facts
 from augend.targets.record import Instruction
 
@@ -94,7 +102,7 @@ def describe_sums(lowered: Lowered, precision: Precision) -> Sums:
     used = [instruction for instruction in target.instructions if instruction.name in mnemonics]
     floats = float_sums(source, target, {name: t.terms for name, t in totals.items()}, used)
     entries: dict[str, Facts] = {}
-    kinds = "acc", "reduce", "recurrence", "scan", "scatter", "attention"
+    kinds = "acc", "reduce", "recurrence", "scan", "scatter", "attention", "block_matmul"
     for op in (op for op in source.body.walk() if is_product(op) or op.name in kinds):
         if op.name in ("scan", "scatter") and "name" not in op.attrs:
             continue
@@ -104,7 +112,12 @@ def describe_sums(lowered: Lowered, precision: Precision) -> Sums:
         name = op.attrs.get("name", "acc")
         if op.name == "reduce" and op.attrs["fn"] != "add":
             continue
-        if name in floats:
+        if op.name == "block_matmul":
+            for inner in block_sums.within(op, source, target):
+                entries[inner.name] = _integer("matmul", inner.dtype, inner.terms, inner.hull, True)
+            weights = {"bits": op.attrs["bits"], "block": op.attrs["block"]}
+            entries[name] = _float(floats[name]) | {"weights": weights}
+        elif name in floats:
             entries[name] = _float(floats[name])
         elif op.name == "reduce":
             terms = prod(op.operands[0].shape[axis] for axis in op.attrs["axes"])
@@ -146,8 +159,9 @@ def _notes(lowered: Lowered, floats: dict[str, FloatSum], precision: Precision) 
         f"{name} uses Winograd's transform, so its error bound is relative to the sum of each "
         "|weight| times the largest |input| of its 4 x 4 tile"
         for name, total in floats.items()
-        if total.bound_kind
+        if total.bound_kind == WINOGRAD
     )
+    notes += [block_sums.NOTE] * any(total.bound_kind == BLOCK_MAXIMA for total in floats.values())
     if not precision.mixed_precision_accumulation:
         return notes
     if not target.promotes_sums:

@@ -16,6 +16,7 @@ _WORTH_NAMING = 0.25
 """The slowest layer is named if it takes at least this share of the time."""
 _NEAR_PEAK = _MOSTLY = 0.5
 _REFUSED = "Take the way out that the refusal names, or choose another target."
+_KEEP_ACTIVATIONS = 'Precision(activations="f32") leaves them as they are'
 
 
 def _either(report: Facts, in_python: str, in_a_model: str) -> str:
@@ -74,7 +75,10 @@ def _advice_on_error(report: Facts) -> Iterator[str]:
     if worst and is_loose(worst["error_bound"]):
         bound = sums.error_text(worst["error_bound"])
         cause, fix = _cause(worst)
-        fix = _either(report, fix, "--input FILE shows the error on a real input")
+        in_a_model = "--input FILE shows the error on a real input"
+        if fix == _KEEP_ACTIVATIONS:
+            in_a_model = "--activations f32 leaves them as they are"
+        fix = _either(report, fix, in_a_model)
         yield f"{sums.named(report, worst)} is sure only to {bound}: {cause}; {fix}."
 
 
@@ -89,6 +93,8 @@ def _cause(entry: Facts) -> tuple[str, str]:
             f"auto-cast rounds its operands to {operands}",
             "turn that off, or cast to a finer type",
         )
+    if by == "activations":
+        return "its activations are rounded to 8 bits", _KEEP_ACTIVATIONS
     if output and (is_narrow(output) or not output.is_float):
         return f"it is rounded to {output}", f"keep the result in {entry['dtype']}"
     if by == "algorithm":

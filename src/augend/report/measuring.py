@@ -48,7 +48,7 @@ class _FloatSums:
         for value, array in zip(op.operands, operands, strict=True):
             if constant := value.made_by("const"):
                 values.append(builder.emit("const", **constant.attrs))
-            elif self._stays_constant(value):
+            elif self._stays_constant(value) or (op.name == "block_matmul" and values):
                 values.append(builder.load(builder.constant("w", array)))
             else:
                 values.append(builder.load(builder.param("x", "in", value.dtype, value.shape)))

@@ -18,6 +18,7 @@ _Rows = Iterator[dict[str, object]]
 """Each row maps the columns' titles to its cells."""
 T = TypeVar("T")
 _MOST_SPILLS = 12
+_WEIGHTS = "{bits} bits in blocks of {block}"
 
 
 class Section(NamedTuple):
@@ -71,6 +72,7 @@ def _float_sums(report: Facts) -> _Rows:
             "name": entry["name"],
             "terms": entry["terms"],
             "operands": _format(entry, "operand_format"),
+            "weights": _WEIGHTS.format(**entry["weights"]) if "weights" in entry else "",
             "accumulator": _format(entry, "dtype"),
             "output": _format(entry, "output_rounding"),
             "error bound": sums.error_text(entry["error_bound"]) + sums.proviso([entry]),
