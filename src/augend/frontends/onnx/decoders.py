@@ -162,10 +162,7 @@ class _Decoder:
         copies = list(self._copies(port.name))
         uses = [(node, x) for x in copies for node in self._readers[x] if not _is_copy(node)]
         match [(node, node.operator, node.inputs.index(x)) for node, x in uses if x in node.inputs]:
-            case [(node, "Concat", 0)] if len(node.inputs) == 2 and node.attributes["axis"] in (
-                2,
-                -2,
-            ):
+            case [(node, "Concat", 0)] if not node.inputs[2:] and node.attributes["axis"] % 4 == 2:
                 node.rule, present = self._joined, node.outputs[:1]
             case [(node, "Attention", 4 | 5 as place)]:
                 node.rule, present = self._attended, node.outputs[place - 3 :][:1]
