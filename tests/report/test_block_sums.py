@@ -95,6 +95,18 @@ def test_sums_of_16_bits_are_listed_where_they_are_made(kind, target, runs):
     assert sum(memory["used_bytes"] for memory in facts["memories"]) > w.nbytes
 
 
+def test_the_bound_counts_activations_that_auto_cast_rounds():
+    matrix = Matrix("Q4_0", 64, 16)
+    x = hostile(matrix)
+    program = ag.compile(lambda x: x @ matrix.packed, x, precision=ag.Precision("all"))
+    (total,) = with_measurement(program.report._facts, program._compiled.measure([x]))[
+        "accumulators"
+    ]
+    error = share_of_the_terms(program(x), x, matrix)
+    assert 1e-3 < error <= total["error_bound"]
+    assert total["measured"]["error"] == pytest.approx(error, rel=1e-3)
+
+
 @pytest.mark.parametrize("size", [4_000, 1e7, 1e30])
 def test_what_overflows_a_scale_or_a_sum_in_f16_is_finite(size):
     """32 times the first is beyond f16, as is the second over 127."""

@@ -138,6 +138,9 @@ def _block_product(op: Op, used: Sequence[Instruction]) -> FloatSum:
     truncates = any(instruction.adder == "truncating" for instruction in used)
     errors, additions = [(unit, _WEIGHT_ROUNDINGS), _rounding(f32, output)], terms
     entry = FloatSum("matmul", terms, (f32,), PROGRAM, f32, TARGET, output, 0)
+    if narrow := _auto_cast_to(op.operands[0]):
+        errors.append(_rounding(f32, narrow))
+        entry = entry._replace(operands=(narrow,), operands_by=AUTO_CAST)
     if op.attrs.get("rounds"):
         # An activation moves by at most half a step, which is 1/254 of its block's largest.
         errors += (0.5 / LARGEST_ACTIVATION, 1), (unit, _BLOCK_ROUNDINGS)

@@ -16,18 +16,24 @@ from augend.numerics.dtypes import Array
 _AT_A_TIME = 1 << 21
 
 
-def reference(op: Op, x: Array, packed: Sequence[Array]) -> tuple[Wide, dict[str, Array]]:
-    """The sums, with what their bound is relative to, and the extremes of any integer sums."""
+def reference(
+    op: Op, x: Array, real: Array, packed: Sequence[Array]
+) -> tuple[Wide, dict[str, Array]]:
+    """The sums, with what their bound is relative to, and the extremes of any integer sums.
+
+    `real` is `x` in f64, as it was before any auto-cast.
+    """
     encoding, parts, (depth, count) = encoding_of(op), parts_in(op.attrs, packed), op.attrs["shape"]
-    wide, real = Wide(*np.zeros((2, len(x), count))), x.astype(np.float64)
+    wide = Wide(*np.zeros((2, len(x), count)))
     if not x.size:
         return wide, {}
     stored, rounds, extremes = encoding.stored_depth(depth), op.attrs.get("rounds"), list[float]()
     span, lines = stored // parts["scales"].shape[1], _in_blocks(x, encoding).astype(np.float32)
-    largest = abs(lines).max(axis=2, keepdims=True)
-    steps = np.nan_to_num(np.rint(lines / (largest / LARGEST_ACTIVATION)))
+    steps = np.nan_to_num(np.rint(lines / (abs(lines).max(2, keepdims=True) / LARGEST_ACTIVATION)))
     steps = steps.clip(-LARGEST_ACTIVATION, LARGEST_ACTIVATION).astype(np.float64)
-    sizes = largest.repeat(encoding.block, 2).reshape(len(x), -1)[:, :depth] if rounds else abs(x)
+    sizes = abs(real)
+    if rounds:
+        sizes = _in_blocks(sizes, encoding).max(axis=2).repeat(encoding.block, 1)[:, :depth]
     panels = _AT_A_TIME // (PANEL * stored * max(len(x) // encoding.block, 1)) + 1
     for first in range(0, len(parts["codes"]), panels):
         own = slice(first * PANEL, min((first + panels) * PANEL, count))
@@ -36,7 +42,7 @@ def reference(op: Op, x: Array, packed: Sequence[Array]) -> tuple[Wide, dict[str
         weights = blocks.weights_of(encoding, columns, span)
         weight_sizes = _sizes_by_part(encoding, columns, span) if rounds else abs(weights)
         wide.total[:, own] = real @ weights.T
-        wide.size[:, own] = sizes.astype(np.float64) @ weight_sizes.T
+        wide.size[:, own] = sizes @ weight_sizes.T
         if rounds:
             values = _in_blocks(_integers(encoding, columns, span), encoding)
             sums = steps.transpose(1, 0, 2) @ values.transpose(1, 2, 0)

@@ -160,7 +160,7 @@ class _Meter:
 
     def _block_product(self, op: Op) -> Array:
         name, (x, *parts) = op.attrs["name"], (self.values[value] for value in op.operands)
-        wide, extremes = block_sums.reference(op, x, parts)
+        wide, extremes = block_sums.reference(op, x, self._unrounded(op.operands[0], False), parts)
         for suffix, sums in extremes.items():
             self.found[f"{name}.{suffix}"].include(sums)
         return self._finished(op, op, name, self._computed(op), wide)

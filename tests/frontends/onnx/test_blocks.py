@@ -134,6 +134,7 @@ def dequantizing(stored, axis, block):
         (ml_dtypes.int4, 16, F16, True),
         (ml_dtypes.uint4, 64, F32, True),
         (np.int8, 32, F32, True),
+        (np.uint8, 1 << 40, F32, True),
     ],
 )
 def test_dequantised_blocks_feed_a_product(kind, block, dtype, has_zeros):
@@ -171,6 +172,12 @@ def test_other_blocks_are_multiplied_as_floats(axis, block):
     assert block_ops(program) == 0
 
 
+def test_one_scale_serves_every_block():
+    stored = {"w": np.arange(128, dtype=np.uint8).reshape(64, 2), "s": np.full((1, 1), 0.5, F32)}
+    x, nodes = normal(1, 64), [dequantizing(stored, 0, 32), node("MatMul", "x real")]
+    assert_agree([load(model(nodes, {"x": x}, stored))(x)], [(x @ (stored["w"] / 2)).astype(F32)])
+
+
 def test_without_promotion_dequantised_weights_are_rounded_to_f16():
     stored, real = blocked(np.int8, (32, 4), 0, 32, F16)
     x, nodes = np.eye(32, dtype=F16) * 3, [dequantizing(stored, 0, 32), node("MatMul", "x real")]
@@ -185,6 +192,7 @@ def test_without_promotion_dequantised_weights_are_rounded_to_f16():
         (ml_dtypes.int4, (20, 48), (0, 1), F32, False, 4),
         (ml_dtypes.uint4, (48, 20), (1, 0), F16, True, 4),
         (ml_dtypes.int4, (20, 2, 32), (0, 2), F32, True, 4),
+        (ml_dtypes.int4, (20, 6), (0, 0), F32, True, 4),
         (np.uint8, (20, 48), (0, 1), F32, True, 4),
         (np.uint8, (20, 48), (0, 1), F32, False, 2),
         (np.uint8, (20, 48), (0, 1), F32, False, 8),
@@ -201,7 +209,7 @@ def test_a_lookup_agrees_with_onnx_runtime(kind, shape, axes, dtype, has_zeros, 
     proto = model([lookup], inputs, stored)
     program = load(proto)
     np.testing.assert_array_equal(program(inputs), onnx_runtime(proto, inputs)[0], strict=True)
-    assert block_ops(program) == (len(shape) == 2)
+    assert block_ops(program) == (len(shape) == 2 and axes[0] != axes[1])
 
 
 @pytest.mark.slow

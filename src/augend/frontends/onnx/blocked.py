@@ -11,8 +11,9 @@ import numpy as np
 from augend.frontends.importing import Operand
 from augend.lang.values import Symbolic
 from augend.numerics.block_scaled import BlockScaled
-from augend.numerics.blocks import Columns, Encoding
+from augend.numerics.blocks import GROUP, Columns, Encoding
 from augend.numerics.dtypes import Array, bf16, f16, f32
+from augend.numerics.integers import ceil_div, round_up
 
 
 class Blocked(Operand):
@@ -29,10 +30,17 @@ class Blocked(Operand):
         return Blocked(self.array.transpose(tuple(order)), order[self.axis], self.weights)
 
 
-def is_packable(codes: Array, scales: Operand, block: int) -> bool:
-    is_matrix = codes.ndim == 2 and codes.size > 0 and codes.dtype.kind in "iu"
-    has_block = block == 16 or (block > 0 and block % 32 == 0)
-    return is_matrix and codes.itemsize == 1 and has_block and scales.dtype in (f16, bf16, f32)
+def _fitted(block: int, depth: int) -> int:
+    """A block that holds all the terms may have any size, so it gets the least padding."""
+    return round_up(depth, GROUP) if block >= depth else block
+
+
+def is_packable(codes: Array, scales: Operand, block: int, axis: int) -> bool:
+    if codes.ndim != 2 or not codes.size or codes.dtype not in (np.int8, np.uint8):
+        return False
+    counts = tuple(ceil_div(n, block) if a == axis else n for a, n in enumerate(codes.shape))
+    problem = Encoding(8, _fitted(block, codes.shape[axis])).problem()
+    return not problem and scales.shape == counts and scales.dtype in (f16, bf16, f32)
 
 
 def fields(packed: Array, bits: int) -> Array:
@@ -60,7 +68,7 @@ def packed_weights(
     def read(part: slice) -> Columns:
         return Columns(codes(part), scales[part], None if isinstance(zeros, int) else zeros[part])
 
-    encoding = Encoding(bits, block, zeros if isinstance(zeros, int) else 0)
+    encoding = Encoding(bits, _fitted(block, shape[0]), zeros if isinstance(zeros, int) else 0)
     return BlockScaled.from_columns(read, shape, encoding, rounds=rounds)
 
 
@@ -79,11 +87,9 @@ def from_codes(codes: Array, scales: Array, zeros: Any, bits: int, block: int) -
 def dequantized(real: Symbolic, given: Sequence[Operand], bits: int, block: int, axis: int) -> Any:
     """`real` as a `Blocked`, if its codes, scales and any zero points make one."""
     x, scale, *_ = given
-    if not all(each.shape == scale.shape and each.is_constant for each in given[1:]):
+    if any(each.values is None for each in given) or given[-1].shape != scale.shape:
         return real
-    if x.ndim != 2 or scale.ndim != 2 or x.values is None or any(e.values is None for e in given):
-        return real
-    if not is_packable(x.values, scale, block):
+    if not is_packable(np.asarray(x.values), scale, block, axis):
         return real
     codes, scales, *zeros = (np.moveaxis(np.asarray(each.values), axis, 1) for each in given)
     weights = cache(lambda: from_codes(codes, scales, zeros[0] if zeros else 0, bits, block))

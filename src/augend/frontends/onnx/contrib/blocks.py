@@ -169,12 +169,12 @@ def lookup(
 
     index = indices.array
     places = checked_places(node, Operand(minimum(maximum(index, -size), size - 1)), size)
-    if axis != along and is_packable(codes, scale, block):
+    if axis != along and is_packable(codes, scale, block, along):
         rows, scales, points = (np.moveaxis(x, along, 1) for x in (codes, node.known(scale), zeros))
         found = looked_up(node, from_codes(rows, scales, points, bits, block), places, axis)
     else:
         standard = replace(node, attributes={"axis": along, "block_size": block})
         real = dequantize(standard, Operand(codes, data.name), scale, Operand(zeros))
-        found = taken(node, Operand(real), places, axis)
+        found = taken(node, real if isinstance(real, Operand) else Operand(real), places, axis)
     is_inside = (-size <= index) & (index < size)
     return where(is_inside.reshape(*index.shape, *[1] * (data.ndim - 1 - axis)), found.array, 0.0)
