@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
@@ -19,8 +20,9 @@ from support import assert_same, wide_matmul
 import augend as ag
 from augend.cli import compile as command
 from augend.cli.commands import augend
-from augend.driver import models, options, pipeline, targets
+from augend.driver import models, options, pipeline, targets, tuning
 from augend.runtime import cache, llvm, native
+from augend.targets.cores import with_core
 
 RNG = np.random.default_rng(0)
 W, X = RNG.integers(-128, 128, (256, 320), np.int8), RNG.integers(-128, 128, (300, 256), np.int8)
@@ -200,3 +202,80 @@ def test_a_cache_that_cannot_keep_the_model_is_an_error(filled, model, tmp_path,
 def test_a_python_file(cli, tmp_path):
     assert compile_into(tmp_path / "c", "models.py:layer").stdout == f"{tmp_path / 'c'}\n"
     assert len(list((tmp_path / "c").iterdir())) > len(native.LEVELS) + 1
+
+
+def with_other_caches(monkeypatch):
+    own = targets.host_target()
+    other = with_core(own, {"l1_bytes": 80 << 10, "l2_bytes": 96 << 10, "l3_bytes": 1 << 20})
+    monkeypatch.setattr(targets, "host_target", lambda: other)
+    return own, other
+
+
+@pytest.mark.parametrize("is_read_only", [True, False])
+def test_a_machine_with_other_caches(model, tmp_path, serve_from, monkeypatch, is_read_only):
+    compile_into(tmp_path / "cache", model, "--threads", 1)
+    own, other = with_other_caches(monkeypatch)
+    work = serve_from(tmp_path / "cache")
+    if not is_read_only:
+        Path(cache.folder_path()).chmod(0o755)
+    for target in "cpu", own.name:
+        program = ag.load(model, target=target, threads=1)
+        assert_same(program(X), Y)
+        assert (program.target, work) == (own, [])
+    assert ag.load(model, threads=1, overflow="prove").target == other
+
+
+def test_a_script_is_served_on_a_machine_with_other_caches(tmp_path, serve_from, monkeypatch):
+    (script := tmp_path / "layer.py").write_text(
+        "import augend as ag\n"
+        "x = ag.Spec((8, 8), ag.i8)\n"
+        "def build(**options): return ag.compile(lambda a, b: a @ b, x, x, **options)\n"
+    )
+    compile_into(tmp_path / "cache", f"{script}:build", "--threads", 1)
+    with_other_caches(monkeypatch)
+    work = serve_from(tmp_path / "cache")
+    runpy.run_path(str(script))["build"](threads=1)
+    assert work == []
+
+
+@pytest.mark.slow
+def test_later_loads_use_what_tuning_found(model, tmp_path, serve_from, monkeypatch):
+    def last_is_quickest(calls):
+        results = [call().copy() for call in calls]
+        for result in results:
+            assert_same(result, results[0])
+        return np.linspace(1, 0.5, len(calls)).tolist()
+
+    usual = ag.load(model, threads=1)
+    monkeypatch.setattr(tuning, "relative_times", last_is_quickest)
+    said = compile_into(tmp_path / "cache", model, "--tune", "--size", "rows=70", "--threads", 1)
+    assert "rows" in said.stderr
+    assert "less time" in said.stderr
+    work = serve_from(tmp_path / "cache")
+    Path(cache.folder_path()).chmod(0o755)
+    program = ag.load(model, threads=1)
+    assert_same(program(X), Y)
+    assert work == []
+    ((_, (rows, _, _)),) = program._compiled.options.blocks
+    assert program.ir("tile") != usual.ir("tile")
+    assert f"{rows} * i" in program.ir("tile")
+
+
+@pytest.mark.slow
+def test_tuning_by_the_clock(model, tmp_path, monkeypatch):
+    compile_into(tmp_path, model, "--tune", "--shape", "x=300x256", "--threads", 1)
+    monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(models, "import_model", None)
+    assert_same(ag.load(model, threads=1, shapes={"x": X.shape})(X), Y)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--tune", "--target", "trn2"), "trn2 does not run here"),
+        (("--tune", "--threads", 256), "for its 256 threads"),
+        (("--size", "rows=4"), "--size is for the inputs that --tune times"),
+    ],
+)
+def test_what_cannot_be_tuned(model, tmp_path, flags, cause):
+    assert cause in compile_into(tmp_path, model, *flags, status=2).stderr

@@ -102,7 +102,10 @@ def test_what_the_machine_chose_is_chosen_again(monkeypatch):
     monkeypatch.setattr(targets, "host_target", lambda: generic)
     monkeypatch.setattr(options, "available_cores", lambda: 77)
     assert pickle.loads(automatic)._compiled.options[:2] == (generic, 77)
-    assert pickle.loads(named)._compiled.options[:2] == here._compiled.options[:2]
+    assert pickle.loads(named)._compiled.options[:2] == (
+        targets.portable(here.target),
+        here._compiled.options.threads,
+    )
 
 
 @pytest.mark.parametrize("target", ["cpu", "trn2"])

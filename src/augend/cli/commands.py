@@ -325,16 +325,27 @@ def export(
               help=f"{_TARGET_HELP} May be repeated.")  # fmt: skip
 @click.option("--threads", multiple=True, type=click.IntRange(min=1), metavar="N",
               help="May be repeated. Default: plans that suit any number of cores.")  # fmt: skip
+@click.option("--tune", is_flag=True, help="Time other schedules, and keep the quickest.")
+@_size_flag
 @_context_flag
 @_program_flags
-def compile_(model: str, targets: tuple[str, ...], threads: tuple[int, ...], **flags: Any) -> None:
+def compile_(
+    model: str,
+    targets: tuple[str, ...],
+    threads: tuple[int, ...],
+    tune: bool,
+    sizes: dict[str, int],
+    **flags: Any,
+) -> None:
     """Compile MODEL into the cache, and print its folder.
 
     A read-only copy of the folder serves ag.load on other machines, with no compile.
     """
     from augend.cli.compile import compile_model
 
-    compile_model(model, targets, threads, _given(model, flags))
+    if sizes and not tune:
+        raise click.UsageError("--size is for the inputs that --tune times")
+    compile_model(model, targets, threads, _given(model, flags), sizes if tune else None)
 
 
 @augend.command()

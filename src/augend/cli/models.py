@@ -18,7 +18,7 @@ from augend.cli.inputs import in_order, read_inputs, written_inputs
 from augend.driver.decoders import DecoderModel
 from augend.driver.options import NAMES, resolve
 from augend.driver.sources import model_files
-from augend.driver.targets import find_target
+from augend.driver.targets import find_target, portable
 from augend.errors import InputError
 from augend.frontends.shapes import MissingShapes
 from augend.host.files import is_same_file, refuse_to_overwrite
@@ -171,7 +171,7 @@ def _definition(file: Path, name: str) -> object:
 
 def _as_compiled(model: str, program: ag.Program, options: dict[str, Any]) -> ag.Program:
     unmet = dict(options)
-    if "target" in unmet and find_target(unmet["target"]) == program.target:
+    if "target" in unmet and portable(find_target(unmet["target"])) == portable(program.target):
         del unmet["target"]
     if unmet:
         raise InputError(

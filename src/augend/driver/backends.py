@@ -19,7 +19,7 @@ def backend_for(options: Options) -> Backend[Plan]:
     if isinstance(target.hardware, Processor):
         from augend.backends.cpu.backend import CpuBackend
 
-        return CpuBackend(target, options.threads)
+        return CpuBackend(target, options.threads, blocks=options.blocks)
     if target.workers > 1:
         from augend.backends.npu.worker_backend import WorkerBackend
 

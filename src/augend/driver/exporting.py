@@ -15,7 +15,7 @@ from augend.driver.options import Options
 from augend.driver.pipeline import lower
 from augend.driver.program import CompiledProgram
 from augend.driver.simulating import chip_run, simulate
-from augend.driver.targets import adds_pairs, find_target
+from augend.driver.targets import adds_pairs, find_target, portable
 from augend.errors import InputError, UnsupportedError
 from augend.export import exporter_for
 from augend.export.folder import Run, folder_contents, seeded_vectors
@@ -58,7 +58,7 @@ def export_all(
 ) -> None:
     """Each program in a folder of its name, with whatever their exporter adds to join them."""
     check_names(programs)
-    first, *others = (program.options.target for program in programs.values())
+    first, *others = (portable(program.options.target) for program in programs.values())
     if other := next((each for each in others if each != first), None):
         raise InputError(
             f"programs that are exported together have one target, not {first.name} and "

@@ -61,11 +61,15 @@ class Model:
         return sources.model_files(self._path) if self._path else []
 
     def compile(self, shapes: Shapes | None) -> ModelProgram:
-        """A cache that cannot keep a new compile serves with the nearest that was shipped in it."""
+        """It takes the schedule that `augend compile` has kept, if there is one.
+
+        A cache that cannot keep a new compile serves with the nearest that was shipped in it.
+        """
         shapes, options = _copied(shapes), self._options
-        if cache.is_read_only() and (model := self._identity(shapes)):
-            is_exact = cache.holds(self._key(model, options))
-            if not is_exact and (found := shipped.nearest(model, options)):
+        if model := self._identity(shapes):
+            options = shipped.planned(model, options)
+            is_lacking = cache.is_read_only() and not cache.holds(self._key(model, options))
+            if is_lacking and (found := shipped.nearest(model, self._options)):
                 options, self._source.name = found
         if runs_here(options.target):
             return self._loaded(shapes, options)

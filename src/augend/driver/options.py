@@ -24,6 +24,8 @@ class Options(NamedTuple):
     """The names of the options that were left to default to what suits this machine."""
     seed: int | None = None
     """For a model's random operators. The code does not depend on it."""
+    blocks: tuple[tuple[str, tuple[int, int, int]], ...] = ()
+    """The block shapes that tuning has found, by the names of their products."""
 
     @property
     def thread_limit(self) -> int:
@@ -36,7 +38,7 @@ class Options(NamedTuple):
         return repr(self._replace(automatic=(), seed=None))
 
 
-NAMES = tuple(name for name in Options._fields if name != "automatic")
+NAMES = tuple(name for name in Options._fields if name not in ("automatic", "blocks"))
 
 
 def available_cores() -> int:

@@ -66,7 +66,7 @@ def _options_state(options: Options) -> State:
     chosen |= {"target": options.target.name, "precision": asdict(options.precision)}
     chosen |= {} if options.seed is None else {"seed": options.seed}
     state: State = {"options": {k: v for k, v in chosen.items() if k not in options.automatic}}
-    if options.target not in all_targets():
+    if "target" not in options.automatic and options.target not in all_targets():
         # A pickle of its own, so that the format is checked before its classes are looked for.
         state["record"] = pickle.dumps(options.target)
     return state

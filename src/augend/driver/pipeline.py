@@ -187,8 +187,8 @@ def _to_tile(then: PassRunner, backend: Backend[object], most_steps: int | None 
     then(emit_kernels, backend.block_shape, backend.machine)
 
 
-def to_tile(function: Function, options: Options) -> Function:
+def to_tile(function: Function, backend: Backend[object]) -> Function:
     """The tile level of a function whose precision is settled."""
-    then = PassRunner(for_target(function, options.target)[0])
-    _to_tile(then, backend_for(options))
+    then = PassRunner(for_target(function, backend.target)[0])
+    _to_tile(then, backend)
     return then.function

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from augend.driver.backends import backend_for
 from augend.driver.compiled import (
     Compiled,
     cache_key,
@@ -175,7 +176,8 @@ class CompiledProgram:
             return str(self.lower().engine.function)
         function, options = self.function, self.options
         if level == "tile":
-            function = pipeline.to_tile(pipeline.with_precision(function, options), options)
+            function = pipeline.with_precision(function, options)
+            function = pipeline.to_tile(function, backend_for(options))
         elif function.level == "graph":
             function = pipeline.optimize(function)
         return str(function)

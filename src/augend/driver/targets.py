@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache as remembered
 
 from augend.errors import InputError
-from augend.runtime import llvm
+from augend.host.caches import data_caches
+from augend.runtime import cache, llvm
 from augend.targets.ascend import ASCEND_TARGETS
+from augend.targets.cores import core_of, fitted, with_core
 from augend.targets.cpus import TRIPLES, cpu_targets
 from augend.targets.etsoc import ETSOC1
 from augend.targets.record import Instruction, Processor, Target
@@ -15,7 +17,7 @@ from augend.targets.upgrading import upgraded
 from augend.targets.xdna import XDNA2
 
 
-@cache
+@remembered
 def _records() -> dict[str, Target]:
     npus = (*ASCEND_TARGETS, XDNA2, *TRAINIUM_TARGETS, ETSOC1)
     targets = (*cpu_targets(llvm.host_architecture()), *npus)
@@ -33,10 +35,35 @@ def runs_here(target: Target) -> bool:
     return same_kind and llvm.host_features().issuperset(processor.features)
 
 
-@cache
+@remembered
 def host_target() -> Target:
-    """The fastest CPU target that this machine can run."""
-    return next(target for target in all_targets() if runs_here(target))
+    """The fastest CPU target that this machine can run, with this machine's caches."""
+    fastest = next(target for target in all_targets() if runs_here(target))
+    return fitted(fastest, llvm.host_cpu(), data_caches())
+
+
+def portable(target: Target) -> Target:
+    """The built-in record from which it differs only in its caches and rates, or else itself."""
+    known = _records().get(target.name)
+    if known is None or known.is_simulated or target.is_simulated:
+        return target
+    return known if with_core(target, core_of(known)) == known else target
+
+
+def pin(target: Target) -> str:
+    """Has copies of the cache that are read-only plan for this target's caches. Gives the key."""
+    cache.store(key := _pin_key(target), core_of(target), b"")
+    return key
+
+
+def _pin_key(target: Target) -> str:
+    return cache.key("pinned caches", repr(portable(target)))
+
+
+def _default_target() -> Target:
+    own = host_target()
+    pinned = cache.load(_pin_key(own)) if cache.is_read_only() else None
+    return with_core(own, pinned[0]) if pinned else own
 
 
 def _checked(record: Target) -> Target:
@@ -50,10 +77,11 @@ def _checked(record: Target) -> Target:
 
 def find_target(target: str | Target) -> Target:
     if isinstance(target, Target):
-        return target if any(target is known for known in all_targets()) else _checked(target)
+        is_ours = any(target is known for known in (*all_targets(), host_target()))
+        return target if is_ours else _checked(target)
     name = target if isinstance(target, str) else repr(target)
     if name == "cpu":
-        return host_target()
+        return _default_target()
     if name in _records():
         return _records()[name]
     choices = ", ".join(["cpu", *_records()])

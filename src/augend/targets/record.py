@@ -166,7 +166,7 @@ class Instruction(NamedTuple):
 
 
 class Processor(NamedTuple):
-    """What LLVM generates code for, and the cache sizes that blocks are chosen by.
+    """What LLVM generates code for, and the caches and rates that blocks are chosen by.
 
     `triple`, `model` and `features` are in LLVM's spelling. `vector_bytes` is the size of a vector
     register, and `masked_access` says whether loads and stores can take a mask.
@@ -181,6 +181,15 @@ class Processor(NamedTuple):
     l2_bytes: int
     reads_in_streams: bool = False
     """Whether one core reads memory faster if several streams are prefetched at once."""
+    l1_ways: int = 8
+    l2_ways: int = 8
+    l2_sharers: int = 1
+    """How many hardware threads use one L2."""
+    l3_bytes: int = 16 << 20
+    unit_bytes: int = 64
+    """The width of a vector unit. A longer vector takes several passes through it."""
+    fill_rates: tuple[int, int, int] = (32, 16, 6)
+    """The bytes that reach a busy core in a cycle from L2, from L3 and from memory."""
 
 
 class Lane(NamedTuple):

@@ -30,7 +30,7 @@ _POSITIVE = {
     "LastLevelCache": "bytes_per_cycle",
     "Link": "events depth",
     "Memory": "capacity alignment units banks flag_bytes",
-    "Processor": "vector_bytes l1_bytes l2_bytes",
+    "Processor": "vector_bytes l1_bytes l2_bytes l1_ways l2_ways l2_sharers unit_bytes fill_rates",
     "Tiling": "rows columns columns_by_type",
     "Timing": "hertz",
     "VectorOp": "limit",

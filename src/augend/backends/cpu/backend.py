@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Never
 
 from augend.backends.backend import Backend, PassRunner
@@ -30,7 +31,11 @@ from augend.passes.reductions import expand_reductions
 from augend.passes.stage import stage_copies, staged_together
 
 
+@dataclass(frozen=True)
 class CpuBackend(Backend[Never]):
+    blocks: tuple[tuple[str, blocking.Block], ...] = ()
+    """For the products that they name, these replace the model's choices."""
+
     kernels = (
         Matmul,
         CpuBlockMatmul,
@@ -54,7 +59,8 @@ class CpuBackend(Backend[Never]):
         return self.target.processor.l2_bytes
 
     def block_shape(self, a: Type, b: Type, b_is_constant: bool) -> tuple[int, int, int]:
-        return blocking.block_shape(self.target, self.threads, a, b, b_is_constant)
+        found = dict(self.blocks).get(blocking.product_name(a, b, b_is_constant))
+        return found or blocking.block_shape(self.target, self.threads, a, b, b_is_constant)
 
     def lower(self, then: PassRunner, phases: bool) -> tuple[Verified, Sequence[Never]]:
         target = self.target

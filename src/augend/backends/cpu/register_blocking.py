@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from augend.backends.cpu.codegen.elementwise import SIDE_BY_SIDE, is_routine
+from augend.backends.cpu.cycles import register_block
 from augend.backends.instructions import choose
 from augend.ir import Builder, Function, Index, Op, Shape, Span, Value, Values, Window
 from augend.ir.expressions import tree
@@ -20,8 +21,6 @@ from augend.passes.split import in_blocks, product_of, store_part
 from augend.targets.record import Instruction, Target
 
 _MOST_ROWS = 16
-_BUSY_REGISTERS = 8
-"""So many independent sums hide the latency of a multiply-add."""
 
 
 def _in_even_blocks(
@@ -118,13 +117,7 @@ def split_columns(function: Function, target: Target) -> Function:
             store_part(old.builder, op, buffer, value, block)
 
         instruction = _instruction(value, target)
-        width = instruction.block[1]
-        # A float sum is one chain, so a few rows need more columns to keep the units busy.
-        while (
-            instruction.acc.is_float
-            and 0 < most(rows) * width < _BUSY_REGISTERS * instruction.columns
-        ):
-            width *= 2
+        _, width = register_block(instruction, target.processor, most(rows))
         if is_dynamic(columns) and most(columns) >= width:
             # A masked panel costs more than a whole one, so the last columns go in narrow ones.
             narrow = max(width // 4, instruction.rows * instruction.columns)
