@@ -10,7 +10,8 @@ from augend.backends.backend import Backend, PassRunner
 from augend.backends.cpu import blocking
 from augend.backends.cpu.kernels.attention import CpuAttention
 from augend.backends.cpu.kernels.block_matmul import CpuBlockMatmul
-from augend.backends.cpu.kernels.convolutions import CpuDepthwise, CpuImplicitGemm
+from augend.backends.cpu.kernels.convolutions import CpuImplicitGemm
+from augend.backends.cpu.kernels.depthwise import CpuDepthwise
 from augend.backends.cpu.kernels.direct import Direct
 from augend.backends.cpu.kernels.rows import compute_rows
 from augend.backends.cpu.kernels.trailing_attention import TrailingAttention

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from augend.ir import Attrs, Builder, Function, Values
 from augend.ir.meanings import is_depthwise
@@ -15,7 +15,7 @@ from augend.lang import kernels as ag
 from augend.lang.arithmetic import cast
 from augend.lang.arithmetic import where as choose
 from augend.lang.sums import is_constant
-from augend.numerics.dtypes import i32
+from augend.numerics.dtypes import DType, i32
 
 
 @ag.kernel
@@ -40,6 +40,19 @@ def depthwise(
     basic.in_parts(y.shape, x.shape[: len(taps)], part)
 
 
+class Filters(NamedTuple):
+    weights: Any
+    """By tap and channel, in the type of the products and with no zero point."""
+    start: Any
+    """Of each channel's integer sum."""
+    zero: Any
+    """The image's zero point, unless the start makes up for it."""
+
+    def of(self, channels: Any) -> Filters:
+        start = None if self.start is None else self.start[channels]
+        return Filters(self.weights[..., channels], start, self.zero)
+
+
 class Depthwise(Kernel):
     name, computes = "depthwise", "conv"
 
@@ -58,13 +71,32 @@ class Depthwise(Kernel):
         x = pad_image(builder, self.op, x, zeros) if has_padding(self.op) else x
         return (init, x, w, *zeros), once_padded(self.op)
 
-    def emit(self, call: Call, operands: Operands, result: Result) -> None:
-        if result.y.size == 0:
-            return
-        op = self.op
-        (init, x, w, zeros), dtype, groups = operands, op.result.dtype, op.attrs["groups"]
-        (channels, *sizes, _), rank = w.shape, x.ndim - 2
-        split = (groups, channels // groups)
+    def held(self, array: Any) -> Any:
+        """The weights, by tap and channel, or what the sums start from. It may be a copy."""
+        return array
+
+    def filters(self, operands: Operands) -> Filters:
+        (init, x, w, zeros), dtype = operands, self.op.result.dtype
+        wide = dtype if dtype.is_float or max(x.dtype.bits, w.dtype.bits) > 8 else i32
+        taps = tuple(range(w.ndim - 2))
+        weights = w[..., 0].transpose(*(axis + 1 for axis in taps), 0)
+        start = init.broadcast(w.shape[:1]) if dtype.is_integer else None
+        if not zeros:
+            return Filters(cast(self.held(weights), wide), start, None)
+        weights = self.centred(weights, zeros[1], wide)
+        if not is_constant(operands.b) or not is_constant(zeros[1]):
+            return Filters(weights, start, zeros[0])
+        # The image's zero point is then taken off once, and not at each pixel.
+        return Filters(weights, self.held(start - ag.sum(weights, axis=taps) * zeros[0]), None)
+
+    def centred(self, weights: Any, zero: Any, wide: DType) -> Any:
+        return cast(weights, wide) - zero
+
+    def slide(self, call: Call, x: Any, filters: Filters, result: Result) -> None:
+        """`x` has its padding."""
+        op, (weights, start, zero) = self.op, filters
+        (*sizes, channels), rank = weights.shape, x.ndim - 2
+        split = (x.shape[-1], channels // x.shape[-1])
 
         def by_tap(image: Any) -> Any:
             taps = im2col(image, tuple(sizes), op.attrs["strides"], op.attrs["dilations"])
@@ -73,17 +105,12 @@ class Depthwise(Kernel):
         seen, real = by_tap(x), None
         if "real" in op.attrs:
             real = by_tap(real_mask(op)[None, ..., None].broadcast(x.shape))
-        wide = dtype if dtype.is_float or max(x.dtype.bits, w.dtype.bits) > 8 else i32
-        seen, filters = cast(seen, wide), cast(w[..., 0].transpose(*range(1, rank + 1), 0), wide)
-        start = init.broadcast((channels,)) if dtype.is_integer else None
-        filters = filters - zeros[1] if zeros else filters
-        if zeros and is_constant(filters):
-            # The image's zero point is then taken off once, and not at each pixel.
-            start = start - ag.sum(filters, axis=tuple(range(rank))) * zeros[0]
-        elif zeros:
-            seen = seen - zeros[0]
-        filters = filters.reshape(*sizes, *[1] * (rank + 1), *split)
-
+        seen = cast(seen, weights.dtype) if zero is None else cast(seen, weights.dtype) - zero
+        weights = weights.reshape(*sizes, *[1] * (rank + 1), *split)
         result = result.arranged(lambda array: array.reshape(*array.shape[:-1], *split))
         start = None if start is None else start.reshape(split)
-        call(depthwise, seen, filters, real, start, result.y, result.closed, result.epilogue)
+        call(depthwise, seen, weights, real, start, result.y, result.closed, result.epilogue)
+
+    def emit(self, call: Call, operands: Operands, result: Result) -> None:
+        if result.y.size != 0:
+            self.slide(call, operands.a, self.filters(operands), result)

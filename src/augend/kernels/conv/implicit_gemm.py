@@ -63,6 +63,11 @@ def implicit_gemm(
             y[g, *at, line, i, j] = epilogue(ag.drain(acc), (g, *at, line, i, j))
 
 
+def is_shallow(depth: int) -> bool:
+    """Whether a row of taps with so many channels is joined, however its filters lie."""
+    return depth < _DEEP or depth % 4 != 0
+
+
 def _stacks(op: Op, x: Any, w: Any) -> tuple[Any, Any]:
     """The image by output pixel, tap and channel; the filter by tap, channel and output channel."""
     channels, *sizes, depth = w.shape
@@ -73,7 +78,7 @@ def _stacks(op: Op, x: Any, w: Any) -> tuple[Any, Any]:
     )
     rows, runs = (*x.shape[:-2], x.shape[-2] * depth), (*sizes[:-1], sizes[-1] * depth)
     runs_on = op.attrs["groups"] == dilations[-1] == 1 < sizes[-1] and depth and lies_as(x, rows)
-    if not (runs_on and (depth < _DEEP or depth % 4 or lies_as(w, (channels, *runs)))):
+    if not (runs_on and (is_shallow(depth) or lies_as(w, (channels, *runs)))):
         return im2col(x, tuple(sizes), strides, dilations), b
     # The taps along the last axis and their channels are one run in memory.
     steps = (*strides[:-1], strides[-1] * depth)

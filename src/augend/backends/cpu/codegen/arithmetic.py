@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 from augend.backends.cpu.codegen.code import Code, Reg
 from augend.backends.cpu.codegen.floats import (
-    Vector,
     reinterpreted,
     round_single,
     routine,
@@ -26,13 +25,11 @@ from augend.backends.cpu.codegen.vectors import (
     spread_size,
     vector,
 )
-from augend.ir import Op, Value
-from augend.ir.expressions import constant_of, operands_of
+from augend.ir import Op
 from augend.ir.scalar import SCALARS
 from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import DType, boolean
 from augend.numerics.elementary import ROUTINES
-from augend.numerics.floats import is_narrow
 
 Outcome: TypeAlias = tuple[Reg, Reg | None]
 
@@ -178,33 +175,3 @@ def _float_to_integer(code: Code, op: Op, value: Reg, type: str) -> Outcome:
     low = compare(code, "fcmp olt", rounded, splat(dtype.min, value.type))
     result = code.select(low, splat(dtype.min, type), result)
     return code.select(large, splat(dtype.max, type), result), None
-
-
-def rounding_under(op: Op) -> tuple[Value, int] | None:
-    """Matches `saturate(rint(x) + zero)`, or a plain saturating cast, and returns (x, zero)."""
-    dtype = op.result.dtype
-    is_saturating = op.name == "cast" and op.attrs.get("saturate")
-    if not (is_saturating and dtype.is_integer and dtype.bits <= 16):
-        return None
-    (source,) = op.operands
-    if not source.dtype.is_float:
-        return None
-    added = operands_of(source, "add")
-    zero = constant_of(added[1]) if added else 0
-    rounding = operands_of(added[0] if added else source, "rint")
-    is_whole = zero is not None and abs(zero) <= 1 << dtype.bits and zero == int(zero)
-    if rounding and is_whole and not is_narrow(source.dtype):
-        return rounding[0], int(zero or 0)
-    return source, 0
-
-
-def quantized(code: Code, value: Reg, zero: int, dtype: DType) -> Reg:
-    """Clamps with selects that x86 turns into max and min, then rounds. A NaN becomes 0."""
-    x, low, high = Vector(code, value), dtype.min - zero, dtype.max - zero
-    if dtype.min:
-        x = x.unless(Vector(code, compare(code, "fcmp uno", value, value)), -zero)
-    x = Vector(code, x.like(low)).unless(x > low, x)
-    x = Vector(code, x.like(high)).unless(x < high, x)
-    # The sum has the rounded value in its low bits. An odd zero point would move its ties.
-    odd, shifter = zero % 2, 1.5 * 2.0 ** (23 if x.item == "float" else 52)
-    return resize_items(code, ((x + (shifter + zero - odd)).recast() + odd).reg, dtype.bits)

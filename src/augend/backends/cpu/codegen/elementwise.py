@@ -9,6 +9,7 @@ from math import prod
 from augend.backends.cpu.codegen import vectors
 from augend.backends.cpu.codegen.code import Reg
 from augend.backends.cpu.codegen.nests import in_steps, nested
+from augend.backends.cpu.codegen.stencils import is_stencil, stencil
 from augend.backends.cpu.codegen.tiles import Patch, Tiles, walked_loads
 from augend.ir import ZERO, Index, Op
 from augend.ir.expressions import tree
@@ -57,8 +58,14 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     if strided and _can_interleave(tiles, store, loads, shape):
         _interleaving(tiles, store, shape, lanes)
         return
+    if not strided and is_stencil(store, shape) and not any(map(is_routine, parts)):
+        stencil(tiles, store, shape, lanes)
+        return
     narrow, is_long_sum = lanes, sum(map(_is_float_sum, parts)) >= _LONG_SUM
-    lanes *= SIDE_BY_SIDE if not strided and (is_long_sum or any(map(is_routine, parts))) else 1
+    if not strided and (is_long_sum or any(map(is_routine, parts))):
+        lanes *= SIDE_BY_SIDE
+    elif not strided and widest == 4 and tiles.packs(store.operands[0].dtype):
+        lanes *= 2
     lanes = min(lanes, next_power_of_two(most(extent)))
     for axis in (
         axis for axis, n in enumerate(outer) if min(most(n), most(extent)) >= _FEWEST_TRANSPOSED

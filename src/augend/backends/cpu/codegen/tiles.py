@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from augend.backends.cpu.codegen import vectors
-from augend.backends.cpu.codegen.arithmetic import compute, quantized, rounding_under
+from augend.backends.cpu.codegen.arithmetic import compute
 from augend.backends.cpu.codegen.code import Code, Reg
 from augend.backends.cpu.codegen.floats import to_memory, to_register
 from augend.backends.cpu.codegen.frame import Frame
+from augend.backends.cpu.codegen.pairs import PairedSum, paired_sum
 from augend.backends.cpu.codegen.prefetch import prefetch
+from augend.backends.cpu.codegen.quantizing import round_trip, rounding_of
 from augend.backends.cpu.codegen.rescale import Rescale
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
 from augend.ir import ZERO, Index, Op, Shape, Value
 from augend.ir.expressions import tree
 from augend.ir.sizes import is_dynamic, larger, least, most, smaller
-from augend.numerics.dtypes import boolean, i32
+from augend.numerics.dtypes import DType, boolean, f32, i32
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,7 @@ class Tiles:
     def __init__(self, code: Code, frame: Frame, rank: int) -> None:
         self.code, self.frame, self.rank = code, frame, rank
         self.masked = frame.target.processor.masked_access
+        self.word_lanes = frame.target.processor.vector_bytes // 4
         self.sums: Callable[[Patch], Reg] | None = None
         """Gives the part of the drained accumulator that a patch covers."""
         self.given: dict[Op, Reg] = {}
@@ -91,6 +94,7 @@ class Tiles:
         self._faults: dict[Op, list[Reg]] = {}
         self._strides: dict[Op, tuple[Index, Shape]] = {}
         self._rescales: dict[Op, Rescale] = {}
+        self._paired_sums: dict[Op, PairedSum | None] = {}
         self._varying_axes: dict[Value, frozenset[int]] = {}
 
     def strides(self, op: Op) -> tuple[Index, Shape]:
@@ -137,10 +141,36 @@ class Tiles:
             return self.axes_of(op.result).isdisjoint(axes)
 
         def is_leaf(op: Op) -> bool:
-            return op.name in ("drain", "gather") or is_invariant(op)
+            return (
+                op.name in ("drain", "gather") or is_invariant(op) or bool(self._paired(op, patch))
+            )
 
-        for op in filter(is_invariant, tree(value, stop=is_leaf)):
-            self.evaluate(op.result, patch)
+        for op in tree(value, stop=is_leaf):
+            if is_invariant(op):
+                self.evaluate(op.result, patch)
+            elif paired := self._paired(op, patch):
+                for factors in (paired.lefts, paired.rights):
+                    if all(self.axes_of(x).isdisjoint(axes) for x in factors):
+                        self._interleaved(paired, factors, patch)
+                for term in paired.others:
+                    self.prepare(term, patch, *axes)
+
+    def _paired(self, op: Op, patch: Patch) -> PairedSum | None:
+        if op not in self._paired_sums:
+            self._paired_sums[op] = paired_sum(op, self.frame.target)
+        paired = self._paired_sums[op]
+        return paired if paired and (patch.lanes, patch.group) == (paired.lanes, 1) else None
+
+    def _interleaved(
+        self, paired: PairedSum, factors: tuple[Value, ...], patch: Patch
+    ) -> list[list[Reg]]:
+        axes = frozenset[int]().union(*map(self.axes_of, factors))
+        patch = replace(patch, at=tuple(i if n in axes else ZERO for n, i in enumerate(patch.at)))
+        pairs: list[list[Reg]] = self.code.once(
+            (self, factors, patch),
+            lambda: paired.interleaved(self.code, factors, lambda x: self.evaluate(x, patch)),
+        )
+        return pairs
 
     def _compute(self, value: Value, patch: Patch) -> Reg:
         op, code, lanes = value.op, self.code, patch.lanes * patch.group
@@ -159,8 +189,16 @@ class Tiles:
             case "drain":
                 assert self.sums is not None
                 return self.sums(patch)
-        if rounding := rounding_under(op):
-            return quantized(code, self.evaluate(rounding[0], patch), rounding[1], value.dtype)
+        if rounding := rounding_of(value):
+            return rounding.codes(code, self.evaluate(rounding.source, patch))
+        if trip := round_trip(op):
+            return trip[0].less(code, self.evaluate(trip[0].source, patch), trip[1])
+        if paired := self._paired(op, patch):
+            sides = (self._interleaved(paired, x, patch) for x in (paired.lefts, paired.rights))
+            total = paired.total(code, *sides)
+            for term in paired.others:
+                total = code.binary("add", total, self.evaluate(term, patch))
+            return total
         operands = [self.evaluate(operand, patch) for operand in op.operands]
         if op.name == "rescale":
             if op not in self._rescales:
@@ -304,9 +342,17 @@ class Tiles:
         else:
             some()
 
+    def packs(self, dtype: DType) -> bool:
+        """Whether words are best narrowed to this type several vectors at once. Processors with
+        masks have an instruction that narrows one."""
+        return dtype.is_integer and dtype.bits <= 16 and not self.masked
+
     def to_store(self, op: Op, patch: Patch) -> Reg:
         """The elements as they will be in memory."""
         code, dtype = self.code, op.operands[0].dtype
+        rounding = rounding_of(op.operands[1]) if self.packs(dtype) else None
+        if rounding and rounding.source.dtype is f32 and patch.lanes > self.word_lanes:
+            return rounding.packed(code, self.evaluate(rounding.source, patch))
         value = to_memory(code, self.evaluate(op.operands[1], patch), dtype)
         return vectors.resize_items(code, value, 8, signed=False) if dtype is boolean else value
 

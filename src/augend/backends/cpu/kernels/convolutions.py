@@ -1,10 +1,13 @@
-"""Implicit GEMM and depthwise convolution, with the types and layouts that suit a processor."""
+"""Implicit GEMM, with the types and layouts that suit a processor."""
 
 from __future__ import annotations
 
 from math import prod
 from typing import Any
 
+import numpy as np
+
+from augend.analysis import outliers
 from augend.analysis.strides import is_scattered
 from augend.backends.cpu.blocking import (
     CACHE_LINE,
@@ -16,24 +19,23 @@ from augend.backends.cpu.blocking import (
     panel_width,
 )
 from augend.backends.zero_points import flip_sign
-from augend.ir import Attrs, Builder, Op, Shape, Type, Values
+from augend.interp import known_range
+from augend.ir import Attrs, Builder, Function, Op, Shape, Type, Values
 from augend.ir.sizes import is_dynamic, typical
 from augend.ir.window import padded_shape
 from augend.kernels.blocking import likely_instruction
-from augend.kernels.conv.depthwise import Depthwise
 from augend.kernels.conv.images import has_padding, once_padded, pad_image
-from augend.kernels.conv.implicit_gemm import ImplicitGemm, is_pointwise
+from augend.kernels.conv.implicit_gemm import ImplicitGemm, is_pointwise, is_shallow
 from augend.kernels.interface import Call, Operands, Result
 from augend.lang import kernels as ag
 from augend.lang.sums import is_constant
-from augend.numerics.dtypes import DType, i8, u8
+from augend.numerics.dtypes import DType, i8, i32, u8
 from augend.numerics.integers import ceil_div
-from augend.targets.record import Target
+from augend.numerics.intervals import Interval
+from augend.targets.record import Instruction, Target
 
 _MOST_CHANNELS_PER_SET = 4
 """If more channels of an NCHW image map to each L1 set, they evict each other (conflict misses)."""
-_TAPS_IN_REGISTERS = 15
-"""A larger depthwise filter is read again for each pixel, so its channels must be dense."""
 _MOST_PIXELS = 1024
 """The most pixels of one output row that a task takes."""
 _LEAST_SKIPPED = 0.02
@@ -64,34 +66,42 @@ def with_dense_filters(op: Op, operands: Operands) -> Operands:
     w: Any = operands.b
     if not is_scattered(w.read()) or is_constant(w) or is_pointwise(op):
         return operands
-    return operands._replace(b=_with_outputs_last(w))
-
-
-def _with_outputs_last(w: Any) -> Any:
     ends_swapped = (w.ndim - 1, *range(1, w.ndim - 1), 0)
     # Padding by 0 adds nothing, but forces a contiguous copy.
-    return ag.pad(w.transpose(ends_swapped), 0).transpose(ends_swapped)
+    return operands._replace(b=ag.pad(w.transpose(ends_swapped), 0).transpose(ends_swapped))
 
 
-class CpuDepthwise(Depthwise):
-    def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
-        """Every tap reads the image, so its channels are first put together if they are apart."""
-        init, x, w, *zeros = operands
-        if not is_scattered(x):
-            return super().prepare(builder, operands)
-        return (init, pad_image(builder, self.op, x, zeros, True), w, *zeros), once_padded(self.op)
-
-    def emit(self, call: Call, operands: Operands, result: Result) -> None:
-        if prod(operands.b.shape[1:]) > _TAPS_IN_REGISTERS:
-            operands = operands._replace(b=_with_outputs_last(operands.b))
-        super().emit(call, operands, result)
+def summing_instruction(op: Op, graph: Function, target: Target) -> Instruction | None:
+    """The one that adds an 8-bit convolution's products in 16 bits, if its weights suit that."""
+    _, x, w, *zeros = op.operands
+    if op.result.dtype is not i32 or {x.dtype, w.dtype} - {i8, u8} or 0 in w.shape:
+        return None
+    if not any(unit.summed for unit in target.instructions) or is_dynamic(*w.shape):
+        return None
+    weights = known_range(w, graph)
+    if not weights.is_point:
+        return None
+    _, *sizes, depth = w.shape
+    first = np.broadcast_to(weights.low, w.shape)[: outliers.COLUMNS]
+    zero = known_range(zeros[1], graph) if zeros else Interval.point(0)
+    corner = outliers.sample(Interval.point(first.reshape(len(first), -1).T), zero)
+    is_joined = is_shallow(depth) and op.attrs["groups"] == op.attrs["dilations"][-1] == 1
+    depth *= sizes[-1] if is_joined else 1
+    return outliers.summing_instruction(target, [] if corner is None else [corner], depth)
 
 
 class CpuImplicitGemm(ImplicitGemm):
+    summing: Instruction | None = None
+
+    def applies(self, graph: Function) -> bool:
+        if is_suited := super().applies(graph):
+            self.summing = summing_instruction(self.op, graph, self.target)
+        return is_suited
+
     def prepare(self, builder: Builder, operands: Values) -> tuple[Values, Attrs]:
         """The image takes the instruction's type here, so that no window of it needs a copy."""
         op, (init, x, w), zeros = self.op, operands[:3], operands[3:]
-        taken = image_type(self.target, x.type, w.type, op.result.dtype)
+        taken = u8 if self.summing else image_type(self.target, x.type, w.type, op.result.dtype)
         if {x.dtype, taken} == {i8, u8}:
             x, zeros = flip_sign(builder, x, zeros)
         elif x.dtype.is_integer:

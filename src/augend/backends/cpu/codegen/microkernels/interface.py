@@ -17,7 +17,7 @@ from augend.backends.cpu.codegen.code import Reg
 from augend.backends.cpu.codegen.elementwise import SIDE_BY_SIDE, is_routine
 from augend.backends.cpu.codegen.nests import in_steps
 from augend.backends.cpu.codegen.tiles import Patch, Tiles
-from augend.backends.cpu.codegen.vectors import element, vector
+from augend.backends.cpu.codegen.vectors import element, joined, vector
 from augend.ir import Builder, Index, Op, Panel, Value
 from augend.ir.expressions import initial_value, tree
 from augend.ir.sizes import is_dynamic, most, smaller
@@ -109,13 +109,25 @@ class Microkernel(ABC):
         dense = column_stride == self.store.operands[0].dtype.itemsize or self.columns == 1
         return dense and cost <= _LONGEST_UNROLLED_EPILOGUE
 
+    def _widen(self) -> None:
+        """Takes several vectors of a row as one, if the epilogue narrows them or is long."""
+        if self.tiles.packs(self.store.operands[0].dtype) or any(map(is_routine, self._moving())):
+            together = gcd(len(self.lefts), SIDE_BY_SIDE)
+            self.lanes, self.lefts = self.lanes * together, self.lefts[::together]
+
     def _store_row(self, row: Index, _: int = 1) -> None:
         for left in self.lefts:
             self.tiles.store(self.store, self.patch(row, left))
 
     def _unrolled(self) -> None:
-        tiles, grid = self.tiles, self._sums()
-        tiles.sums = lambda patch: grid[patch.at[0].constant][patch.at[1].constant // self.lanes]
+        tiles, grid, lanes = self.tiles, self._sums(), self.lanes
+
+        def sums(patch: Patch) -> Reg:
+            row, left = (index.constant for index in patch.at)
+            return joined(self.code, grid[row][left // lanes :][: patch.lanes // lanes])
+
+        tiles.sums = sums
+        self._widen()
         for row in range(self.rows):
             self._store_row(Index(row))
         tiles.report_faults()
@@ -146,9 +158,7 @@ class Microkernel(ABC):
                 spilled(last)
 
         among(counts)
-        if any(map(is_routine, self._moving())):
-            together = gcd(len(self.lefts), SIDE_BY_SIDE)
-            self.lanes, self.lefts = self.lanes * together, self.lefts[::together]
+        self._widen()
         type = vector(element(item), self.lanes)
         tiles.sums = lambda patch: code.let(type, f"load {type}, {place(patch)}, align 1")
         for left in self.lefts:
