@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 from augend.driver.compiled import simplified
 from augend.driver.models import Model, Reads
 from augend.driver.options import Options
-from augend.driver.program import Shapes
+from augend.driver.program import ModelProgram, Shapes
 from augend.errors import InputError, UnsupportedError
 from augend.frontends import ReadBeside, import_decoder, import_gguf_decoder, limits
 from augend.ir import Function
 from augend.numerics.arguments import is_whole
+from augend.runtime import memory
 from augend.runtime.dimensions import Values
 
 if TYPE_CHECKING:
@@ -34,6 +35,11 @@ class DecoderModel(Model):
             )
         self._context = None if context is None else int(count)
         super().__init__(path_or_bytes, options)
+
+    def compile(self, shapes: Shapes | None) -> ModelProgram:
+        program = super().compile(shapes)
+        memory.return_freed()  # Sessions take their memory from the system, and not from the heap.
+        return program
 
     def _arguments(self) -> dict[str, Any]:
         return {"context": self._context}

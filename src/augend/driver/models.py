@@ -159,8 +159,9 @@ class Model:
                 shapes, options, capacities, region, [] if kept is None else kept, raw_key
             )
             memory.tidy_beside(constants.values())
-            table, raw = compiled.pack(constants), len(compiled.facts["constants"])
-            blocks, table = self._weights.adopt(table[:raw], table[raw:])
+            table, count = compiled.pack(constants), len(compiled.facts["constants"])
+            raw, table = table[:count], table[count:]
+            blocks, table = self._weights.adopt(raw, table)
             if key and not cache.is_read_only():
                 _store(key, compiled, blocks, table, reads)
         return compiled.limited(options.thread_limit), table

@@ -25,7 +25,7 @@ from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tensor
 from augend.numerics.dtypes import f32, i32
 
-MOST_TOKENS = 256
+MOST_TOKENS = 128
 """A longer prompt takes several steps, which bounds the scratch space."""
 
 

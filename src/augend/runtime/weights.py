@@ -17,7 +17,7 @@ from augend.numerics.dtypes import Array
 from augend.numerics.integers import round_up
 from augend.runtime import cache, memory
 
-_OWN_FILE_BYTES = 64 << 10
+_OWN_FILE_BYTES = 32 << 10
 """A block of this size gets a cache file of its own. Smaller ones go in the program's entry."""
 _MOST_COPIED_BYTES = 4 << 20
 
@@ -43,24 +43,30 @@ class Weights:
     def __init__(self) -> None:
         self._held: WeakValueDictionary[str, Array] = WeakValueDictionary()
 
-    def adopt(
-        self, raw: Sequence[Array], packed: Sequence[Array]
-    ) -> tuple[list[Block], list[Array]]:
+    def adopt(self, raw: list[Array], packed: Sequence[Array]) -> tuple[list[Block], list[Array]]:
         """Returns each array's block, and the one copy of it that all programs will share.
 
         The `packed` arrays lie in one arena, which is kept if none of them is held already.
+        `raw` is emptied, so that each array can be freed as soon as it has been copied.
         """
-        contents = [*raw, *packed]
-        blocks = in_parallel(Block.of, contents)
+        blocks = in_parallel(Block.of, [*raw, *packed])
         found, own = self._found(blocks), dict(zip(blocks[len(raw) :], packed, strict=True))
         # Keeping a few blocks of the arena would keep all of it.
         if not any(block.size and block in found for block in own):
             found = own | found
         found = {b: c for b, c in zip(blocks, raw, strict=False) if _is_worth_keeping(c)} | found
         fresh = _allocated(block for block in blocks if block not in found)
-        for block, content in zip(blocks, contents, strict=True):
+        raw += packed
+        raw.reverse()
+        copied = 0
+        for block in blocks:
             if block in fresh:
-                fresh[block][:] = content
+                fresh[block][:] = raw[-1]
+                copied += block.size
+            raw.pop()
+            if copied > memory.WORTH_RETURNING_BYTES:
+                copied = 0
+                memory.return_freed()
         return blocks, self._hold(blocks, found | fresh)
 
     def restore(self, blocks: Sequence[Block], small: memoryview) -> list[Array] | None:
