@@ -1,7 +1,7 @@
 """Emits a store of a `block_matmul`, a strip of a few panels at a time.
 
 For a few rows, the weights are unpacked in registers as they stream from memory. For many, a chunk
-of a strip is unpacked into L1 once, and all the rows then go over it. Each lane is a column whose
+of a strip is unpacked into a cache once, and all the rows then go over it. Each lane is a column whose
 terms are added in ascending order, so the bits are the same either way, with vectors of any size.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
 from augend.backends.cpu.codegen.blocks.dots import dots_for, fused
@@ -21,7 +22,7 @@ from augend.backends.cpu.codegen.prefetch import prefetch
 from augend.backends.cpu.codegen.vectors import splat, vector
 from augend.errors import KernelError
 from augend.ir import ZERO, Index, Op
-from augend.ir.block_rules import encoding_of, parts_of
+from augend.ir.block_rules import ROUNDED, encoding_of, parts_of
 from augend.ir.index import combine
 from augend.ir.sizes import least, most
 from augend.numerics.blocks import GROUP, PANEL, QUAD
@@ -37,9 +38,10 @@ Factors: TypeAlias = Sequence[dict[str, Vector]]
 """A block's, for each vector of a strip."""
 
 _QUADS = GROUP // QUAD
-_AHEAD_BYTES = 2048
-"""How far the prefetches run before a stream of codes."""
-_MOST_STACK_BYTES = 1 << 17
+_GROUPS_AHEAD = 16
+"""How far the prefetches run before weights that stream from memory."""
+_ROWS_THAT_FETCH = 96
+_MOST_STACK_BYTES = 1 << 16
 
 
 class _Product(ABC):
@@ -47,13 +49,15 @@ class _Product(ABC):
 
     streamed_vectors: int
     """The fewest that keep the units busy with one row."""
+    chunk_bytes: int
+    """About so many are unpacked at a time. Floats are read slowly enough to come from L2."""
 
     def __init__(self, frame: Frame, store: Op, op: Op) -> None:
         self.frame, self.code, self.processor = frame, frame.code, frame.target.processor
         self.x, *_ = operands = [Operand(frame, v.made_by("load"), op) for v in op.operands]
         self.parts, self.y = parts_of(op, operands), Operand(frame, store, op)
         self.encoding = encoding_of(op)
-        self.packed = PackedWeights(frame, self.encoding, self.parts)
+        self.packed = PackedWeights(frame, self.encoding, {n: p for n, p in self.parts.items() if n not in ROUNDED})
         self.lanes, self.rows = self.packed.lanes, op.result.shape[0]
         self.panels, groups, *_ = self.parts["codes"].shape
         self.groups = max(self.encoding.block // GROUP, 1)
@@ -114,40 +118,46 @@ class _Product(ABC):
 
         self._in_strips(max(self.streamed_vectors * self.lanes // PANEL, 1), all_rows)
 
-    def fetch_ahead(self, strip: Strip, group: Index) -> None:
-        codes = self.parts["codes"]
-        for panel in dict.fromkeys(panel for panel, _ in strip):
-            for line in range(0, codes.strides[1], CACHE_LINE):
-                ahead = Index(line + _AHEAD_BYTES)
-                prefetch(self.code, self.code.offset(codes.address(panel, group), ahead), level=1)
+    def fetch(self, strip: Strip, group: Index, count: int = 1) -> None:
+        """Prefetches some groups of a strip. Past a panel's last come those of the next panel."""
+        panels = dict.fromkeys(panel for panel, _ in strip)
+        for panel, part in product(panels, self.packed.parts.values()):
+            size = part.strides[0] // (self.steps * self.groups)
+            for line in range(0, count * size, CACHE_LINE):
+                address = self.code.offset(part.address(panel), group * size + line)
+                prefetch(self.code, address, level=1)
+
+    def _fetch_next(self, strip: Strip, first: Index, room: int, top: Index, height: int) -> None:
+        """Each block of rows prefetches a share of the chunk that is unpacked next."""
+        groups, panels = room * self.groups, len(strip) * self.lanes // PANEL
+        share = ceil_div(groups * height, _ROWS_THAT_FETCH)
+        start = first * self.groups + combine("min", top // height * share, Index(groups))
+        self.fetch([(panel + panels, left) for panel, left in strip], start, share)
 
     def _unpacking(self, together: int, step_bytes: int) -> None:
-        code, chunks = self.code, ceil_div(self.steps * step_bytes, self.processor.l1_bytes // 2)
+        chunks = ceil_div(self.steps * step_bytes, self.chunk_bytes)
         room = ceil_div(self.steps, chunks)
 
-        def chunk(number: Index, _: Sums) -> None:
-            first = number * room
-            count = (
-                combine("min", Index(room), Index(self.steps) - first)
-                if self.steps % room
-                else Index(room)
-            )
-            self._in_strips(
-                together,
-                lambda strip: self._in_row_blocks(
-                    strip, first, self.unpacked(strip, first, count, room)
-                ),
-            )
+        def chunk(first: Index, strip: Strip) -> None:
+            count = Index(room)
+            if self.steps % room:
+                count = combine("min", count, Index(self.steps) - first)
+            self._in_row_blocks(strip, first, room, self.unpacked(strip, first, count, room))
 
-        code.loop(0, ceil_div(self.steps, room), chunk)
+        self.code.loop(
+            0,
+            ceil_div(self.steps, room),
+            lambda number, _: self._in_strips(together, partial(chunk, number * room)),
+        )
 
-    def _in_row_blocks(self, strip: Strip, first: Index, add: _Adder) -> None:
+    def _in_row_blocks(self, strip: Strip, first: Index, room: int, add: _Adder) -> None:
         """The last block ends at the last row. It computes again, and drops, any that are done."""
         code, rows, (tall, short) = self.code, Index.of(self.rows), self.heights(len(strip))
         unwanted = code.let_at_entry("ptr", f"alloca {self.zero.type}")
         is_first = code.let("i1", f"icmp eq {code.index(first)}, 0")
 
         def block(height: int, top: Index, done: Index) -> None:
+            self._fetch_next(strip, first, room, top, height)
             places = [place for n in range(height) for place in self._places(strip, top + n)]
             sofar = code.choose(
                 is_first,
@@ -193,7 +203,7 @@ _Adder: TypeAlias = Callable[[Sequence[Index], Sums], Sums]
 class _Floats(_Product):
     """Each weight becomes an f32, and each term a fused multiply-add."""
 
-    streamed_vectors = 4
+    streamed_vectors, chunk_bytes = 4, _MOST_STACK_BYTES
 
     def heights(self, vectors: int) -> tuple[int, int]:
         together = max(2, PANEL // self.lanes)
@@ -216,7 +226,7 @@ class _Floats(_Product):
 
         def group(quads: range, factors: Factors, at: Index, now: Sums) -> Sums:
             if fetches and not quads.start:
-                self.fetch_ahead(strip, at)
+                self.fetch(strip, at + _GROUPS_AHEAD)
             for quad in quads:
                 values = [packed.values(*place, at, quad) for place in strip]
                 for byte in range(QUAD):
@@ -273,7 +283,7 @@ class _Source(NamedTuple):
 class _Integers(_Product):
     """Each block is an exact sum of integers, and then one fused multiply-add."""
 
-    streamed_vectors = 1
+    streamed_vectors, chunk_bytes = 1, _MOST_STACK_BYTES // 4
 
     def __init__(self, frame: Frame, store: Op, op: Op) -> None:
         super().__init__(frame, store, op)
@@ -294,7 +304,7 @@ class _Integers(_Product):
     def _from_memory(self, strip: Strip, fetches: bool = False) -> _Source:
         def weights(group: Index, quad: int) -> list[list[Reg]]:
             if fetches and not quad:
-                self.fetch_ahead(strip, group)
+                self.fetch(strip, group + _GROUPS_AHEAD)
             return [self.dots.weights(self.packed.values(*place, group, quad)) for place in strip]
 
         return _Source(weights, lambda block: [self.packed.factors(*p, block) for p in strip])
@@ -426,19 +436,15 @@ class _Integers(_Product):
         return add_rows
 
 
-def emit_block_matmul(frame: Frame, store: Op) -> None:
-    op = store.operands[1].made_by("block_matmul")
-    x = op and op.operands[0]
-    depth, columns = op.attrs["shape"] if op else (0, 0)
-    if (
-        not (op and x and depth)
-        or x.dtype is not (i8 if op.attrs.get("rounds") else f32)
-        or (
-            columns % PANEL
-            or depth != encoding_of(op).stored_depth(depth)
-            or store.window.shape != op.result.shape
-        )
-    ):
+def _is_planned(store: Op, op: Op) -> bool:
+    (depth, columns), x = op.attrs["shape"], op.operands[0]
+    is_whole = columns % PANEL == 0 and 0 < depth == encoding_of(op).stored_depth(depth)
+    is_plain = store.operands[1] is op.result and store.window.shape == op.result.shape
+    return is_whole and is_plain and x.dtype is (i8 if op.attrs.get("rounds") else f32)
+
+
+def emit_block_matmul(frame: Frame, store: Op, op: Op) -> None:
+    if store.operands[0].type.layout or not _is_planned(store, op):
         problem = "block_matmul is stored as it is, and takes whole panels, and f32 or rounded rows"
-        raise KernelError(store.location.explain(f"{problem}; compile from the graph level"))
-    (_Integers if x.dtype is i8 else _Floats)(frame, store, op).emit()
+        raise KernelError(op.location.explain(f"{problem}; compile from the graph level"))
+    (_Integers if op.attrs.get("rounds") else _Floats)(frame, store, op).emit()
