@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import typing
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
@@ -155,7 +156,9 @@ def _block_matmul(x: Any, w: BlockScaled, bias: Any, out: Any, *settings: Any) -
 
     def product(x: Any, bias: Any, *parts: Any, attrs: Any, settings: Any) -> Any:
         named = dict(zip(("zero_points", "algorithm", "out_dtype"), settings, strict=True))
-        return products.matmul(x, Weights(Attrs(**dict(attrs)), parts), bias=bias, **named)
+        return products.matmul(
+            x, Weights(typing.cast(Attrs, dict(attrs)), parts), bias=bias, **named
+        )
 
     operands = x, products.typed_bias(bias, f32, f32, None), *w.parts.values()
     given = {"attrs": tuple(Weights.attributes(w).items()), "settings": settings}

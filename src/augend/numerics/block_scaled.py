@@ -47,9 +47,12 @@ class BlockScaled:
         for name, given in (("bits", bits), ("block", block)):
             if not is_whole(given):
                 raise InputError(f"{name} must be a whole number, not {given!r}")
-        encoding, codes = _checked(Encoding(int(bits), int(block))), _numbers(codes, "codes")
+        codes = _numbers(codes, "codes")
         if codes.ndim != 2 or codes.dtype.kind not in "iu":
             raise InputError(f"codes must be a matrix of integers, not {codes.dtype}{codes.shape}")
+        if 0 < len(codes) <= block != 16:  # A single block is the same at any length.
+            block = round_up(len(codes), GROUP)
+        encoding = _checked(Encoding(int(bits), int(block)))
         bias, shape = _bias(codes, encoding.bits), (ceil_div(len(codes), block), codes.shape[1])
         scales = _floats(_numbers(scales, "scales", shape), "scales")
         zeros = _zero_points(_numbers(zero_points, "zero_points", shape, ()), bias)
@@ -90,7 +93,8 @@ class BlockScaled:
         if self.span % encoding.block or stored % self.span:
             raise InputError(f"{depth} rows are not whole spans of {self.span}")
         # A program copies any constant that could change, so these end up as bytes.
-        streams, dtypes, shapes = defaultdict[str, BytesIO](BytesIO), {}, {}
+        streams, dtypes = defaultdict[str, BytesIO](BytesIO), {}
+        shapes: dict[str, tuple[int, ...]] = {}
         step = round_up(_WEIGHTS_AT_A_TIME // max(stored, 1) + 1, PANEL)
         for first in range(0, max(count, 1), step):
             for name, rows in read(slice(first, min(first + step, count))).parts().items():
@@ -169,7 +173,8 @@ def _numbers(given: Any, what: str, *shapes: tuple[int, ...]) -> Array:
 
 def _bias(codes: Array, bits: int) -> int:
     """What makes the codes unsigned."""
-    low, high, half = int(codes.min(initial=0)), int(codes.max(initial=0)), 1 << bits - 1
+    low, high = (int(codes.min()), int(codes.max())) if codes.size else (0, 0)
+    half = 1 << bits - 1
     bias = half if low < 0 else 0
     if low + bias < 0 or high + bias >= 2 * half:
         raise InputError(

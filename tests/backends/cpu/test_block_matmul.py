@@ -1,11 +1,19 @@
 """Products with block-scaled weights have the documented bits on every path and for any rows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from block_weights import KINDS, Matrix, activations
+from export.cpu.linking import launch
+from export.export_cases import arrays_of
 from support import PATHS, run_everywhere
 
 import augend as ag
+from augend.backends.cpu.codegen import vectors
+from augend.backends.cpu.codegen.blocks import dots
+from augend.driver.build import assembly
+from augend.driver.targets import find_target
 from augend.lang.block_scaled import lookup
 
 ROWS = ag.Dim("rows", max=300)
@@ -15,7 +23,8 @@ QUICK = [("Q4_0", True), ("Q8_0", True), ("Q4_K", False)]
 def cases():
     for kind in KINDS:
         for rounds in (False, True):
-            for path in PATHS:
+            # Floats are unpacked by the same code everywhere, which is slow to compile for SSE2.
+            for path in PATHS if rounds or kind == "Q4_K" else PATHS[:1]:
                 is_quick = (kind, rounds) in QUICK and path == PATHS[0]
                 yield pytest.param(kind, rounds, path, marks=[pytest.mark.slow] * (not is_quick))
 
@@ -84,3 +93,75 @@ def test_a_lookup_reads_the_same_copy_as_the_product(kind):
     np.testing.assert_array_equal(products, matrix.times(rows))
     assert sum(array.nbytes for array in program.constants.values()) == matrix.packed.nbytes
     assert "op.setup" not in program.ir("engine")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "machine", "kinds"),
+    [
+        ("cpu:neon", "neoverse-n1", ["Q4_K", "MXFP4", "8 bits, integer zeros"]),
+        ("cpu:i8mm", "max", ["Q6_K"]),
+    ],
+    ids=["neon", "i8mm"],
+)
+def test_arm_has_the_same_bits(path, machine, kinds, tmp_path):
+    matrices = [Matrix(kind, 256, 32, rounds) for kind in kinds for rounds in (False, True)]
+    x = activations(9, 256)
+
+    def products(flag):
+        given = ag.where(flag == flag, x, 0)  # The export draws its own inputs.
+        return [rows @ each.packed for each in matrices for rows in (given, given[:1])]
+
+    ag.compile(products, np.zeros(1, np.float32), target=path, threads=1).export(tmp_path)
+    wanted = (each.times(rows) for each in matrices for rows in (x, x[:1]))
+    for expected, own in zip(arrays_of(tmp_path, "expected").values(), wanted, strict=True):
+        np.testing.assert_array_equal(expected, own)
+    assert launch(tmp_path, "aarch64", machine) == "PASS\n"
+
+
+class PlainVnni(dots._Vnni):
+    """`vpdpbusd` in ordinary instructions."""
+
+    def add(self, total, weights, x):
+        code, total = self.code, self._start(total)
+        wide = vectors.resize_items(code, *weights, 32, False), vectors.resize_items(code, *x, 32)
+        terms, count = code.binary("mul", *wide), vectors.parts(wide[0])[0]
+        for n in range(4):
+            total = code.binary(
+                "add", total, vectors.shuffle(code, terms, None, range(n, count, 4))
+            )
+        return total
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "rounds"), [("8 bits, integer zeros", True), ("Q6_K", False)])
+def test_the_loops_for_the_widest_vectors_on_any_processor(kind, rounds, monkeypatch):
+    monkeypatch.setattr(dots, "_kind", lambda *_: PlainVnni)
+    wide, own = find_target("cpu:avx512"), find_target("cpu").processor
+    processor = own._replace(vector_bytes=64)
+    target = replace(wide, name="wide", hardware=processor, instructions=wide.instructions[3:])
+    matrix, x = Matrix(kind, 256, 80, rounds), activations(29, 256)
+    program = ag.compile(lambda x: x @ matrix.packed, ag.Spec((ROWS, 256), ag.f32), target=target)
+    expected = matrix.times(x)
+    for rows in range(len(x) + 1):
+        np.testing.assert_array_equal(program(x[:rows]), expected[:rows])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["cpu:avxvnni", "cpu:avx512"])
+def test_the_paths_with_vnni_use_it(path):
+    matrix, spec = Matrix("MXFP4", 64, 32, rounds=True), ag.Spec((ROWS, 64), ag.f32)
+    compiled = ag.compile(lambda x: x @ matrix.packed, spec, target=path)._compiled
+    text = assembly(compiled.function, compiled.options)
+    assert "vpdpbusd" in text
+    assert "vpshufb" in text
+
+
+def test_the_multiply_add_of_the_portable_path_rounds_once():
+    """Each sum is just short of a tie in f32, and is that tie once it is rounded to f64."""
+    scales = np.float32([[1, -1, 2**-100, 1], [1 + 2**-23, -1 - 2**-23, 2**-100 + 2**-123, 0]])
+    codes, x = np.zeros((32, 4), np.uint8), np.zeros((1, 32), np.float32)
+    codes[[0, 16]], x[0, [0, 16]] = 1, (1 + 2**-23, 2**-24 - 2**-47)
+    w = ag.BlockScaled(codes, scales, bits=1, block=16)
+    y = ag.compile(lambda x: x @ w, x, target="cpu:generic")(x)
+    np.testing.assert_array_equal(y[0], scales[0] * x[0, 0])

@@ -36,6 +36,7 @@ from augend.targets.record import Target
 _MODULE_CHARACTERS = 1 << 16
 """Where a program is split, a module is closed once its functions' text is this long."""
 _TASKS_IN_A_BATCH = 1024
+_SUMS = "mma", "fold", "block_matmul"
 
 
 class Module(NamedTuple):
@@ -283,14 +284,13 @@ class _Emitter:
     def store(self, frame: Frame, op: Op) -> None:
         tiles = Tiles(frame.code, frame, max(1, len(op.window.shape)))
         layout = op.operands[0].type.layout
-        summing = next(
-            (part for part in tree(op.operands[1]) if part.name in ("mma", "fold")), None
-        )
+        sums = (part for part in tree(op.operands[1]) if part.name in _SUMS)
+        summing = next(sums, None)
         if op.attrs.get("atomic") or (layout and summing):
             problem = "the CPU has no such store; compile from the tile level to have it planned"
             raise UnsupportedError(op.location.explain(problem))
-        if any(part.name == "block_matmul" for part in tree(op.operands[1])):
-            emit_block_matmul(frame, op)
+        if summing and summing.name == "block_matmul":
+            emit_block_matmul(frame, op, summing)
         elif layout is not None:
             nests.pack(tiles, op, layout)
             if layout.summed:

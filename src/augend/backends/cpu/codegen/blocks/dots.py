@@ -26,6 +26,7 @@ def as_items(code: Code, value: Reg, bits: int) -> Reg:
 class Dots:
     """The portable way, which multiplies the even and the odd bytes as i16."""
 
+    name = ""
     run = 1
     """How many calls of `add` make a sum, which `widened` then adds to the block's."""
     offset = 0
@@ -83,12 +84,16 @@ class _Bytes(Dots):
 
 
 class _Vnni(_Bytes):
+    name = "vpdpbusd"
+
     def add(self, total: Reg | None, weights: Sequence[Reg], x: Sequence[Reg]) -> Reg:
         total, bits = self._start(total), 8 * self.processor.vector_bytes
         return self.code.call(total.type, f"llvm.x86.avx512.vpdpbusd.{bits}", total, *weights, *x)
 
 
 class _Sdot(_Bytes):
+    name = "sdot"
+
     def __init__(self, code: Code, processor: Processor, encoding: Encoding) -> None:
         super().__init__(code, processor, encoding)
         self.offset = 128 * (encoding.largest > 127)
@@ -100,6 +105,8 @@ class _Sdot(_Bytes):
 
 class _ShortSums(_Bytes):
     """AVX2 adds pairs of products in i16, for as long as the width of the codes proves them."""
+
+    name = "vpmaddubsw"
 
     def __init__(self, code: Code, processor: Processor, encoding: Encoding) -> None:
         super().__init__(code, processor, encoding)
@@ -147,8 +154,15 @@ def dots_for(code: Code, processor: Processor, encoding: Encoding) -> Dots:
 
 def short_sum(processor: Processor, encoding: Encoding) -> tuple[int, int] | None:
     """If the processor adds products in i16: how many, and the largest size of their weights."""
-    sums = {_ShortSums: (encoding.terms_in_16_bits, encoding.largest), _MovedSigns: (2, 128)}
-    return sums.get(_kind(processor, encoding))
+    if (kind := _kind(processor, encoding)) is _ShortSums:
+        return encoding.terms_in_16_bits, encoding.largest
+    return (2, 128) if kind is _MovedSigns else None
+
+
+def mnemonic(processor: Processor, encoding: Encoding) -> str:
+    """The instruction that multiplies rounded activations, for the report."""
+    portable = "vpmaddwd" if processor.triple.startswith("x86") else "mul.i16"
+    return _kind(processor, encoding).name or portable
 
 
 def fused(processor: Processor, a: Vector, b: Vector, c: Vector) -> Vector:

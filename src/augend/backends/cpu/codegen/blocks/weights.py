@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import mul, or_
 
 from augend.backends.cpu.codegen import vectors
@@ -15,7 +15,7 @@ from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import stored_item, vector
 from augend.errors import KernelError
 from augend.ir import Index, Op
-from augend.numerics.blocks import PANEL, QUAD, Encoding
+from augend.numerics.blocks import GROUP, PANEL, QUAD, Encoding
 from augend.numerics.dtypes import f16
 
 _EACH_BYTE = 0x01010101
@@ -60,9 +60,8 @@ class PackedWeights:
         """What four codes of each column stand for, as the bytes of its lane."""
         code, planes = self.code, []
         for word, shift, width, place in self.encoding.fields(quad):
-            at = panel, group, word, left
-            loaded = code.once((self, at), lambda at=at: self.parts["codes"].load(self.lanes, *at))  # type: ignore[misc]
-            bits = Vector(code, loaded)
+            load = partial(self.parts["codes"].load, self.lanes, panel, group, word, left)
+            bits = Vector(code, code.once((self, load.args), load))
             if shift != place:
                 bits = bits >> shift - place if shift > place else bits << place - shift
             planes.append(bits if width == 8 else bits & ((1 << width) - 1 << place) * _EACH_BYTE)
@@ -90,7 +89,7 @@ class PackedWeights:
     def _part(self, name: str, panel: Index, left: int, block: Index) -> Vector:
         """As f32, or as i32 if it has integers."""
         code, part = self.code, self.parts[name]
-        blocks = self.parts["codes"].shape[1] * 32 // self.encoding.block
+        blocks = self.parts["codes"].shape[1] * GROUP // self.encoding.block
         stored = part.load(self.lanes, panel, block // (blocks // part.shape[1]), left)
         if part.dtype.is_integer:
             return Vector(code, vectors.resize_items(code, stored, 32, signed=part.dtype.min < 0))
@@ -127,9 +126,13 @@ class PackedWeights:
 
 
 class Shelf:
-    """Stack space for `count` lists of vectors, which all have the types of the first."""
+    """Stack space for `count` lists of vectors, which all have the types of the first.
 
-    def __init__(self, frame: Frame, count: int) -> None:
+    A function's shelves of one `name` are used one after another, so they share their space.
+    """
+
+    def __init__(self, frame: Frame, name: str, count: int) -> None:
+        self.name = name
         self.code, self.count, self.size = frame.code, count, frame.target.processor.vector_bytes
         self.types: list[str] = []
 
@@ -140,7 +143,11 @@ class Shelf:
         if not self.types:
             self.types = [value.type for value in values]
             size = self.count * len(values) * self.size
-            self.start = self.code.let_at_entry("ptr", f"alloca [{size} x i8], align 64")
+            spaces = self.code.known.maps[-1].setdefault(Shelf, {})
+            if self.name not in spaces or spaces[self.name][0] < size:
+                start = self.code.let_at_entry("ptr", f"alloca [{size} x i8], align 64")
+                spaces[self.name] = size, start
+            self.start: Reg = spaces[self.name][1]
         for place, value in enumerate(values):
             self.code.do(f"store {value}, {self._address(slot, place)}")
 
