@@ -13,7 +13,7 @@ from math import expm1
 import numpy as np
 
 from augend.numerics.dtypes import Array, i8, i16, u8, u16
-from augend.numerics.integers import round_up
+from augend.numerics.integers import ceil_div, round_up
 from augend.numerics.intervals import Interval
 from augend.targets.record import Instruction, Target
 
@@ -23,27 +23,32 @@ RUN_LIMIT = u16.max // u8.max
 WINDOW = COLUMNS = 16
 """An entry of the list has up to two outliers for each of so many columns, among so many terms."""
 
-_SAMPLED_TERMS, _MOST_SAMPLES = 128, 4
+_SAMPLED_WINDOWS, _MOST_SAMPLES = 8, 4
 _ENTRY_CYCLES, _RUN_CYCLES, _MATRIX_CYCLES = 1.0, 2.0, 1.5
 """For each row: an entry, widening the sums of a run of entries, and starting on a matrix."""
 _UNPREPARED_CYCLES = 4.0
 """For each row, of a group of terms that is left over from the last whole sum."""
-_MOST_ENTRIES = 1.8
-"""For each window. The list has room for 2."""
+_ERROR = 0.2
+"""So many entries for each window are left free, since a full list slows the rest of its panel."""
 
 
 def sample(weights: Interval, zero: Interval) -> Array | None:
-    """A corner of a constant matrix, as the i8 that would be packed. None if it has none."""
+    """Some windows of a constant matrix's first panel, as the i8 that would be packed."""
     (low, high), (least, most) = weights.hull(), zero.hull()
     if not weights.is_point or weights.low.ndim != 2 or high - low > u8.max:
         return None
-    terms = min(len(weights.low), _SAMPLED_TERMS) // WINDOW * WINDOW
-    corner = weights.low[:terms, :COLUMNS].astype(np.int64)
+    panel, windows = weights.low[:, :COLUMNS], len(weights.low) // WINDOW
+    if not windows or not panel.size:
+        return None
+    panel = panel[: windows * WINDOW].reshape(windows, WINDOW, -1)
+    panel = panel[:: ceil_div(windows, _SAMPLED_WINDOWS)].astype(np.int64)
     if zero.is_point and i8.holds(low - most, high - least):
-        corner = corner - np.atleast_2d(zero.low)[:1, :COLUMNS]
+        panel = panel - np.atleast_2d(zero.low)[:1, :COLUMNS]
     elif not i8.holds(low, high):
-        corner += i8.min - low
-    return corner.astype(np.int16) if corner.size else None
+        panel += i8.min - low
+    padded = np.zeros((len(panel), WINDOW, COLUMNS), np.int16)
+    padded[..., : panel.shape[-1]] = panel
+    return padded.reshape(-1, COLUMNS)
 
 
 def _list_length(weights: Array, summed: int) -> tuple[float, float]:
@@ -63,7 +68,7 @@ def _cycles(instruction: Instruction, weights: Array, depth: int) -> float:
     if not instruction.summed:
         return instruction.cycles_for(1, depth, COLUMNS)
     entries, runs = _list_length(weights, instruction.summed)
-    if entries > _MOST_ENTRIES:
+    if entries + _ERROR > instruction.listed:
         return np.inf
     rest = depth % (instruction.summed * instruction.depth)
     listed = depth / WINDOW * (entries * _ENTRY_CYCLES + runs * _RUN_CYCLES) + _MATRIX_CYCLES
@@ -72,13 +77,14 @@ def _cycles(instruction: Instruction, weights: Array, depth: int) -> float:
 
 
 def summing_instruction(target: Target, samples: Sequence[Array], depth: int) -> Instruction | None:
-    """The one that is quickest for matrices of `depth` rows, unless always being exact is."""
+    """The one that is quickest for matrices of `depth` rows, unless widening is.
+
+    Of equally quick ones, the first in the record wins.
+    """
     if depth < WINDOW or not samples or not any(unit.summed for unit in target.instructions):
         return None
-    chosen = samples[:: -(-len(samples) // _MOST_SAMPLES)]
-    weights = np.zeros((sum(map(len, chosen)), COLUMNS), np.int16)
-    for corner, end in zip(chosen, np.cumsum([len(corner) for corner in chosen]), strict=True):
-        weights[end - len(corner) : end, : corner.shape[1]] = corner
+    chosen = samples[:: ceil_div(len(samples), _MOST_SAMPLES)]
+    weights = np.concatenate(chosen)
     units = (
         unit
         for unit in target.instructions

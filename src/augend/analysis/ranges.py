@@ -82,7 +82,7 @@ class Facts:
     operands: dict[Op, tuple[Hull, ...]] = field(default_factory=dict)
     """For each integer `mma`, the hulls of a, b and their zero points."""
     samples: dict[Op, list[Array]] = field(default_factory=dict)
-    """For each `mma` whose b is constant bytes, a corner of each block that it takes."""
+    """For each `mma` whose b is constant bytes, a sample of each block that it takes."""
     multiplies: int = 0
     weights: dict[Op, float] = field(default_factory=dict)
     """With `weighs`, for each `acc`: a bound on the mean magnitude of its terms."""
@@ -301,8 +301,8 @@ class RangeWalk(Walk[State]):
         hulls = [factor.hull() for factor in factors]
         before = self.facts.operands.get(op, hulls)
         self.facts.operands[op] = tuple(join(x, y) or x for x, y in zip(hulls, before, strict=True))
-        if (corner := outliers.sample(b, zero_b)) is not None:
-            self.facts.samples.setdefault(op, []).append(corner)
+        if (sample := outliers.sample(b, zero_b)) is not None:
+            self.facts.samples.setdefault(op, []).append(sample)
         a, b, count = a - zero_a, b - zero_b, 0 if 0 in op.result.shape else terms
         if self.weighs and count:
             left, right = a.magnitudes(), b.magnitudes()

@@ -25,8 +25,8 @@ from augend.targets.record import Target
 EXACT_IN_F32 = 1 << 24
 _SHORTEST_CHUNK = 64
 """With fewer provable terms than this, 64-bit products are quicker than 32-bit chunks."""
-_ROWS_WORTH_A_LIST = 2
-"""One row waits for its weights to arrive, and a list of outliers would add to them."""
+_ROWS_WORTH_A_LIST = 3
+"""Fewer wait for their weights to arrive, and a list of outliers would add to them."""
 
 
 class Proof(NamedTuple):
@@ -216,7 +216,7 @@ def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
     for ops in by_weights.values():
         rows = max(most(op.result.shape[0]) for op in ops)
         depth = max(op.operands[1].shape[-1] for op in ops)
-        samples = [corner for op in ops for corner in facts.samples[op]]
+        samples = [sample for op in ops for sample in facts.samples[op]]
         if rows >= _ROWS_WORTH_A_LIST and (unit := summing_instruction(target, samples, depth)):
             names |= dict.fromkeys(ops, unit.name)
     return names

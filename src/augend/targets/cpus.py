@@ -41,7 +41,8 @@ _TOOLCHAINS = {
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-_SUMMED = {"vpmaddubsw.sum1": 1, "vpmaddubsw.sum2": 2}
+_SUMMED = {"vpmaddubsw.sum1": (1, 2.0), "vpmaddubsw.sum2few": (2, 0.5), "vpmaddubsw.sum2": (2, 2.0)}
+"""The fields `summed` and `listed`."""
 
 
 def _cpu(
@@ -63,13 +64,14 @@ def _cpu(
         label: str, a: DType, b: DType, rows: int, depth: int, cycles: float, acc: DType = i32
     ) -> Instruction:
         lanes = size // computed_in(acc).itemsize
-        summed = _SUMMED.get(label, 0)
+        summed, listed = _SUMMED.get(label, (0, 0))
         # Sums in 16 bits need registers too. With none to spare, LLVM spills.
         most_rows = block[0] - summed - bool(summed)
         return Instruction(
             label, a, b, acc, rows, depth, lanes // rows, cycles, (most_rows, block[1] * lanes),
             source if depth > 1 else _LLVM,
-            pair_limit=i16.max if label.startswith("vpmaddubsw") else None, summed=summed,
+            pair_limit=i16.max if label.startswith("vpmaddubsw") else None,
+            summed=summed, listed=listed,
         )  # fmt: skip
 
     instructions = (
@@ -106,7 +108,7 @@ def cpu_targets(architecture: str) -> list[Target]:
     vnni = [("vpdpbusd.us", u8, i8, 1, 4, 0.5), ("vpdpbusd.su", i8, u8, 1, 4, 0.5)]
     vnni += [("vpdpwssd", i16, i16, 1, 2, 0.5)]
     pairs = [("vpmaddubsw.us", u8, i8, 1, 4, 1.0), ("vpmaddwd", i16, i16, 1, 2, 0.67)]
-    pairs += [(name, u8, i8, 1, 4, (2 + 1 / summed) / 3) for name, summed in _SUMMED.items()]
+    pairs += [(name, u8, i8, 1, 4, (2 + 1 / n) / 3) for name, (n, _) in _SUMMED.items()]
     dot = [("sdot", i8, i8, 1, 4, 0.5), ("udot", u8, u8, 1, 4, 0.5)]
     matrix = [("smmla", i8, i8, 2, 8, 0.5), ("ummla", u8, u8, 2, 8, 0.5)]
     matrix += [("usmmla", u8, i8, 2, 8, 0.5)]

@@ -149,6 +149,8 @@ class Instruction(NamedTuple):
     summed: int = 0
     """If set, so many pairs are added in 16 bits before they are widened. The weights' outliers
     go to a list, so that no such sum passes the `pair_limit`."""
+    listed: float = 0
+    """The entries that such a list has room for, for each 16 terms."""
 
     @property
     def flushes(self) -> bool:

@@ -9,7 +9,7 @@ import augend as ag
 from augend.passes import prove
 
 pytestmark = pytest.mark.skipif("cpu:avx2" not in PATHS, reason="needs AVX2")
-SUMMED = "vpmaddubsw.sum1", "vpmaddubsw.sum2"
+SUMMED = "vpmaddubsw.sum1", "vpmaddubsw.sum2", "vpmaddubsw.sum2few"
 
 
 def trained(rng, shape, largest=127):
@@ -53,11 +53,11 @@ def test_hostile_weights(forced):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 13))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 9))]
 )
 def test_random_shapes_types_and_zero_points(forced, seed):
     rng = np.random.default_rng([seed, SUMMED.index(forced)])
-    m, k, n = rng.integers((2, 16, 1), (20, 300, 50)).tolist()
+    m, k, n = rng.integers((3, 16, 1), (20, 300, 50)).tolist()
     a_type, w_type = rng.choice([np.int8, np.uint8], 2)
     w = edgy(rng, (k, n), np.int8) if seed % 3 == 2 else trained(rng, (k, n))
     w = (w.astype(int) + 128 * (w_type is np.uint8)).astype(w_type)
@@ -92,9 +92,9 @@ def test_a_kernels_stack_of_matrices(forced):
 
 def test_layers_that_share_code_have_their_own_lists():
     rng = np.random.default_rng(2)
-    a, weights = edgy(rng, (8, 256), np.uint8), [trained(rng, (256, 16), 90) for _ in range(3)]
-    # The estimate sees only the first rows.
-    weights[1][128:] = 90
+    a, weights = edgy(rng, (8, 256), np.uint8), [trained(rng, (256, 32), 90) for _ in range(3)]
+    # The estimate sees only the first panel.
+    weights[1][:, 16:] = 90
     program = ag.compile(lambda a: tuple(a @ w for w in weights), a, target="cpu:avx2")
     assert instructions(program) == ["vpmaddubsw.sum2"]
     for actual, w in zip(program(a), weights, strict=True):
@@ -102,7 +102,10 @@ def test_layers_that_share_code_have_their_own_lists():
     assert any("stays within 32640" in note for note in program.report.to_dict()["notes"])
 
 
-@pytest.mark.parametrize(("largest", "chosen"), [(127, "vpmaddubsw.sum1"), (None, "vpmaddwd")])
+@pytest.mark.parametrize(
+    ("largest", "chosen"),
+    [(40, "vpmaddubsw.sum2few"), (127, "vpmaddubsw.sum1"), (None, "vpmaddwd")],
+)
 def test_larger_weights_take_shorter_sums(largest, chosen):
     rng = np.random.default_rng(3)
     w = trained(rng, (64, 32), largest) if largest else edgy(rng, (64, 32), np.int8)

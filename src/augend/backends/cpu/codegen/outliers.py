@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
+from math import ceil
 from typing import NamedTuple
 
 from augend.analysis.outliers import COLUMNS, LIMIT, RUN_LIMIT, WINDOW
@@ -25,10 +26,12 @@ from augend.ir.index import combine
 from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import i8, u8
 from augend.numerics.integers import round_up
+from augend.targets.record import Instruction
 
 WORDS = vector("i16", COLUMNS)
 """A number for each column. Those of the panel's two vectors alternate."""
 _WORDS_BYTES = 2 * COLUMNS
+_HEAD_BYTES, _ENTRY_BYTES, _RUN_BYTES = 4 * COLUMNS + 8, 2 * _WORDS_BYTES + 4, _WORDS_BYTES + 4
 
 
 class _Room(NamedTuple):
@@ -40,21 +43,26 @@ class _Room(NamedTuple):
     windows: int
     starts: int
     factors: int
-    size: int
 
     @staticmethod
-    def of(depth: int, summed: int) -> _Room:
+    def of(layout: Panel) -> _Room:
+        entries = (layout.spare - _fixed_bytes(layout.summed)) // (_ENTRY_BYTES + _RUN_BYTES // 2)
         # The last step may add an entry and a run for each of its terms.
-        entries, runs = (n * depth // WINDOW + 4 * summed for n in (2, 1))
-        ends = 4 * COLUMNS + 8
-        starts = round_up(ends + 4 * (runs + entries), 2 * _WORDS_BYTES)
+        entries, runs = (n + 4 * layout.summed for n in (entries, entries // 2))
+        starts = round_up(_HEAD_BYTES + 4 * (runs + entries), _WORDS_BYTES)
         factors = starts + runs * _WORDS_BYTES
-        size = factors + entries * 2 * _WORDS_BYTES
-        return _Room(entries, runs, ends, ends + 4 * runs, starts, factors, size)
+        return _Room(entries, runs, _HEAD_BYTES, _HEAD_BYTES + 4 * runs, starts, factors)
 
 
-def layout_for(depth: int, summed: int) -> Panel:
-    return Panel(4, COLUMNS // 2, summed=summed, spare=_Room.of(depth, summed).size)
+def _fixed_bytes(summed: int) -> int:
+    """The head, the most padding, and the last step's entries and runs."""
+    return _HEAD_BYTES + _WORDS_BYTES + 4 * summed * (_ENTRY_BYTES + _RUN_BYTES)
+
+
+def layout_for(depth: int, instruction: Instruction) -> Panel:
+    entries = ceil(instruction.listed * depth / WINDOW)
+    spare = _fixed_bytes(instruction.summed) + entries * (_ENTRY_BYTES + _RUN_BYTES // 2)
+    return Panel(4, COLUMNS // 2, summed=instruction.summed, spare=spare)
 
 
 class OutlierList:
@@ -65,13 +73,14 @@ class OutlierList:
         layout, (depth, columns) = buffer.type.layout, buffer.shape[-2:]
         assert layout is not None
         fits = not is_dynamic(depth) and depth >= WINDOW and columns <= COLUMNS
-        if not fits or buffer.dtype is not i8 or layout != layout_for(depth, layout.summed):
+        fits &= layout[:3] == (4, COLUMNS // 2, False) and layout.summed <= 2
+        if not fits or buffer.dtype is not i8 or layout.spare < _fixed_bytes(layout.summed):
             problem = (
                 f"a panel with outliers is of i8, and has room for their list, {COLUMNS} columns "
                 f"at most, and a fixed number of rows that is {WINDOW} at least"
             )
             raise KernelError(access.location.explain(problem))
-        self.depth, self.summed, self.room = depth, layout.summed, _Room.of(depth, layout.summed)
+        self.depth, self.summed, self.room = depth, layout.summed, _Room.of(layout)
         self.width = round_up(columns, layout.lanes)
         self._base, self._panel = tiles.frame.pointer(buffer), panel_start(access, place)
 

@@ -39,7 +39,7 @@ class ShortSums(Broadcast):
 
     @classmethod
     def pack(cls, builder: Builder, b: Value, instruction: Instruction) -> Value:
-        return builder.emit("copy", b, layout=layout_for(most(b.shape[-2]), instruction.summed))
+        return builder.emit("copy", b, layout=layout_for(most(b.shape[-2]), instruction))
 
     def accumulate(self, start: Grid) -> Grid:
         code, load, summed = (
