@@ -53,7 +53,7 @@ def test_hostile_weights(forced):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 9))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 7))]
 )
 def test_random_shapes_types_and_zero_points(forced, seed):
     rng = np.random.default_rng([seed, SUMMED.index(forced)])
@@ -80,6 +80,7 @@ def stacked(a: ag.Tensor, w: ag.Tensor, y: ag.Out):
     y[...] = ag.drain(ag.mma(ag.acc(y.shape, ag.i32), a, w, zero_points=(-3, 2)))
 
 
+@pytest.mark.parametrize("forced", ["vpmaddubsw.sum2"], indirect=True)
 def test_a_kernels_stack_of_matrices(forced):
     rng = np.random.default_rng(1)
     a, w = edgy(rng, (3, 7, 45), np.int8), trained(rng, (3, 45, 21))

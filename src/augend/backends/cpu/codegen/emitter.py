@@ -78,7 +78,6 @@ def emit(
         emitter.table("augend_run", steps.values()),
         emitter.walk("augend_run", len(steps)),
         *([emitter.walk("augend_setup", len(setup))] if is_private else []),
-        *(f"declare void {name}(ptr, ptr)" for name in emitter.elsewhere),
     ]
     return Module(emitter.close_module(*entries), emitter.layout, list(setup), list(steps))
 
@@ -103,7 +102,7 @@ class _Emitter:
         self.functions: dict[str, str] = {}
         """The text of each function in the current module, by its name."""
         self.elsewhere: dict[str, None] = {}
-        """The steps' functions that have been split off."""
+        """The shared functions that have been split off."""
         self.written: dict[tuple[int, int], tuple[str, list[int]]] = {}
         """By an outlined function's statement: its code's name, and the parts that have numbers."""
         self.declarations: dict[str, str] = {}
@@ -115,6 +114,10 @@ class _Emitter:
             self.functions[name] = text.replace("@NAME", name, 1)
         return name
 
+    def define_shared(self, code: Code, parameters: str) -> str:
+        """A function of two pointers, which later modules can call."""
+        return self.define(code, parameters, "protected" if self.split_off else "internal")
+
     def close_module(self, *entries: str) -> str:
         bits = 8 * self.target.processor.vector_bytes
         attributes = (
@@ -122,6 +125,7 @@ class _Emitter:
             f'{{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
         )
         functions, self.functions = self.functions, {}
+        entries += tuple(f"declare void {name}(ptr, ptr)" for name in self.elsewhere)
         shown = (name for name, text in functions.items() if text.startswith("define protected"))
         self.elsewhere |= dict.fromkeys(shown)
         return "\n".join([*functions.values(), *entries, *self.declarations.values(), attributes])
@@ -147,8 +151,7 @@ class _Emitter:
         frame = Frame(Code(self.declarations), self.layout, self.target, Places(self.layout))
         before = dict(self.functions)
         self.block(frame, [op], ())
-        linkage = "protected" if self.split_off else "internal"
-        name = self.define(frame.code, "ptr %frame, ptr %places", linkage)
+        name = self.define_shared(frame.code, "ptr %frame, ptr %places")
         if name in self.elsewhere:
             self.functions = before  # Its tasks are there too.
         if self.split_off and sum(map(len, self.functions.values())) > _MODULE_CHARACTERS:
@@ -294,7 +297,7 @@ class _Emitter:
         elif layout is not None:
             nests.pack(tiles, op, layout)
             if layout.summed:
-                list_outliers(tiles, op)
+                list_outliers(tiles, op, self.define_shared)
         elif summing is None:
             elementwise(tiles, op)
         elif summing.name == "mma":

@@ -9,7 +9,7 @@ If the list fills up, the remaining weights stay as they are, and are multiplied
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import ceil
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from augend.backends.cpu.codegen.nests import nested, panel_start
 from augend.backends.cpu.codegen.tiles import Tiles
 from augend.backends.cpu.codegen.vectors import compare, intrinsic, splat, vector
 from augend.errors import KernelError
-from augend.ir import Index, Op, Panel
+from augend.ir import ZERO, Index, Op, Panel
 from augend.ir.index import combine
 from augend.ir.sizes import is_dynamic
 from augend.numerics.dtypes import i8, u8
@@ -34,24 +34,31 @@ _WORDS_BYTES = 2 * COLUMNS
 _HEAD_BYTES, _ENTRY_BYTES, _RUN_BYTES = 4 * COLUMNS + 8, 2 * _WORDS_BYTES + 4, _WORDS_BYTES + 4
 
 
-class _Room(NamedTuple):
-    """How many entries and runs a list can have, and the first byte of each of its tables."""
+class _Sizes(NamedTuple):
+    """Of one panel. The function that makes all the lists is given these."""
 
-    entries: int
-    runs: int
-    ends: int
-    windows: int
-    starts: int
-    factors: int
+    depth: Index
+    columns: Index
+    entries: Index
+    """The most that the list can have."""
+    runs: Index
+    head: Index
+    """This and the rest are the first byte of each part of the list."""
+    ends: Index
+    windows: Index
+    starts: Index
+    factors: Index
 
     @staticmethod
-    def of(layout: Panel) -> _Room:
+    def of(layout: Panel, depth: int, columns: int, width: int) -> _Sizes:
         entries = (layout.spare - _fixed_bytes(layout.summed)) // (_ENTRY_BYTES + _RUN_BYTES // 2)
         # The last step may add an entry and a run for each of its terms.
         entries, runs = (n + 4 * layout.summed for n in (entries, entries // 2))
-        starts = round_up(_HEAD_BYTES + 4 * (runs + entries), _WORDS_BYTES)
-        factors = starts + runs * _WORDS_BYTES
-        return _Room(entries, runs, _HEAD_BYTES, _HEAD_BYTES + 4 * runs, starts, factors)
+        head = round_up(depth, 4) * width
+        ends = head + _HEAD_BYTES
+        starts = round_up(ends + 4 * (runs + entries), _WORDS_BYTES)
+        parts = head, ends, ends + 4 * runs, starts, starts + runs * _WORDS_BYTES
+        return _Sizes(*map(Index.of, (depth, columns, entries, runs, *parts)))
 
 
 def _fixed_bytes(summed: int) -> int:
@@ -65,11 +72,19 @@ def layout_for(depth: int, instruction: Instruction) -> Panel:
     return Panel(4, COLUMNS // 2, summed=instruction.summed, spare=spare)
 
 
-class OutlierList:
-    """Gives the addresses in one panel. Single numbers have 32 bits."""
+class OutlierList(NamedTuple):
+    """Gives the addresses in the panel at `base + first`. Single numbers have 32 bits."""
 
-    def __init__(self, tiles: Tiles, access: Op, place: Sequence[Index]) -> None:
-        buffer, self.code = access.operands[0], tiles.code
+    code: Code
+    base: Reg
+    first: Index
+    summed: int
+    width: int
+    sizes: _Sizes
+
+    @staticmethod
+    def of(tiles: Tiles, access: Op, place: Sequence[Index]) -> OutlierList:
+        buffer = access.operands[0]
         layout, (depth, columns) = buffer.type.layout, buffer.shape[-2:]
         assert layout is not None
         fits = not is_dynamic(depth) and depth >= WINDOW and columns <= COLUMNS
@@ -80,43 +95,44 @@ class OutlierList:
                 f"at most, and a fixed number of rows that is {WINDOW} at least"
             )
             raise KernelError(access.location.explain(problem))
-        self.depth, self.summed, self.room = depth, layout.summed, _Room.of(layout)
-        self.width = round_up(columns, layout.lanes)
-        self._base, self._panel = tiles.frame.pointer(buffer), panel_start(access, place)
+        width, first = round_up(columns, layout.lanes), panel_start(access, place)
+        sizes = _Sizes.of(layout, depth, access.window.shape[-1], width)
+        return OutlierList(
+            tiles.code, tiles.frame.pointer(buffer), first, layout.summed, width, sizes
+        )
+
+    def at(self, offset: Index) -> Reg:
+        return self.code.offset(self.base, self.first + offset)
 
     def group(self, number: Index) -> Reg:
-        return self.code.offset(self._base, self._panel + number * 4 * self.width)
-
-    def _at(self, offset: Index | int) -> Reg:
-        weights = round_up(self.depth, 4) * self.width
-        return self.code.offset(self._base, self._panel + weights + offset)
+        return self.at(number * 4 * self.width)
 
     def correction(self, column: int) -> Reg:
         """What takes all the runs' starting values out of that column's sum."""
-        return self._at(4 * column)
+        return self.at(self.sizes.head + 4 * column)
 
     def steps(self) -> Reg:
         """How many steps of `summed` groups keep the limit."""
-        return self._at(4 * COLUMNS)
+        return self.at(self.sizes.head + 4 * COLUMNS)
 
     def runs(self) -> Reg:
-        return self._at(4 * COLUMNS + 4)
+        return self.at(self.sizes.head + 4 * COLUMNS + 4)
 
     def start_of(self, run: Index) -> Reg:
         """The `WORDS` from which its sums start, so that they cannot end below 0."""
-        return self._at(run * _WORDS_BYTES + self.room.starts)
+        return self.at(self.sizes.starts + run * _WORDS_BYTES)
 
     def end_of(self, run: Index) -> Reg:
         """The number of the entry that follows it."""
-        return self._at(run * 4 + self.room.ends)
+        return self.at(self.sizes.ends + run * 4)
 
     def window_of(self, entry: Index) -> Reg:
         """Its first term."""
-        return self._at(entry * 4 + self.room.windows)
+        return self.at(self.sizes.windows + entry * 4)
 
     def entry(self, entry: Index) -> Reg:
         """The places, as `WORDS` of two bytes each, and then the factors."""
-        return self._at(entry * 2 * _WORDS_BYTES + self.room.factors)
+        return self.at(self.sizes.factors + entry * 2 * _WORDS_BYTES)
 
 
 def as_index(code: Code, number: Reg) -> Index:
@@ -141,13 +157,25 @@ class _Progress(NamedTuple):
     correction: Reg
 
 
-def list_outliers(tiles: Tiles, store: Op) -> None:
-    """Follows `nests.pack`, on the same store."""
-    nested(tiles, store.window.shape[:-2], partial(_in_panel, tiles, store))
+def list_outliers(tiles: Tiles, store: Op, define: Callable[[Code, str], str]) -> None:
+    """Follows `nests.pack`, on the same store. `define` names a function that layers can share."""
+    code, count = tiles.code, len(_Sizes._fields)
+
+    def call(place: Sequence[Index]) -> None:
+        panel, own = OutlierList.of(tiles, store, place), Code(code.declarations)
+        table = code.let_at_entry("ptr", f"alloca [{count} x i64]")
+        for n, size in enumerate(panel.sizes):
+            code.do(f"store {code.index(size)}, {code.offset(table, Index(8 * n))}")
+        places = (own.offset(Reg("ptr", "%sizes"), Index(8 * n)) for n in range(count))
+        sizes = _Sizes(*(as_index(own, own.let("i64", f"load i64, {at}")) for at in places))
+        _make_list(panel._replace(code=own, base=Reg("ptr", "%panel"), first=ZERO, sizes=sizes))
+        code.do(f"call void {define(own, 'ptr %panel, ptr %sizes')}({panel.at(ZERO)}, {table})")
+
+    nested(tiles, store.window.shape[:-2], call)
 
 
-def _in_panel(tiles: Tiles, store: Op, place: Sequence[Index]) -> None:
-    code, panel = tiles.code, OutlierList(tiles, store, place)
+def _make_list(panel: OutlierList) -> None:
+    code, sizes = panel.code, panel.sizes
     terms, zeros, by_column = 4 * panel.summed, splat(0, WORDS), vector("i32", COLUMNS)
     cells = code.let_at_entry("ptr", f"alloca [{panel.summed} x {by_column}], align 64")
 
@@ -168,18 +196,18 @@ def _in_panel(tiles: Tiles, store: Op, place: Sequence[Index]) -> None:
 
     def step(number: Index, now: Sequence[Reg]) -> Sequence[Reg]:
         def trim() -> Sequence[Reg]:
-            for n, excess in enumerate(_trimmed(code, panel, number, store.window.shape[-1])):
+            for n, excess in enumerate(_trimmed(code, panel, number)):
                 code.do(f"store {excess}, {cell(Index(n))}")
             after = code.loop(0, panel.summed, partial(group, number), now[1:])
             return [code.index(number + 1), *after]
 
-        limits = zip(now[1:3], panel.room[:2], strict=True)
-        fits = (code.let("i1", f"icmp sle {count}, {room - terms}") for count, room in limits)
+        limits = zip(now[1:3], (sizes.entries - terms, sizes.runs - terms), strict=True)
+        fits = (code.let("i1", f"icmp sle {n}, {code.index(most).name}") for n, most in limits)
         return code.choose(code.binary("and", *fits), trim, lambda: now)
 
     # A run that is full makes the first outlier start one.
     start = [*[word(0)] * 3, *[zeros] * 3, splat(RUN_LIMIT, WORDS), zeros, splat(0, by_column)]
-    steps, *rest = code.loop(0, panel.depth // terms, step, [word(0), *start])
+    steps, *rest = code.loop(0, sizes.depth // terms, step, [word(0), *start])
     end, order = _Progress(*rest), [*range(0, COLUMNS, 2), *range(1, COLUMNS, 2)]
     correction = vectors.shuffle(code, end.correction, None, order)
     code.do(f"store {correction}, {panel.correction(0)}, align 1")
@@ -187,14 +215,16 @@ def _in_panel(tiles: Tiles, store: Op, place: Sequence[Index]) -> None:
     _store_number(code, end.runs, panel.runs())
 
 
-def _trimmed(code: Code, panel: OutlierList, step: Index, columns: int) -> list[Reg]:
+def _trimmed(code: Code, panel: OutlierList, step: Index) -> list[Reg]:
     """Makes the groups of a step keep the limit, and gives what each has lost.
 
     That is four bytes for each column, in the order of `WORDS`.
     """
     type, as_bytes = vector("i16", 2 * panel.width), vector("i8", 4 * panel.width)
     places = [panel.group(step * panel.summed + n) for n in range(panel.summed)]
-    is_real = vectors.below(code, [lane // 2 for lane in range(2 * panel.width)], columns)
+    numbers = Reg(type, f"<{', '.join(f'i16 {n // 2}' for n in range(2 * panel.width))}>")
+    columns = vectors.spread_size(code, panel.sizes.columns, "i16", 2 * panel.width)
+    is_real = compare(code, "icmp slt", numbers, columns)
     loaded = (code.let(type, f"load {type}, {place}, align 1") for place in places)
     groups, eight = [vectors.zero_unless(code, is_real, x) for x in loaded], splat(8, type)
     uppers = [upper for pairs in groups for upper in (code.binary("shl", pairs, eight), pairs)]
@@ -249,7 +279,7 @@ def _listed(code: Code, panel: OutlierList, term: Index, excess: Reg, now: _Prog
         for count, is_new in ((now.entries, new_entry), (now.runs, new_run))
     )
     # No window reaches past the end of a row.
-    latest = code.index(combine("min", term, Index(panel.depth - WINDOW)))
+    latest = code.index(combine("min", term, panel.sizes.depth - WINDOW))
     window = code.select(new_entry, latest, now.window)
     slots = code.select(new_entry, splat(1, WORDS), now.slots)
     taken = vectors.zero_unless(code, is_outlier, slots)

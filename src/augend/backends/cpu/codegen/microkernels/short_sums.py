@@ -64,7 +64,7 @@ class ShortSums(Broadcast):
             if len(place) < len(self.stack):
                 extent = self.stack[len(place)]
                 return code.loop(0, extent, lambda at, now: matrices([*place, at], now), now)
-            self.place, panel = place, OutlierList(self.tiles, load, place)
+            self.place, panel = place, OutlierList.of(self.tiles, load, place)
             # If the rows start alike, LLVM adds these only once.
             corrections = [self._load(now[0].type, panel.correction(left)) for left in self.lefts]
             now = [code.binary("add", *pair) for pair in zip(now, cycle(corrections))]
