@@ -97,3 +97,17 @@ def test_a_graph_that_is_already_fused_is_refused(name):
     graph = after(name, ag.compile(lambda x: x @ x @ x, x))
     with pytest.raises(ag.AugendError, match="the compiler"):
         ag.compile(ag.parse(str(graph)), x)
+
+
+def test_a_slow_operand_of_several_products_is_computed_once_under_its_view():
+    x, v, w = small(2, 3, 4), small(4, 5), small(4, 6)
+    program = ag.compile(lambda x: ((y := (x / 2).reshape(6, 4)) @ v, y @ w), x)
+    assert groups(after("lay_out", program)) == [["div"], ["contract"], ["contract"]]
+    assert_same(program(x)[1], (x / 2).reshape(6, 4) @ w)
+
+
+def test_a_mask_of_i64_is_converted_before_the_rows_that_share_it():
+    x, mask = small(32, 8), RANDOM.integers(0, 2, 32)
+    program = ag.compile(lambda x, mask: ag.softmax(x @ x.T + ag.cast(mask, ag.f32)) @ x, x, mask)
+    assert groups(after("fuse", program))[0] == ["cast"]
+    run_everywhere(program, x, mask)

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from export.cpu.linking import launch
+from export.export_cases import arrays_of
 from robust.guards import run_guarded
 from support import PATHS, assert_same, edgy, run_everywhere, wide_matmul
 
@@ -112,3 +114,25 @@ def test_larger_weights_take_shorter_sums(largest, chosen):
     w = trained(rng, (64, 32), largest) if largest else edgy(rng, (64, 32), np.int8)
     program = ag.compile(lambda a: a @ w, ag.Spec((8, 64), ag.u8), target="cpu:avx2")
     assert instructions(program) == [chosen]
+
+
+@pytest.mark.parametrize("rows", [7, ag.Dim("rows", max=9)])
+def test_a_routine_is_applied_to_the_held_sums(rows):
+    rng = np.random.default_rng(4)
+    a, w = edgy(rng, (7, 32), np.uint8), trained(rng, (32, 40), 40)
+    scale, spec = np.float32(2**-14), ag.Spec((rows, 32), ag.u8)
+    program = ag.compile(lambda a: ag.tanh(ag.cast(a @ w, ag.f32) * scale), spec, target="cpu:avx2")
+    assert "alloc(dtype=i32" in str(program.ir("engine"))
+    np.testing.assert_allclose(program(a), np.tanh(wide_matmul(a, w) * 2.0**-14), rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_an_export_makes_its_own_lists(tmp_path):
+    w = trained(np.random.default_rng(5), (300, 40))
+    program = ag.compile(lambda a: a @ w, ag.Spec((9, 300), ag.u8), target="cpu:avx2")
+    assert set(instructions(program)) < set(SUMMED)
+    program.export(tmp_path)
+    given = (x for name, x in arrays_of(tmp_path, "file").items() if name.startswith("in_"))
+    (expected,) = arrays_of(tmp_path, "expected").values()
+    assert_same(expected, wide_matmul(next(given), w))
+    assert launch(tmp_path) == "PASS\n"
