@@ -91,6 +91,7 @@ def test_sums_of_16_bits_are_listed_where_they_are_made(kind, target, runs):
     short = [e for e in facts["accumulators"] if e["dtype"] == "i16"]
     expected = [("matmul.runs", "proved", *runs)] if runs else []
     assert [(e["name"], e["verdict"], e["terms"], e["range"][1]) for e in short] == expected
+    assert facts["instructions"] == ["vpmaddubsw" if runs else "sdot"]
     assert facts["operations"] == 2 * 256 * 16
     assert sum(memory["used_bytes"] for memory in facts["memories"]) > w.nbytes
 

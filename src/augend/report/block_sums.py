@@ -45,3 +45,10 @@ def within(op: Op, source: Function, target: Target) -> Iterator[BlockSum]:
 
         if short := short_sum(target.processor, encoding):
             yield BlockSum(f"{name}.runs", i16, *short)
+
+
+def instruction(op: Op, target: Target) -> str:
+    """With which a processor makes the product."""
+    from augend.backends.cpu.codegen.blocks.dots import mnemonic
+
+    return mnemonic(target.processor, encoding_of(op)) if op.attrs.get("rounds") else "fma.f32"

@@ -19,6 +19,7 @@ from augend.ir.grid import trip_counts
 from augend.ir.inequalities import highest, lowest
 from augend.numerics.precision import Precision
 from augend.passes.memory import buffers_of, queues_using
+from augend.report import block_sums
 from augend.report.accumulators import Sums, describe_sums
 from augend.report.facts import PRIVATE, SCHEMA, Facts
 from augend.report.spills import spills_of
@@ -62,7 +63,7 @@ def describe(
         "operations": 2 * proof.multiplies,
         "accumulators": sums.entries,
         "checks": [{"where": where, "what": what} for where, what in dict.fromkeys(checks)],
-        "instructions": _instructions(engine),
+        "instructions": _instructions(engine, target),
         "memories": [
             {"name": m.name, "used_bytes": used_bytes.get(m.name, 0), "capacity_bytes": m.capacity}
             for m in target.memories
@@ -75,7 +76,7 @@ def describe(
         "estimate": _estimate(lowered, times) if times else None,
         "charged": times.charged() if times else None,
         "stages": list(_schedules(engine, target)),
-        "plans": [_plan(plan, plan.times) for plan in lowered.plans if plan.times],
+        "plans": [_plan(plan, plan.times, target) for plan in lowered.plans if plan.times],
         PRIVATE: _private_facts(lowered, sums),
     }
 
@@ -102,8 +103,9 @@ def _private_facts(lowered: Lowered, sums: Sums) -> Facts:
     }
 
 
-def _instructions(engine: Function) -> list[str]:
-    names = (op.attrs["instruction"] for op in engine.body.walk() if op.name == "mma")
+def _instructions(engine: Function, target: Target) -> list[str]:
+    products = (op for op in engine.body.walk() if op.name in ("mma", "block_matmul"))
+    names = (op.attrs.get("instruction") or block_sums.instruction(op, target) for op in products)
     return list(dict.fromkeys(names))
 
 
@@ -113,10 +115,10 @@ def _padded_slots(engine: Function, target: Target) -> list[Facts]:
     return [{"name": name, "bytes": n, "slot_bytes": slot} for name, n, slot in sizes if slot > n]
 
 
-def _plan(plan: Plan, times: QueueTimes) -> Facts:
+def _plan(plan: Plan, times: QueueTimes, target: Target) -> Facts:
     return {
         "name": plan.name,
-        "instructions": _instructions(plan.function),
+        "instructions": _instructions(plan.function, target),
         "cores_used": times.cores_used,
         "cycles": times.cycles,
         "seconds": times.seconds,
