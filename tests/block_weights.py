@@ -96,5 +96,5 @@ def activations(rows, depth, seed=1):
     x = np.random.default_rng(seed).normal(size=(rows, depth)).astype(np.float32)
     x[1::8, :32], x[2::8], x[3::8, -16:] = 0, x[2::8] * 1e-42, x[3::8, -16:] * 1e30
     x[4::8, 3], x[5::8, -1], x[6::8] = np.inf, np.nan, np.sign(x[6::8]) * 1e-45
-    x[7::8] = 1
+    x[7::8], x[12::8, 40:41] = 1, -np.nan
     return x

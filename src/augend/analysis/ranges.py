@@ -103,7 +103,7 @@ def join(a: Hull | None, b: Hull | None) -> Hull | None:
 
 
 def _packed(function: Function) -> set[Value]:
-    """The buffers of integers that are read only as tables or as block-scaled weights.
+    """The buffers of integers that are read only as whole tables or as block-scaled weights.
 
     Nothing needs a range for each of their elements, which would take more memory than they do.
     """
@@ -111,7 +111,9 @@ def _packed(function: Function) -> set[Value]:
     for op in function.body.walk():
         for place, value in enumerate(op.operands):
             if value.dtype.is_integer and (load := value.made_by("load")):
-                is_whole = op.name == "block_matmul" or (op.name, place) == ("gather", 0)
+                is_table = (op.name, place) == ("gather", 0)
+                is_all = is_table and value.shape == (prod(load.operands[0].shape),)
+                is_whole = is_all or op.name == "block_matmul"
                 (whole if is_whole else others).add(load.operands[0])
     return whole - others
 

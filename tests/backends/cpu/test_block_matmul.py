@@ -36,11 +36,11 @@ def test_any_number_of_rows_has_the_documented_bits(kind, rounds, path):
     program = ag.compile(
         lambda x: x @ matrix.packed, ag.Spec((ROWS, depth), ag.f32), target=path, threads=1
     )
-    expected = matrix.times(x)
-    for rows in range(len(x) + 1):
-        np.testing.assert_array_equal(program(x[:rows]), expected[:rows], strict=True)
-    for row in range(8):
-        np.testing.assert_array_equal(program(x[row : row + 1])[0], expected[row])
+    expected = program(x)
+    np.testing.assert_array_equal(expected, matrix.times(x), strict=True)
+    assert {*expected[np.isnan(expected)].view("u4")} == {0x7FC00000}
+    for rows in [*map(slice, range(len(x) + 1)), *(slice(row, row + 1) for row in range(len(x)))]:
+        np.testing.assert_array_equal(program(x[rows]).view("u4"), expected[rows].view("u4"))
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
+from math import nan
 from typing import TypeAlias
 
 from augend.backends.cpu.codegen.blocks.weights import Operand, PackedWeights
@@ -18,7 +19,7 @@ from augend.backends.cpu.codegen.code import Reg
 from augend.backends.cpu.codegen.floats import Vector
 from augend.backends.cpu.codegen.frame import Frame
 from augend.backends.cpu.codegen.prefetch import prefetch
-from augend.backends.cpu.codegen.vectors import splat, vector
+from augend.backends.cpu.codegen.vectors import compare, splat, vector
 from augend.ir import ZERO, Index, Op
 from augend.ir.block_rules import ROUNDED, encoding_of, parts_of
 from augend.ir.index import combine
@@ -108,11 +109,17 @@ class Strips(ABC):
     def _places(self, strip: Strip, row: Index) -> list[Reg]:
         return [self.y.address(row, panel * PANEL + left) for panel, left in strip]
 
+    def _store(self, total: Reg, place: Reg) -> None:
+        """Which NaN an instruction gives depends on its form and its maker, so all become one."""
+        code = self.code
+        is_nan = compare(code, "fcmp uno", total, total)
+        code.do(f"store {code.select(is_nan, splat(nan, total.type), total)}, {place}, align 1")
+
     def _streaming(self) -> None:
         def one_row(strip: Strip, row: Index, _: Sums) -> None:
             totals = self.streamed(strip, row)
             for total, place in zip(totals, self._places(strip, row), strict=True):
-                self.code.do(f"store {total}, {place}, align 1")
+                self._store(total, place)
 
         def all_rows(strip: Strip) -> None:
             self.code.loop(0, self.rows, partial(one_row, strip), unroll=1)
@@ -171,7 +178,7 @@ class Strips(ABC):
                 if top != done:
                     is_done = f"icmp sgt {code.index(done - top)}, {n // len(strip)}"
                     place = code.select(code.let("i1", is_done), unwanted, place)
-                code.do(f"store {total}, {place}, align 1")
+                self._store(total, place)
 
         def last(number: Index, _: Sums) -> None:
             done = start + number * short
