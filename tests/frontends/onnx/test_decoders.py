@@ -1,5 +1,7 @@
 """ONNX decoders through `ag.load_decoder`, against ONNX Runtime."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -42,7 +44,8 @@ def test_logits_are_right_and_do_not_depend_on_the_calls(name):
     assert_decodes(loaded, expected_logits(proto, TOKENS), 1e-2 if "f16" in name else 2e-5)
     graph = loaded.ir("graph")
     assert ("trailing" in graph) == is_causal
-    assert "dim_past" not in "".join(line for line in graph.split("\n") if "op.concat" in line)
+    assert not re.search(r"op\.concat.*past", graph)
+    assert re.search(rf"op\.contract.*\[rows, {WORDS}\]", graph)
 
 
 @slow
