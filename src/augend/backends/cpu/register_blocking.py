@@ -8,14 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from augend.backends.cpu.codegen.elementwise import SIDE_BY_SIDE, is_routine
 from augend.backends.cpu.cycles import register_block
+from augend.backends.cpu.epilogues import hold_sums
 from augend.backends.instructions import choose
 from augend.ir import Builder, Function, Index, Op, Shape, Span, Value, Values, Window
-from augend.ir.expressions import tree
 from augend.ir.rewrite import Rewriter, replace_ops
-from augend.ir.sizes import is_dynamic, most, typical
-from augend.ir.window import is_long
+from augend.ir.sizes import is_dynamic, most
 from augend.numerics.integers import ceil_div, round_up
 from augend.passes.split import in_blocks, product_of, store_part
 from augend.targets.record import Instruction, Target
@@ -52,38 +50,6 @@ def _in_even_blocks(
 
 def _stores_product(op: Op) -> bool:
     return op.name == "store" and product_of(op.operands[1]) is not None
-
-
-def _is_better_apart(store: Op, target: Target) -> bool:
-    """Whether an epilogue is quicker on the whole of a product than on each register block."""
-    (rows, columns), product = store.window.shape, product_of(store.operands[1])
-    if not store.window.size or not is_long(rows) or product is None:
-        return False
-    if store.window.strided()[1][-1] not in (0, 1):
-        return True  # Its rows would be stored element by element, and can now be transposed.
-    # A narrow block has too few vectors in a row to hide the latency of a routine such as `erf`.
-    processor = target.processor
-    epilogue = tree(store.operands[1], stop=lambda op: op.name == "drain")
-    row_bytes = typical(columns) * product.result.dtype.itemsize
-    if not any(map(is_routine, epilogue)) or row_bytes < SIDE_BY_SIDE * processor.vector_bytes:
-        return False
-    instruction = choose(product, target).instruction
-    is_narrow = instruction.block[1] < SIDE_BY_SIDE * instruction.rows * instruction.columns
-    return is_narrow and most(rows) * row_bytes <= processor.l2_bytes // 2
-
-
-def _hold_sums(function: Function, target: Target) -> Function:
-    """Such sums wait in a buffer."""
-    held = {
-        part
-        for op in filter(_stores_product, function.body.walk())
-        if _is_better_apart(op, target)
-        for part in tree(op.operands[1])
-        if part.name == "drain"
-    }
-    return replace_ops(
-        function, held.__contains__, lambda old, op: [old.builder.spill(*old.copy(op))]
-    )
 
 
 def _instruction(value: Value, target: Target) -> Instruction:
@@ -126,7 +92,7 @@ def split_columns(function: Function, target: Target) -> Function:
             in_blocks(old.builder, "panel", columns, width, panel)
         return ()
 
-    function = _hold_sums(function, target)
+    function = hold_sums(function, target)
     return replace_ops(function, lambda op: op.name == "mma" or _stores_product(op), split)
 
 
