@@ -342,7 +342,8 @@ class _Apply(Rewriter):
             reach = self.reaches.get(op) if builder.level == "tile" else None
             attrs = op.attrs | {"dtype": dtype, "reach": reach or None}
             return builder.emit("acc", init, **attrs)
-        named: Attrs = {"instruction": self.instructions[op]} if op in self.instructions else {}
+        is_named = op in self.instructions and self.new[op.operands[0]].dtype is i32
+        named: Attrs = {"instruction": self.instructions[op]} if is_named else {}
         result = self.copy(op, **(named | {"ranges": self._ranges(op)}))[0]
         return builder.cast(result, op.result.dtype) if op.name == "drain" else result
 

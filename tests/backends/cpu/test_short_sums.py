@@ -1,5 +1,7 @@
 """On AVX2, sums in 16 bits stay exact whatever the constant weights are."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from export.cpu.linking import launch
@@ -136,3 +138,38 @@ def test_an_export_makes_its_own_lists(tmp_path):
     (expected,) = arrays_of(tmp_path, "expected").values()
     assert_same(expected, wide_matmul(next(given), w))
     assert launch(tmp_path) == "PASS\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_random_convolutions(seed):
+    rng = np.random.default_rng([6, seed])
+    size, stride, groups = int(rng.choice([1, 3, 5])), 1 + seed % 2, 1 + (seed % 4 == 2)
+    depth, outputs, side = rng.integers((48, 3, 6), (90, 30, 12)).tolist()
+    size += size == 3 and stride == 1  # Winograd's transform would take it.
+    w = trained(rng, (depth * size * size, groups * outputs), 100).T
+    w = w.reshape(groups * outputs, depth, size, size)
+    x = edgy(rng, (1, groups * depth, side, side), (np.uint8, np.int8)[seed % 3 == 0])
+    settings = {"stride": stride, "padding": size // 2, "groups": groups, "zero_points": (5, 0)}
+    program = ag.compile(
+        lambda x: ag.conv2d(x, w, **settings).transpose(0, 2, 3, 1),
+        x,
+        target="cpu:avx2",
+        threads=1 + seed % 2,
+    )
+    assert set(instructions(program)) & set(SUMMED)
+    padded = np.pad(x[0].astype(np.int64) - 5, [(0, 0), *[(size // 2,) * 2] * 2])
+    taps = np.lib.stride_tricks.sliding_window_view(padded, (size, size), (1, 2))
+    taps = taps[:, ::stride, ::stride].reshape(groups, depth, *taps[0, ::stride, ::stride].shape)
+    sums = np.einsum("gchwst,gocst->hwgo", taps, w.reshape(groups, outputs, depth, size, size))
+    assert_exact(program, x, sums.reshape(1, *sums.shape[:2], -1))
+
+
+@pytest.mark.slow
+def test_a_sum_of_64_bits_and_one_that_is_cut_into_chunks():
+    rng = np.random.default_rng(7)
+    for depth in (64, 300_000):
+        w, a = abs(trained(rng, (depth, 3))) | 32, edgy(rng, (3, depth), np.uint8)
+        product = partial(ag.matmul, out_dtype=ag.i64)
+        program = ag.compile(product, a, ag.const(w), target="cpu:avx2")
+        assert_same(program(a), wide_matmul(a, w))
