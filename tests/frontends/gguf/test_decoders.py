@@ -55,9 +55,11 @@ def test_qwen3_with_heads_of_their_own_sizes(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["F16", "BF16"])
-def test_narrow_floats_are_summed_in_f32(path, kind):
-    weights = tiny_decoder(path, kind, layers=1, tied=True)
+@pytest.mark.parametrize("tied", [False, True])
+def test_narrow_floats_stay_narrow_and_are_summed_in_f32(path, kind, tied):
+    weights = tiny_decoder(path, kind, layers=1, tied=tied)
     assert_close(logits_of(path), reference_logits(weights, IDS))
+    assert ag.load_decoder(path, context=len(IDS)).stats.packed_bytes < path.stat().st_size
 
 
 @pytest.mark.parametrize(

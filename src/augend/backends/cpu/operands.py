@@ -13,10 +13,11 @@ from augend.backends.instructions import as_stored, choose
 from augend.backends.zero_points import Wrapping
 from augend.ir import ZERO, Function, Op, Value, Values, Window
 from augend.ir.attributes import only
-from augend.ir.expressions import sources
+from augend.ir.expressions import before_widening, sources
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
-from augend.ir.sizes import most, typical
+from augend.ir.sizes import is_dynamic, most, typical
+from augend.numerics.dtypes import bf16, f16, f32
 from augend.targets.record import Instruction, Target
 
 _STREAMS = 16
@@ -44,6 +45,8 @@ class _Prepare(Rewriter):
         is_late = microkernel.reads_unpacked and self._widens_late(op, instruction)
         if is_late and dtype.is_integer:
             choice = choice._replace(b=as_stored(op))
+        if microkernel.reads_unpacked and self._may_be_one_row(op, instruction):
+            b, is_late = before_widening(b), True
         b, layers = self._whole_stack(b)
         packed_as = b.dtype if is_late else instruction.b
         b, zero_b = wrapping.operand(b, zero_b, choice.b, packed_as, dtype)
@@ -74,8 +77,8 @@ class _Prepare(Rewriter):
         if choice.b.has_zero_point:
             init = wrapping.apply("add", init, wrapping.row_term(row_sums, zero_b))
         total = builder.emit("acc", init, dtype=dtype, shape=total.shape)
-        hints = only(op.attrs, "streamed")
-        return [builder.emit("mma", total, a, b, instruction=instruction.name, **hints)]
+        attrs = only(op.attrs, "streamed") | {"instruction": instruction.name}
+        return [builder.emit("mma", total, a, b, **attrs)]
 
     def _widens_late(self, mma: Op, instruction: Instruction) -> bool:
         """Whether weights stay narrow in memory: with few rows, widening them does not pay."""
@@ -86,6 +89,13 @@ class _Prepare(Rewriter):
         rows = max(map(most, [total.shape[0], *(prod(buffer.shape[:-1]) for buffer in sources(a))]))
         is_narrow = b.dtype.bits == 8 and instruction.b.bits == 16 and len(b.shape) == 2
         return is_narrow and rows <= instruction.block[0]
+
+    def _may_be_one_row(self, mma: Op, instruction: Instruction) -> bool:
+        """Whether any number of f32 rows meet 16-bit weights, as in a decoder. Those stay narrow,
+        since one row takes as long as the weights take to read."""
+        a, b = mma.operands[1], before_widening(mma.operands[2])
+        is_mixed = before_widening(a).dtype is instruction.b is f32 and b.dtype in (f16, bf16)
+        return is_mixed and is_dynamic(a.shape[-2]) and sources(b) <= self.constants
 
     def _whole_stack(self, b: Value) -> tuple[Value, Window]:
         """The stack of which `b` is most, which is then packed only once, and `b`'s window."""

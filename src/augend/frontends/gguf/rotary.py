@@ -75,4 +75,4 @@ class Rotary(NamedTuple):
     def halves_first(self, heads: int, depth: int) -> Array:
         """The order of a projection's outputs that turns pairs of neighbours into two halves."""
         head = np.r_[0 : self.size : 2, 1 : self.size : 2, self.size : depth]
-        return (np.arange(heads)[:, None] * depth + head).reshape(-1)
+        return np.ravel(np.arange(heads)[:, None] * depth + head)

@@ -18,7 +18,7 @@ from augend.backends.cpu.codegen.vectors import (
     splat,
     vector,
 )
-from augend.numerics.dtypes import DType, f32, f64
+from augend.numerics.dtypes import DType, f16, f32, f64
 from augend.numerics.elementary import ROUTINES
 from augend.numerics.floats import FORMATS, contains, is_narrow
 
@@ -119,6 +119,13 @@ def to_register(code: Code, stored: Reg, dtype: DType) -> Reg:
     first_special = ones >> form.fraction_bits << form.fraction_bits if form.has_infinity else ones
     value = finite.unless(magnitude >= first_special, moved | _EXPONENT)
     return (value | bits << 32 - dtype.bits & _SIGN).recast().reg
+
+
+def widened_weights(code: Code, stored: Reg, dtype: DType, features: Sequence[str]) -> Reg:
+    """As `to_register`, but in one instruction where there is one. That may quieten a NaN."""
+    if dtype is f16 and {"f16c", "avx512f", "neon"}.intersection(features):
+        return Vector(code, stored).converted("bitcast", "half").converted("fpext", "float").reg
+    return to_register(code, stored, dtype)
 
 
 def survives_flushing(code: Code, stored: Sequence[Reg]) -> Reg:

@@ -28,6 +28,7 @@ _RUN = 256
 _TOKENS = 32
 """So many tokens share one packed copy of a run's keys."""
 _LANES = 8
+"""One token's queries are padded to a multiple of this, since masked stores are slow."""
 _HEADS = 4
 """So few rows of weights read the values where they lie."""
 
@@ -81,7 +82,7 @@ def _one_token(given: Inputs, y: ag.Out, softmax: _InRuns, epilogue: Epilogue) -
     (heads, group, _, width), keys = y.shape, k.shape[-1]
     count = (keys + _RUN - 1) // _RUN
     runs = softmax.states(heads, count, group, width=width)
-    # With the keys on the left, they are read where they lie. The queries fill whole vectors.
+    # With the keys on the left, they are read where they lie.
     lanes = round_up(group, _LANES)
     queries = ag.scratch((heads, q.shape[-1], lanes), q.dtype)
     queries[..., :group] = q[:, :, 0].transpose(0, 2, 1)

@@ -11,7 +11,7 @@ from augend.backends.cpu.codegen import vectors
 from augend.backends.cpu.codegen.arithmetic import compute
 from augend.backends.cpu.codegen.code import Reg
 from augend.backends.cpu.codegen.dots import multiply_add
-from augend.backends.cpu.codegen.floats import to_memory, to_register
+from augend.backends.cpu.codegen.floats import to_memory, widened_weights
 from augend.backends.cpu.codegen.microkernels.interface import Grid, Microkernel
 from augend.backends.cpu.codegen.nests import SHORT_LOOP, panel_start
 from augend.backends.cpu.codegen.prefetch import Lookahead, in_streams
@@ -20,7 +20,7 @@ from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
 from augend.ir import ZERO, Index
-from augend.ir.expressions import constant_of
+from augend.ir.expressions import before_widening, constant_of
 from augend.ir.ops import may_fail
 from augend.ir.sizes import is_dynamic, most, typical
 from augend.ir.window import row_major
@@ -128,7 +128,8 @@ class Broadcast(Microkernel):
         """What to call with the number of a step, if the weights are too large to stay in L2."""
         if "streamed" in self.mma.attrs:
             return along_rows(self.tiles, self.mma)
-        code, frame, load = self.code, self.tiles.frame, self.mma.operands[2].made_by("load")
+        code, frame = self.code, self.tiles.frame
+        load = before_widening(self.mma.operands[2]).made_by("load")
         buffer = load.operands[0] if load else None
         if load is None or buffer not in frame.layout.lasting or buffer.type.layout is None:
             return None
@@ -228,4 +229,6 @@ class Broadcast(Microkernel):
         loaded = self.code.let(type, f"load {type}, {pointer}, align 1")
         if widening is None:
             return loaded
-        return compute(self.code, widening, [to_register(self.code, loaded, stored.dtype)])[0]
+        features = self.tiles.frame.target.processor.features
+        wide = widened_weights(self.code, loaded, stored.dtype, features)
+        return compute(self.code, widening, [wide])[0]
