@@ -236,6 +236,8 @@ class Attrs(TypedDict, total=False):
     real: tuple[tuple[int, int, int], ...]
     """For each axis, the `range` of pixels that are not zeros inserted by the compiler."""
     winograd: bool
+    tile_side: int
+    """How many results along each axis one of Winograd's transforms gives."""
     kernel: str
     """The library kernel that was chosen for a convolution or a product."""
 

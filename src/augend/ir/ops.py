@@ -117,7 +117,7 @@ OPS: dict[OpName, OpSpec] = {
     "conv": _op(
         _GRAPH,
         f"dtype name strides padding dilations groups / {_FORMATS} kernel winograd padded limits "
-        "real",
+        "real tile_side",
         type_rules.conv,
         meanings.conv,
     ),

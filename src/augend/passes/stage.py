@@ -22,6 +22,8 @@ from augend.ir.sizes import larger, most, size_of, symbols_of, typical, without_
 _AT_LOAD = -1
 _MOST_GROWTH = 2
 """How much larger than its source a hoisted copy may be, as when its tiles overlap."""
+_MOST_COMBINED_GROWTH = 4
+"""That of one which combines several parts of a constant, as Winograd's filters do."""
 _MOST_UNPACKED = 1 << 16
 """How many elements such a copy may keep for reuse."""
 
@@ -143,8 +145,9 @@ class _Stage(Rewriter):
         loads = [part for part in tree(value) if part.name == "load"]
         twins = [self.around[twin] for twin in self.twins[op] if twin is not op]
         size = typical(prod(value.shape))
-        limit = _MOST_GROWTH * max(size, typical(sum(prod(buffer.shape) for buffer in read)))
         is_constant = all(self.depths[buffer] == _AT_LOAD for buffer in read)
+        growth = _MOST_COMBINED_GROWTH if is_constant and len(loads) > 2 else _MOST_GROWTH
+        limit = growth * max(size, typical(sum(prod(buffer.shape) for buffer in read)))
         unpacks = is_constant and any(map(_takes_bits, tree(value)))
         limit = min(limit, max(size, _MOST_UNPACKED)) if unpacks else limit
 

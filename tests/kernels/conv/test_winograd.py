@@ -128,3 +128,44 @@ def test_four_times_the_sum_must_fit(channels, fits):
     program, _ = compiled(x, w, ag.Precision(), {"target": "cpu:generic"}, zero_points=(0, 127))
     assert takes_the_transform(program) == fits
     assert (program(x) == -255 * 255 * 9 * channels).all()
+
+
+def tile_side(program):
+    """The transformed image has two more terms than that along each axis."""
+    return max(side for side in (2, 4) if f"shape=({side + 2}, {side + 2}, " in program.ir("tile"))
+
+
+def hostile_image(channels):
+    """Its tiles reach the limits of each transformed pixel."""
+    signs = np.array([[1, 0, 0, 0, 1, 0], [0, 0, 0, 1, 1, 0], [0, 1, 0, 0, 1, 0], [1] * 6])
+    line = np.pad(signs, ((0, 0), (0, 2))).ravel()
+    return np.tile(np.uint8(255 * (line[:30, None] == line[:27])), (1, channels, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("weight", "channels", "side"),
+    [(227, 64, 4), pytest.param(228, 32, 2, marks=pytest.mark.slow),
+     pytest.param(227, 65, 2, marks=pytest.mark.slow)],
+)  # fmt: skip
+def test_large_tiles_are_exact_as_far_as_they_are_used(weight, channels, side):
+    """They need weights that leave the transformed ones in i16, and sums of 26 bits."""
+    rng, x = np.random.default_rng(0), hostile_image(channels)
+    w = rng.integers(0, 2 * 100, (64, channels, 3, 3)).astype(np.uint8)
+    w[0], w[1], w[2, :, 1], zero = weight, 0, weight, np.uint8(rng.integers(0, 100, 64))
+    zero[:3] = 0, weight, 0
+    settings = {"zero_points": (0, zero), "padding": (0, 1, 0, 2)}
+    program, _ = compiled(x, w, ag.Precision(), {"target": "cpu:generic"}, **settings)
+    assert tile_side(program) == side
+    for image in (x, 255 - x, np.full_like(x, 255), edgy(rng, x.shape, np.uint8)):
+        assert_same(program(image), wide_conv2d(image, w, **settings))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", ["cpu:avx512", "cpu:avxvnni"])
+def test_dot_products_give_way_only_in_large_layers(path):
+    w = np.ones((128, 128, 3, 3), np.int8)
+    for side, is_large in ((14, False), (112, True)):
+        x = np.ones((1, 128, side, side), np.uint8)
+        program, _ = compiled(x, w, ag.Precision(), {"target": path})
+        assert takes_the_transform(program) == is_large
+        assert path not in PATHS or (program(x) == 128 * 9).all()

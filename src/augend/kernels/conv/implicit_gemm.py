@@ -148,7 +148,11 @@ class ImplicitGemm(Kernel):
         seen, filters = _stacks(op, x, w)
         a, b, result = by_line(seen), by_group(filters, groups), result.arranged(by_line)
         init, *columns = (by_group(x.broadcast((channels,)), groups) for x in (init, *zeros[1:]))
-        arrays = a, b, init, (*zeros[:1], *columns), result.y
-        block = self.block(a, b, result.y.shape)
         idle = self.idle_rows() if along == rank == 2 else (0, 0)
-        call(implicit_gemm, *arrays, op.result.dtype, result.epilogue, block, idle)
+        self.by_lines(call, Operands(init, a, b, (*zeros[:1], *columns)), result, idle)
+
+    def by_lines(self, call: Call, stacks: Operands, result: Result, idle: tuple[int, int]) -> None:
+        """Takes the operands as `implicit_gemm` does."""
+        (init, a, b, zeros), y, dtype = stacks, result.y, self.op.result.dtype
+        block = self.block(a, b, y.shape)
+        call(implicit_gemm, a, b, init, zeros, y, dtype, result.epilogue, block, idle)

@@ -29,6 +29,8 @@ _UNROLL = 4
 _SHORT_EXPRESSION = 8
 _FEWEST_SHARED_OPS = 8
 _FEWEST_TRANSPOSED, _MOST_INTERLEAVED = 3, 4
+_BYTES_IN_A_LINE = 16
+"""Of a square of bytes that is transposed, which is as far as one unpack instruction reaches."""
 _PLANE_BYTES, _READ_AHEAD_BYTES = 1024, 128
 
 
@@ -72,6 +74,8 @@ def elementwise(tiles: Tiles, store: Op) -> None:
     ):
         turned = [op for op in strided if tiles.strides(op)[1][axis] == _item_bytes(op)]
         if turned and store not in turned:
+            if all(_item_bytes(op) == 1 for op in turned) and widest <= 2:
+                lanes = min(max(lanes, _BYTES_IN_A_LINE), next_power_of_two(most(extent)))
             _transposing(tiles, store, shape, axis, turned, lanes)
             return
     shared = [op for op in parts if tiles.axes_of(op.result) == {len(outer)}]

@@ -248,6 +248,8 @@ def transposed(code: Code, rows: Sequence[Reg], runs_once: bool = False) -> Sequ
 
     if runs_once and lanes >= 16:
         return code.loop(0, rounds, zipped, square)
+    if parts(rows[0]) == (16, "i8"):
+        return code.loop(0, rounds, zipped, square, unroll=rounds)
     for size in (1 << step for step in range(rounds)):
         low = [lane + (lanes - size) * bool(lane & size) for lane in range(lanes)]
         for row in (row for row in range(lanes) if not row & size):

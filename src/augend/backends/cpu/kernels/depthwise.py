@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from augend.analysis.strides import is_scattered
-from augend.backends.cpu.blocking import CACHE_LINE, TASKS_PER_THREAD, even_block
+from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block
 from augend.ir import Attrs, Builder, Op, Values
 from augend.ir.sizes import is_dynamic
 from augend.kernels.conv.depthwise import Depthwise
@@ -20,6 +20,8 @@ from augend.numerics.orders import MOST_WRITTEN_OUT
 
 _LONG_LINE = 24
 """With so many results in a line, vectors may run along it and nothing need be transposed."""
+_CHANNELS = 16
+"""A task that has its channels last takes a multiple of so many."""
 
 
 @ag.kernel
@@ -67,7 +69,9 @@ class CpuDepthwise(Depthwise):
         if not (_can_be_staged(op) and (any(are_first) or has_padding(op)) and y.size != 0):
             super().emit(call, operands, result)
             return
-        is_planar = all(are_first) and y.shape[-2] >= _LONG_LINE
+        # Bytes are cheap to transpose, if they have the channels to fill a vector.
+        is_costly = x.dtype.bits > 8 or y.shape[-1] < _CHANNELS
+        is_planar = all(are_first) and y.shape[-2] >= _LONG_LINE and is_costly
         filters, widths = self.filters(operands), ((0, 0), *op.attrs["padding"])
         fill = ag.cast(operands.zeros[0], x.dtype) if operands.zeros else 0
 
@@ -90,5 +94,5 @@ class CpuDepthwise(Depthwise):
         most = min(most, channels // (self.threads * TASKS_PER_THREAD))
         if is_planar and prod(op.operands[2].shape[1:]) > MOST_WRITTEN_OUT:
             most = 1  # The running sums of a long filter would have their channels last.
-        block = even_block(channels, 1 if is_planar else CACHE_LINE // 4, most)
+        block = even_block(channels, 1 if is_planar else _CHANNELS, most)
         call(by_channels, y.shape[0], channels, block, part)
