@@ -49,6 +49,12 @@ def in_parts(model, edges):
     return np.concatenate([chat.append(IDS[a:b], all_logits=True) for a, b in pairwise(edges)])
 
 
+def copies_of_the_cache(model):
+    """The buffers that grow with the past, other than by runs of 256 keys."""
+    lines = model.ir("tile").splitlines()
+    return [line for line in lines if "op.alloc" in line and "past" in line and "256" not in line]
+
+
 def forbid_imports(monkeypatch):
     monkeypatch.setattr(DecoderModel, "_import", lambda *_: pytest.fail("it was imported again"))
 
@@ -129,8 +135,16 @@ def test_a_token_copies_no_cache(model):
         tracemalloc.stop()
     assert peak < 2 * CONTEXT * 16 * 4
     assert model.stats.bytes_copied == 0
-    buffers = [line for line in model.ir("engine").splitlines() if "op.alloc" in line]
-    assert not [line for line in buffers if "dim_past + dim_tokens, 16)" in line]
+    assert not copies_of_the_cache(model)
+
+
+@pytest.mark.slow
+def test_auto_cast_rounds_the_cache_as_it_is_read(file, logits):
+    narrow = ag.load_decoder(file[0], precision=ag.Precision(auto_cast="all"))
+    rounded = in_parts(narrow, [0, 300])
+    assert_close(rounded, logits[:300], 0.05)
+    assert_same_bits(in_parts(narrow, [0, 100, 101, 300]), rounded)
+    assert not copies_of_the_cache(narrow)
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,10 @@ class _Fuse(Rewriter):
         """Its operands are read for each block, unless a mask has an element for every score."""
         scores = typical(prod(op.result.shape[:-1]) * op.operands[1].shape[-1])
         for place, value in enumerate(op.operands):
+            # A cache that auto-cast rounds is rounded as it is read, and never copied.
+            steps = {part.name for part in tree(self.new[value])}
+            if "trailing" in op.attrs and place and steps <= {"load", "view", "cast"}:
+                continue
             if place < 3 or typical(prod(producer(self.new[value]).shape)) < scores:
                 self.new[value] = self._held_beneath_views(self.new[value])
 
