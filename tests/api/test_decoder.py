@@ -83,6 +83,7 @@ def test_ids_are_any_integers(model, given):
     assert_same_bits(model.session().append(given), model.session().append(np.int32([3])))
 
 
+@pytest.mark.slow
 def test_the_context_and_the_threads_change_no_bit(file, logits):
     small = ag.load_decoder(file[0], context=20, threads=1)
     assert_same_bits(in_parts(small, [0, 7, 8, 20]), logits[:20])

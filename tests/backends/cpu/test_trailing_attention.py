@@ -20,7 +20,8 @@ def in_float64(q, k, v, scale):
     return shares / shares.sum(-1, keepdims=True) @ v
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("trn2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["cpu", "trn2"])
 def test_fixed_sizes_with_scores_that_would_overflow(target):
     rng = np.random.default_rng(0)
     q, k, v = (rng.standard_normal(s, np.float32) for s in ((6, 35, 8), (2, 270, 8), (2, 270, 5)))
