@@ -62,7 +62,7 @@ class Panel(NamedTuple):
     Rows are padded with zeros to a multiple of `group`, and columns to a multiple of `lanes`. If
     it is `flagged`, one more group of rows ends with a word that says whether it has a subnormal.
     If its products are `summed` in 16 bits, so many groups at a time, more rows hold the `spare`
-    bytes that its list of outliers needs.
+    bytes that its list of outliers needs. If it is `halved`, the even rows come before the odd.
     """
 
     group: int
@@ -70,6 +70,11 @@ class Panel(NamedTuple):
     flagged: bool = False
     summed: int = 0
     spare: int = 0
+    halved: bool = False
+
+    def place(self, row: Index, rows: int) -> Index:
+        """Where one of so many rows is stored."""
+        return row % 2 * Index.of((rows + 1) // 2) + row // 2 if self.halved else row
 
     def padded(self, rows: int, columns: int) -> tuple[int, int]:
         width, more = round_up(columns, self.lanes), self.group * self.flagged

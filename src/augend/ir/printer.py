@@ -173,7 +173,8 @@ def _literal(value: Any) -> str:
         return f"ag.{type(value).__name__}.{value.name}"
     if isinstance(value, Panel):
         listed = f", summed={value.summed}, spare={value.spare}" * bool(value.summed or value.spare)
-        return f"op.panel({value.group}, {value.lanes}{', flagged=True' * value.flagged}{listed})"
+        flags = ", flagged=True" * value.flagged + listed + ", halved=True" * value.halved
+        return f"op.panel({value.group}, {value.lanes}{flags})"
     if isinstance(value, tuple):
         return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
     if isinstance(value, float) and not math.isfinite(value):

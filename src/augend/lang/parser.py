@@ -276,14 +276,23 @@ def _window(base: Shape, starts: tuple[Any, ...], axes: tuple[Any, ...], shape: 
     return Window.make(tuple(base), [as_index(start) for start in starts], moves, tuple(shape))
 
 
-def _panel(group: int, lanes: int, flagged: bool = False, summed: int = 0, spare: int = 0) -> Panel:
+def _panel(
+    group: int,
+    lanes: int,
+    flagged: bool = False,
+    summed: int = 0,
+    spare: int = 0,
+    halved: bool = False,
+) -> Panel:
     if not all(type(n) is int and n > 0 and n & (n - 1) == 0 for n in (group, lanes)):
         raise TypeError("a panel's group and lanes are powers of two")
     if flagged is not False and (flagged is not True or group * lanes < 4):
         raise TypeError("flagged is True or False, and True needs group * lanes to be at least 4")
     if not all(type(n) is int and n >= 0 for n in (summed, spare)):
         raise TypeError("a panel's summed and spare are counts")
-    return Panel(group, lanes, flagged, summed, spare)
+    if halved is not False and (halved is not True or group > 1 or flagged or summed or spare):
+        raise TypeError("halved is True or False, and True needs a plain panel whose group is 1")
+    return Panel(group, lanes, flagged, summed, spare, halved)
 
 
 def _parallel(

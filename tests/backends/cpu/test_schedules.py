@@ -106,6 +106,19 @@ def test_products_have_the_same_bits():
     np.testing.assert_allclose(result, x.astype(float) @ w, atol=1e-3)
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(3, 257), (ag.Dim("rows"), 300)])
+def test_few_rows_read_their_weights_in_halves_with_the_same_bits(rows, depth):
+    random = np.random.default_rng(3)
+    x, w = (random.standard_normal(shape, np.float32) for shape in ((40, depth), (depth, 37)))
+    spec = ag.Spec((rows, depth), ag.f32)
+    engine = ag.compile(lambda x: x @ w, spec, target="cpu:avx2", threads=1).ir("engine")
+    assert "halved=True" in engine
+    assert str(ag.parse(engine, {"constant": w})) == engine
+    program, expected = ag.compile(lambda x: x @ w, spec, threads=1), ag.matmul(x, w)
+    for count in (3,) if rows == 3 else (1, 5, 40):
+        assert_same(program(x[:count]), expected[:count])
+
+
 @pytest.mark.slow
 def test_integers_convolutions_and_attention_have_the_same_bits():
     random = np.random.default_rng(2)

@@ -65,16 +65,13 @@ def _planned_sizes(a: Type, b: Type, instruction: Instruction) -> tuple[int, int
 
 
 def _streamed(target: Target, threads: int, a: Type, b: Type, b_is_constant: bool) -> Block | None:
-    """Where each weight is hardly reused, blocks that read a few long rows of `b` as they lie."""
+    """Where packing in the call would not pay, blocks that read a few long rows of `b`."""
     instruction, processor = likely_instruction(target, a, b), target.processor
     (rows, width), (m, k, n) = instruction.block, _planned_sizes(a, b, instruction)
     size = k * n * instruction.b.itemsize
-    # With narrow vectors, memory delivers several rows side by side faster than one packed run.
-    is_from_memory = m == 1 and instruction.depth == 1 and size > 16 * processor.l2_bytes
-    is_from_memory &= not b_is_constant or processor.vector_bytes < CACHE_LINE
-    is_unpacked = m <= 4 * rows and not b_is_constant and size > processor.l1_bytes
-    if not (is_unpacked or is_from_memory):
+    if b_is_constant or m > 4 * rows or size <= processor.l1_bytes:
         return None
+    is_from_memory = m == 1 and instruction.depth == 1 and size > 16 * processor.l2_bytes
     bn = even_block(n, width, min(ceil_div(n, threads), processor.l2_bytes // (16 * m)))
     streams = max(16, processor.vector_bytes // 2) // b.dtype.itemsize
     shallowest = streams if is_from_memory else min(16, 8 * instruction.depth)
@@ -100,8 +97,8 @@ def ranked_blocks(
     width = instruction.block[1]
     # The proof may yet choose another instruction, with another number of rows.
     unit = lcm(*(each.block[0] for each in target.instructions if each.acc is instruction.acc))
-    # A last block of fewer rows would pack the weights again, in wider panels.
-    heights = _cuts(m, unit, [rows * count for count in _STRIPS], shortest=rows)
+    # A last block of only a few rows would pack the weights again, in its own way.
+    heights = _cuts(m, unit, [rows * count for count in _STRIPS], shortest=rows + 1)
     widths = _cuts(n, width, [width * count for count in _PANELS])
     # L2 must hold a panel that is used again, the next as it arrives, and what streams past them.
     deepest = target.processor.l2_bytes // (4 * width * instruction.b.itemsize) if m > rows else k
@@ -119,7 +116,10 @@ def ranked_blocks(
         costs += cycles / cycles.min()
     # A cut must pay for its loop, and a short last block for its own copy of the code.
     whole = np.array([[m], [n], [k]])
-    costs *= 1 + _WORTH_CODE * ((blocks < whole)[::2].sum(0) + (whole % blocks > 0).sum(0))
+    extras = (blocks < whole)[::2].sum(0) + (whole % blocks > 0).sum(0)
+    # A slow epilogue may run apart, if the block's sums are still in L2.
+    extras += blocks[0] * blocks[1] * instruction.acc.itemsize > target.processor.l2_bytes // 4
+    costs *= 1 + _WORTH_CODE * extras
     return ((bm, bn, bk) for bm, bn, bk in blocks.T[np.argsort(costs, kind="stable")].tolist())
 
 

@@ -132,7 +132,7 @@ def product_cycles(
     total = arithmetic + _exposed(from_l2 / l2_rate, arithmetic)
     # A model's weights come from memory, during the first block of rows.
     total += _exposed(b / memory_rate, arithmetic / down)
-    # A block of few rows is over before it has prefetched the next panel.
+    # A block of few rows must prefetch the next panel in bursts, which hide less.
     hiding = arithmetic / np.where(bm > _STRIPS_TO_PREFETCH * rows, down, strips)
     total += (strips - down) * again(b, panel + by_strip, arithmetic / strips)
     total += (down - 1) * again(b, by_task, hiding)

@@ -9,19 +9,19 @@ from functools import partial
 from math import prod
 
 from augend.backends.cpu.codegen.microkernels import microkernel_for
+from augend.backends.cpu.codegen.microkernels.broadcast import Broadcast
 from augend.backends.instructions import as_stored, choose
 from augend.backends.zero_points import Wrapping
-from augend.ir import ZERO, Function, Op, Value, Values, Window
+from augend.ir import ZERO, Function, Op, Panel, Value, Values, Window
 from augend.ir.attributes import only
 from augend.ir.expressions import before_widening, sources
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import Rewriter
-from augend.ir.sizes import is_dynamic, most, typical
+from augend.ir.sizes import is_dynamic, least, most, typical
 from augend.numerics.dtypes import bf16, f16, f32
 from augend.targets.record import Instruction, Target
 
-_STREAMS = 16
-"""So many rows of a matrix, read side by side, keep the prefetchers busy."""
+_HALVED_VECTOR_BYTES, _HALVED_TERMS = 32, 256
 
 
 class _Prepare(Rewriter):
@@ -51,7 +51,9 @@ class _Prepare(Rewriter):
         packed_as = b.dtype if is_late else instruction.b
         b, zero_b = wrapping.operand(b, zero_b, choice.b, packed_as, dtype)
         a = builder.emit("copy", a) if choice.copies_a else a
-        if (
+        if microkernel is Broadcast and self._is_read_in_halves(op, instruction):
+            b = builder.emit("copy", b, layout=Panel(1, instruction.columns, halved=True))
+        elif (
             stack
             or not microkernel.reads_unpacked
             or self._is_worth_packing(b, most(rows), instruction)
@@ -97,6 +99,19 @@ class _Prepare(Rewriter):
         is_mixed = before_widening(a).dtype is instruction.b is f32 and b.dtype in (f16, bf16)
         return is_mixed and is_dynamic(a.shape[-2]) and sources(b) <= self.constants
 
+    def _is_read_in_halves(self, mma: Op, instruction: Instruction) -> bool:
+        """Whether constant weights may have so few rows to serve that memory sets the pace.
+
+        It delivers two streams of short loads a fifth quicker than one.
+        """
+        a, b = mma.operands[1:3]
+        # A short last block of many rows shares the others' packed weights.
+        rows = max(least(prod(each.shape[:-1])) for each in (a, *sources(a)))
+        is_few = rows <= 4 * instruction.block[0] and sources(b) <= self.constants
+        is_short = self.target.processor.vector_bytes == _HALVED_VECTOR_BYTES
+        is_deep = len(b.shape) == 2 and least(b.shape[0]) >= _HALVED_TERMS
+        return is_few and is_short and is_deep and instruction.depth == 1
+
     def _whole_stack(self, b: Value) -> tuple[Value, Window]:
         """The stack of which `b` is most, which is then packed only once, and `b`'s window."""
         load = b.made_by("load")
@@ -119,9 +134,7 @@ class _Prepare(Rewriter):
         depth, columns, pitch = map(typical, (*b.shape, load.window.strided()[1][0]))
         span = depth * max(abs(pitch), columns) * b.dtype.itemsize
         small = span <= self.target.processor.l1_bytes
-        is_streamed = rows == 1 and depth <= _STREAMS
-        is_free = sources(b) <= self.constants and not is_streamed
-        return is_free or not (small or rows <= instruction.block[0])
+        return sources(b) <= self.constants or not (small or rows <= instruction.block[0])
 
 
 def prepare_operands(function: Function, target: Target) -> Function:

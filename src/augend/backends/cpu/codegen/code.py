@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from itertools import takewhile
+from operator import mul
 from typing import Any, NamedTuple
 
 from augend.ir import Index
@@ -32,6 +35,7 @@ class _Loop(NamedTuple):
 
     before: list[str]
     known: ChainMap[Hashable, Any]
+    trips: Index
 
     def is_invariant(self, index: Index) -> bool:
         return all(is_dimension(name) or name in self.known for name in index.variables())
@@ -129,7 +133,7 @@ class Code:
         name = name or self.fresh("#")
         first, end = self.index(start), self.index(stop)
         before, head, after = self.label, self.fresh("loop"), self.fresh("done")
-        hoisted_at, loop = len(self.lines), _Loop([], self.known)
+        hoisted_at, loop = len(self.lines), _Loop([], self.known, trips)
         if trips.is_constant:
             self.do(f"br label %{head}")
         else:
@@ -162,6 +166,11 @@ class Code:
             self.let(old.type, f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{last}]")
             for old, new in zip(carried, results, strict=True)
         ]
+
+    def repeats(self, index: Index) -> Index:
+        """How many times running the enclosing loops come here with the same value of `index`."""
+        inner = takewhile(lambda loop: loop.is_invariant(index), reversed(self._loops))
+        return reduce(mul, (loop.trips for loop in inner), Index(1))
 
     def when(
         self, condition: Index, then: Callable[[], None], other: Callable[[], None] | None = None

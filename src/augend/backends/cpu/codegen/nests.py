@@ -145,7 +145,8 @@ def _pack_panel(tiles: Tiles, store: Op, layout: Panel, place: tuple[Index, ...]
             code.branch(found, lambda: code.do(f"store i64 -1, {flag}"), rare=True)
 
     def address(top: Index, left: Index) -> Reg:
-        offset = top * round_up(columns, layout.lanes) + left * layout.group
+        row = layout.place(top, buffer.shape[-2])
+        offset = row * round_up(columns, layout.lanes) + left * layout.group
         return code.offset(tiles.frame.pointer(buffer), start + offset * size)
 
     def write(top: Index, rows: int, left: Index, count: int, lanes: int) -> Reg:

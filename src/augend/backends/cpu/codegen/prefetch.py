@@ -6,11 +6,13 @@ A model's weights come from L3 or memory, and lie in the order of their use.
 from __future__ import annotations
 
 from augend.backends.cpu.codegen.code import Code, Reg, word
-from augend.ir import Index
+from augend.ir import ZERO, Index
+from augend.numerics.integers import ceil_div
 from augend.runtime.memory import CACHE_LINE
 
-_BLOCKS_TO_A_PANEL = 4
-"""Fetched any faster, the lines would queue up and hold back the current panel's."""
+_MOST_BLOCKS = 4
+"""A panel is fetched during so many blocks, if there are. Any faster, its lines would queue up and
+hold back the current panel's."""
 _STREAM_BITS, _RUN_BITS, _BURST_BITS = 3, 14, 8
 """Eight streams of 16 KiB take turns, 256 bytes at a time."""
 
@@ -47,10 +49,11 @@ def in_streams(code: Code, start: Reg, size: int) -> None:
 class Lookahead:
     """The prefetches of one block of rows, whose loop reads `size` bytes at `panel` in `steps`.
 
-    The first block of rows would wait for all of a panel, so a cursor runs through the next.
+    The first block of rows would wait for all of a panel, so a cursor runs through the next. It
+    gets to the end within the `blocks` that use this one.
     """
 
-    def __init__(self, code: Code, panel: Reg, size: int, steps: int) -> None:
+    def __init__(self, code: Code, panel: Reg, size: int, steps: int, blocks: Index) -> None:
         self.code, outermost = code, code.known.maps[-1]
         if Lookahead not in outermost:
             outermost[Lookahead] = code.let_at_entry("ptr", "alloca i64")
@@ -61,8 +64,14 @@ class Lookahead:
         # A cursor that is not just past this panel was left by another product, and starts afresh.
         is_on = code.let("i1", f"icmp ult {fetched}, {2 * size}")
         fetched = code.select(is_on, fetched, word(0))
-        pace = min(CACHE_LINE, size // steps // _BLOCKS_TO_A_PANEL)
-        self.pace = code.select(code.let("i1", f"icmp ult {fetched}, {size}"), word(pace), word(0))
+        paces = [min(CACHE_LINE, ceil_div(size, steps * n)) for n in range(1, _MOST_BLOCKS + 1)]
+        pace = word(paces[-1])
+        for count, quicker in enumerate(paces[:-1], 1):
+            if (is_so := blocks.equals(count)) != ZERO and quicker != paces[-1]:
+                pace = code.select(
+                    code.let("i1", f"icmp ne {code.index(is_so)}, 0"), word(quicker), pace
+                )
+        self.pace = code.select(code.let("i1", f"icmp ult {fetched}, {size}"), pace, word(0))
         self.start = code.binary("add", end, fetched)
         after = code.binary("add", self.start, code.binary("mul", self.pace, word(steps)))
         code.do(f"store {after}, {cursor}")

@@ -20,7 +20,7 @@ from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
 from augend.ir import ZERO, Index
-from augend.ir.expressions import before_widening, constant_of
+from augend.ir.expressions import before_widening, constant_of, sources
 from augend.ir.ops import may_fail
 from augend.ir.sizes import is_dynamic, most, typical
 from augend.ir.window import row_major
@@ -81,6 +81,9 @@ class Broadcast(Microkernel):
         # LLVM spills the sums of a block of one column or of few rows, if that is unrolled.
         is_odd = self.instruction.acc.is_float and (width == 1 or self._is_wide(size, width))
         together = 2 if is_narrow and not is_odd and unroll == 1 and usual >= 2 * SHORT_LOOP else 1
+        layouts = (buffer.type.layout for buffer in sources(self.mma.operands[2]))
+        if size <= _BUSY_ACCUMULATORS and any(layout and layout.halved for layout in layouts):
+            together = 2  # One step from each half.
 
         def trip(index: Index, now: Sequence[Reg]) -> Sequence[Reg]:
             first = index * together
@@ -140,9 +143,10 @@ class Broadcast(Microkernel):
         if caches <= (1 if is_busy else _CACHES_WORTH_STREAMS) or is_dynamic(steps, *self.stack):
             return None
         size = buffer.type._replace(shape=load.window.shape).nbytes
-        first = code.offset(frame.pointer(buffer), panel_start(load, [ZERO] * len(self.stack)))
+        start = panel_start(load, [ZERO] * len(self.stack))
+        first = code.offset(frame.pointer(buffer), start)
         if is_busy:
-            return Lookahead(code, first, size, steps * prod(self.stack)).fetch
+            return Lookahead(code, first, size, steps * prod(self.stack), code.repeats(start)).fetch
         pitch = self.instruction.depth * self.instructions_per_step * buffer.dtype.itemsize
         pitch *= round_up(buffer.shape[-1], self.lanes)
         return lambda step: in_streams(code, code.offset(first, step * pitch), chains * pitch)
@@ -220,7 +224,8 @@ class Broadcast(Microkernel):
         if load is None or layout is None or layout[:2] != (instruction.depth, self.lanes):
             problem = "the second operand of mma must be one panel packed for it"
             raise KernelError(self.mma.location.explain(problem))
-        place = first * round_up(load.operands[0].shape[-1], self.lanes) + left * instruction.depth
+        *_, rows, columns = load.operands[0].shape
+        place = layout.place(first, rows) * round_up(columns, self.lanes) + left * instruction.depth
         pointer = self.code.offset(
             self.tiles.frame.pointer(load.operands[0]),
             panel_start(load, self.place) + place * stored.dtype.itemsize,
