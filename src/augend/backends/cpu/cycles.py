@@ -23,6 +23,8 @@ _LOOP_CYCLES = 12
 """To start and leave the loop over K, besides moving the sums."""
 _RESTART_CYCLES = 16
 """The wait at the start of a run of bytes from beyond L2, which no prefetcher saw coming."""
+_BETWEEN_CORES = 3
+"""So many times slower than L3 is writing what another core has read, and reading it there."""
 _TASK_CYCLES, _STRIPS_TO_PREFETCH, _CORES_TO_FILL_MEMORY = 400, 4, 4
 
 
@@ -142,7 +144,8 @@ def product_cycles(
     # Sums that are held between blocks of terms are filled first, and copied out last.
     total += (deep > 1) * c * (2 / l2_rate + 4 / l3_rate)
     # A copy that several tasks use is made whole before them, and not a block at a time.
-    total += past_l2(a) * a / l3_rate * converts_a * (across > 1)
+    far = past_l2(a) if threads == 1 else _BETWEEN_CORES
+    total += far * a / l3_rate * converts_a * (across > 1)
     total += past_l2(b) * b / l3_rate * (not is_packed) * (down > 1)
 
     # Whole rows of `a` make one run. A row of the result goes on only if its next line was kept.
