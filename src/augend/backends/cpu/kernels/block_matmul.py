@@ -59,7 +59,7 @@ class CpuBlockMatmul(LibraryKernel):
     def _panels(self, count: int) -> int:
         """Those of a task. One size is one copy of the code, and strips take two or four."""
         tasks = 1 if self.threads == 1 else self.threads * TASKS_PER_THREAD
-        limit = max(1, min(_PANELS, count // tasks))
+        limit = max(1 + (count >= 2 * self.threads), min(_PANELS, count // tasks))
         exact = [n for n in range(limit, limit // 2, -1) if count % n == 0]
         return min(exact, key=lambda n: n % 2) if exact else even_block(count, 2, limit)
 
