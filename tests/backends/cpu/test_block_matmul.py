@@ -1,19 +1,15 @@
 """Products with block-scaled weights have the documented bits on every path and for any rows."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
+import wide_vectors
 from block_weights import KINDS, Matrix, activations
 from export.cpu.linking import launch
 from export.export_cases import arrays_of
 from support import PATHS, run_everywhere
 
 import augend as ag
-from augend.backends.cpu.codegen import vectors
-from augend.backends.cpu.codegen.blocks import dots
 from augend.driver.build import assembly
-from augend.driver.targets import find_target
 from augend.lang.block_scaled import lookup
 
 ROWS = ag.Dim("rows", max=300)
@@ -119,29 +115,14 @@ def test_arm_has_the_same_bits(path, machine, kinds, tmp_path):
     assert launch(tmp_path, "aarch64", machine) == "PASS\n"
 
 
-class PlainVnni(dots._Vnni):
-    """`vpdpbusd` in ordinary instructions."""
-
-    def add(self, total, weights, x):
-        code, total = self.code, self._start(total)
-        wide = vectors.resize_items(code, *weights, 32, False), vectors.resize_items(code, *x, 32)
-        terms, count = code.binary("mul", *wide), vectors.parts(wide[0])[0]
-        for n in range(4):
-            total = code.binary(
-                "add", total, vectors.shuffle(code, terms, None, range(n, count, 4))
-            )
-        return total
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "rounds"), [("8 bits, integer zeros", True), ("Q6_K", False)])
-def test_the_loops_for_the_widest_vectors_on_any_processor(kind, rounds, monkeypatch):
-    monkeypatch.setattr(dots, "_kind", lambda *_: PlainVnni)
-    wide, own = find_target("cpu:avx512"), find_target("cpu").processor
-    processor = own._replace(vector_bytes=64)
-    target = replace(wide, name="wide", hardware=processor, instructions=wide.instructions[3:])
+@pytest.mark.parametrize(("kind", "rounds"), [("MXFP4", True), ("Q6_K", False)])
+def test_the_loops_for_the_widest_vectors_on_any_processor(kind, rounds, monkeypatch, tmp_path):
+    monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
+    wide_vectors.emulate(monkeypatch)
     matrix, x = Matrix(kind, 256, 80, rounds), activations(29, 256)
-    program = ag.compile(lambda x: x @ matrix.packed, ag.Spec((ROWS, 256), ag.f32), target=target)
+    spec = ag.Spec((ROWS, 256), ag.f32)
+    program = ag.compile(lambda x: x @ matrix.packed, spec, target="cpu:avx512")
     expected = matrix.times(x)
     for rows in range(len(x) + 1):
         np.testing.assert_array_equal(program(x[:rows]), expected[:rows])
