@@ -138,8 +138,9 @@ def _choices(op: Op, target: Target) -> list[Choice]:
     for instruction in target.instructions:
         if total.dtype is i32 and not target.multiplies_integers:
             choices += _exactly_in_floats(instruction, sides)
-        # Only the proof has seen the weights, so it names an instruction that lists outliers.
-        named = op.attrs.get("instruction", None if instruction.summed else instruction.name)
+        # Only the proof or a kernel knows the values, so it names an instruction that needs them.
+        is_special = instruction.summed or instruction.skips_zeros
+        named = op.attrs.get("instruction", None if is_special else instruction.name)
         if instruction.acc is not total.dtype or named != instruction.name:
             continue
         if total.dtype.is_float and not _takes_floats(instruction, op):

@@ -47,7 +47,8 @@ def _check_instruction(op: Op, target: Target) -> None:
     if not op.operands[0].made_by("acc"):
         raise unplanned(op, "an accumulator in registers takes one mma between acc and drain")
     registers = target.memory_for("accumulators")
-    size = most(op.result.type.nbytes)
+    held = op.result.type
+    size = most((held._replace(shape=held.shape[1:]) if instruction.skips_zeros else held).nbytes)
     if op.name == "mma" and registers.capacity is not None and size > registers.capacity:
         raise too_large(
             op,

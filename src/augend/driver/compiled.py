@@ -74,16 +74,17 @@ def cache_key(function: Function, options: Options, capacities: Values | None = 
 
 
 def _non_finite_weights(function: Function, options: Options) -> str:
-    """Says which float convolutions must keep non-finite weights away from their padding."""
+    """Says which float convolutions have finite weights, which may meet or miss any zeros."""
     if not any(op.name == "conv" and op.result.dtype.is_float for op in function.body.ops):
         return ""
-    from augend.interp.finite_weights import may_meet_padding
+    from augend.interp.finite_weights import has_finite_weights
 
     if options.precision.auto_cast != "none" or options.precision.winograd:
         from augend.driver.pipeline import with_precision
 
         function = with_precision(function, options)
-    return repr([may_meet_padding(op, function) for op in function.body.ops if op.name == "conv"])
+    layers = (op for op in function.body.ops if op.name == "conv" and op.result.dtype.is_float)
+    return repr([has_finite_weights(op, function) for op in layers])
 
 
 def _bytes_of(array: Array) -> Array:

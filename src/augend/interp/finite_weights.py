@@ -20,11 +20,12 @@ def may_meet_padding(op: Op, graph: Function) -> bool:
         return False
     adds_zeros = any(map(any, op.attrs["padding"])) or op.attrs.keys() & {"real", "winograd"}
     is_empty = 0 in (*op.operands[2].shape, *op.result.shape)
-    return bool(adds_zeros) and not is_empty and not _is_finite(op.operands[2], graph)
+    return bool(adds_zeros) and not is_empty and not has_finite_weights(op, graph)
 
 
-def _is_finite(weights: Value, graph: Function) -> bool:
-    elements = known_elements(producer(before_widening(producer(weights))), graph)
+def has_finite_weights(op: Op, graph: Function) -> bool:
+    """Whether a convolution's are known to be. The cache key says so for each float one."""
+    elements = known_elements(producer(before_widening(producer(op.operands[2]))), graph)
     return elements is not None and bool(np.isfinite(elements).all())
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from augend.numerics.dtypes import (
     FLOATS,
     DType,
@@ -74,8 +76,13 @@ def _cpu(
             summed=summed, listed=listed,
         )  # fmt: skip
 
+    # It takes a load for each multiply-add, and a panel of 64 terms in L1, which is too much of
+    # both for 64-byte vectors.
+    sparse = instruction("fma.sparse", f32, f32, 1, 1, 0.56, f32)
+    sparse = sparse._replace(block=(block[0], prod(block) * sparse.columns), skips_zeros=True)
     instructions = (
         *(instruction(*dot, f32 if dot[1].is_float else i32) for dot in dots),
+        *([sparse] if size == 32 else []),
         instruction("mul.i32", i32, i32, 1, 1, 1.0),
         instruction("mul.i64", i64, i64, 1, 1, 2.0, i64),
         instruction("fma.f32", f32, f32, 1, 1, 0.5, f32),

@@ -151,6 +151,8 @@ class Instruction(NamedTuple):
     go to a list, so that no such sum passes the `pair_limit`."""
     listed: float = 0
     """The entries that such a list has room for, for each 16 terms."""
+    skips_zeros: bool = False
+    """Whether it leaves out the terms in which `a` is 0. It sums a block one row at a time."""
 
     @property
     def flushes(self) -> bool:

@@ -14,6 +14,7 @@ from augend.backends.cpu.kernels.convolutions import CpuImplicitGemm
 from augend.backends.cpu.kernels.depthwise import CpuDepthwise
 from augend.backends.cpu.kernels.direct import Direct
 from augend.backends.cpu.kernels.rows import compute_rows
+from augend.backends.cpu.kernels.sparse import Sparse
 from augend.backends.cpu.kernels.trailing_attention import TrailingAttention
 from augend.backends.cpu.kernels.winograd import Winograd, allow_winograd
 from augend.backends.cpu.operands import prepare_operands
@@ -42,6 +43,7 @@ class CpuBackend(Backend[Never]):
         CpuBlockMatmul,
         CpuDepthwise,
         Winograd,
+        Sparse,
         Direct,
         CpuImplicitGemm,
         CpuAttention,

@@ -11,7 +11,7 @@ from typing import Any
 from augend.analysis.strides import is_scattered
 from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block, fewest, panel_width
 from augend.backends.cpu.kernels.convolutions import image_type, with_dense_filters
-from augend.ir import Attrs, Builder, Function, Shape, Type, Values
+from augend.ir import Attrs, Builder, Function, Type, Values
 from augend.ir.meanings import real_pixels
 from augend.ir.sizes import smaller, typical
 from augend.kernels import basic
@@ -88,18 +88,15 @@ def direct(
         y[n, i, :, j] = epilogue(sums, (n, i, slice(None), j))
 
 
-def _block(target: Target, threads: int, filters: Type, result: Shape) -> tuple[int, int, int]:
-    """The lines and channels of a task, and the terms of each product."""
-    (height, width, channels), depth = map(typical, result[1:]), filters.shape[-2]
-    instruction, cache = likely_instruction(target, filters, filters), target.processor.l2_bytes
-    bn, item = min(channels, panel_width(instruction, width)), instruction.b.itemsize
-    bk = even_block(depth, 16, 2 * target.processor.l1_bytes // (bn * item))
-    band = even_block(height, 1, cache // (2 * width * (depth * item + bn * 4)))
-    tasks = fewest(result[:1]) * ceil_div(channels, bn)
+def _band(target: Target, threads: int, depth: int, result: Type, bn: int) -> int:
+    """The lines of a task that has `bn` channels."""
+    (height, width, channels), cache = map(typical, result.shape[1:]), target.processor.l2_bytes
+    band = even_block(height, 1, cache // (2 * width * (depth + bn) * result.dtype.itemsize))
+    tasks = fewest(result.shape[:1]) * ceil_div(channels, bn)
     # More bands even out the threads, but each reads its filters again.
     spread = min(threads * TASKS_PER_THREAD // tasks, height * width // _PIXELS_WORTH_A_BAND)
     bands = round_up(max(ceil_div(height, band), spread * (threads > 1)) * tasks, threads) // tasks
-    return even_block(height, 1, ceil_div(height, bands)), bn, bk
+    return even_block(height, 1, ceil_div(height, bands))
 
 
 class Direct(Kernel):
@@ -146,14 +143,15 @@ class Direct(Kernel):
 
     def emit(self, call: Call, operands: Operands, result: Result) -> None:
         x, w = operands.a, with_dense_filters(self.op, operands).b.transpose(1, 2, 3, 0)
-        block = _block(self.target, self.threads, Type("tile", w.dtype, w.shape), result.y.shape)
-        call(
-            direct,
-            x,
-            w,
-            result.y,
-            *slides_of(self.op),
-            self.op.result.dtype,
-            result.epilogue,
-            block,
-        )
+        op = self.op
+        bn, bk = self.panel(Type("tile", w.dtype, w.shape), typical(result.y.shape[2]))
+        block = _band(self.target, self.threads, w.shape[-2], op.result.type, bn), bn, bk
+        call(direct, x, w, result.y, *slides_of(op), op.result.dtype, result.epilogue, block)
+
+    def panel(self, filters: Type, width: int) -> tuple[int, int]:
+        """The channels of a task and the terms of each product, for lines of that width."""
+        (depth, channels), target = filters.shape[-2:], self.target
+        instruction = likely_instruction(target, filters, filters)
+        bn = min(channels, panel_width(instruction, width))
+        room = 2 * target.processor.l1_bytes // (bn * instruction.b.itemsize)
+        return bn, even_block(depth, 16, room)
