@@ -15,6 +15,7 @@ from augend.analysis.chains import families
 from augend.analysis.split_sums import Growth, SplitWalk, Whole
 from augend.ir import Function, Op, Value
 from augend.ir.attributes import MEANS, sum_kind
+from augend.ir.block_rules import sums_blocks
 from augend.ir.expressions import before_widening, joined_parts, producer, users_of
 from augend.ir.meanings import scan_run
 from augend.ir.ops import is_product, is_routine, terms_of
@@ -46,6 +47,8 @@ _WEIGHT_ROUNDINGS = 4
 _BLOCK_ROUNDINGS = 4 + 3
 """A block's sum becomes a float, meets a correction and the activations' scale, and may be added
 unfused. That scale is rounded, as is each quotient by it, and the steps are up to 127 of those."""
+_NPU_ROUNDINGS = 2 + 2
+"""An NPU may multiply by reciprocals in place of two divisions, and by a scale in three pieces."""
 
 
 class FloatSum(NamedTuple):
@@ -133,7 +136,7 @@ def _product(
     )  # fmt: skip
 
 
-def _block_product(op: Op, used: Sequence[Instruction]) -> FloatSum:
+def _block_product(op: Op, target: Target, used: Sequence[Instruction]) -> FloatSum:
     terms, output, unit = op.attrs["shape"][0], op.attrs.get("result"), FORMATS[f32].unit
     truncates = any(instruction.adder == "truncating" for instruction in used)
     errors, additions = [(unit, _WEIGHT_ROUNDINGS), _rounding(f32, output)], terms
@@ -144,8 +147,14 @@ def _block_product(op: Op, used: Sequence[Instruction]) -> FloatSum:
     if op.attrs.get("rounds"):
         # An activation moves by at most half a step, which is 1/254 of its block's largest.
         errors += (0.5 / LARGEST_ACTIVATION, 1), (unit, _BLOCK_ROUNDINGS)
-        additions = ceil_div(terms, op.attrs["block"])
+        additions = ceil_div(terms, op.attrs["block"]) if sums_blocks(op) else terms
         entry = entry._replace(operands=(i8,), operands_by=ACTIVATIONS, bound_kind=BLOCK_MAXIMA)
+    for narrow in op.attrs.get("formats", ()):
+        errors.append((FORMATS[narrow].unit, 2))
+        entry = entry._replace(operands=(narrow,), operands_by=AUTO_CAST)
+    if target.is_simulated:
+        errors.append((unit, _NPU_ROUNDINGS))
+        entry = entry._replace(flushes_below=FORMATS[f32].least_normal * target.flushes)
     return entry._replace(error_bound=_bound([*errors, (unit * (1 + truncates), additions)]))
 
 
@@ -327,7 +336,7 @@ def float_sums(
             sum_ = _product(op, op.result.dtype, most(terms_of(op)), op.attrs.get("result"), used)
             found.append((op.attrs["name"], sum_))
         elif op.name == "block_matmul":
-            found.append((op.attrs["name"], _block_product(op, used)))
+            found.append((op.attrs["name"], _block_product(op, target, used)))
         elif op.name == "recurrence" and (weights := op.operands[2]).dtype.is_float:
             # At each step the state is rounded to the format of the weights.
             step = Op(op.name, (op.operands[0], weights, weights), op.attrs, (), op.location)

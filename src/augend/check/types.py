@@ -46,7 +46,9 @@ def _is_integer_mean(op: Op) -> bool:
 
 
 def _lacking_types(op: Op, target: Target) -> list[DType]:
-    return [v.dtype for v in (*op.operands, *op.results) if v.dtype not in target.types]
+    """The parts of block-scaled weights get types that the target has when they are laid out."""
+    operands = op.operands[:1] if op.name == "block_matmul" else op.operands
+    return [v.dtype for v in (*operands, *op.results) if v.dtype not in target.types]
 
 
 def lacking_step(op: Op, target: Target) -> str | None:
@@ -68,7 +70,9 @@ def _refusal_of_model(steps: Mapping[Op, str], target: Target) -> UnsupportedErr
 
 def check_types(function: Function, target: Target) -> None:
     _check_algorithms(function, target)
-    steps = {op: step for op in function.body.walk() if (step := lacking_step(op, target))}
+    parts = {v.op for op in function.body.ops if op.name == "block_matmul" for v in op.operands[1:]}
+    ops = (op for op in function.body.walk() if op not in parts)
+    steps = {op: step for op in ops if (step := lacking_step(op, target))}
     if any(is_in_a_model(op.location) for op in steps):
         raise _refusal_of_model(steps, target)
     places = {f"{t} at {op.location}": None for op in steps for t in _lacking_types(op, target)}

@@ -152,6 +152,10 @@ def _decomposed(given: Function, options: Options, narrow: DType) -> Function:
     written = {op.attrs["names"] for op in given.body.ops if op.name == "attention"}
 
     def plan_of(op: Op) -> Attrs:
+        if op.name == "block_matmul" and options.target.is_simulated:
+            from augend.backends.npu.block_scaled.plans import plan_product  # No CPU needs it.
+
+            return plan_product(op, options.target, narrow)
         if op.name in ("block_matmul", "block_lookup"):
             has_kernel = any(kind.computes == op.name for kind in machine.kernels)
             return {"block": op.attrs["block"]} if has_kernel else {}
@@ -176,7 +180,10 @@ def _to_tile(then: PassRunner, backend: Backend[object], most_steps: int | None 
     if then.function.level != "graph":
         return
     if is_npu := backend.target.is_simulated:
+        from augend.backends.npu.block_scaled.repack import repack_blocks
+
         then(recognize_lookups, backend.target)
+        then(repack_blocks, backend.target)
     else:
         then(prepare_activations)
     then(choose_kernels, backend.machine)

@@ -18,7 +18,7 @@ OpName = Literal[
     "dynamic_slice", "dynamic_update",
     "scan", "scatter", "argsort", "suppress", "recurrence",
     "softmax", "layer_norm", "rms_norm", "gelu", "attention", "pool", "quantize", "dequantize",
-    "block_matmul", "block_lookup",
+    "block_matmul", "block_lookup", "field_matmul",
     "alloc", "load", "store", "copy", "acc", "mma", "fold", "drain", "primitive", "guard",
     "signal", "wait", "fence", "barrier", "flush", "evict",
     "for", "if", "setup", "job", "rows", "scope",

@@ -32,6 +32,8 @@ _PART_TYPES: dict[str, tuple[DType, ...]] = {
 }
 ROUNDED = "row_scales", "row_sums"
 """A product whose activations have been rounded already takes i8, and these for each block."""
+BLOCK_SUMS, WIDENED = "block sums", "widened"
+"""The kernels of an NPU."""
 
 
 def encoding_in(attrs: Attrs) -> Encoding:
@@ -44,6 +46,11 @@ def parts_in(attrs: Attrs, parts: Sequence[T]) -> dict[str, T]:
 
 def encoding_of(op: Op) -> Encoding:
     return encoding_in(op.attrs)
+
+
+def sums_blocks(op: Op) -> bool:
+    """Whether a product adds each block in integers. An NPU may multiply floats instead."""
+    return bool(op.attrs.get("rounds")) and op.attrs.get("kernel") != WIDENED
 
 
 def parts_of(op: Op, operands: Sequence[T]) -> dict[str, T]:

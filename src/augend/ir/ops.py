@@ -11,7 +11,7 @@ from math import prod
 from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from augend.ir import block_rules, meanings, offset_rules, type_rules
+from augend.ir import block_rules, field_rules, meanings, offset_rules, type_rules
 from augend.ir.attributes import Attrs, OpName
 from augend.ir.core import LEVELS, Level, Op, Type
 from augend.ir.index import Index
@@ -182,6 +182,13 @@ OPS: dict[OpName, OpSpec] = {
         kind="composite",
     ),
     "block_lookup": _composite(f"{_BLOCKS} / table extras", block_rules.block_lookup),
+    # The product as an NPU takes it. Its `sizes` are the rows and the terms of a step.
+    "field_matmul": _op(
+        _GRAPH,
+        f"{_BLOCKS} name kernel sizes / table extras rounds result formats",
+        field_rules.field_matmul,
+        field_rules.multiplied,
+    ),
     "alloc": _op(
         LEVELS,
         "dtype shape / layout memory unit address arena slot pitch resident ring spilled",
@@ -244,7 +251,7 @@ def is_product(op: Op) -> bool:
 
 def takes_epilogue(op: Op) -> bool:
     """Whether a library kernel computes it, and can apply elementwise steps to its result."""
-    return is_product(op) or op.name in ("attention", "block_matmul")
+    return is_product(op) or op.name in ("attention", "block_matmul", "field_matmul")
 
 
 def has_mma(op: Op) -> bool:

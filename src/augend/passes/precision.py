@@ -84,6 +84,9 @@ class _AutoCast(Rewriter):
             inputs, hidden, weights, *extras = self.mapped(op.operands)
             attrs = op.attrs | {"imprecise": self.dtype in FP8}
             return [builder.emit(op.name, inputs, hidden, self._narrow(weights), *extras, **attrs)]
+        if op.name in ("block_matmul", "block_lookup"):  # Their scales are not f32 loads to round.
+            first, *parts = self.mapped(op.operands)
+            return [builder.emit(op.name, first, *(_unrounded(x) or x for x in parts), **op.attrs)]
         if op.name == "attention" and op.result.dtype is f32:
             return [self._attention(op)]
         multiplies = is_product(op) or op.name == "mma"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from augend.interp import from_constants
 from augend.ir import Function, Op
-from augend.ir.block_rules import encoding_of, parts_of
+from augend.ir.block_rules import encoding_of, parts_of, sums_blocks
 from augend.numerics.blocks import LARGEST_ACTIVATION
 from augend.numerics.dtypes import DType, i16, i32, u8
 from augend.targets.record import Target
@@ -32,7 +32,7 @@ class BlockSum(NamedTuple):
 
 def within(op: Op, source: Function, target: Target) -> Iterator[BlockSum]:
     """That of a block, before or after its zero point is taken out, and any of 16 bits in it."""
-    if not op.attrs.get("rounds"):
+    if not sums_blocks(op):
         return
     encoding, zeros = encoding_of(op), parts_of(op, op.operands).get("zeros")
     largest, name = max(encoding.largest, encoding.zero), op.attrs["name"]

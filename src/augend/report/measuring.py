@@ -10,6 +10,7 @@ from augend.analysis.split_sums import running_totals
 from augend.errors import AugendError
 from augend.interp.measure import Measured, measure
 from augend.ir import Builder, Function, Op, Value
+from augend.ir.attributes import without
 from augend.ir.expressions import sources
 from augend.ir.partial_sums import Flow
 from augend.numerics.dtypes import Array, as_dtype, tf32
@@ -53,9 +54,14 @@ class _FloatSums:
             else:
                 values.append(builder.load(builder.param("x", "in", value.dtype, value.shape)))
                 given.append(np.ascontiguousarray(array).reshape(value.shape))
-        result = builder.emit(op.name, *values, **(op.attrs | {"name": "sum", "winograd": False}))
-        builder.store(builder.param("y", "result", result.dtype, result.shape), result)
+        attrs = op.attrs | {"name": "sum", "winograd": False}
         precision = Precision(winograd="winograd" in op.attrs)
+        if op.name == "block_matmul":  # An NPU plans it anew, and so casts it anew.
+            attrs = without(attrs, "kernel", "formats")
+            for narrow in op.attrs.get("formats", ()):
+                precision = Precision(auto_cast="matmul", auto_cast_type=narrow)
+        result = builder.emit(op.name, *values, **attrs)
+        builder.store(builder.param("y", "result", result.dtype, result.shape), result)
         return self.run_graph(builder.finish(), given, precision)
 
     def _stays_constant(self, value: Value) -> bool:

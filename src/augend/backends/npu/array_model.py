@@ -202,6 +202,7 @@ class ArrayModel(BlockModel):
             repeats = rows == 1 and not (is_staged and self.products > 1)
             lone = 0 if repeats else sum(x.scope is None for x in operands.values())
             each = lone * 2 * _TASK * fetches + (not is_regular) * _UNEVEN * self.products
+            each += (rows > 1) * 4 * _TASK * self.other_fetches
             each += (stores.moves > 1) * _TASK * stores.moves
             writes += number * columns * rows * each
             first = first or max(passing / fetches, max(turns) / fetches) + max(turns) / steps

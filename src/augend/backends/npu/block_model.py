@@ -105,7 +105,8 @@ def fetch_cycles(target: Target, side: str, tile: Type) -> float:
 
 class BlockModel:
     """Times a loop over a product's blocks. If `is_packed`, right-hand blocks are contiguous.
-    A block's terms come in so many `products`, and it also keeps its core busy for `other_cycles`.
+    A block's terms come in so many `products`, and it also keeps its core busy for `other_cycles`,
+    with `other_fetches`.
     """
 
     edge_cycles = 0
@@ -113,7 +114,7 @@ class BlockModel:
 
     def __init__(self, target: Target, instruction: Instruction, is_packed: bool = True) -> None:
         self.target, self.instruction, self.is_packed = target, instruction, is_packed
-        self.products, self.other_cycles = 1, 0.0
+        self.products, self.other_cycles, self.other_fetches = 1, 0.0, 0
         self._hops, self._scopes = cache(self._find_hops), cache(partial(scopes_in, target))
         self._memories = [target.memory_for(role) for role in (*SIDES, "accumulators")]
 

@@ -17,6 +17,8 @@ from augend.backends.npu.block_model import (
     ranked_blocks,
     spreading_cycles,
 )
+from augend.backends.npu.block_scaled.block_sums import BlockSums
+from augend.backends.npu.block_scaled.widened import Widened
 from augend.backends.npu.convolution import FlatGemm
 from augend.backends.npu.depthwise.kernel import StagedDepthwise
 from augend.backends.npu.depthwise.placement import place_blocks
@@ -119,6 +121,8 @@ class QueueMatmul(NpuMatmul):
 class QueueBackend(NpuBackend):
     kernels = (
         QueueMatmul,
+        BlockSums,
+        Widened,
         StagedDepthwise,
         Depthwise,
         BandedGemm,

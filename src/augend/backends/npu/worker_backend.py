@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from augend.backends.backend import PassRunner
 from augend.backends.npu.backend import NpuBackend
+from augend.backends.npu.block_scaled.block_sums import BlockSums
+from augend.backends.npu.block_scaled.widened import Widened
 from augend.backends.npu.convolution import NpuImplicitGemm
 from augend.backends.npu.matmul import Blocked, NpuMatmul
 from augend.backends.npu.passes.constants import copy_rearranged_constants, fold_setup
@@ -35,6 +37,8 @@ class WorkerMatmul(NpuMatmul):
 class WorkerBackend(NpuBackend):
     kernels = (
         WorkerMatmul,
+        BlockSums,
+        Widened,
         WorkerDepthwise,
         Depthwise,
         RowBlocked,

@@ -36,6 +36,8 @@ def _asked_for(op: Op) -> int:
     if op.name == "attention":
         q, k, v = (operand.shape for operand in op.operands[:3])
         return prod(op.result.shape[:-1]) * k[-1] * (q[-1] + v[-1])
+    if op.name == "block_matmul":
+        return prod(op.result.shape) * op.attrs["shape"][0]
     return prod(op.result.shape) * terms_of(op) if is_product(op) else 0
 
 

@@ -97,6 +97,16 @@ def _rough_work(top: Op, target: Target) -> tuple[float, int]:
     return cycles, multiplies
 
 
+def _fetches_of(constants: set[Value], loop: Op) -> int:
+    """How many tiles of them the vector ops in the inner loops of one iteration take."""
+    count = 0
+    for op, ranges in walk_with_ranges([loop], {}):
+        if op.name == "store" and len(ranges) > len(loop.spans) and not product_of(op.operands[1]):
+            runs = prod(high - low + 1 for low, high in ranges.values())
+            count += runs * len(constants & sources(op.operands[1]))
+    return count // prod(trip_counts(loop))
+
+
 class _Stripe(Rewriter):
     """Splits a large store into stripes, if it stands alone or is all of a short parallel loop."""
 
@@ -153,6 +163,7 @@ class _Distribute(Rewriter):
     def __init__(self, function: Function, target: Target, notes: list[str]) -> None:
         super().__init__(function)
         self.target, self.notes, self.outermost = target, notes, set(function.body.ops)
+        self.constants = {param.value for param in function.params if param.is_constant}
         self.on_chip = {op.result for op in function.body.ops if "memory" in op.attrs}
 
     def rewrite(self, op: Op) -> Values:
@@ -189,6 +200,7 @@ class _Distribute(Rewriter):
             model.other_cycles = cycles / max(prod(counts), 1)
             loads = (part for part in tree(mma.operands[2]) if part.name == "load")
             model.is_packed = all(x.window.strided()[1][0] in (0, n) for x in loads)
+            model.other_fetches = _fetches_of(self.constants, loop)
         return model.quickest((m, k * model.products, n), counts, invariants)[1]
 
     def _overrun_buffers(self, loop: Op) -> set[Value]:

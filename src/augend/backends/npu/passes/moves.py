@@ -110,6 +110,10 @@ class Mover:
         source = end_of(self.target, load.operands[0], load.window)
         return None if self._transfer(source, destination) else load
 
+    def can_fetch(self, load: Op, buffer: Value) -> bool:
+        whole = end_of(self.target, buffer, Window.whole(buffer.shape))
+        return self._stuck_load(load.result, whole) is None
+
     def alloc(self, dtype: DType, shape: Shape, memory: Memory, unit: int | None = None) -> Value:
         return self.builder.emit("alloc", dtype=dtype, shape=shape, memory=memory.name, unit=unit)
 

@@ -26,7 +26,7 @@ from augend.backends.npu.passes.uses import (
     uses_in,
 )
 from augend.backends.npu.passes.vectors import is_worth_all_units, unit_of
-from augend.ir import Attrs, Function, Op, Value, Values
+from augend.ir import Attrs, Function, Op, Value, Values, Window
 from augend.ir.expressions import all_blocks, tree
 from augend.ir.ops import is_elementwise
 from augend.ir.rewrite import Rewriter
@@ -93,8 +93,11 @@ class _Stage:
         return [use for use in self.uses[buffer] if use.role == "write"]
 
     def home(self, buffer: Value) -> str:
-        """What the buffer's memory holds. A programmable core copies its operands itself."""
+        """What the buffer's memory holds. A programmable core copies its operands itself, unless
+        it can unpack them in their own layout."""
         roles = self._roles(buffer)
+        if self.target.fabric.has_one_processor and buffer in self._unpacked():
+            return "right"
         if not self.memory.partitions or roles.isdisjoint(SIDES):
             return "vectors"
         if "right" in roles:
@@ -104,6 +107,16 @@ class _Stage:
             for use in self._writes(buffer)
         )
         return "left" if fetches and "read" not in roles else "vectors"
+
+    def _unpacked(self) -> Iterator[Value]:
+        """The fetched tiles that only make right operands of their own shape, and those."""
+        for buffer in self.kept:
+            made = [use.store.operands[0] for use in self.uses[buffer] if use.role != "write"]
+            are_operands = (x in self.kept and self._roles(x) == {"write", "right"} for x in made)
+            if all(is_a_fetch(use.store) for use in self._writes(buffer)) and all(are_operands):
+                uses = (use for x in (buffer, *made) for use in self.uses[x])
+                if all(use.window == Window.whole(buffer.shape) for use in uses):
+                    yield from (buffer, *made)
 
     def has_twin(self, buffer: Value) -> bool:
         """Whether each write is copied, transposed, to where products take their left operands."""
@@ -253,7 +266,7 @@ class _Stage:
         assert alloc is not None
         if (
             {"resident", "ring"} & alloc.attrs.keys()
-            or fabric.is_programmable
+            or (fabric.is_programmable and self.home(buffer) == "vectors")
             or not self.timeline.around[alloc]
         ):
             return False

@@ -62,7 +62,7 @@ class _Route(Holder):
             look_up(mover, budget.vectors, buffer, value, op.window)
         elif value.made_by("dynamic_slice", "dynamic_update"):
             copy_at_offset(mover, budget.vectors, compute, buffer, value, op.window)
-        elif is_on_chip(buffer) and self._only_a_move_fills(buffer, value):
+        elif is_on_chip(buffer) and self._only_a_move_fills(buffer, value, mover):
             mover.move(buffer, value, **op.attrs)
         elif self._is_a_move(op, mover, budget):
             mover.send(value, buffer, Window.whole(value.shape), **op.attrs)
@@ -80,14 +80,20 @@ class _Route(Holder):
             compute(buffer, value, **op.attrs)
         return ()
 
-    def _only_a_move_fills(self, buffer: Value, value: Value) -> bool:
-        """Whether no vector op reaches the buffer, or it holds an operand that a DMA converts."""
+    def _only_a_move_fills(self, buffer: Value, value: Value, mover: Mover) -> bool:
+        """Whether no vector op reaches the buffer, or it holds an operand that a DMA converts, or
+        lays out for a core that is fed directly."""
         memory, load = memory_of(self.target, buffer), fetched_by(value)
         if load and memory.holds == "right" and load.result.dtype.is_integer:
             route = self.target.fabric.route(memory_of(self.target, load.operands[0]), memory)
-            is_plain = load.window.shape == buffer.shape and load.window.strided()[1][-1] == 1
+            is_ring = buffer.op is not None and "ring" in buffer.op.attrs
+            is_whole = load.window.shape == buffer.shape[is_ring:]
+            is_plain = is_whole and load.window.strided()[1][-1] == 1
             if route and is_plain and (load.result.dtype, value.dtype) in route.casts:
                 return True
+            is_direct = self.target.fabric.dmas and mover.inward("right") == [memory]
+            if is_direct and is_whole and value is load.result:
+                return mover.can_fetch(load, buffer)
         return not self.target.fabric.reaches(memory)
 
     def _is_held(self, alloc: Op) -> bool:

@@ -8,7 +8,7 @@ from augend.backends.npu.legalize.catalogue import OTHER_SIGN
 from augend.backends.npu.legalize.emitter import Emitter, rule
 from augend.backends.npu.legalize.folding import LIMITS, are_foldable
 from augend.backends.npu.legalize.terms import Term, Unreachable, need
-from augend.numerics.dtypes import DType, i32
+from augend.numerics.dtypes import DType, i32, u8
 
 
 def _are_truths(*terms: Term) -> bool:
@@ -222,6 +222,12 @@ def _logically(e: Emitter, x: Term, count: Term) -> Term:
     if x.high + (bias << count.low) <= i32.max:
         return shifted(x + (bias << count.low)) - bias
     return shifted(x ^ i32.min) - (1 << 31 - count.low)
+
+
+@rule("shr")
+def _without_widening(e: Emitter, x: Term, count: Term) -> Term:
+    need(u8 in x.nodes and count.high < u8.bits)
+    return e.term(e.listed("lshr", u8, x, count), x.low >> count.high, x.high >> count.low)
 
 
 @rule("shr")

@@ -1,0 +1,1 @@
+"""Products with block-scaled weights, which stay narrow until they are on the chip."""
