@@ -14,12 +14,13 @@ from typing import Any
 import augend as ag
 from augend.api.program import unwrap
 from augend.cli.inputs import Example
-from augend.cli.models import Model
+from augend.cli.models import Model, is_gguf
 from augend.cli.terminal import say
 from augend.driver.compiled import cache_key
+from augend.driver.options import NAMES, resolve
 from augend.driver.program import CompiledProgram
 from augend.driver.targets import find_target, runs_here
-from augend.errors import AugendError, InputError
+from augend.errors import AugendError, InputError, UnsupportedError
 from augend.frontends.shapes import MissingShapes
 from augend.host.files import write_file
 from augend.numerics.dtypes import Array
@@ -49,6 +50,11 @@ def check_model(
     refusals, measurements = list[AugendError](), dict[str, Any]()
     for index, setting in enumerate([options | {"target": t} for t in targets] or [options]):
         try:
+            if targets and find_target(targets[index]).is_simulated and source.is_decoder(setting):
+                facts, first = _planned_decoder(model, setting, sizes)
+                reports.append(facts)
+                profiles.append(first.profile() if html else None)
+                continue
             program, inputs = source.build_with_inputs(setting)
             example = _example(program, inputs, sizes)
             unwrap(program).make_room(example.sizes)  # So that the proofs cover these sizes.
@@ -86,6 +92,20 @@ def check_model(
         _print(reports)
     if failures or len(refusals) == len(reports):
         raise (failures or refusals)[0]
+
+
+def _planned_decoder(
+    model: str, options: Mapping[str, Any], sizes: Mapping[str, int]
+) -> tuple[Facts, CompiledProgram]:
+    from augend.driver.npu_decoders import plan_decoder
+
+    if not is_gguf(model):
+        raise UnsupportedError(
+            "only a GGUF file is planned as a decoder for an NPU; for any other, leave out "
+            "--context and fix its sizes with --shape"
+        )
+    chosen = resolve(**{name: options[name] for name in NAMES if name in options})
+    return plan_decoder(model, chosen, options.get("context"), sizes, "precision" not in options)
 
 
 def _measured(program: CompiledProgram, inputs: Sequence[Array], known: dict[str, Any]) -> Facts:

@@ -21,6 +21,7 @@ __all__ = [
     "import_decoder",
     "import_gguf_decoder",
     "import_model",
+    "naming",
     "read_model",
     "reader_beside",
 ]
@@ -44,7 +45,7 @@ def import_model(
 
     name, given = printable(name), Given(shapes, must_fix, outputs)
     kind = recognise(data, name)
-    with _naming(name):
+    with naming(name):
         # Imported late, so that a program found in the cache loads no importer.
         if kind == "ONNX":
             from augend.frontends.onnx import import_onnx
@@ -66,14 +67,14 @@ def import_gguf_decoder(
     from augend.frontends.gguf.decoders import import_gguf
     from augend.frontends.gguf.reader import GGUF
 
-    with _naming(name := printable(name)):
+    with naming(name := printable(name)):
         return import_gguf(GGUF(read, size), name, context)
 
 
 def gguf_metadata(read: Callable[[int, int], bytes], size: int, name: str) -> Mapping[str, Any]:
     from augend.frontends.gguf.reader import GGUF
 
-    with _naming(printable(name)):
+    with naming(printable(name)):
         return GGUF(read, size).metadata
 
 
@@ -84,14 +85,14 @@ def import_decoder(
     kind = recognise(data, name := printable(name))
     if kind != "ONNX":
         raise UnsupportedError(f"{name} is in {kind}'s format, but a decoder is GGUF or ONNX")
-    with _naming(name):
+    with naming(name):
         from augend.frontends.onnx.decoders import import_onnx_decoder
 
         return import_onnx_decoder(data, name, context, read_beside, promotes)
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     """An importer's errors call the model "it", and get its name here."""
     try:
         yield

@@ -115,6 +115,10 @@ def _advice_on_speed(report: Facts) -> Iterator[str]:
         if private["is_npu"]:
             yield "It stalls; compile it with the protocol check on to see where."
         return
+    if decoder := report.get("decoder"):
+        if decoder["fits"] is False:
+            yield "Give a shorter --context, or a file with fewer bits for each weight."
+        return
     if estimate["utilization"] >= _NEAR_PEAK and estimate["bound_by"] != "submission":
         return
     slowest = private["slowest"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from augend.report import sums
@@ -43,7 +44,42 @@ def time_of(estimate: Facts, part: str) -> str:
     return "" if seconds is None else "<0.1 us" if 0 < seconds < 1e-7 else duration(seconds)
 
 
+def _decoder_fit(decoder: Facts) -> Answer:
+    needed, capacity = size_text(decoder["needed_bytes"]), decoder["capacity_bytes"]
+    weights = max(rate["weight_bytes"] for rate in decoder["rates"].values())
+    details = [f"weights {size_text(weights)}", f"cache {size_text(decoder['cache_bytes'])}"]
+    details.append(f"{size_text(decoder['both_phases_bytes'])} with a prompt's copy of the weights")
+    if capacity is None:
+        return Answer(f"yes, if the host can spare {needed}", "fair", details)
+    used = f"{needed} of {size_text(capacity)} of {decoder['memory']}"
+    if not decoder["fits"]:
+        return Answer(f"no, it needs {used}", "bad", details)
+    if decoder["both_phases_bytes"] > capacity:
+        return Answer(f"one phase at a time, in {used}", "fair", details)
+    return Answer(f"yes, in {used}", "good", details)
+
+
+def _tokens(count: float) -> str:
+    return f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
+
+
+def _rate(phase: str, report: Facts) -> Answer:
+    if "decoder" not in report:
+        return Answer("not estimated", "plain")
+    decoder = report["decoder"]
+    rate = decoder["rates"][phase]
+    before = f"after {counted(decoder['past'], 'token')}"
+    details = [
+        before if phase == "decoding" else f"for {counted(rate['tokens'], 'token')}",
+        f"limited by {rate['estimate']['bound_by']}",
+        f"roofline {_tokens(rate['roofline_tokens_per_second'])}",
+    ]
+    return Answer(f"{_tokens(rate['tokens_per_second'])} tokens/s estimated", "plain", details)
+
+
 def _fit(report: Facts) -> Answer:
+    if "decoder" in report:
+        return _decoder_fit(report["decoder"])
     memories = report["memories"]
     if not report[PRIVATE]["is_npu"]:
         total = sum(m["used_bytes"] for m in memories if m["capacity_bytes"] is None)
@@ -151,10 +187,22 @@ def answers(reports: Sequence[Facts]) -> dict[str, list[Answer | None]]:
     """Maps each question to one answer for each target, or None for a target that refuses."""
     is_measured = any("worst_layer" in report for report in reports)
     questions = _QUESTIONS | ({"On this input?": _on_input} if is_measured else {})
+    if any("decoder" in report for report in reports):
+        questions |= {
+            "A prompt?": partial(_rate, "prompt"),
+            "Decoding?": partial(_rate, "decoding"),
+        }
+        del questions["How long?"]
     return {
         question: [None if "refused" in report else answer(report) for report in reports]
         for question, answer in questions.items()
     }
+
+
+def grounds(reports: Sequence[Facts]) -> list[str]:
+    """What the estimates of decoders rest on."""
+    each = (report["decoder"]["rests_on"] for report in reports if "decoder" in report)
+    return list(dict.fromkeys(line for lines in each for line in lines))
 
 
 def headline(reports: Sequence[Facts]) -> tuple[str, str]:

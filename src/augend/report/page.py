@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from augend.report import charts
 from augend.report.advice import advice
-from augend.report.answers import accepted, answers, headline, percent, reason
+from augend.report.answers import accepted, answers, grounds, headline, percent, reason
 from augend.report.facts import Facts
 from augend.report.tables import merge_equal, sections
 from augend.wording import printable
@@ -31,7 +31,12 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"charts": charts, "percent": percent, "reason": reason}
+    templates.globals |= {
+        "charts": charts,
+        "grounds": grounds,
+        "percent": percent,
+        "reason": reason,
+    }
     return templates
 
 

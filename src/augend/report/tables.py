@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from augend.report import sums
 from augend.report.answers import percent, share_used, time_of
 from augend.report.facts import Facts
-from augend.wording import counted
+from augend.wording import counted, duration
 
 _PLACES_LISTED = 3
 
@@ -125,6 +125,20 @@ def _plan(report: Facts) -> _Rows:
     yield row
 
 
+def _programs(report: Facts) -> _Rows:
+    for place, program in enumerate(report.get("decoder", {}).get("programs", ())):
+        estimate, layers = program["estimate"], program["layers"]
+        yield {
+            "target": report["target"] * (place == 0),
+            "phase": program["phase"] or "both",
+            "runs": counted(len(layers), "layer") if layers else "the head",
+            "weight bytes of one": program["weight_bytes"],
+            "estimated time of one": duration(estimate["seconds"]),
+            "roofline": time_of(estimate, "roofline"),
+            "limited by": estimate["bound_by"],
+        }
+
+
 def _memories(report: Facts) -> _Rows:
     for place, memory in enumerate(report["memories"]):
         yield {
@@ -235,6 +249,7 @@ def sections(reports: Sequence[Facts]) -> Iterator[Section]:
         for on, rows in merge_equal(reports, rows_of):
             yield from _section(title.format(on), rows)
     yield from _section("Plan", *map(_plan, reports))
+    yield from _section("Programs, each planned and verified once", *map(_programs, reports))
     has_dimensions = any(report.get("dimensions") for report in reports)
     title = "Memories" + ", at the capacities" * has_dimensions
     yield from _section(title, *map(_memories, reports))

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from augend.report.advice import advice
-from augend.report.answers import Answer, accepted, answers, headline, reason
+from augend.report.answers import Answer, accepted, answers, grounds, headline, reason
 from augend.report.facts import Facts
 from augend.report.tables import Section, sections
 from augend.wording import printable
@@ -98,6 +98,9 @@ def _side_by_side(reports: Sequence[Facts], width: int, cut: list[Facts]) -> Ite
 def summary(reports: Sequence[Facts], width: int = _WIDTH) -> str:
     cut: list[Facts] = []
     lines = [*_wrapped(": ".join(headline(reports)), width), *_side_by_side(reports, width, cut)]
+    if rests_on := grounds(reports):
+        lines.append("What does that rest on?")
+        lines += (*(line for text in rests_on for line in _wrapped(f"- {text}", width, "  ")), "")
     lines.append("What should change?")
     lines += (line for text in advice(reports) for line in _wrapped(f"- {text}", width, "  "))
     for report in cut:

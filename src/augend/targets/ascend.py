@@ -42,6 +42,7 @@ _PATHS = Evidence("documented", "pto-isa, cube/buffer-hierarchy.md and TSTORE.md
 _CUBE = Evidence("documented", "pto-isa, TMatmul.hpp; asc-devkit, Mmad.md")
 _EVENTS = Evidence("documented", "pto-isa, scalar/ops/pipeline-sync")
 _GLOBAL = Evidence("guessed", "taken to be as large as the program needs")
+_HBM_SIZE = Evidence("documented", "CANN's ops-cv, as its users quote the migration guide")
 _UNRUN = Evidence("documented", "vendor documents; simulated, and never run on an NPU")
 _TOOLCHAIN = Toolchain(
     "pto",
@@ -140,7 +141,7 @@ def _ascend(
     name: str, cores: int, sums_kib: int, bias_kib: int, vectors_kib: int, is_a5: bool
 ) -> Target:
     memories = (
-        Memory("GM", "shared", None, 512, _GLOBAL),
+        Memory("GM", "shared", (128 if is_a5 else 64) << 30, 512, _HBM_SIZE),
         Memory("GM per core", "private", None, 512, _GLOBAL, part_of="GM"),
         Memory("L1", "staging", 512 * _KIB, 32, _LIMITS, _NZ),
         Memory("L0A", "left", 64 * _KIB, 512, _LIMITS, _NZ if is_a5 else _ZZ),

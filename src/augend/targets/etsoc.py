@@ -26,6 +26,7 @@ _MULTIPLY = Evidence(
 )
 _PACKED = Evidence("documented", "et-platform, the packed instructions in sw-sysemu/insns")
 _GLOBAL = Evidence("guessed", "taken to be as large as the program needs")
+_CARD = Evidence("documented", "et-soc1-prototyping's notes, of the V3 card; it is the chip's most")
 _UNRUN = Evidence("documented", "the vendor's emulator and published runs; never run on an NPU")
 
 _TOOLCHAIN = Toolchain(
@@ -50,7 +51,7 @@ def _per_worker(name: str, holds: str, lines: int, tiling: Tiling | None = None)
 
 
 _MEMORIES = (
-    Memory(_DRAM, "shared", None, _LINE, _GLOBAL),
+    Memory(_DRAM, "shared", 32 << 30, _LINE, _CARD),
     Memory("DRAM per shire", "private", None, _LINE, _GLOBAL, part_of=_DRAM),
     Memory(_L2, "vectors", 2 << 20, _LINE, _LAYOUT),
     _per_worker(_L1, "operands", 48),

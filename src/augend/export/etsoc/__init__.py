@@ -128,7 +128,11 @@ def _check_record(target: Target) -> None:
 
     def fixed(record: Target) -> object:
         fabric = record.fabric
-        memories = [m._replace(capacity=0) if m.holds == "vectors" else m for m in record.memories]
+        sized = {"capacity": 0, "evidence": None}
+        memories = [
+            m._asdict() | (sized if m.holds in ("vectors", "shared") else {})
+            for m in record.memories
+        ]
         return memories, fabric.lanes, fabric.routes, fabric.line_bytes
 
     if not (

@@ -121,7 +121,7 @@ class QueueTimes:
 
     def bottlenecks(self) -> dict[str, Any]:
         """The slowest layer, the queues that compute, and the share of the launch that goes to
-        scalar loops, or to routines that emulate an instruction."""
+        scalar loops, or to routines that emulate an instruction. Also the constants' size."""
         layers, critical, slowest = Counter[str](), self._critical(), None
         for stage, start, end in self.extents():
             layers[self.layer_of(stage)] += round(end - start)
@@ -133,8 +133,13 @@ class QueueTimes:
         vectors = (work for work in critical if isinstance(work, Vector))
         calling = (w for w in vectors if any(entry.code_bytes for entry in w.entries.values()))
         share = max(loops, sum(critical[work] for work in calling) / max(self.cycles, 1))
-        # Pickled reports have the key with "lanes".
-        return {"slowest": slowest, "computing_lanes": sorted(queues), "emulated": share}
+        constants = (param for param in self.memory.compulsory if param.is_constant)
+        return {
+            "slowest": slowest,
+            "computing_lanes": sorted(queues),  # Pickled reports have the key with "lanes".
+            "emulated": share,
+            "constant_bytes": sum(param.value.type.nbytes for param in constants),
+        }
 
     def charged(self) -> dict[str, Any]:
         runs, critical = Counter[Work](), Counter[Work]()
