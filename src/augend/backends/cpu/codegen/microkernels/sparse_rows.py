@@ -43,7 +43,8 @@ class SparseRows(Microkernel):
         self.left, self.panel = left, panel
         self.pitch = len(self.lefts) * self.lanes * b.dtype.itemsize
         rows, steps = self.mma.result.shape[0], self.rows * _PREFETCHES_PER_ROW
-        ahead = Lookahead(code, panel, self.depth * self.pitch, steps)
+        blocks = code.repeats(panel_start(right, []))
+        ahead = Lookahead(code, panel, self.depth * self.pitch, steps, blocks)
         found = code.let_at_entry("ptr", f"alloca [{2 * self.rows} x i64]")
 
         def find(row: Index, _: int) -> None:
