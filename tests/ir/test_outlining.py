@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from kernels.conv.plain_convolution import wide_conv2d
 from support import assert_same, run_everywhere, verdicts
 
 import augend as ag
 from augend.backends import lowering
 from augend.backends.cpu import register_blocking
+from augend.backends.cpu.codegen import outliers
 from augend.check import engine
 from augend.ir.outlining import outline
 
@@ -89,3 +91,41 @@ def test_layers_that_share_their_weights_share_the_packed_copy():
     x, w = signs(16, 64), signs(64, 64)
     once, thrice = (ag.compile(chain([w] * count), x) for count in (1, 3))
     assert thrice.stats.packed_bytes == once.stats.packed_bytes > 0
+
+
+def test_winograd_layers_share_code_and_keep_their_own_ranges():
+    x, weights = signs(1, 16, 8, 8), [signs(16, 16, 3, 3) * n for n in (1, 100)]
+
+    def layers(x, y):
+        return ag.conv2d(x, weights[0]), ag.conv2d(y, weights[1])
+
+    program, direct = (ag.compile(layers, x, x, target=t) for t in ("cpu:generic", "cpu:i8mm"))
+    assert program.ir("tile").count("limits=") >= 2
+    callees = [
+        c.callee for c in outline(program._compiled.lower().engine.function, (), ["address"]).calls
+    ]
+    assert callees[: len(callees) // 2] == callees[len(callees) // 2 :]
+    assert program.report.to_dict()["accumulators"] == direct.report.to_dict()["accumulators"]
+    for result, w in zip(program(x, x), weights, strict=True):
+        assert_same(result, wide_conv2d(x, w))
+
+
+def test_limits_in_a_text_are_enforced_and_not_trusted():
+    x = np.arange(-20, 20, dtype=np.int32)
+    text = ag.compile(lambda x: ag.cast(x, ag.i64), x).ir("tile")
+
+    def with_limits(limits):
+        return ag.parse(text.replace("dtype=i64", f"dtype=i64, limits={limits}"))
+
+    assert_same(run_everywhere(ag.compile(with_limits((-3, 5)), x), x), x.clip(-3, 5).astype(int))
+    for wrong in ((5, -3), (1,), (0, 1 << 31)):
+        with pytest.raises(ag.KernelError, match="limits are a range of i32"):
+            ag.compile(with_limits(wrong), x)
+
+
+def test_the_function_that_lists_outliers_is_written_once(monkeypatch):
+    calls, real = [], outliers._make_list
+    monkeypatch.setattr(outliers, "_make_list", lambda panel: calls.append(1) or real(panel))
+    program = ag.compile(chain([signs(32, 64), signs(64, 16)]), signs(4, 32), target="cpu:avx2")
+    assert program.ir("engine").count("summed=") >= 2
+    assert len(calls) == 1

@@ -221,6 +221,8 @@ class RangeWalk(Walk[State]):
                 if op.index.is_dynamic:
                     return Interval(lowest(op.index, self.ranges), highest(op.index, self.ranges))
                 return Interval(*op.index.bounds(self.ranges))
+            case "cast" if limits := op.attrs.get("limits"):
+                return Interval(*limits)
             case "arange":
                 return Interval(0, max(most(op.result.shape[0]) - 1, 0))
             case "alloc":

@@ -36,7 +36,7 @@ from augend.numerics.dtypes import DType, as_dtype, f32
 from augend.passes.offsets import lower_offsets
 from augend.passes.precision import auto_cast, drop_marks, promote_sums
 from augend.passes.promote_buffers import promote_buffers
-from augend.passes.prove import prove
+from augend.passes.prove import enforce_limits, prove
 from augend.passes.scratch import drop_fills
 from augend.runtime.memory import collecting_rarely
 from augend.targets.record import Target
@@ -178,6 +178,7 @@ def _to_tile(then: PassRunner, backend: Backend[object], most_steps: int | None 
     if backend.target.flushes and then.function.level != "engine":
         then(keep_subnormals)
     if then.function.level != "graph":
+        then(enforce_limits)
         return
     if is_npu := backend.target.is_simulated:
         from augend.backends.npu.block_scaled.repack import repack_blocks

@@ -154,7 +154,7 @@ class Attrs(TypedDict, total=False):
     """That failure is an overflow, and not bad input."""
     rounding: Rounding
     limits: tuple[int, ...] | None
-    """A convolution's sums are known to lie within these."""
+    """A convolution's sums are known to lie within these. A cast clamps its operand to them."""
     ranges: tuple[int, ...] | None
     """The proved limits of each operand. An `mma` has those of a, b and their zero points."""
     reach: int | None

@@ -72,6 +72,8 @@ def map_(op: Op, at: Indices, *operands: Array) -> Array:
 
 def cast(op: Op, at: Indices, values: Array) -> Array:
     dtype, saturate = op.result.dtype, op.attrs.get("saturate")
+    if limits := op.attrs.get("limits"):
+        values = np.clip(values, limits[0], limits[1])
     if dtype.is_float:
         return rounded(values, dtype, bool(saturate), bool(op.attrs.get("truncate")))
     if not dtype.is_integer:

@@ -72,7 +72,7 @@ OPS: dict[OpName, OpSpec] = {
     "cast": _op(
         LEVELS,
         "dtype / saturate truncate what name axis result check wrap wide auto summed promoted "
-        + _LEGAL,
+        f"limits {_LEGAL}",
         type_rules.cast,
         meanings.cast,
         "elementwise",

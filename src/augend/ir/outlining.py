@@ -24,7 +24,7 @@ class Call(NamedTuple):
     buffers: dict[Value, Value]
     """The part's buffer for each parameter of the callee."""
     labels: dict[Any, Any]
-    """The part's location or name of a sum, for each of the callee's."""
+    """The part's location, name of a sum or limits of one, for each of the callee's."""
 
 
 class Outlined(NamedTuple):
@@ -76,6 +76,8 @@ def copied(
             attrs = attrs | {"name": labels.get(attrs["name"], attrs["name"])}
         if "names" in attrs:
             attrs = attrs | {"names": tuple(labels.get(name, name) for name in attrs["names"])}
+        if "limits" in attrs:
+            attrs = attrs | {"limits": labels.get(attrs["limits"], attrs["limits"])}
         if op in changes:
             attrs = attrs | changes[op]
         location = labels.get(op.location, op.location)
@@ -111,13 +113,13 @@ class _Outliner:
         """By the `id` of an op's attributes, which all the copies of the op share."""
 
     def attributes(self, op: Op) -> int:
-        """The same number for attributes that are the same, but for the name of a sum."""
+        """The same number for attributes that are the same, but for a sum's name and limits."""
         if (number := self.known.get(id(op.attrs))) is None:
             # As numbers, 0.0 and -0.0 are equal.
             pairs = [
                 (key, repr(attr) if type(attr) is float else attr)
                 for key, attr in op.attrs.items()
-                if key not in ("name", "names") and key not in self.ignored
+                if key not in ("name", "names", "limits") and key not in self.ignored
             ]
             number = self.numbers.setdefault(tuple(pairs), len(self.numbers))
             self.known[id(op.attrs)] = number
@@ -153,6 +155,8 @@ class _Outliner:
                 form.append((op.name, self.attributes(op), place, name, *map(use, op.operands)))
                 if "names" in op.attrs:
                     form.extend(labels.setdefault(each, len(labels)) for each in op.attrs["names"])
+                if "limits" in op.attrs:
+                    form.append(("limits", labels.setdefault(op.attrs["limits"], len(labels))))
                 for inner in op.blocks:
                     describe(inner)
                 for value in op.results:

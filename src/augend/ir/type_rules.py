@@ -120,6 +120,9 @@ def cast(attrs: Attrs, source: Type) -> Type:
     cuts = source.dtype is f32 and attrs["dtype"] in (bf16, tf32)
     need(cuts or not attrs.get("truncate"), "only f32 is truncated, to bf16 or tf32")
     need("axis" not in attrs or 0 <= attrs["axis"] < len(source.shape), "there is no such axis")
+    if (ends := attrs.get("limits")) is not None:
+        fits = (source.dtype, attrs["dtype"], len(ends)) == (i32, i64, 2) and i32.holds(*ends)
+        need(fits and ends[0] <= ends[1], "limits are a range of i32, for a cast from that to i64")
     return tile(attrs["dtype"], source.shape)
 
 

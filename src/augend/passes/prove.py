@@ -15,7 +15,7 @@ from augend.ir import Attrs, Builder, Function, Index, Op, Span, Value, Values, 
 from augend.ir.attributes import without
 from augend.ir.expressions import sources
 from augend.ir.ops import may_fail, terms_of
-from augend.ir.rewrite import Rewriter
+from augend.ir.rewrite import Rewriter, replace_ops
 from augend.ir.sizes import is_dynamic, most
 from augend.numerics.dtypes import DType, i32, i64, u8
 from augend.passes.split import dynamic_blocks
@@ -52,6 +52,18 @@ def is_split(op: Op) -> bool:
 
 def _merged(a: Total, b: Total) -> Total:
     return Total(a.acc, max(a.terms, b.terms), join(a.hull, b.hull), join(a.products, b.products))
+
+
+def enforce_limits(function: Function) -> Function:
+    """Spells out the clamps in a user's text. Only a library kernel's are known to do nothing."""
+
+    def clamped(old: Rewriter, op: Op) -> Values:
+        builder, value = old.builder, old.new[op.operands[0]]
+        low, high = (builder.const(end, i32) for end in op.attrs["limits"] or ())
+        value = builder.emit("map", builder.emit("map", value, low, fn="max"), high, fn="min")
+        return [builder.cast(value, **without(op.attrs, "limits"))]
+
+    return replace_ops(function, lambda op: "limits" in op.attrs, clamped, keep_accumulators=True)
 
 
 def prove(
@@ -269,6 +281,8 @@ class _Apply(Rewriter):
             if hull is None or i32.holds(*hull):
                 return [self._narrow(op, hull)]
             return [self._narrow(op, None) if self.sums_in_i64 else self._wide(op, hull)]
+        if "limits" in op.attrs:  # They have served, and would keep equal layers apart.
+            return self.copy(op, limits=None)
         if op.name == "alloc" and op.result in self.narrowed:
             return self.copy(op, dtype=i32)
         if op.name == "load" and op.operands[0] in self.narrowed:

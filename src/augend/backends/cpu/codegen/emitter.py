@@ -7,7 +7,7 @@ calls of an outlined function share its steps' code. The runtime walks the table
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -105,6 +105,7 @@ class _Emitter:
         """The shared functions that have been split off."""
         self.written: dict[tuple[int, int], tuple[str, list[int]]] = {}
         """By an outlined function's statement: its code's name, and the parts that have numbers."""
+        self.routines: dict[Hashable, str] = {}
         self.declarations: dict[str, str] = {}
 
     def define(self, code: Code, parameters: str, linkage: str = "internal") -> str:
@@ -117,6 +118,13 @@ class _Emitter:
     def define_shared(self, code: Code, parameters: str) -> str:
         """A function of two pointers, which later modules can call."""
         return self.define(code, parameters, "protected" if self.split_off else "internal")
+
+    def routine(self, key: Hashable, parameters: str, write: Callable[[Code], None]) -> str:
+        """Such a function, written only the first time that its `key` is seen."""
+        if key not in self.routines:
+            write(code := Code(self.declarations))
+            self.routines[key] = self.define_shared(code, parameters)
+        return self.routines[key]
 
     def close_module(self, *entries: str) -> str:
         bits = 8 * self.target.processor.vector_bytes
@@ -297,7 +305,7 @@ class _Emitter:
         elif layout is not None:
             nests.pack(tiles, op, layout)
             if layout.summed:
-                list_outliers(tiles, op, self.define_shared)
+                list_outliers(tiles, op, self.routine)
         elif summing is None:
             elementwise(tiles, op)
         elif summing.name == "mma":

@@ -9,7 +9,7 @@ If the list fills up, the remaining weights stay as they are, and are multiplied
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from math import ceil
 from typing import NamedTuple
@@ -157,19 +157,25 @@ class _Progress(NamedTuple):
     correction: Reg
 
 
-def list_outliers(tiles: Tiles, store: Op, define: Callable[[Code, str], str]) -> None:
-    """Follows `nests.pack`, on the same store. `define` names a function that layers can share."""
+def list_outliers(
+    tiles: Tiles, store: Op, routine: Callable[[Hashable, str, Callable[[Code], None]], str]
+) -> None:
+    """Follows `nests.pack`, on the same store. `routine` names a function that layers share."""
     code, count = tiles.code, len(_Sizes._fields)
 
-    def call(place: Sequence[Index]) -> None:
-        panel, own = OutlierList.of(tiles, store, place), Code(code.declarations)
-        table = code.let_at_entry("ptr", f"alloca [{count} x i64]")
-        for n, size in enumerate(panel.sizes):
-            code.do(f"store {code.index(size)}, {code.offset(table, Index(8 * n))}")
+    def write(panel: OutlierList, own: Code) -> None:
         places = (own.offset(Reg("ptr", "%sizes"), Index(8 * n)) for n in range(count))
         sizes = _Sizes(*(as_index(own, own.let("i64", f"load i64, {at}")) for at in places))
         _make_list(panel._replace(code=own, base=Reg("ptr", "%panel"), first=ZERO, sizes=sizes))
-        code.do(f"call void {define(own, 'ptr %panel, ptr %sizes')}({panel.at(ZERO)}, {table})")
+
+    def call(place: Sequence[Index]) -> None:
+        panel = OutlierList.of(tiles, store, place)
+        table = code.let_at_entry("ptr", f"alloca [{count} x i64]")
+        for n, size in enumerate(panel.sizes):
+            code.do(f"store {code.index(size)}, {code.offset(table, Index(8 * n))}")
+        key = "outliers", panel.summed, panel.width
+        name = routine(key, "ptr %panel, ptr %sizes", partial(write, panel))
+        code.do(f"call void {name}({panel.at(ZERO)}, {table})")
 
     nested(tiles, store.window.shape[:-2], call)
 

@@ -324,7 +324,7 @@ class Winograd(Kernel):
         assert isinstance(operands.a, ag.Tensor)
         op, x, w = self.op, ag.Tensor(operands.a.buffer), operands.b.transpose(1, 2, 3, 0)
         terms, init = Type("tile", x.dtype, x.shape), operands.init.broadcast(result.y.shape[-1:])
-        (low, high), transform = op.attrs.get("limits") or (0, 0), TRANSFORMS[op.attrs["tile_side"]]
+        transform = TRANSFORMS[op.attrs["tile_side"]]
         odd_gain = transform.gain**2 >> transform.lost_bits
 
         def without_gain(sums: Any, where: Any) -> Tile:
@@ -332,8 +332,8 @@ class Winograd(Kernel):
             if odd_gain > 1:
                 sums = _times(sums, pow(odd_gain, -1, 1 << 32))
             exact = _step("add", sums >> transform.lost_bits, init[where[-1]])
-            exact = ag.minimum(ag.maximum(exact, low), high)
-            return result.epilogue(result.closed(ag.cast(exact, i64)), where)
+            known = current().builder.cast(exact.read(), i64, limits=op.attrs["limits"])
+            return result.epilogue(result.closed(Tile(known)), where)
 
         epilogue = without_gain if "limits" in op.attrs else result.epilogue
         block = _block(self.target, self.threads, terms, op.result.type, transform.side)
