@@ -144,8 +144,8 @@ def product_cycles(
     # Sums that are held between blocks of terms are filled first, and copied out last.
     total += (deep > 1) * c * (2 / l2_rate + 4 / l3_rate)
     # A copy that several tasks use is made whole before them, and not a block at a time.
-    far = past_l2(a) if threads == 1 else _BETWEEN_CORES
-    total += far * a / l3_rate * converts_a * (across > 1)
+    shared = past_l2(a) if threads == 1 else _BETWEEN_CORES
+    total += np.where(across > 1, shared, past_l2(by_panel)) * a / l3_rate * converts_a
     total += past_l2(b) * b / l3_rate * (not is_packed) * (down > 1)
 
     # Whole rows of `a` make one run. A row of the result goes on only if its next line was kept.
