@@ -8,8 +8,8 @@ _MULTIPLY = re.compile(r"\b(vpdp|v?pmadd|vfmadd|v?pmul|v?mulp|[su]+dot|[su]+mmla
 _LABEL = re.compile(r"\.LBB\w+")
 
 
-def inner_loop(assembly: str) -> str:
-    """Of the loops with no loop inside, the one with the most multiplications."""
+def multiplying_loops(assembly: str) -> list[list[str]]:
+    """The lines of each loop that multiplies and has no loop inside."""
     lines = [re.sub(r"\s+(#\s|//).*", "", line).expandtabs() for line in assembly.splitlines()]
     lines = [line for line in lines if line.strip() and not line.lstrip().startswith(".p2align")]
     labels = {line[:-1]: number for number, line in enumerate(lines) if line.endswith(":")}
@@ -24,12 +24,16 @@ def inner_loop(assembly: str) -> str:
         for loop in loops
         if not any(other != loop and other[0] in loop and other[-1] in loop for other in loops)
     ]
-    best = max(innermost, key=_multiplications, default=[])
-    if not _multiplications(best):
+    return list(filter(multiplications, innermost))
+
+
+def inner_loop(assembly: str) -> str:
+    """The loop with the most multiplications."""
+    if not (best := max(multiplying_loops(assembly), key=multiplications, default=[])):
         return "no loop multiplies: the product is fully unrolled"
     count = sum(not line.endswith(":") for line in best)
-    return "\n".join([*best, "", f"{_multiplications(best)} of {count} instructions multiply"])
+    return "\n".join([*best, "", f"{multiplications(best)} of {count} instructions multiply"])
 
 
-def _multiplications(lines: list[str]) -> int:
+def multiplications(lines: list[str]) -> int:
     return sum(bool(_MULTIPLY.search(line)) for line in lines)
