@@ -11,7 +11,7 @@ import augend as ag
 slow = pytest.mark.slow
 CASES = pytest.mark.parametrize(
     ("shape", "size", "stride", "layout"),
-    [((1, 3, 9, 37), 3, 1, "NCHW"), ((2, 21, 11, 9), 3, 1, "NCHW"), ((1, 21, 5, 13), 3, 1, "NHWC"),
+    [((1, 3, 9, 37), 3, 1, "NCHW"), ((2, 21, 11, 9), 3, 1, "NCHW"), ((1, 21, 3, 26), 3, 1, "NHWC"),
      pytest.param((1, 5, 9, 51), 3, 2, "NCHW", marks=slow),
      pytest.param((1, 3, 9, 27), 7, 1, "NCHW", marks=slow),
      pytest.param((1, 19, 9, 10), 7, 1, "NHWC", marks=slow),

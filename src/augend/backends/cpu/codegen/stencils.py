@@ -17,7 +17,7 @@ from augend.numerics.integers import ceil_div, next_power_of_two, round_up
 _FEWEST_TAPS = 3
 _NEIGHBOURS = range(4, 8)
 """So many sums hide the latency of an addition, and fit 16 registers with their pixels."""
-_MANY_TAPS = 16
+_MANY_TAPS, _LONG_STRIP = 16, 24
 
 
 def _taps(store: Op) -> int:
@@ -62,7 +62,7 @@ def stencil(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> None:
     def block(before: tuple[Index, ...], top: Index, rows: int, left: Index, count: int) -> None:
         patches = [patch(before, top + row, left, count) for row in range(rows)]
         # LLVM merges equal loads only if no store comes between them.
-        for op in (op for op in parts if op.attrs.get("fn") == "add"):
+        for op in (op for op in parts if op.attrs.get("fn") == "add" and not in_pairs):
             for each in patches:
                 tiles.evaluate(op.result, each)
         for each in patches:
@@ -78,10 +78,12 @@ def stencil(tiles: Tiles, store: Op, shape: Sequence[int], lanes: int) -> None:
 
     def in_strips(before: tuple[Index, ...]) -> None:
         """Weights that are taken in pairs must be interleaved, so a whole strip shares that."""
+        is_long = not is_dynamic(height) and height >= _LONG_STRIP
+        step = _NEIGHBOURS[0] if is_long and _taps(store) <= _MANY_TAPS else 1
 
         def strip(left: Index, count: int) -> None:
             tiles.prepare(value, patch(before, ZERO, left, count), down)
-            nested(tiles, [height], lambda at: tiles.store(store, patch(before, *at, left, count)))
+            cover(height, step, lambda top, rows: block(before, top, rows, left, count))
 
         tiles.prepare(value, patch(before, ZERO, ZERO), down, across)
         cover(width, lanes, strip)
