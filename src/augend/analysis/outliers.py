@@ -32,23 +32,26 @@ _ERROR = 0.2
 """So many entries for each window are left free, since a full list slows the rest of its panel."""
 
 
-def sample(weights: Interval, zero: Interval) -> Array | None:
-    """Some windows of a constant matrix's first panel, as the i8 that would be packed."""
+def samples(weights: Interval, zero: Interval, count: int = 1) -> list[Array]:
+    """For each of so many constant matrices that lie side by side: some windows of its first
+    panel, as the i8 that would be packed."""
     (low, high), (least, most) = weights.hull(), zero.hull()
     if not weights.is_point or weights.low.ndim != 2 or high - low > u8.max:
-        return None
-    panel, windows = weights.low[:, :COLUMNS], len(weights.low) // WINDOW
-    if not windows or not panel.size:
-        return None
-    panel = panel[: windows * WINDOW].reshape(windows, WINDOW, -1)
-    panel = panel[:: ceil_div(windows, _SAMPLED_WINDOWS)].astype(np.int64)
+        return []
+    windows, width = len(weights.low) // WINDOW, weights.low.shape[1]
+    if not windows or not width:
+        return []
+    rows = weights.low[: windows * WINDOW].reshape(windows, WINDOW, width)
+    rows = rows[:: ceil_div(windows, _SAMPLED_WINDOWS)].reshape(-1, count, width // count)
+    panels = rows[..., :COLUMNS].astype(np.int64)
     if zero.is_point and i8.holds(low - most, high - least):
-        panel = panel - np.atleast_2d(zero.low)[:1, :COLUMNS]
+        zeros = np.atleast_2d(zero.low)[0]
+        panels = panels - (zeros.reshape(count, -1)[:, :COLUMNS] if zeros.size > 1 else zeros)
     elif not i8.holds(low, high):
-        panel += i8.min - low
-    padded = np.zeros((len(panel), WINDOW, COLUMNS), np.int16)
-    padded[..., : panel.shape[-1]] = panel
-    return padded.reshape(-1, COLUMNS)
+        panels += i8.min - low
+    padded = np.zeros((count, len(panels), COLUMNS), np.int16)
+    padded[..., : panels.shape[-1]] = panels.swapaxes(0, 1)
+    return list(padded)
 
 
 def _list_length(weights: Array, summed: int) -> tuple[float, float]:

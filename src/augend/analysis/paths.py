@@ -88,7 +88,7 @@ class Walk(Generic[T]):
             return self.block(op.blocks[0], carried)
         if isinstance(spans[0].name, Symbol):
             return self._dynamic_loop(op, spans, carried)
-        for run in self._runs(op, spans[0]):
+        for run in self.runs(op, spans[0]):
             self.ranges[spans[0].name] = run.start, run.stop - 1
             carried = self.repeat(op, len(run), carried, lambda now: self._loop(op, spans[1:], now))
             del self.ranges[spans[0].name]
@@ -111,7 +111,8 @@ class Walk(Generic[T]):
         del self.ranges[name]
         return carried
 
-    def _runs(self, op: Op, span: Span) -> Iterator[range]:
+    def runs(self, op: Op, span: Span) -> Iterator[range]:
+        """The iterations that are visited together. Each run is visited before the next is made."""
         if op not in self._steering:
             indices = (index for inner in op.blocks[0].walk() for index in self.steers(inner))
             self._steering[op] = {index for index in indices if not index.is_dynamic}

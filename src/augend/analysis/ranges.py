@@ -15,11 +15,11 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from augend.analysis import outliers, transfer
+from augend.analysis import columns, outliers, transfer
 from augend.analysis.dependences import filled_before_use
 from augend.analysis.paths import Body, Walk
 from augend.errors import CapacityError
-from augend.ir import Block, Function, Index, Op, Value
+from augend.ir import Block, Function, Index, Op, Span, Value
 from augend.ir.expressions import tree
 from augend.ir.inequalities import highest, lowest
 from augend.ir.ops import is_elementwise, is_product, is_routine, may_fail, terms_of
@@ -39,8 +39,6 @@ _EXACT_ITERATIONS = 256
 
 _MOST_ITERATIONS = 1 << 14
 """How far a sum that is only sometimes drained is followed, in a loop of unknown length."""
-
-_FEW_ELEMENTS = 1024
 
 _PATIENCE = 2_000
 """After this many iterations of one top-level op, a coarser analysis is tried first."""
@@ -102,22 +100,6 @@ def join(a: Hull | None, b: Hull | None) -> Hull | None:
     return (min(a[0], b[0]), max(a[1], b[1])) if a and b else a or b
 
 
-def _packed(function: Function) -> set[Value]:
-    """The buffers of integers that are read only as whole tables or as block-scaled weights.
-
-    Nothing needs a range for each of their elements, which would take more memory than they do.
-    """
-    whole, others = set[Value](), set[Value]()
-    for op in function.body.walk():
-        for place, value in enumerate(op.operands):
-            if value.dtype.is_integer and (load := value.made_by("load")):
-                is_table = (op.name, place) == ("gather", 0)
-                is_all = is_table and value.shape == (prod(load.operands[0].shape),)
-                is_whole = is_all or op.name == "block_matmul"
-                (whole if is_whole else others).add(load.operands[0])
-    return whole - others
-
-
 class RangeWalk(Walk[State]):
     """`limits` are ranges that another analysis has found."""
 
@@ -130,10 +112,12 @@ class RangeWalk(Walk[State]):
         self.facts = Facts()
         self._stored: dict[Value, Hull | None] = {}
         self._changing: set[Value] = set()
-        for buffer in _packed(function) & self.constants.keys():
+        for buffer in columns.needing_only_a_hull(function) & self.constants.keys():
             values = self.constants.pop(buffer)
             self._stored[buffer] = (int(values.min()), int(values.max())) if values.size else None
         self._by_element = self._known_by_element()
+        self._abreast: list[dict[str, int]] = [{}]
+        """The loop indices of the iterations whose tiles now lie side by side."""
 
     def _known_by_element(self) -> set[Value]:
         """The values whose bounds may differ from one element to the next."""
@@ -257,8 +241,9 @@ class RangeWalk(Walk[State]):
     def _load(self, op: Op) -> Interval:
         buffer = op.operands[0]
         if buffer in self.constants:
-            values = Interval.point(self.constants[buffer])
-            return transfer.through_window(values, buffer.shape, op.window, self.indices)
+            values, at = Interval.point(self.constants[buffer]), self.indices
+            block = partial(transfer.through_window, values, buffer.shape, op.window)
+            return columns.side_by_side([block(at | n) for n in self._abreast], op.result.shape)
         hull = None if buffer in self._changing else self._stored.get(buffer)
         return Interval(*hull) if hull else Interval.of(buffer.dtype)
 
@@ -305,8 +290,8 @@ class RangeWalk(Walk[State]):
         hulls = [factor.hull() for factor in factors]
         before = self.facts.operands.get(op, hulls)
         self.facts.operands[op] = tuple(join(x, y) or x for x, y in zip(hulls, before, strict=True))
-        if (sample := outliers.sample(b, zero_b)) is not None:
-            self.facts.samples.setdefault(op, []).append(sample)
+        if samples := outliers.samples(b, zero_b, len(self._abreast)):
+            self.facts.samples.setdefault(op, []).extend(samples)
         a, b, count = a - zero_a, b - zero_b, 0 if 0 in op.result.shape else terms
         if self.weighs and count:
             left, right = a.magnitudes(), b.magnitudes()
@@ -357,7 +342,7 @@ def _widened(loop: Op, value: Value, before: State, after: State) -> State:
 
 def _coarse_if_large(bounds: Interval) -> Interval:
     """Each element's bounds would take much memory, for a result that may wrap anyway."""
-    return Interval(*bounds.hull()) if bounds.low.size > _FEW_ELEMENTS else bounds
+    return Interval(*bounds.hull()) if bounds.low.size > columns.FEW_ELEMENTS else bounds
 
 
 def _settled(before: State, after: State) -> bool:
@@ -395,6 +380,18 @@ class _Bounded(RangeWalk):
         if not self.ranges:
             self._iterations = 0
         return super().step(op)
+
+    def runs(self, op: Op, span: Span) -> Iterator[range]:
+        outer, steps, count = self._abreast, span.values(self.indices), 0
+        if self.function.level == "tile" and len(steps) > 1:
+            count = columns.most_abreast(op, span.name, self.constants, self._by_element)
+        if (count := count // len(outer)) < 2:
+            yield from super().runs(op, span)
+            return
+        for run in (steps[n : n + count] for n in range(0, len(steps), count)):
+            self._abreast = [at | {span.name: n} for at in outer for n in run]
+            yield run
+        self._abreast = outer
 
     def repeat(self, loop: Op, count: int, carried: States, body: Body[State]) -> States:
         self._iterations += 1

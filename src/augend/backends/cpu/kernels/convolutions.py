@@ -151,10 +151,10 @@ def summing_instruction(op: Op, graph: Function, target: Target) -> Instruction 
     _, *sizes, depth = w.shape
     first = np.broadcast_to(weights.low, w.shape)[: outliers.COLUMNS]
     zero = known_range(zeros[1], graph) if zeros else Interval.point(0)
-    corner = outliers.sample(Interval.point(first.reshape(len(first), -1).T), zero)
+    corner = outliers.samples(Interval.point(first.reshape(len(first), -1).T), zero)
     is_joined = is_shallow(depth) and op.attrs["groups"] == op.attrs["dilations"][-1] == 1
     depth *= sizes[-1] if is_joined else 1
-    return outliers.summing_instruction(target, [] if corner is None else [corner], depth)
+    return outliers.summing_instruction(target, corner, depth)
 
 
 class CpuImplicitGemm(ImplicitGemm):
