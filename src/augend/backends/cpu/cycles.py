@@ -13,19 +13,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from augend.runtime.memory import CACHE_LINE
 from augend.targets.record import Instruction, Processor
 
 _PAGE = 4096
 _LATENCY, _LOADS_PER_CYCLE = 4, 2
 """Of a multiply-add in cycles, and the vectors or broadcasts that a core loads in one."""
 _WORTH_WIDENING = 0.92
-_LOOP_CYCLES = 12
+_LOOP_CYCLES = 24
 """To start and leave the loop over K, besides moving the sums."""
 _RESTART_CYCLES = 16
 """The wait at the start of a run of bytes from beyond L2, which no prefetcher saw coming."""
 _BETWEEN_CORES = 3
 """So many times slower than L3 is writing what another core has read, and reading it there."""
-_TASK_CYCLES, _STRIPS_TO_PREFETCH, _CORES_TO_FILL_MEMORY = 400, 4, 4
+_NEVER_HIDDEN = 0.2 / CACHE_LINE
+"""The cycles that a byte from beyond L2 costs, even with idle buses."""
+_TASK_CYCLES, _STRIPS_TO_PREFETCH, _ROWS_PREFETCHED, _CORES_TO_FILL_MEMORY = 400, 4, 64, 4
 
 
 class Product(NamedTuple):
@@ -126,7 +129,7 @@ def product_cycles(
         """The wait for one more pass over an operand, which `beside` cycles of work may hide."""
         # Other cores, and other virtual machines, use L3 too.
         rate = np.where(4 * footprint > processor.l3_bytes, memory_rate, l3_rate)
-        return past_l2(footprint) * _exposed(size / rate, beside)
+        return past_l2(footprint) * (_exposed(size / rate, beside) + _NEVER_HIDDEN * size)
 
     held = 2 * c * (deep + 1) * (deep > 1)
     from_l2 = a * (across + (panels - across) * past_l1(by_panel)) + 2 * c + held
@@ -150,13 +153,21 @@ def product_cycles(
 
     # Whole rows of `a` make one run. A row of the result goes on only if its next line was kept.
     a_passes = 1 + (across - 1) * past_l2(by_columns) + (panels - across) * past_l2(by_panel)
-    c_runs = across + (panels - across) * past_l2(by_panel) * (deep == 1)
+    straddles = (n * c_item % CACHE_LINE > 0) & (bm > _ROWS_PREFETCHED)
+    c_runs = across + (panels - across) * np.maximum(past_l2(by_panel), 2 * straddles) * (deep == 1)
     total += _RESTART_CYCLES * m * (a_passes * deep * (deep > 1) + c_runs * past_l2(c) / 4)
     # Sums that are held take scratch memory on each thread, which should stay small.
     total = np.where((deep > 1) & (sums > 4 * l2), np.inf, batch * total)
-    if threads == 1:
-        return total
-    tasks, longest = batch * down * across, total * bm * bn / (batch * m * n)
+    return total if threads == 1 else _shared(total, product, bm, bn, threads)
+
+
+def _shared(total: Any, product: Product, bm: Any, bn: Any, threads: int) -> Any:
+    """The cycles until the last thread is done."""
+    batch, m, _, n = product[:4]
+    across = -(-n // bn)
+    tasks, longest = batch * -(-m // bm) * across, total * bm * bn / (batch * m * n)
     # Cores are seldom equally quick, so even equal tasks do not end together.
     waiting = longest * np.maximum(np.ceil(tasks / threads) - tasks / threads, 0.1)
+    # Cores that write parts of one row take its lines from each other as they prefetch.
+    total = total + _RESTART_CYCLES * batch * m * (np.minimum(across, threads) - 1)
     return (total + tasks * _TASK_CYCLES) / threads + waiting
