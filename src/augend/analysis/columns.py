@@ -45,7 +45,9 @@ def needing_only_a_hull(function: Function) -> set[Value]:
             wraps = op.name == "map" and op.attrs.get("wrap") and function.level == "tile"
             wraps = wraps and (most(prod(buffer.shape)) > FEW_ELEMENTS or op.result in clamped)
             (whole if is_table or wraps or op.name == "block_matmul" else others).add(buffer)
-    return whole - others
+    unpacking = (top for top in function.body.ops if any("unpacks" in x.attrs for x in top.walk()))
+    packed = {op.operands[0] for top in unpacking for op in top.walk() if op.name == "load"}
+    return (whole - others) | (packed & others)
 
 
 def most_abreast(

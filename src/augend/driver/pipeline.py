@@ -32,7 +32,7 @@ from augend.graph.subnormals import keep_subnormals
 from augend.ir import Attrs, Function, Op
 from augend.ir.verifier import verify
 from augend.kernels.selection import choose_kernels, plan_attention
-from augend.numerics.dtypes import DType, as_dtype, f32
+from augend.numerics.dtypes import DType, as_dtype, f16, f32
 from augend.passes.offsets import lower_offsets
 from augend.passes.precision import auto_cast, drop_marks, promote_sums
 from augend.passes.promote_buffers import promote_buffers
@@ -129,6 +129,10 @@ def with_precision(function: Function, options: Options) -> Function:
         if precision.activations:
             function = set_rounding(function, precision.activations == "i8")
         function = _decomposed(function, options, narrow)
+    if function.level == "tile" and f16 not in target.types:
+        from augend.backends.npu.block_scaled.halves import decode_halves
+
+        function = decode_halves(function)
     if precision.auto_cast != "none" and function.level != "engine":
         function = auto_cast(function, precision.auto_cast == "all", narrow)
     if precision.mixed_precision_accumulation and target.promotes_sums:

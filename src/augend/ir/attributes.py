@@ -179,6 +179,8 @@ class Attrs(TypedDict, total=False):
     imprecise: bool
     streamed: Literal["a", "b"]
     """That operand of an `mma` comes from memory, and the rows after it are read next."""
+    unpacks: bool
+    """Its weights are block-scaled, so their types prove all that their values could."""
 
     # Sums.
     name: str

@@ -3,7 +3,7 @@
 Each part has a first axis for tiles of columns, and a last one for the columns of a tile. The codes
 have the axes (tiles, groups, words, rows, columns), as `numerics/fields.py` packs them. Any other
 part has a row for each of some equal runs of terms, and holds f16 as u16 if the chip lacks it.
-`picks` only says which run each row of each field is in.
+`picks` and `span_picks` only help a kernel to repeat the rows of other parts.
 """
 
 from __future__ import annotations
@@ -49,8 +49,8 @@ def _weights(attrs: Attrs, parts: dict[str, Array]) -> Array:
 
 def multiplied(op: Op, indices: Mapping[str, int], x: Array, *given: Array) -> Array:
     """Its kernels add in orders of their own, so this rounds only the whole sum."""
-    attrs, parts = op.attrs, parts_in(op.attrs, given)
-    parts.pop("picks", None)
+    attrs = op.attrs
+    parts = {name: x for name, x in parts_in(attrs, given).items() if not name.endswith("picks")}
     if attrs.get("rounds"):
         lines = x.reshape(-1, attrs["block"])
         limit = np.float32(blocks.LARGEST_ACTIVATION)

@@ -209,7 +209,7 @@ OPS: dict[OpName, OpSpec] = {
     # a and b may be equal stacks of matrices, whose products are added in order.
     "mma": _op(
         _LOOPED,
-        "/ phase ranges instruction imprecise wide pieces streamed",
+        "/ phase ranges instruction imprecise wide pieces streamed unpacks",
         type_rules.mma,
         meanings.mma,
     ),

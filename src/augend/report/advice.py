@@ -76,6 +76,8 @@ def _advice_on_error(report: Facts) -> Iterator[str]:
         bound = sums.error_text(worst["error_bound"])
         cause, fix = _cause(worst)
         in_a_model = "--input FILE shows the error on a real input"
+        if "decoder" in report:
+            in_a_model = "that is the worst case over all inputs"
         if fix == _KEEP_ACTIVATIONS:
             in_a_model = "--activations f32 leaves them as they are"
         fix = _either(report, fix, in_a_model)
@@ -163,4 +165,5 @@ def _fastest_target(reports: Sequence[Facts]) -> Iterator[str]:
     if len(timed) > 1:
         first, second, *_ = sorted(timed, key=lambda report: report["estimate"]["seconds"])
         times = [f"{r['target']} ({duration(r['estimate']['seconds'])})" for r in (first, second)]
-        yield f"The lowest estimate is for {times[0]}, then {times[1]}; neither is a measurement."
+        what = "estimate" + " of a token" * ("decoder" in first)
+        yield f"The lowest {what} is for {times[0]}, then {times[1]}; neither is a measurement."

@@ -11,6 +11,7 @@ from augend.interp import interpret
 from augend.ir.verifier import verify
 from augend.numerics.dtypes import i8, i16, u8
 from augend.numerics.fields import Fields
+from augend.report.facts import PRIVATE
 from augend.report.measuring import with_measurement
 
 slow = pytest.mark.slow
@@ -126,3 +127,22 @@ def test_every_pass_reads_back_and_keeps_the_meaning_of_long_blocks(target, rows
 
     lower(compiled.function, compiled.options, watch)
     np.testing.assert_allclose(compiled.simulate([x])[0], expected, 0, 0.01)
+
+
+@ag.kernel
+def _own_product(x, w, y: ag.Out):
+    y[...] = ag.mma(ag.acc(y.shape, ag.f32), x, w[:, :])
+
+
+@slow
+@pytest.mark.parametrize("target", FAMILIES)
+def test_a_users_kernel_unpacks_on_the_chip_too(target):
+    matrix, x = Matrix("Q4_0", 64, 32), np.eye(4, 64, 30, dtype=np.float32)
+    y = np.zeros((4, 32), np.float32)
+    options = {"target": target, "precision": CAST if target == "xdna2" else None}
+    program = ag.compile(_own_product, x, matrix.packed, y, **options)
+    tolerance = 2.0**-8 if target == "xdna2" else 0
+    np.testing.assert_allclose(
+        program.simulate(x, y).outputs[0], matrix.weights()[30:34], tolerance
+    )
+    assert program.report._facts[PRIVATE]["constant_bytes"] < 1.1 * matrix.packed.nbytes

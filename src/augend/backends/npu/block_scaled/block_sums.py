@@ -85,6 +85,10 @@ def _scaled_in_steps(x: _Activations, w: Weights, tile: Any, width: int) -> Any:
     """Gives a row for each row of the accumulator."""
     steps, rows, terms = x.values.shape
     total = ag.full((rows, width), 0, f32)
+    if w.target.fabric.dmas and terms > w.block and "subscales" in w.parts:
+        # A channel can repeat only a few moves without new commands.
+        totals = held(x.totals) if "minima" in w.parts else x.totals
+        x, w = _Activations(x.values, held(x.scales), totals), w.with_spans_held(tile)
     for p in range(steps):
         sums = _sums_of_step(x.values[p], w, tile, p, width)
         total = total + _scaled(sums, x.totals[p], w, tile, p * terms, terms) * x.scales[p]
@@ -123,7 +127,8 @@ class BlockSums(FieldKernel):
         dtype = i8 if self.target.multiplies_integers else bf16
         summed = bool(w.parts.keys() & {"zeros", "minima"} or (w.offset and dtype is i8))
         x = as_diagonals(call, self.target, arrays[0], w.block, step // w.block, dtype, summed)
-        current().layer = f"{self.op.attrs['name']} blocks"
+        current().layer = f"{self.op.attrs['name']}.blocks"
+        current().product_attrs["unpacks"] = True
         is_partitioned = self.target.memory_for("vectors").partitions
         scaled = _scaled_by_products if is_partitioned else _scaled_in_steps
         call(block_sums, _Activations(*x), w, result.y, rows, scaled, result.epilogue)

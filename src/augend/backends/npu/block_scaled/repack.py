@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 
@@ -42,6 +41,11 @@ def _packed(codes: Array, tiles: plans.Tiles, fields: Fields) -> Array:
     return np.stack([fields.packed(tile.reshape(shape)) for tile in each])
 
 
+def _picks(rows: int, times: int) -> Array:
+    """The left operand of a product that repeats each row of the right one."""
+    return np.eye(rows // times, dtype=np.float32).repeat(times, 0)
+
+
 def _rearranged(
     op: Op, parts: dict[str, Array], span: int, tiles: plans.Tiles, target: Target
 ) -> dict[str, Array]:
@@ -59,8 +63,11 @@ def _rearranged(
         lacks_type = part.dtype == np.float16 and f16 not in target.types
         arrays[name] = part.view(np.uint16) if lacks_type else part
     if tiles.group > tiles.run and not sums_blocks(op):
-        runs = np.arange(tiles.group).reshape(fields.in_group, -1, 1) // tiles.run
-        arrays["picks"] = (runs == np.arange(tiles.group // tiles.run)).astype(np.float32)
+        picks = _picks(tiles.group, tiles.run)
+        arrays["picks"] = picks.reshape(fields.in_group, -1, picks.shape[1])
+    has_spans = encoding.block < span <= plans.LONGEST_RUN and span < tiles.step
+    if has_spans and target.memory_for("vectors").partitions:
+        arrays["span_picks"] = _picks(tiles.step // tiles.run, span // tiles.run)
     return arrays
 
 
@@ -105,10 +112,5 @@ class _Repack(ConstantRewriter):
 
 def repack_blocks(graph: Function, target: Target) -> Function:
     """Turns each `block_matmul` into a `field_matmul`."""
-    if all(op.name != "block_matmul" for op in graph.body.ops):
-        return graph
-    repacked = _Repack(graph, target).run()
-    read = {value for op in repacked.body.ops for value in op.operands}
-    params = tuple(p for p in repacked.params if p.role != "captured" or p.value in read)
-    constants = {p.name: repacked.constants[p.name] for p in params if p.is_constant}
-    return replace(repacked, params=params, constants=constants)
+    has_any = any(op.name == "block_matmul" for op in graph.body.ops)
+    return _Repack(graph, target).run() if has_any else graph

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import reduce
 from itertools import pairwise
 from operator import or_
 from typing import Any
 
+from augend.backends.npu.block_scaled.halves import from_f16
 from augend.ir import Function, Op
 from augend.ir.block_rules import parts_of
 from augend.kernels.interface import PREFERRED, LibraryKernel
@@ -15,7 +17,7 @@ from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
 from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tile
-from augend.numerics.dtypes import f32, i8, i16, i32, u16
+from augend.numerics.dtypes import f32, i8, i16, u16
 from augend.numerics.fields import Fields
 from augend.targets.record import Target
 
@@ -27,14 +29,6 @@ def held(tile: Any) -> Any:
     buffer = unfilled(tile.shape, tile.dtype)
     buffer[...] = tile
     return buffer
-
-
-def _from_f16(bits: Any) -> Any:
-    """The value of an f16, for a chip that lacks the type."""
-    size = ag.cast(bits & 0x7FFF, i32)
-    normal = ag.bitcast((size << 13) + ag.where(size < 0x7C00, 112 << 23, 224 << 23), f32)
-    magnitude = ag.where(size < 0x400, normal + normal - 2.0**-14, normal)
-    return ag.where(bits < 0x8000, magnitude, -magnitude)
 
 
 def _moved_up(words: Any, places: int) -> Any:
@@ -74,6 +68,17 @@ class Weights:
         bias = min(max(zero, table[-1] - i8.max), table[0] - i8.min) if table else self.fields.bias
         self.table, self.offset = [entry - bias for entry in table], bias - zero
 
+    def with_spans_held(self, tile: Any) -> Weights:
+        """The same, with all of a tile's scales and minima that serve several blocks fetched."""
+        held_parts = {
+            name: held(part[tile])[None].broadcast(part.shape)
+            for name, part in self.parts.items()
+            if f"sub{name}" in self.parts
+        }
+        near = copy(self)
+        near.parts = self.parts | held_parts
+        return near
+
     def words(self, tile: Any, group: Any, width: int) -> list[Any]:
         """Those that have several fields are fetched only once."""
         words = [self.codes[tile, group, n, :, :width] for n in range(self.fields.words)]
@@ -104,9 +109,11 @@ class Weights:
         first = terms.start // own
         rows = part[tile, first : first + max(int(count) // own, 1), :width]
         if name != "zeros" or rows.dtype.is_float or rows.dtype is u16:
-            rows = _from_f16(rows) if rows.dtype is u16 else ag.cast(rows, f32)
+            rows = from_f16(rows) if rows.dtype is u16 else ag.cast(rows, f32)
         if own == run or len(rows) == 1:
             return rows
+        if (picks := self.parts.get("span_picks")) is not None:
+            return ag.drain(ag.mma(ag.acc((len(picks), width), f32), picks, held(rows)))
         repeated = rows[:, None].broadcast((len(rows), own // run, width))
         return held(repeated).reshape(int(count) // run, width)
 

@@ -13,6 +13,7 @@ from augend.ir.block_rules import WIDENED
 from augend.kernels.interface import Call, Result
 from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
+from augend.lang.trace import current
 from augend.lang.values import Symbolic, Tensor
 from augend.numerics.dtypes import DType, bf16, f32, u8
 from augend.numerics.integers import ceil_div
@@ -132,4 +133,5 @@ class Widened(FieldKernel):
             x = as_floats(call, self.target, x, w.block, dtype)[:, : attrs["shape"][0]]
         elif dtype is not f32 or not isinstance(x, Tensor):
             x = held(ag.cast(x, dtype))
+        current().product_attrs["unpacks"] = True
         call(widened, x, w, result.y, attrs["sizes"], result.epilogue)
