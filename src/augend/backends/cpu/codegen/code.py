@@ -52,6 +52,8 @@ class Code:
         self.dimension: Callable[[str], Reg]
         """Gives a dimension's value. The function's `Frame` sets it."""
         self._count = 0
+        self._numbers: dict[Hashable, int] = {}
+        """They stand for the keys of `once`, which are too slow to hash again for each scope."""
         self._loops: list[_Loop] = []
         self._depths: dict[str, int] = {}
         """How many loops are around each value's definition."""
@@ -93,10 +95,11 @@ class Code:
         return self.let(type, text)
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        number = self._numbers.setdefault(key, len(self._numbers))
         for scope in self.known.maps:
-            if key in scope:
-                return scope[key]
-        made = self.known[key] = make()
+            if number in scope:
+                return scope[number]
+        made = self.known[number] = make()
         return made
 
     @contextmanager
