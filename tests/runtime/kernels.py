@@ -35,7 +35,8 @@ def compiled(text):
 def build(text, slots, *, constants=(), **fields):
     slots = tuple(Slot(name, np.dtype(dtype), shape, role) for name, dtype, shape, role in slots)
     plan = Plan(slots, 0, 0, 1, True, (Failure(True, "the sum overflowed"),))._replace(**fields)
-    set_up(compiled(text), plan, constants, [[]] * (1 + (ONE_SETUP_STEP in text)))
+    chains = [[0]] * (ONE_SETUP_STEP in text)
+    set_up(compiled(text), plan, constants, [[]] * (1 + len(chains)), chains)
     return Executable(Image(compiled(text), constants), plan)
 
 

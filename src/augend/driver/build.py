@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
@@ -10,7 +11,7 @@ from augend.backends.cpu.threads import cycles
 from augend.driver.options import Options
 from augend.driver.pipeline import lower
 from augend.driver.progress import report_step, show_progress
-from augend.ir import Function, Index
+from augend.ir import Function, Index, Op, Value
 from augend.ir.failures import failure
 from augend.ir.sizes import most
 from augend.passes.memory import buffers_of
@@ -58,6 +59,7 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
         "packed_bytes": layout.used_bytes["constants"],
         "packed": [(b.op.attrs["address"], b.type.nbytes) for b in layout.lasting if b.op],
         "spent": spent,
+        "chains": _chains(module.setup),
         "scratch_bytes": layout.scratch_bytes,
         "symbols": list(map(str, layout.dimensions)),
         "arenas": [(a.is_private, [str(Index.of(n)) for n in a.sizes]) for a in layout.arenas],
@@ -69,12 +71,27 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
     }
 
 
+def _buffers(step: Op) -> set[Value]:
+    return {buffer for op in step.walk() if op.name == "store" for buffer in buffers_of(op)}
+
+
+def _chains(steps: Sequence[Op]) -> list[list[int]]:
+    """The steps' numbers, in the smallest groups that have no buffer in common."""
+    chains: dict[int, list[int]] = {}  # Each is known by its last step.
+    chain_of: dict[Value, int] = {}
+    used = list(map(_buffers, steps))
+    for step, buffers in enumerate(used):
+        earlier = [chains.pop(last) for last in {chain_of[b] for b in buffers if b in chain_of}]
+        chains[step] = sorted([step, *(each for chain in earlier for each in chain)])
+        chain_of.update({buffer: step for each in chains[step] for buffer in used[each]})
+    return list(chains.values())
+
+
 def _spent(module: Module) -> list[list[int]]:
     """Entry n has the table indices of the constants that are dead after n steps of the setup."""
     last = dict.fromkeys(module.layout.lasting, 0)
     for done, step in enumerate([*module.setup, *module.steps], start=1):
-        for store in (op for op in step.walk() if op.name == "store"):
-            last.update(dict.fromkeys(buffers_of(store) & last.keys(), done))
+        last.update(dict.fromkeys(_buffers(step) & last.keys(), done))
     spent: list[list[int]] = [[] for _ in range(len(module.setup) + 1)]
     for buffer, done in last.items():
         if done < len(spent):

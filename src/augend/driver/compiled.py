@@ -217,11 +217,11 @@ class Compiled(NamedTuple):
         """
         if "script" in (facts := self.facts):
             return []
-        arena = memory.arena(facts["packed_bytes"], "the program's packed constants")
+        arena = memory.zeroed_arena(facts["packed_bytes"], "the program's packed constants")
         table = self.raw(constants)
         table += [arena[start : start + size] for start, size in facts["packed"]]
         constants.clear()
-        set_up(self.code, self._plan(), table, facts["spent"])
+        set_up(self.code, self._plan(), table, facts["spent"], facts["chains"])
         return table
 
     def executable(self, constants: Sequence[Array]) -> Executable:

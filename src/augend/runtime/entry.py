@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from augend.errors import UnsupportedError
+from augend.host.threads import in_parallel
 from augend.ir.failures import Failure
 from augend.ir.window import Shape
 from augend.numerics.dtypes import Array
@@ -35,6 +36,7 @@ _SLOT_WORDS = 7  # In entry.ll's %Slot
 _NEW_FROM_DESCR = 94  # PyArray_NewFromDescr's place in NumPy's C API table
 # Aligning a result costs a call into Python, which only a large one earns back.
 _ALIGNED_RESULT_BYTES = 128 << 10
+_WORTH_THREADS_BYTES = 4 << 20
 
 _Step = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _new_builtin = ctypes.PYFUNCTYPE(
@@ -51,28 +53,44 @@ class _Descriptor(Array):
     owned: list[object]
 
 
-def set_up(code: bytes, plan: Plan, constants: list[Array], spent: Sequence[Sequence[int]]) -> None:
+def set_up(
+    code: bytes,
+    plan: Plan,
+    constants: list[Array],
+    spent: Sequence[Sequence[int]],
+    chains: Sequence[Sequence[int]],
+) -> None:
     """Runs the steps in the code's `augend_setup_steps`, which fill the packed constants.
 
     `spent[n]` lists the constants that are dead after n steps. Each is freed at that point.
+    Each chain lists some steps in order. No two have a buffer in common, so threads can share them.
     """
-    library, scratch = llvm.Library(code), memory.arena(plan.scratch_bytes, _SCRATCH)
+    library, dropped = llvm.Library(code), 0
     addresses = np.array([memory.address(each) for each in constants], np.uint64)
-    frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch), memory.address(addresses))
-    dropped = 0
-    for done, places in enumerate(spent):
-        if done:
-            row = library.address("augend_setup_steps") + 16 * (done - 1)
-            function, numbers = (ctypes.c_uint64 * 2).from_address(row)
-            _Step(function)(frame, numbers)
+
+    def free(places: Sequence[int]) -> None:
+        nonlocal dropped
         for place in places:
             dropped += constants[place].nbytes
             constants[place] = np.empty(0, np.uint8)
         if dropped > memory.WORTH_RETURNING_BYTES:
             dropped = 0
             memory.return_freed()
-    if frame[0]:
-        _fail(plan.failures, frame[0])
+
+    def run(chain: Sequence[int]) -> int:
+        scratch = memory.arena(plan.scratch_bytes, _SCRATCH)
+        frame = (ctypes.c_uint64 * 4)(0, 0, memory.address(scratch), memory.address(addresses))
+        for step in chain:
+            row = library.address("augend_setup_steps") + 16 * step
+            function, numbers = (ctypes.c_uint64 * 2).from_address(row)
+            _Step(function)(frame, numbers)
+            free(spent[step + 1])
+        return int(frame[0])
+
+    free(spent[0])
+    is_shared = plan.threads > 1 and plan.packed_bytes > _WORTH_THREADS_BYTES
+    if status := max(in_parallel(run, chains) if is_shared else map(run, chains), default=0):
+        _fail(plan.failures, status)
 
 
 class Image:

@@ -69,6 +69,14 @@ def arena(size: int, what: str) -> Array:
     return block[start : start + size]
 
 
+def zeroed_arena(size: int, what: str) -> Array:
+    """For bytes that will be stored. A small arena is from the heap, and has its old contents."""
+    block = arena(size, what)
+    if size < _HUGE_PAGE:
+        block[:] = 0
+    return block
+
+
 def on_demand(slots: Sequence[Slot], what: str) -> list[Array]:
     """Arrays that take memory only as their pages are written, which are therefore small ones."""
     *starts, size = accumulate((round_up(slot.nbytes, CACHE_LINE) for slot in slots), initial=0)
