@@ -46,7 +46,12 @@ _MOST_PIXELS = 1024
 """The most pixels of one output row that a task takes."""
 _GAIN_OF_SUMMING = 1.2
 """How much quicker bytes are summed in 16 bits than widened, outliers and all."""
-_SHORT_LINE, _FEW_TERMS, _MOST_IDLE = 24, 48, 1.1
+_SHORT_LINE = 24
+"""With fewer pixels, the last register block of each line is a large part of it."""
+_FEW_TERMS = 48
+"""A sum of so few takes no longer to compute than to transpose."""
+_MOST_IDLE = 1.1
+"""How much rounding the pixels up to whole panels may add."""
 _LEAST_SKIPPED = 0.02
 """The share of all products that skipping padding must save, to be worth its code."""
 
@@ -101,7 +106,8 @@ def _picks_pixels(op: Op) -> bool:
     is_strided = is_pointwise(op) and max(op.attrs["strides"]) > 1 and not has_padding(op)
     if not is_strided or is_dynamic(*op.operands[1].shape) or 0 in op.operands[1].shape:
         return False
-    return op.result.dtype.is_integer or op.result.shape[-2] < _SHORT_LINE
+    is_short = op.result.shape[-2] < _SHORT_LINE
+    return op.result.dtype.is_integer or is_short or is_scattered(op.operands[1])
 
 
 def _has_few_pixels(op: Op, target: Target) -> bool:

@@ -16,7 +16,7 @@ from augend.backends.cpu.blocking import TASKS_PER_THREAD, even_block, fewest
 from augend.backends.cpu.kernels.convolutions import turned_last
 from augend.backends.zero_points import centred
 from augend.interp import known_range
-from augend.ir import Attrs, Builder, Function, Op, ScalarName, Type, Values, Window
+from augend.ir import Attrs, Builder, Function, Op, ScalarName, Shape, Type, Values, Window
 from augend.ir.ops import terms_of
 from augend.ir.rewrite import replace_ops
 from augend.ir.sizes import typical
@@ -262,6 +262,12 @@ def _integer_cycles(op: Op, target: Target, transform: Transform) -> float:
     return float(cycles if is_widened else cycles * _MARGIN + _CYCLES_WORTH_THE_CODE)
 
 
+def _burden(cycles: float, filters: Shape, transform: Transform) -> float:
+    """A larger tile must be worth its larger filters, which take memory and time to load."""
+    size = (transform.side + 2) ** 2 * filters[0] * filters[-1] * i16.itemsize
+    return (cycles + size / _STREAMED_BYTES_PER_CYCLE) * sqrt(transform.side)
+
+
 class Winograd(Kernel):
     name, computes = "winograd", "conv"
     transform, cycles = TRANSFORMS[2], PREFERRED
@@ -285,8 +291,7 @@ class Winograd(Kernel):
         proved = _as_bytes(op, graph) if quicker else None
         if not proved or not (exact := [*filter(proved.are_exact_in, quicker)]):
             return False
-        # A larger tile must be worth its larger filters, which take memory and time to load.
-        self.transform = min(exact, key=lambda each: costs[each] * sqrt(each.side))
+        self.transform = min(exact, key=lambda each: _burden(costs[each], w.shape, each))
         self.cycles, self.limits = costs[self.transform], proved.limits
         return True
 
