@@ -70,6 +70,12 @@ def test_a_large_l2_takes_a_transformers_products_whole(core):
         assert blocks(processor(core), m, k, n)[::2] == (m, k)
 
 
+@pytest.mark.parametrize("core", PROCESSORS)
+def test_one_row_takes_all_its_terms_at_once(core):
+    for dtype, (k, n) in product((ag.f32, ag.i8), ((768, 3072), (4096, 4096), (600, 100))):
+        assert blocks(processor(core), 1, k, n, dtype)[2] == k
+
+
 def test_a_tall_shallow_product_writes_whole_rows_that_fit_in_l2():
     target = processor("icelake-server")
     bm, bn, _ = blocks(target, 12544, 64, 256, ag.i8)

@@ -101,8 +101,11 @@ def ranked_blocks(
     heights = _cuts(m, unit, [rows * count for count in _STRIPS], shortest=rows + 1)
     widths = _cuts(n, width, [width * count for count in _PANELS])
     # L2 must hold a panel that is used again, the next as it arrives, and what streams past them.
-    deepest = target.processor.l2_bytes // (4 * width * instruction.b.itemsize) if m > rows else k
-    depths = [depth for depth in _cuts(k, 64, _DEPTHS) if depth <= max(deepest, _DEPTHS[-1])]
+    # With one block of rows, only those are used again.
+    reused = width * instruction.b.itemsize if m > rows else m * instruction.a.itemsize
+    deepest = max(target.processor.l2_bytes // (4 * reused), _DEPTHS[-1])
+    depths = [depth for depth in _cuts(k, 64, _DEPTHS) if depth <= deepest]
+    depths = depths if m > rows else depths[:1]
     blocks = np.array(np.meshgrid(heights, widths, depths)).reshape(3, -1)
 
     batch, costs = fewest(a.shape[:-2]) or 1, np.zeros(blocks.shape[1])

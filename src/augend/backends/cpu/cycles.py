@@ -121,7 +121,8 @@ def product_cycles(
     by_task = sums + bm * k * a_item + k * bn * b_item
     by_columns = a + m * bn * c_item + k * bn * b_item
 
-    arithmetic = _arithmetic(product, strips, deep, instruction, processor)
+    # Transfers hide behind the multiplies, and not behind the overhead of more blocks.
+    arithmetic = _arithmetic(product, strips, 1, instruction, processor)
     l2_rate, l3_rate, alone = processor.fill_rates
     memory_rate = alone * min(1, _CORES_TO_FILL_MEMORY / threads)
 
@@ -134,7 +135,8 @@ def product_cycles(
     held = 2 * c * (deep + 1) * (deep > 1)
     from_l2 = a * (across + (panels - across) * past_l1(by_panel)) + 2 * c + held
     from_l2 += b * (down + (strips - down) * past_l1(by_strip))
-    total = arithmetic + _exposed(from_l2 / l2_rate, arithmetic)
+    total = _arithmetic(product, strips, deep, instruction, processor)
+    total += _exposed(from_l2 / l2_rate, arithmetic)
     # A model's weights come from memory, during the first block of rows.
     total += _exposed(b / memory_rate, arithmetic / down)
     # A block of few rows must prefetch the next panel in bursts, which hide less.
