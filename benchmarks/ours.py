@@ -9,7 +9,9 @@ import numpy as np
 import augend as ag
 from benchmarks.convolutions import LayerWork
 from benchmarks.dense_relu import dense_relu
-from benchmarks.work import ZERO_POINTS, Contender, NetworkWork, Work
+from benchmarks.work import ONLY_READS, ZERO_POINTS, Contender, NetworkWork, Work, aligned
+
+_RUNS = 64
 
 
 def matmul(work: Work, **options: Any) -> tuple[ag.Program, Contender]:
@@ -31,6 +33,19 @@ def eager_matmul(work: Work) -> Contender:
         "eager ag.matmul",
         lambda: ag.matmul(a, b, zero_points=zero_points, out=c),
         lambda _: work.matches(c),
+    )
+
+
+def reading(work: Work, **options: Any) -> Contender:
+    """Measures the bandwidth: the threads take the maxima of long runs of a copy of the weights."""
+    words = aligned(work.b).view(np.int32).reshape(_RUNS, -1)
+    program = ag.compile(lambda x: ag.max(x, axis=1), words, **options)
+    found = np.empty(_RUNS, np.int32)
+    return Contender(
+        "ag.max",
+        lambda: program(words, out=found),
+        lambda _: np.array_equal(found, words.max(axis=1)),
+        ONLY_READS,
     )
 
 

@@ -75,7 +75,10 @@ def entries(
     if case.kind == "kernel":
         return *ours.users_kernel(work, **options), [ours.matmul(work, **options)[1]], None
     eager = ours.eager_matmul(work) if "tiny" in case.group and not case.constant else None
-    return *ours.matmul(work, **options), peers.contenders(peer_names, work, threads), eager
+    rivals = peers.contenders(peer_names, work, threads)
+    if case.group == "gemv":
+        rivals.append(ours.reading(work, **options))
+    return *ours.matmul(work, **options), rivals, eager
 
 
 def race(case: Row, threads: int, target: str, peer_names: Sequence[str], rounds: int) -> Outcome:
@@ -125,12 +128,17 @@ def row(outcome: Outcome, *, every_peer: bool) -> list[str]:
     ]
     exact, lighter = ranked(rivals, does_less=False), ranked(rivals, does_less=True)
     share_of_bandwidth = next((r.ratio for r in lighter if r.contender.shortcut == ONLY_READS), 0)
+    aims = {
+        "the ratio": bool(exact) and exact[0].ratio >= case.reach,
+        "the bandwidth": share_of_bandwidth >= _BANDWIDTH_REACH,
+    }
+    reached = [aim for aim, is_met in aims.items() if is_met]
     if share_of_bandwidth:
-        notes.append(f"{share_of_bandwidth:.0%} of the memory bandwidth")
+        verdict = " and ".join(reached) or "neither aim"
+        notes.append(f"{share_of_bandwidth:.0%} of the memory bandwidth; reaches {verdict}")
     versus = ["-", "-", "-"]
     if exact:
-        reached = exact[0].ratio >= case.reach or share_of_bandwidth >= _BANDWIDTH_REACH
-        ratio = markdown.ratio(exact[0].ratio, reached=reached)
+        ratio = markdown.ratio(exact[0].ratio, reached=bool(reached))
         versus = [exact[0].contender.name, markdown.duration(exact[0].seconds), ratio]
     if every_peer:
         notes += [_aside(rival) for rival in exact + lighter]
