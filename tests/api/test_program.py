@@ -99,11 +99,11 @@ def test_each_weight_is_packed_once(const):
     assert packed == {const: W.size}
 
 
-@pytest.mark.parametrize(("largest", "pairs"), [(64, True), (65, False)])
+@pytest.mark.parametrize(("largest", "pairs"), [(64, "us"), (65, "nibbles")])
 def test_saturating_pair_sums_need_small_weights(largest, pairs):
     a, w = np.full((1, 64), 255, np.uint8), np.tile(np.int8([largest, -largest]), (64, 16))
     program = ag.compile(lambda a: a @ w, a, target="cpu:avx2")
-    assert ("vpmaddubsw" in program._assembly()) == pairs
+    assert program.report.to_dict()["instructions"] == [f"vpmaddubsw.{pairs}"]
     if "cpu:avx2" in PATHS:
         assert_same(program(a), wide_matmul(a, w))
 

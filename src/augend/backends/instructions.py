@@ -139,7 +139,8 @@ def _choices(op: Op, target: Target) -> list[Choice]:
         if total.dtype is i32 and not target.multiplies_integers:
             choices += _exactly_in_floats(instruction, sides)
         # Only the proof or a kernel knows the values, so it names an instruction that needs them.
-        is_special = instruction.summed or instruction.skips_zeros
+        never_saturates = instruction.summed or instruction.splits_bytes
+        is_special = never_saturates or instruction.skips_zeros
         named = op.attrs.get("instruction", None if is_special else instruction.name)
         if instruction.acc is not total.dtype or named != instruction.name:
             continue
@@ -153,7 +154,7 @@ def _choices(op: Op, target: Target) -> list[Choice]:
             continue
         for left in _forms(sides[0], instruction.a):
             for right in _forms(sides[1], instruction.b):
-                limit = None if instruction.summed else instruction.pair_limit
+                limit = None if never_saturates else instruction.pair_limit
                 if limit is None or 2 * left.magnitude * right.magnitude <= limit:
                     copies = left.centred or left.shift != 0 or not readable
                     choices.append(Choice(instruction, left, right, copies))

@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from augend.analysis.chains import families
-from augend.analysis.outliers import WINDOW, summing_instruction
+from augend.analysis.outliers import LIMIT, WINDOW, summing_instruction
 from augend.analysis.ranges import Facts, Hull, Total, find_ranges, join
 from augend.analysis.split_ranges import Split, graph_splits, kernel_ranges, split_refusal
 from augend.check.refusals import advice_on_overflow, is_in_a_model, said_once
@@ -214,7 +214,7 @@ def _narrow_buffers(function: Function, facts: Facts) -> set[Value]:
 
 
 def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
-    """The instruction of each product whose constant weights have few enough outliers.
+    """The instruction of each product of constant bytes that has few rows, or few outliers.
 
     The products of one constant agree, so that they can share its packed copy.
     """
@@ -229,7 +229,13 @@ def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
         rows = max(most(op.result.shape[0]) for op in ops)
         depth = max(op.operands[1].shape[-1] for op in ops)
         samples = [sample for op in ops for sample in facts.samples[op]]
-        if rows >= _ROWS_WORTH_A_LIST and (unit := summing_instruction(target, samples, depth)):
+        if rows >= _ROWS_WORTH_A_LIST:
+            unit = summing_instruction(target, samples, depth)
+        elif any(2 * abs(end) > LIMIT for op in ops for end in facts.operands[op][1]):
+            unit = next((unit for unit in target.instructions if unit.splits_bytes), None)
+        else:
+            unit = None  # No pair of such small weights can saturate.
+        if unit:
             names |= dict.fromkeys(ops, unit.name)
     return names
 

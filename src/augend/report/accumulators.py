@@ -135,20 +135,24 @@ def describe_sums(lowered: Lowered, precision: Precision) -> Sums:
     wholes = {name: total.whole for name, total in floats.items() if total.whole}
     wholes |= {name: split.whole for name, split in proof.splits.items()}
     named = [{"name": name, **entry} for name, entry in _with_halves_joined(entries, proof)]
-    return Sums(named, _notes(lowered, floats, precision) + _on_short_sums(used), wholes)
+    short_sums = [_on_short_sums(unit) for unit in used if unit.pair_limit]
+    return Sums(named, _notes(lowered, floats, precision) + short_sums, wholes)
 
 
-def _on_short_sums(used: list[Instruction]) -> list[str]:
+def _on_short_sums(unit: Instruction) -> str:
     """How the sums that pass through 16 bits are known to fit."""
-    return [
-        f"{unit.name} adds {2 * unit.summed} products of a u8 in 16 bits. Packing keeps the "
-        f"positive weights of each such sum, and the negative ones, to {LIMIT} in total, so it "
-        f"stays within {LIMIT * u8.max}. What is left of a weight is added exactly from a list"
-        if unit.summed
-        else f"{unit.name} adds 2 products in 16 bits, which the operands' ranges prove to fit"
-        for unit in used
-        if unit.pair_limit
-    ]
+    if unit.summed:
+        return (
+            f"{unit.name} adds {2 * unit.summed} products of a u8 in 16 bits. Packing keeps the "
+            f"positive weights of each such sum, and the negative ones, to {LIMIT} in total, so it "
+            f"stays within {LIMIT * u8.max}. What is left of a weight is added exactly from a list"
+        )
+    if unit.splits_bytes:
+        return (
+            f"{unit.name} adds 16 products in 16 bits. Each is of an i8 and four bits of a u8, so "
+            "the sum stays within 30720"
+        )
+    return f"{unit.name} adds 2 products in 16 bits, which the operands' ranges prove to fit"
 
 
 def _notes(lowered: Lowered, floats: dict[str, FloatSum], precision: Precision) -> list[str]:

@@ -45,6 +45,7 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _SUMMED = {"vpmaddubsw.sum1": (1, 2.0), "vpmaddubsw.sum2few": (2, 0.5), "vpmaddubsw.sum2": (2, 2.0)}
 """The fields `summed` and `listed`."""
+_NIBBLES = "vpmaddubsw.nibbles"
 
 
 def _cpu(
@@ -68,12 +69,12 @@ def _cpu(
         lanes = size // computed_in(acc).itemsize
         summed, listed = _SUMMED.get(label, (0, 0))
         # Sums in 16 bits need registers too. With none to spare, LLVM spills.
-        most_rows = block[0] - summed - bool(summed)
+        most_rows = 2 if label == _NIBBLES else block[0] - summed - bool(summed)
         return Instruction(
             label, a, b, acc, rows, depth, lanes // rows, cycles, (most_rows, block[1] * lanes),
             source if depth > 1 else _LLVM,
             pair_limit=i16.max if label.startswith("vpmaddubsw") else None,
-            summed=summed, listed=listed,
+            summed=summed, listed=listed, splits_bytes=label == _NIBBLES,
         )  # fmt: skip
 
     # It takes a load for each multiply-add, and a panel of 64 terms in L1, which is too much of
@@ -116,6 +117,7 @@ def cpu_targets(architecture: str) -> list[Target]:
     vnni += [("vpdpwssd", i16, i16, 1, 2, 0.5)]
     pairs = [("vpmaddubsw.us", u8, i8, 1, 4, 1.0), ("vpmaddwd", i16, i16, 1, 2, 0.67)]
     pairs += [(name, u8, i8, 1, 4, (2 + 1 / n) / 3) for name, (n, _) in _SUMMED.items()]
+    pairs += [(_NIBBLES, u8, i8, 1, 4, 4.25 / 3)]
     dot = [("sdot", i8, i8, 1, 4, 0.5), ("udot", u8, u8, 1, 4, 0.5)]
     matrix = [("smmla", i8, i8, 2, 8, 0.5), ("ummla", u8, u8, 2, 8, 0.5)]
     matrix += [("usmmla", u8, i8, 2, 8, 0.5)]

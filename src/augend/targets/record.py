@@ -153,6 +153,8 @@ class Instruction(NamedTuple):
     """The entries that such a list has room for, for each 16 terms."""
     skips_zeros: bool = False
     """Whether it leaves out the terms in which `a` is 0. It sums a block one row at a time."""
+    splits_bytes: bool = False
+    """Whether it takes `a` four bits at a time, so that no sum passes the `pair_limit`."""
 
     @property
     def flushes(self) -> bool:

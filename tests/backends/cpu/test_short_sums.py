@@ -1,5 +1,6 @@
 """On AVX2, sums in 16 bits stay exact whatever the constant weights are."""
 
+import pickle
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from support import PATHS, assert_same, edgy, run_everywhere, wide_matmul
 
 import augend as ag
 from augend.passes import prove
+from augend.runtime import memory
 
 pytestmark = pytest.mark.skipif("cpu:avx2" not in PATHS, reason="needs AVX2")
 SUMMED = "vpmaddubsw.sum1", "vpmaddubsw.sum2", "vpmaddubsw.sum2few"
@@ -77,6 +79,36 @@ def test_random_shapes_types_and_zero_points(forced, seed):
     for count in [m] if rows == m else [1, 2, 3, m]:
         a = edgy(rng, (count, k), a_type)
         assert_exact(program, a, wide_matmul(a, w, za, zw))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", [17, 20, 22, 31])
+@pytest.mark.parametrize("forced", SUMMED[:2], indirect=True)
+def test_a_short_last_step_beside_a_full_list(forced, depth):
+    rng = np.random.default_rng(depth)
+    w = np.hstack([np.full((depth, 16), -128, np.int8), edgy(rng, (depth, 5), np.int8)])
+    a = np.uint8([np.full(depth, 255), *edgy(rng, (3, depth), np.uint8)])
+    assert_exact(ag.compile(lambda a: a @ w, a, target="cpu:avx2"), a, wide_matmul(a, w))
+
+
+def test_a_pickle_has_the_list_and_nothing_stale_in_its_spare_room(monkeypatch, tmp_path):
+    monkeypatch.setenv("AUGEND_CACHE_DIR", str(tmp_path))
+    allocate = memory._aligned_bytes
+
+    def stale(*arguments):
+        block = allocate(*arguments)
+        block[:] = 0xA5
+        return block
+
+    monkeypatch.setattr(memory, "_aligned_bytes", stale)
+    rng = np.random.default_rng(8)
+    a, w = edgy(rng, (3, 64), np.uint8), trained(rng, (64, 16))
+    program = ag.compile(lambda a: a @ w, a, target="cpu:avx2")
+    assert instructions(program) == ["vpmaddubsw.sum1"]
+    pickled = pickle.dumps(program)
+    assert_same(pickle.loads(pickled)(a), wide_matmul(a, w))
+    for stored in (pickled, *(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())):
+        assert b"\xa5" * 32 not in stored
 
 
 @ag.kernel

@@ -1,10 +1,14 @@
 """Moves the outliers of a packed panel of bytes to the list that follows it.
 
-Each weight keeps what still fits in its 16-bit sum: see `analysis.outliers`. The rest goes into an
-*entry*, which serves a window of 16 terms. For each of 16 columns, it has two places in the window
-and a factor for each. Entries are added in 16 bits too, in *runs* that cannot wrap.
+A *group* is four terms of every column, and a *step* is the one or two groups whose products share
+their 16-bit sums. Each weight keeps what still fits in its sum: see `analysis.outliers`. The rest
+goes into an *entry*, which serves a *window* of 16 terms. For each of 16 columns, it has two places
+in the window and a factor for each. Entries are added in 16 bits too, in *runs* that cannot wrap.
 
-If the list fills up, the remaining weights stay as they are, and are multiplied a slower way.
+If a sum's weights are 100 and 90, say, the panel gets 38 and 90, and the list a factor of 62.
+
+The steps are taken from the last to the first, so a short last one is always trimmed. If the list
+fills up, the first steps stay as they are, and are multiplied a slower way.
 """
 
 from __future__ import annotations
@@ -32,6 +36,7 @@ WORDS = vector("i16", COLUMNS)
 """A number for each column. Those of the panel's two vectors alternate."""
 _WORDS_BYTES = 2 * COLUMNS
 _HEAD_BYTES, _ENTRY_BYTES, _RUN_BYTES = 4 * COLUMNS + 8, 2 * _WORDS_BYTES + 4, _WORDS_BYTES + 4
+_Body = Callable[[Index, Sequence[Reg]], Sequence[Reg]]
 
 
 class _Sizes(NamedTuple):
@@ -43,7 +48,8 @@ class _Sizes(NamedTuple):
     """The most that the list can have."""
     runs: Index
     head: Index
-    """This and the rest are the first byte of each part of the list."""
+    """This and the rest are the first byte of each part of the list. `OutlierList` has a method
+    for what each part holds. The head is `correction`, `untrimmed` and `runs`."""
     ends: Index
     windows: Index
     starts: Index
@@ -52,9 +58,9 @@ class _Sizes(NamedTuple):
     @staticmethod
     def of(layout: Panel, depth: int, columns: int, width: int) -> _Sizes:
         entries = (layout.spare - _fixed_bytes(layout.summed)) // (_ENTRY_BYTES + _RUN_BYTES // 2)
-        # The last step may add an entry and a run for each of its terms.
+        # A step starts if the list is not yet full, and may add an entry and a run for each term.
         entries, runs = (n + 4 * layout.summed for n in (entries, entries // 2))
-        head = round_up(depth, 4) * width
+        head = round_up(depth, 4 * layout.summed) * width
         ends = head + _HEAD_BYTES
         starts = round_up(ends + 4 * (runs + entries), _WORDS_BYTES)
         parts = head, ends, ends + 4 * runs, starts, starts + runs * _WORDS_BYTES
@@ -62,8 +68,9 @@ class _Sizes(NamedTuple):
 
 
 def _fixed_bytes(summed: int) -> int:
-    """The head, the most padding, and the last step's entries and runs."""
-    return _HEAD_BYTES + _WORDS_BYTES + 4 * summed * (_ENTRY_BYTES + _RUN_BYTES)
+    """The head, the most padding, and the entries and runs of the step that fills the list."""
+    padding = (summed - 1) * 4 * COLUMNS + _WORDS_BYTES
+    return _HEAD_BYTES + padding + 4 * summed * (_ENTRY_BYTES + _RUN_BYTES)
 
 
 def layout_for(depth: int, instruction: Instruction) -> Panel:
@@ -111,8 +118,8 @@ class OutlierList(NamedTuple):
         """What takes all the runs' starting values out of that column's sum."""
         return self.at(self.sizes.head + 4 * column)
 
-    def steps(self) -> Reg:
-        """How many steps of `summed` groups keep the limit."""
+    def untrimmed(self) -> Reg:
+        """How many of the first steps do not keep the limit."""
         return self.at(self.sizes.head + 4 * COLUMNS)
 
     def runs(self) -> Reg:
@@ -142,6 +149,8 @@ def as_index(code: Code, number: Reg) -> Index:
 
 
 class _Progress(NamedTuple):
+    """The list so far, as the loops that make it carry it."""
+
     entries: Reg
     runs: Reg
     window: Reg
@@ -181,12 +190,16 @@ def list_outliers(
 
 
 def _make_list(panel: OutlierList) -> None:
+    """Three loops, over steps, their groups and their terms, hand each excess to `_listed`."""
     code, sizes = panel.code, panel.sizes
     terms, zeros, by_column = 4 * panel.summed, splat(0, WORDS), vector("i32", COLUMNS)
     cells = code.let_at_entry("ptr", f"alloca [{panel.summed} x {by_column}], align 64")
 
     def cell(group: Index) -> Reg:
         return code.offset(cells, group * 4 * COLUMNS)
+
+    def backwards(count: Index | int, body: _Body, now: Sequence[Reg]) -> Sequence[Reg]:
+        return code.loop(0, count, lambda done, now: body(done * -1 + count - 1, now), now)
 
     def group(step: Index, number: Index, now: Sequence[Reg]) -> Sequence[Reg]:
         excess = code.let(by_column, f"load {by_column}, {cell(number)}")
@@ -198,14 +211,16 @@ def _make_list(panel: OutlierList) -> None:
             add = partial(_listed, code, panel, at, own, _Progress(*now))
             return code.choose(_any(code, "ne", own, 0), add, lambda: now)
 
-        return code.loop(0, 4, term, now)
+        return backwards(4, term, now)
 
     def step(number: Index, now: Sequence[Reg]) -> Sequence[Reg]:
+        """`now` is the number of the lowest trimmed step, and then a `_Progress`."""
+
         def trim() -> Sequence[Reg]:
             for n, excess in enumerate(_trimmed(code, panel, number)):
                 code.do(f"store {excess}, {cell(Index(n))}")
-            after = code.loop(0, panel.summed, partial(group, number), now[1:])
-            return [code.index(number + 1), *after]
+            after = backwards(panel.summed, partial(group, number), now[1:])
+            return [code.index(number), *after]
 
         limits = zip(now[1:3], (sizes.entries - terms, sizes.runs - terms), strict=True)
         fits = (code.let("i1", f"icmp sle {n}, {code.index(most).name}") for n, most in limits)
@@ -213,11 +228,11 @@ def _make_list(panel: OutlierList) -> None:
 
     # A run that is full makes the first outlier start one.
     start = [*[word(0)] * 3, *[zeros] * 3, splat(RUN_LIMIT, WORDS), zeros, splat(0, by_column)]
-    steps, *rest = code.loop(0, sizes.depth // terms, step, [word(0), *start])
+    untrimmed, *rest = backwards((sizes.depth + terms - 1) // terms, step, [word(0), *start])
     end, order = _Progress(*rest), [*range(0, COLUMNS, 2), *range(1, COLUMNS, 2)]
     correction = vectors.shuffle(code, end.correction, None, order)
     code.do(f"store {correction}, {panel.correction(0)}, align 1")
-    _store_number(code, steps, panel.steps())
+    _store_number(code, untrimmed, panel.untrimmed())
     _store_number(code, end.runs, panel.runs())
 
 
@@ -230,9 +245,14 @@ def _trimmed(code: Code, panel: OutlierList, step: Index) -> list[Reg]:
     places = [panel.group(step * panel.summed + n) for n in range(panel.summed)]
     numbers = Reg(type, f"<{', '.join(f'i16 {n // 2}' for n in range(2 * panel.width))}>")
     columns = vectors.spread_size(code, panel.sizes.columns, "i16", 2 * panel.width)
-    is_real = compare(code, "icmp slt", numbers, columns)
-    loaded = (code.let(type, f"load {type}, {place}, align 1") for place in places)
-    groups, eight = [vectors.zero_unless(code, is_real, x) for x in loaded], splat(8, type)
+    is_real, eight, groups = compare(code, "icmp slt", numbers, columns), splat(8, type), []
+    # Packing has not cleared the columns past the last, nor a group that only fills up its step.
+    for n, place in enumerate(places):
+        first = code.index((step * panel.summed + n) * 4)
+        exists = code.let("i1", f"icmp slt {first}, {code.index(panel.sizes.depth).name}")
+        pairs = vectors.zero_unless(code, is_real, code.let(type, f"load {type}, {place}, align 1"))
+        groups.append(vectors.zero_unless(code, exists, pairs))
+    # A word holds two weights of one sum. Each is taken out into a word of its own.
     uppers = [upper for pairs in groups for upper in (code.binary("shl", pairs, eight), pairs)]
     kept = code.loop(0, 4, partial(_cut, code), [code.binary("ashr", x, eight) for x in uppers])
     order, lost = [lane // 2 + lane % 2 * COLUMNS // 2 for lane in range(COLUMNS)], []
@@ -277,16 +297,16 @@ def _listed(code: Code, panel: OutlierList, term: Index, excess: Reg, now: _Prog
     is_full = _any(code, "eq", code.select(is_outlier, now.slots, splat(1, WORDS)), 0)
     partner = code.binary("ashr", code.binary("shl", now.factors, eight), eight)
     saturates = _any(code, "sgt", _magnitude(code, code.binary("add", partner, excess)), LIMIT)
-    is_past = code.let("i1", f"icmp sle {now.window}, {code.index(term - WINDOW).name}")
+    is_past = code.let("i1", f"icmp sgt {now.window}, {code.index(term).name}")
     new_entry = reduce(either, (new_run, is_full, saturates, is_past))
 
     entries, runs = (
         code.binary("add", count, code.convert("zext", is_new, "i64"))
         for count, is_new in ((now.entries, new_entry), (now.runs, new_run))
     )
-    # No window reaches past the end of a row.
-    latest = code.index(combine("min", term, panel.sizes.depth - WINDOW))
-    window = code.select(new_entry, latest, now.window)
+    # A new window ends at this term, unless it would then start before the row.
+    earliest = code.index(combine("max", term - (WINDOW - 1), ZERO))
+    window = code.select(new_entry, earliest, now.window)
     slots = code.select(new_entry, splat(1, WORDS), now.slots)
     taken = vectors.zero_unless(code, is_outlier, slots)
 
