@@ -54,7 +54,7 @@ def test_what_a_register_block_reads_again_fits_in_l2(core):
         assert bm == m or bm % rows == 0
         assert bn == n or bn % width == 0
         assert m <= rows or bk * (width + rows) * unit.b.itemsize <= l2 / 2
-        assert bk == k or bm * bn * 4 <= 4 * l2
+        assert bk == k or bm * bn * 4 <= l2 / 2
         if m * k * n > 1 << 26:
             assert -(-m // bm) * -(-n // bn) >= threads
 

@@ -126,7 +126,7 @@ def product_cycles(
     l2_rate, l3_rate, alone = processor.fill_rates
     memory_rate = alone * min(1, _CORES_TO_FILL_MEMORY / threads)
 
-    def again(size: int, footprint: Any, beside: Any) -> Any:
+    def again(size: Any, footprint: Any, beside: Any) -> Any:
         """The wait for one more pass over an operand, which `beside` cycles of work may hide."""
         # Other cores, and other virtual machines, use L3 too.
         rate = np.where(4 * footprint > processor.l3_bytes, memory_rate, l3_rate)
@@ -145,7 +145,7 @@ def product_cycles(
     total += (down - 1) * again(b, by_task, hiding)
     total += (across - 1) * again(a, by_columns, arithmetic / panels)
     total += (panels - across) * again(a, by_panel, arithmetic / panels)
-    total += past_l2(by_terms) * _exposed(held / l3_rate, arithmetic)
+    total += again(held, by_terms, arithmetic)
     # Sums that are held between blocks of terms are filled first, and copied out last.
     total += (deep > 1) * c * (2 / l2_rate + 4 / l3_rate)
     # A copy that several tasks use is made whole before them, and not a block at a time.
@@ -158,8 +158,8 @@ def product_cycles(
     straddles = (n * c_item % CACHE_LINE > 0) & (bm > _ROWS_PREFETCHED)
     c_runs = across + (panels - across) * np.maximum(past_l2(by_panel), 2 * straddles) * (deep == 1)
     total += _RESTART_CYCLES * m * (a_passes * deep * (deep > 1) + c_runs * past_l2(c) / 4)
-    # Sums that are held take scratch memory on each thread, which should stay small.
-    total = np.where((deep > 1) & (sums > 4 * l2), np.inf, batch * total)
+    # Every register block waits for held sums before it can start, so they must stay in L2.
+    total *= batch * np.where((deep > 1) & (sums > l2 / 2), 2, 1)
     return total if threads == 1 else _shared(total, product, bm, bn, threads)
 
 
