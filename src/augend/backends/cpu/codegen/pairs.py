@@ -18,7 +18,7 @@ _FEWEST_TERMS, _MOST_TERMS = 3, 64
 
 
 def _terms(value: Value) -> list[Value]:
-    terms, pending = [], [value]
+    terms, pending = list[Value](), [value]
     while pending:
         value = pending.pop()
         added = operands_of(value, "add") if len(terms) + len(pending) < _MOST_TERMS else ()
