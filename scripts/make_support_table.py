@@ -14,6 +14,7 @@ import numpy as np
 import augend as ag
 from augend.driver.targets import all_targets
 from augend.interp import interpret
+from augend.numerics.blocks import Columns, Encoding
 
 PAGE = Path(__file__).parents[1] / "docs/reference/support.md"
 TARGETS = ["cpu", *(target.name for target in all_targets() if target.is_simulated)]
@@ -61,6 +62,12 @@ def _product(label: str, left: Any, right: Any = None, **keywords: Any) -> Row:
     return Row(f"`matmul` {label}", lambda a: ag.matmul(a, w, **keywords), (_array(left, 8, 32),))
 
 
+def _block_product(label: str, rounds: bool) -> Row:
+    columns = Columns(_array(ag.u8, 16, 64) % 16, _array(ag.f16, 16, 2))
+    w = ag.BlockScaled.from_columns(lambda _: columns, (64, 16), Encoding(4, 32, 8), rounds=rounds)
+    return Row(f"`matmul` {label}", lambda a: a @ w, (_array(ag.f32, 1, 64),))
+
+
 def _convolution(label: str, dtype: Any, groups: int = 1, **keywords: Any) -> Row:
     x, w = _array(dtype, 1, 6, 6, 8), _array(dtype, 8, 3, 3, 8 // groups)
     keywords |= {"groups": groups, "padding": 1, "layout": "NHWC"}
@@ -104,6 +111,8 @@ def rows() -> Iterator[Row]:
         yield _product(dtype.name, dtype)
     for algorithm in ("TF32_TF32_F32", "BF16_BF16_F32_X3", "F16_F16_F16"):
         yield _product(algorithm, f32, algorithm=algorithm)
+    yield _block_product("f32 by block-scaled weights", rounds=False)
+    yield _block_product("block-scaled weights, i8 activations", rounds=True)
     yield _convolution("i8, zero points", i8, zero_points=(-2, 3))
     yield _convolution("i8, strided and dilated", i8, stride=2, dilation=2)
     yield _convolution("i8, in groups", i8, groups=2)

@@ -62,7 +62,7 @@ def plan_product(op: Op, target: Target, narrow: DType) -> Attrs:
         return {"kernel": BLOCK_SUMS}
     if not can_widen:
         problem = (
-            f"{target.name} cannot multiply by block-scaled weights in f32; let auto-cast round "
+            f"{target.name} cannot multiply f32 by block-scaled weights; let auto-cast round "
             "both operands to bf16 (--auto-cast matmul), or round only the activations, to 8 bits "
             "(--activations i8)"
         )
