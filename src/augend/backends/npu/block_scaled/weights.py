@@ -11,7 +11,7 @@ from typing import Any
 
 from augend.backends.npu.block_scaled.halves import from_f16
 from augend.ir import Function, Op
-from augend.ir.block_rules import parts_of
+from augend.ir.block_rules import parts_of, sums_blocks
 from augend.kernels.interface import PREFERRED, LibraryKernel
 from augend.lang import kernels as ag
 from augend.lang.sums import unfilled
@@ -57,6 +57,8 @@ class Weights:
 
     def __init__(self, op: Op, arrays: Sequence[Symbolic], target: Target) -> None:
         self.target = target
+        self._fetches_first = target.fabric.has_workers and not sums_blocks(op)
+        """Scales that were held only as f32 would be widened at compile time."""
         self.parts: dict[str, Any] = parts_of(op, arrays)
         self.codes = self.parts["codes"]
         self.fields = Fields(op.attrs["bits"], self.codes.dtype)
@@ -108,6 +110,7 @@ class Weights:
         own, count = self.depth // part.shape[1], terms.stop - terms.start
         first = terms.start // own
         rows = part[tile, first : first + max(int(count) // own, 1), :width]
+        rows = held(rows) if self._fetches_first else rows
         if name != "zeros" or rows.dtype.is_float or rows.dtype is u16:
             rows = from_f16(rows) if rows.dtype is u16 else ag.cast(rows, f32)
         if own == run or len(rows) == 1:
