@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import accumulate
 from typing import Any
 
 from augend.backends.cpu.codegen.emitter import Module, emit, machine_for
@@ -43,7 +44,7 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
     engine, module = lowered.engine.function, emit(lowered.engine, split_off=compilation.add)
     compilation.add(module.text)
     layout, target = module.layout, options.target
-    work = sum(cycles(op, {}, target) for op in engine.body.ops if op.name != "setup")
+    work = accumulate(cycles(op, {}, target) for op in engine.body.ops if op.name != "setup")
     used = {memory.name: layout.used_bytes[memory.holds] for memory in target.memories}
     arenas = [(arena.is_private, max(map(most, arena.sizes))) for arena in layout.arenas]
     for is_private, size in arenas:
@@ -64,7 +65,7 @@ def _emitted(function: Function, options: Options, compilation: llvm.Compilation
         "symbols": list(map(str, layout.dimensions)),
         "arenas": [(a.is_private, [str(Index.of(n)) for n in a.sizes]) for a in layout.arenas],
         "threads": layout.threads,
-        "release_gil": work > _CYCLES_WORTH_THE_GIL or layout.threads > 1,
+        "release_gil": layout.threads > 1 or any(done > _CYCLES_WORTH_THE_GIL for done in work),
         "failures": [list(failure(op)) for op in layout.checks],
         "steps": len(module.steps),
         "report": report,

@@ -35,7 +35,7 @@ class KernelDefinition:
         if not isinstance(function, FunctionType):
             raise KernelError(f"@ag.kernel decorates a function, not {function!r}")
         self.function = function
-        syntax_of(function)  # Read now, while the file is as it was run.
+        _parser_for(function)  # Read now, while the file is as it was run.
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
 
 
@@ -52,19 +52,25 @@ def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
     return {(n.name, min([n.lineno, *(d.lineno for d in n.decorator_list)])): n for n in nodes}
 
 
-_syntax: WeakKeyDictionary[FunctionType, tuple[CodeType, ast.FunctionDef | None]]
+_syntax: WeakKeyDictionary[FunctionType, tuple[CodeType, Callable[[], ast.FunctionDef | None]]]
 _syntax = WeakKeyDictionary()
 
 
 def syntax_of(function: FunctionType) -> ast.FunctionDef | None:
+    return _parser_for(function)()
+
+
+def _parser_for(function: FunctionType) -> Callable[[], ast.FunctionDef | None]:
+    """Reads the source, but leaves parsing it until later: a program uses few library kernels."""
     code = function.__code__
     # A notebook's autoreload gives the same function new code.
     if function not in _syntax or _syntax[function][0] is not code:
         # A file that was edited and run again must not be read from the old lines.
         linecache.checkcache(code.co_filename)
         source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-        node = _definitions(source).get((code.co_name, code.co_firstlineno))
-        _syntax[function] = code, None if node and _is_outdated(function, source) else node
+        source = "" if source and _is_outdated(function, source) else source
+        place = code.co_name, code.co_firstlineno
+        _syntax[function] = code, functools.cache(lambda: _definitions(source).get(place))
     return _syntax[function][1]
 
 
