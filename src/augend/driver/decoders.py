@@ -60,6 +60,7 @@ class DecoderModel(Model):
             return super()._import(shapes, reads)
         with source.unchanged():
             graph = import_gguf_decoder(source.read, source.size, source.name, self._context)
+        memory.return_freed()  # Rearranging the weights has left holes between them.
         return simplified(graph)
 
     def _translated(self, data: bytes, shapes: Shapes | None, read: ReadBeside) -> Function:

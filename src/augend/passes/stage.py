@@ -6,6 +6,7 @@ A copy that unpacks fields of under a byte stays near its use, so that the weigh
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -82,9 +83,11 @@ def _load_time_ops(function: Function) -> set[Op]:
 def staged_together(function: Function) -> set[Value]:
     """The buffers whose uses `stage_copies` must see all at once: those that can be filled at
     load, and the constants that products may share a packed copy of."""
-    factors = [v for op in function.body.walk() if op.name == "mma" for v in op.operands[1:3]]
-    read = {op.operands[0] for op in tree(*factors) if op.name == "load"}
-    weights = {p.value for p in function.params if p.is_constant and p.value in read}
+    readers: Counter[Value] = Counter()
+    for top in function.body.ops:
+        factors = [v for op in top.walk() if op.name == "mma" for v in op.operands[1:3]]
+        readers.update({op.operands[0] for op in tree(*factors) if op.name == "load"})
+    weights = {p.value for p in function.params if p.is_constant and readers[p.value] > 1}
     return weights | {op.result for op in _load_time_ops(function) if op.name == "alloc"}
 
 

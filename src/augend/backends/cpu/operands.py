@@ -9,7 +9,7 @@ from functools import partial
 from math import prod
 
 from augend.backends.cpu.codegen.microkernels import microkernel_for
-from augend.backends.cpu.codegen.microkernels.broadcast import Broadcast
+from augend.backends.cpu.codegen.microkernels.broadcast import Broadcast, is_stored_panel
 from augend.backends.instructions import as_stored, choose
 from augend.backends.zero_points import Wrapping
 from augend.ir import ZERO, Function, Op, Panel, Value, Values, Window
@@ -51,14 +51,7 @@ class _Prepare(Rewriter):
         packed_as = b.dtype if is_late else instruction.b
         b, zero_b = wrapping.operand(b, zero_b, choice.b, packed_as, dtype)
         a = builder.emit("copy", a) if choice.copies_a else a
-        if microkernel is Broadcast and self._is_read_in_halves(op, instruction):
-            b = builder.emit("copy", b, layout=Panel(1, instruction.columns, halved=True))
-        elif (
-            stack
-            or not microkernel.reads_unpacked
-            or self._is_worth_packing(b, most(rows), instruction)
-        ):
-            b = microkernel.pack(builder, b, instruction)
+        b = self._laid_out(b, op, instruction)
         b = builder.cast(builder.view(b, layers), instruction.b)
 
         sums = partial(wrapping.sums, instruction=instruction.name)
@@ -81,6 +74,20 @@ class _Prepare(Rewriter):
         total = builder.emit("acc", init, dtype=dtype, shape=total.shape)
         attrs = only(op.attrs, "streamed") | {"instruction": instruction.name}
         return [builder.emit("mma", total, a, b, **attrs)]
+
+    def _laid_out(self, b: Value, mma: Op, instruction: Instruction) -> Value:
+        """The right operand as the microkernel will read it, which is mostly a packed copy."""
+        microkernel, (*stack, rows, _) = microkernel_for(instruction), mma.operands[1].shape
+        if microkernel is Broadcast:
+            if instruction.b is f32 and is_stored_panel(b) and sources(b) <= self.constants:
+                return b
+            if self._is_read_in_halves(mma, instruction):
+                layout = Panel(1, instruction.columns, halved=True)
+                return self.builder.emit("copy", b, layout=layout)
+        must_pack = stack or not microkernel.reads_unpacked
+        if must_pack or self._is_worth_packing(b, most(rows), instruction):
+            return microkernel.pack(self.builder, b, instruction)
+        return b
 
     def _widens_late(self, mma: Op, instruction: Instruction) -> bool:
         """Whether weights stay narrow in memory: with few rows, widening them does not pay."""

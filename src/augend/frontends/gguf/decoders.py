@@ -11,12 +11,12 @@ import numpy as np
 from augend.errors import InputError, UnsupportedError
 from augend.frontends.decoding import Step
 from augend.frontends.gguf.config import Config, read_config
+from augend.frontends.gguf.embeddings import Panels
 from augend.frontends.gguf.reader import GGUF
 from augend.frontends.gguf.rotary import Rotations
 from augend.frontends.names import quoted
 from augend.ir import Builder, Function, Location, Shape
 from augend.lang.arithmetic import cast, require, sigmoid
-from augend.lang.arranging import gather
 from augend.lang.block_scaled import lookup
 from augend.lang.decompositions import composite
 from augend.lang.products import matmul
@@ -87,10 +87,13 @@ class Transformer:
 
     def embed(self, ids: Any) -> Any:
         _locate(_EMBEDDING)
+        file, name = self._file, f"{_EMBEDDING}.weight"
+        ids = Tile(require(ids.read(), 0, self.vocabulary - 1, "a token id"))
+        if file.has_floats(name):
+            self._embedding = current(), (table := Panels(file.panels(name), self.vocabulary, name))
+            return cast(table.rows(ids), f32)
         self._embedding = current(), (matrix := self._matrix([_EMBEDDING]))
-        if isinstance(matrix, BlockScaled):
-            return lookup(matrix, Tile(require(ids.read(), 0, self.vocabulary - 1, "a token id")))
-        return cast(gather(matrix.T, ids), f32)
+        return lookup(matrix, ids)
 
     def rotations(self, positions: Any) -> Rotations:
         _locate("rotary")
@@ -158,7 +161,8 @@ class Transformer:
     ) -> Any:
         """By some matrices side by side, with their biases. `rows` puts the outputs in order."""
         _locate(name := _joined(names))
-        y = matmul(x, self._matrix(names, rows) if matrix is None else matrix, name=name)
+        matrix = self._matrix(names, rows) if matrix is None else matrix
+        y = matrix.product(x, name) if isinstance(matrix, Panels) else matmul(x, matrix, name=name)
         file, biases = self._file, [f"{each}.bias" for each in names]
         if file.tensors.keys().isdisjoint(biases):
             return y

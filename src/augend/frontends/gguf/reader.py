@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib.util import find_spec
+from io import BytesIO
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,12 +13,14 @@ from augend.errors import InputError, UnsupportedError
 from augend.frontends.gguf.tensors import BLOCK_TYPES
 from augend.frontends.names import quoted
 from augend.numerics.block_scaled import BlockScaled
+from augend.numerics.blocks import PANEL, in_panels
 from augend.numerics.dtypes import Array, bf16, f16, f32
 
 if TYPE_CHECKING:
     from augend.frontends.gguf.header import Read, Tensor
 
 _FLOATS = {"F32": f32, "F16": f16, "BF16": bf16}
+_ROWS_AT_A_TIME = 8 * PANEL
 
 
 class GGUF:
@@ -71,6 +74,19 @@ class GGUF:
             kind.span,
             rounds=True,
         )
+
+    def has_floats(self, name: str) -> bool:
+        return self._tensor(name).type in _FLOATS
+
+    def panels(self, name: str) -> Array:
+        """A stored N x K tensor of floats as K x 16 matrices. Zeros fill up the last."""
+        tensor, stream = self._tensor(name), BytesIO()
+        dtype = _FLOATS[tensor.type].numpy
+        for first in range(0, tensor.shape[0], _ROWS_AT_A_TIME):
+            rows = self._picked([tensor], None, slice(first, first + _ROWS_AT_A_TIME))
+            rows = np.pad(rows, ((0, -len(rows) % PANEL), (0, 0)))
+            stream.write(in_panels(rows.view(dtype)).tobytes())
+        return np.frombuffer(stream.getvalue(), dtype).reshape(-1, tensor.shape[1], PANEL)
 
     def _tensor(self, name: str) -> Tensor:
         if (tensor := self.tensors.get(name)) is None:

@@ -19,11 +19,12 @@ from augend.backends.cpu.codegen.streams import along_rows
 from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import element, splat, stored_item, vector
 from augend.errors import KernelError
-from augend.ir import ZERO, Index
+from augend.ir import ZERO, Index, Value
 from augend.ir.expressions import before_widening, constant_of, sources
 from augend.ir.ops import may_fail
 from augend.ir.sizes import is_dynamic, most, typical
 from augend.ir.window import row_major
+from augend.numerics.blocks import PANEL
 from augend.numerics.integers import round_up
 from augend.targets.record import Instruction
 
@@ -38,6 +39,14 @@ _MOST_UNROLLED_INSTRUCTIONS = 160
 
 _SHORT_STEP_BYTES = 32
 """With vectors this short, loop overhead matters, so the loop is unrolled twice. Four spill."""
+
+
+def is_stored_panel(b: Value) -> bool:
+    """Whether it is loaded from a stack of dense panels of floats, and so needs no packing."""
+    load = b.made_by("load")
+    if load is None or load.operands[0].type.layout or load.operands[0].shape[2:] != (PANEL,):
+        return False
+    return b.dtype.is_float and load.window.strided()[1] == (PANEL, 1)
 
 
 class Broadcast(Microkernel):
@@ -134,16 +143,22 @@ class Broadcast(Microkernel):
         code, frame = self.code, self.tiles.frame
         load = before_widening(self.mma.operands[2]).made_by("load")
         buffer = load.operands[0] if load else None
-        if load is None or buffer not in frame.layout.lasting or buffer.type.layout is None:
+        if load is None or buffer not in frame.layout.lasting:
+            return None
+        if not ((is_stored := is_stored_panel(load.result)) or buffer.type.layout):
             return None
         processor, is_busy = frame.target.processor, sums > _BUSY_ACCUMULATORS
-        caches = frame.layout.used_bytes["constants"] / processor.l2_bytes
-        if not (is_busy or processor.reads_in_streams):
+        held = buffer.type.nbytes if is_stored else frame.layout.used_bytes["constants"]
+        caches = held / processor.l2_bytes
+        # A stored panel is not laid out in halves, so only prefetches can make streams of it.
+        if not (is_busy or is_stored or processor.reads_in_streams):
             return None
         if caches <= (1 if is_busy else _CACHES_WORTH_STREAMS) or is_dynamic(steps, *self.stack):
             return None
         size = buffer.type._replace(shape=load.window.shape).nbytes
-        start = panel_start(load, [ZERO] * len(self.stack))
+        start = (
+            byte_strides(load, 2)[0] if is_stored else panel_start(load, [ZERO] * len(self.stack))
+        )
         first = code.offset(frame.pointer(buffer), start)
         if is_busy:
             return Lookahead(code, first, size, steps * prod(self.stack), code.repeats(start)).fetch
@@ -220,15 +235,19 @@ class Broadcast(Microkernel):
         load, left = stored.made_by("load"), column * instruction.columns
         layout = load.operands[0].type.layout if load else None
         if layout is None and instruction.depth == 1 and not self.stack:
-            return self.tiles.evaluate(b, self.patch(first, left))
-        if load is None or layout is None or layout[:2] != (instruction.depth, self.lanes):
+            is_whole = b.shape[-1] % self.lanes == 0
+            if not (load and widening and is_whole and is_stored_panel(stored)):
+                return self.tiles.evaluate(b, self.patch(first, left))
+            start, place = byte_strides(load, 2)[0], first * PANEL + left
+        elif load is None or layout is None or layout[:2] != (instruction.depth, self.lanes):
             problem = "the second operand of mma must be one panel packed for it"
             raise KernelError(self.mma.location.explain(problem))
-        *_, rows, columns = load.operands[0].shape
-        place = layout.place(first, rows) * round_up(columns, self.lanes) + left * instruction.depth
+        else:
+            *_, rows, columns = load.operands[0].shape
+            start, pitch = panel_start(load, self.place), round_up(columns, self.lanes)
+            place = layout.place(first, rows) * pitch + left * instruction.depth
         pointer = self.code.offset(
-            self.tiles.frame.pointer(load.operands[0]),
-            panel_start(load, self.place) + place * stored.dtype.itemsize,
+            self.tiles.frame.pointer(load.operands[0]), start + place * stored.dtype.itemsize
         )
         type = vector(stored_item(stored.dtype), instruction.columns * instruction.depth)
         loaded = self.code.let(type, f"load {type}, {pointer}, align 1")
