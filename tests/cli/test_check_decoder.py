@@ -68,6 +68,6 @@ def test_the_planned_layer_is_the_models_and_a_small_memory_is_too_small(tmp_pat
     ],
 )
 def test_what_cannot_be_planned_is_named(cli, flags, message):
-    tiny_decoder("tiny.gguf", layers=1)
+    tiny_decoder("tiny.gguf", "F16", layers=1)  # That type is no obstacle.
     result = cli(f"check tiny.gguf --target xdna2 {flags}", status=2)
     assert message in " ".join(result.stderr.split())

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from augend.driver.options import Options
 from augend.driver.program import CompiledProgram
@@ -22,7 +24,7 @@ from augend.lang.capture import finish_graph
 from augend.lang.composites import attention
 from augend.lang.trace import Trace, current
 from augend.lang.values import Tensor
-from augend.numerics.dtypes import f32
+from augend.numerics.dtypes import Array, f16, f32
 from augend.report.decoders import Part, Sizes, decoder_report
 from augend.report.facts import Facts
 
@@ -34,6 +36,15 @@ class Planned(NamedTuple):
 
     report: Facts
     first: CompiledProgram
+
+
+class _WithoutHalves(GGUF):
+    """For a chip that lacks f16. Auto-cast narrows these matrices again at compile time."""
+
+    def matrix(self, names: str | Sequence[str], rows: Array | None = None) -> Any:
+        matrix = super().matrix(names, rows)
+        is_half = isinstance(matrix, np.ndarray) and matrix.dtype == np.float16
+        return np.asarray(matrix, np.float32) if is_half else matrix
 
 
 def _sizes(model: Transformer, given: Mapping[str, int]) -> Sizes:
@@ -104,7 +115,7 @@ def plan_decoder(
         options = options._replace(precision=replace(options.precision, auto_cast="matmul"))
     source = Source(path, sys.maxsize)
     with naming(source.name):
-        file = GGUF(source.read, source.size)
+        file = (GGUF if f16 in options.target.types else _WithoutHalves)(source.read, source.size)
         model = Transformer(file, context)
     sizes, config, parts, first = _sizes(model, given), model.config, [], None
 
