@@ -26,8 +26,11 @@ WINDOW = COLUMNS = 16
 _SAMPLED_WINDOWS, _MOST_SAMPLES = 8, 4
 _ENTRY_CYCLES, _RUN_CYCLES, _MATRIX_CYCLES = 1.0, 2.0, 1.5
 """For each row: an entry, widening the sums of a run of entries, and starting on a matrix."""
-_UNPREPARED_CYCLES = 4.0
-"""For each row, of a group of terms that is left over from the last whole sum."""
+_FIRST_RUN_CYCLES = 8.0
+"""The first block of rows also pays this for each run, since nothing predicts where it ends."""
+_MISSING_ROW = 0.25
+"""The share of a row's cost that a block pays even if it lacks that row."""
+_MANY_ROWS = 1200
 _ERROR = 0.2
 """So many entries for each window are left free, since a full list slows the rest of its panel."""
 
@@ -66,21 +69,21 @@ def _list_length(weights: Array, summed: int) -> tuple[float, float]:
     return float(entries), float(excess.sum(0).max()) / RUN_LIMIT / windows
 
 
-def _cycles(instruction: Instruction, weights: Array, depth: int) -> float:
+def _cycles(instruction: Instruction, weights: Array, depth: int, rows: int) -> float:
     """For one row of a matrix that has `depth` terms and `COLUMNS` columns."""
     if not instruction.summed:
         return instruction.cycles_for(1, depth, COLUMNS)
     entries, runs = _list_length(weights, instruction.summed)
     if entries + _ERROR > instruction.listed:
         return np.inf
-    rest = depth % (instruction.summed * instruction.depth)
-    listed = depth / WINDOW * (entries * _ENTRY_CYCLES + runs * _RUN_CYCLES) + _MATRIX_CYCLES
-    unprepared = round_up(rest, instruction.depth) / instruction.depth * _UNPREPARED_CYCLES
-    return instruction.cycles_for(1, depth - rest, COLUMNS) + listed + unprepared
+    listed = entries * _ENTRY_CYCLES + runs * (_RUN_CYCLES + _FIRST_RUN_CYCLES / rows)
+    return instruction.cycles_for(1, depth, COLUMNS) + depth / WINDOW * listed + _MATRIX_CYCLES
 
 
-def summing_instruction(target: Target, samples: Sequence[Array], depth: int) -> Instruction | None:
-    """The one that is quickest for matrices of `depth` rows, unless widening is.
+def summing_instruction(
+    target: Target, samples: Sequence[Array], depth: int, rows: int = _MANY_ROWS
+) -> Instruction | None:
+    """The one that is quickest for so many `rows` of `depth` terms, unless widening is.
 
     Of equally quick ones, the first in the record wins.
     """
@@ -93,5 +96,10 @@ def summing_instruction(target: Target, samples: Sequence[Array], depth: int) ->
         for unit in target.instructions
         if unit.acc.is_integer and (unit.summed or not unit.pair_limit)
     )
-    best = min(units, key=lambda unit: _cycles(unit, weights, depth))
+
+    def cost(unit: Instruction) -> float:
+        missing = round_up(rows, unit.block[0]) - rows
+        return _cycles(unit, weights, depth, rows) * (rows + _MISSING_ROW * missing)
+
+    best = min(units, key=cost)
     return best if best.summed else None

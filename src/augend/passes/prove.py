@@ -230,7 +230,7 @@ def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
         depth = max(op.operands[1].shape[-1] for op in ops)
         samples = [sample for op in ops for sample in facts.samples[op]]
         if rows >= _ROWS_WORTH_A_LIST:
-            unit = summing_instruction(target, samples, depth)
+            unit = summing_instruction(target, samples, depth, rows)
         elif any(2 * abs(end) > LIMIT for op in ops for end in facts.operands[op][1]):
             unit = next((unit for unit in target.instructions if unit.splits_bytes), None)
         else:

@@ -150,6 +150,14 @@ def test_larger_weights_take_shorter_sums(largest, chosen):
     assert instructions(program) == [chosen]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "chosen"), [(4, "vpmaddubsw.sum1"), (48, "vpmaddubsw.sum2")])
+def test_four_rows_take_the_sums_that_fit_one_block(rows, chosen):
+    w = trained(np.random.default_rng(9), (1024, 16))
+    program = ag.compile(lambda a: a @ w, ag.Spec((rows, 1024), ag.u8), target="cpu:avx2")
+    assert instructions(program) == [chosen]
+
+
 @pytest.mark.parametrize("rows", [7, ag.Dim("rows", max=9)])
 def test_a_routine_is_applied_to_the_held_sums(rows):
     rng = np.random.default_rng(4)
