@@ -148,3 +148,12 @@ def test_an_npu_unpacks_block_scaled_tiles(target, kind, tmp_path):
     program.export(tmp_path)
     size = sum(file.stat().st_size for file in (tmp_path / "constants").iterdir())
     assert size < 1.2 * matrix.packed.nbytes
+
+
+@pytest.mark.parametrize("block", [12, pytest.param(48, marks=pytest.mark.slow)])
+def test_a_kernel_does_not_see_the_padding_of_odd_blocks(block):
+    rng = np.random.default_rng(0)
+    codes, scales = rng.integers(0, 16, (300, 40)), rng.integers(1, 4, (-(-300 // block), 40))
+    x, y = rng.integers(-9, 9, (3, 300)).astype(np.float32), np.empty((3, 40), np.float32)
+    ag.compile(layer, x, ag.BlockScaled(codes, scales, block=block, zero_points=8), y)(x, y)
+    np.testing.assert_array_equal(y, x @ ((codes - 8) * scales.repeat(block, 0)[:300]))

@@ -51,33 +51,11 @@ def test_it_takes_the_bytes_of_a_file_and_few_more_while_it_is_packed():
 
 
 @pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"bits": 9}, "bits must be from 1 to 8"),
-        ({"bits": 4.0}, "bits must be a whole number"),
-        ({"block": 0}, "block must be 16, or a multiple of 32"),
-        ({"block": 24}, "block must be 16, or a multiple of 32"),
-        ({"codes": CODES * 16}, "from 0 to 15, or from -8 to 7, but these are from 16 to 16"),
-        ({"codes": CODES * np.int8([-1, 8, 0])}, "from -1 to 8"),
-        ({"codes": CODES * 1.0}, "codes must be a matrix of integers"),
-        ({"codes": CODES[0]}, "codes must be a matrix of integers"),
-        ({"scales": SCALES.T}, r"scales has shape \(3, 2\), but needs a row for each block"),
-        ({"scales": SCALES * np.float64(1e300)}, "scales must be within the range of f32"),
-        ({"scales": "one"}, "scales must be integers or floats"),
-        ({"zero_points": [8, 8, 8]}, "zero_points has shape"),
-    ],
-)
-def test_bad_parts_are_refused(changes, message):
-    with pytest.raises(ag.InputError, match=message):
-        ag.BlockScaled(**{"codes": CODES, "scales": SCALES, **changes})
-
-
-@pytest.mark.parametrize(
     ("product", "message"),
     [
         (lambda x, w: ag.matmul(x[:, :60], w), "cannot be multiplied"),
-        (lambda x, w: ag.matmul(x.astype(np.float64), w), "multiplied by f32, not f64"),
-        (lambda x, w: ag.matmul(x.astype(np.int8), w), "multiplied by f32, not i8"),
+        (lambda x, w: ag.matmul(x.astype(np.float64), w), "f32 or narrower floats, not f64"),
+        (lambda x, w: ag.matmul(x.astype(np.int8), w), "f32 or narrower floats, not i8"),
         (lambda x, w: ag.matmul(x, w, zero_points=(0, 8)), "take no zero_points"),
         (lambda x, w: ag.matmul(x, w, bias=np.ones(4, np.float32)), "the bias has shape"),
         (lambda x, w: ag.matmul(w, x), "the second operand"),

@@ -25,12 +25,14 @@ def exact(codes=CODES, scales=SCALES, zero=8):
         ({"bits": 9}, "bits must be from 1 to 8"),
         ({"bits": 4.0}, "bits must be a whole number"),
         ({"bits": 3}, "codes of 3 bits are from 0 to 7, .* these are from 0 to 15"),
-        ({"block": 0}, "block must be 16, or a multiple of 32"),
-        ({"block": -32}, "block must be 16, or a multiple of 32"),
+        ({"block": 0}, "a block must have from 1 to 65,536 rows, not 0"),
+        ({"block": -32}, "a block must have from 1 to 65,536 rows"),
+        ({"codes": np.ma.masked_less(CODES, 3)}, "codes is a masked array"),
         ({"block": 16}, r"scales has shape \(3, 20\), .* \(5, 20\)"),
         ({"codes": CODES / 2}, "codes must be a matrix of integers"),
         ({"codes": CODES[0]}, "codes must be a matrix of integers"),
         ({"codes": CODES - 1}, "from -1 to 14"),
+        ({"codes": CODES + 1}, "from 0 to 15, or from -8 to 7, but these are from 1 to 16"),
         ({"codes": [[1], [2, 3]]}, "codes does not make an array"),
         ({"scales": None}, "scales must be integers or floats"),
         ({"scales": SCALES.T}, r"scales has shape \(20, 3\)"),
@@ -68,6 +70,45 @@ def test_direct_calls_and_cached_programs_have_their_own_weights():
         w = ag.BlockScaled(codes, scales, zero_points=zero)
         for y in ag.matmul(X, w), ag.compile(lambda x, w: x @ w, X, w)(X):
             np.testing.assert_allclose(y, exact(codes, scales, zero), atol=1e-4)
+
+
+def test_an_array_multiplies_with_the_operator():
+    w = ag.BlockScaled(CODES, SCALES, zero_points=8)
+    np.testing.assert_allclose(X @ w, exact(), atol=1e-4)
+    with pytest.raises(ag.InputError, match=r"ag\.matmul: .* not f64"):
+        X.astype(np.float64) @ w
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e8m0fnu", "longdouble", "float16"])
+def test_scales_may_be_any_floats_and_codes_any_integers(name):
+    scales = SCALES.astype(getattr(ml_dtypes, name, name))
+    w = ag.BlockScaled((CODES - 8).astype(ml_dtypes.int4), scales, block=np.int8(32))
+    np.testing.assert_allclose(X @ w.dequantized(), exact(scales=scales), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("block", "target"),
+    [
+        (12, "cpu"),
+        *(pytest.param(n, "cpu", marks=pytest.mark.slow) for n in (1, 8, 24, 48)),
+        pytest.param(24, "cpu:generic", marks=pytest.mark.slow),
+    ],
+)
+def test_a_block_may_have_any_size(block, target):
+    rng, shape = np.random.default_rng(block), (-(-80 // block), 20)
+    scales, zeros = rng.uniform(0.5, 1, shape).astype(np.float32), rng.integers(0, 16, shape)
+    w = pickle.loads(pickle.dumps(ag.BlockScaled(CODES, scales, block=block, zero_points=zeros)))
+    real = (CODES - zeros.repeat(block, 0)[:80]).astype(np.float32) * scales.repeat(block, 0)[:80]
+    np.testing.assert_array_equal(w.dequantized(), real)
+    np.testing.assert_allclose(X @ w, X.astype(np.float64) @ real, atol=1e-4)
+
+    # With a 127 in each block, rounding is exact only if each block has a scale of its own.
+    steps = rng.integers(-127, 128, (3, 80))
+    steps[:, ::block] = 127
+    x = np.float32(steps * 2.0 ** rng.integers(-3, 4, shape[0]).repeat(block)[:80])
+    rows, precision = ag.Spec((ag.Dim("rows"), 80), ag.f32), ag.Precision(activations="i8")
+    y = ag.compile(lambda x: x @ w, rows, precision=precision, target=target)(x)
+    assert (abs(y - x.astype(np.float64) @ real) <= 1e-6 * (abs(x) @ abs(real))).all()
 
 
 def test_the_matrix_keeps_its_own_copy():

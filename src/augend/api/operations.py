@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import typing
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
@@ -13,7 +12,7 @@ import numpy as np
 from augend.driver import eager
 from augend.errors import InputError
 from augend.host.float_modes import DefaultModes
-from augend.ir.attributes import Attrs, Rounding
+from augend.ir.attributes import Rounding
 from augend.lang import (
     along_axis,
     arithmetic,
@@ -27,7 +26,7 @@ from augend.lang import (
     reductions,
     rescaling,
 )
-from augend.lang.packed_weights import Weights
+from augend.lang.packed_weights import Layout, Weights
 from augend.lang.trace import refusal, tracing
 from augend.numerics import algorithms
 from augend.numerics.block_scaled import BlockScaled
@@ -154,15 +153,13 @@ def matmul(
 def _block_matmul(x: Any, w: BlockScaled, bias: Any, out: Any, *settings: Any) -> Any:
     """The packed parts are arguments, so one program serves all such weights and keeps none."""
 
-    def product(x: Any, bias: Any, *parts: Any, attrs: Any, settings: Any) -> Any:
+    def product(x: Any, bias: Any, *parts: Any, layout: Layout, settings: Any) -> Any:
         named = dict(zip(("zero_points", "algorithm", "out_dtype"), settings, strict=True))
-        return products.matmul(
-            x, Weights(typing.cast(Attrs, dict(attrs)), parts), bias=bias, **named
-        )
+        return products.matmul(x, Weights(layout, parts), bias=bias, **named)
 
     operands = x, products.typed_bias(bias, f32, f32, None), *w.parts.values()
-    given = {"attrs": tuple(Weights.attributes(w).items()), "settings": settings}
-    return eager.run("block_matmul", product, operands, given, out)
+    given = {"layout": Layout.of(w), "settings": settings}
+    return eager.run("matmul", product, operands, given, out)
 
 
 def conv2d(

@@ -65,13 +65,18 @@ class Unpacked(Symbolic):
         trace, matrix, window = self._current(), self.matrix, self.window
         if not most(window.size):
             return trace.builder.const(0, f32, self.shape)
-        unit = lcm(matrix.span, GROUP)
+        block, filled = matrix.encoding.block, matrix.filled
+        unit = lcm(matrix.span, GROUP) // block * filled
         rows, panels = _cover(window, 0, unit), _cover(window, 1, PANEL)
         total, parts = ceil_div(matrix.shape[0], unit), {}
         for name, part in matrix.parts.items():
             each, inner = part.shape[1] // total, part.shape[2:]
             starts = panels.first, rows.first * each, *[0] * len(inner)
-            block = Window.block(part.shape, starts, (panels.units, rows.units * each, *inner))
-            parts[name] = by_column(Tensor(trace.capture(part), block), panels.units * PANEL)
-        tile: Tile = weights(matrix.encoding, parts).T
+            held = Window.block(part.shape, starts, (panels.units, rows.units * each, *inner))
+            parts[name] = by_column(Tensor(trace.capture(part), held), panels.units * PANEL)
+        columns = weights(matrix.encoding, parts)
+        if filled < block:
+            count = columns.shape[0]
+            columns = columns.reshape(count, -1, block)[:, :, :filled].reshape(count, -1)
+        tile: Tile = columns.T
         return tile.view(window._replace(base=tile.shape, starts=(rows.start, panels.start))).read()

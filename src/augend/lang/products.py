@@ -221,15 +221,17 @@ def matmul(
 
 
 def _block_matmul(x: Symbolic, weights: Weights, bias: Any, out_dtype: Any, name: str) -> Any:
-    shape, builder = _result_shape(x.shape, weights.attrs["shape"]), current().builder
+    shape, builder = _result_shape(x.shape, weights.layout.shape), current().builder
     if not x.dtype.is_float or x.dtype is f64:
-        raise refusal(f"block-scaled weights are multiplied by f32, not {x.dtype}; use ag.cast")
+        raise refusal(
+            f"block-scaled weights multiply f32 or narrower floats, not {x.dtype}; cast it"
+        )
     wanted = f32 if out_dtype is None else as_dtype(out_dtype)
     sums: Any = Tile(builder.const(0, f32, shape))
     if 0 not in (*x.shape, *shape):
         sums = weights.emit(
             "block_matmul",
-            x.reshape(prod(x.shape[:-1]), x.shape[-1]),
+            weights.layout.padded(x.reshape(prod(x.shape[:-1]), x.shape[-1])),
             name=builder.unique(name, "accumulator"),
             result=None if wanted is f32 else wanted,
         ).reshape(shape)

@@ -11,7 +11,7 @@ from augend.ir.block_rules import ROUNDED, parts_of
 from augend.ir.sizes import is_dynamic, most
 from augend.kernels.interface import PREFERRED, Call, LibraryKernel, Result
 from augend.lang import kernels as ag
-from augend.lang.packed_weights import Weights
+from augend.lang.packed_weights import block_op
 from augend.lang.sums import unfilled
 from augend.lang.values import Symbolic, Tensor
 from augend.numerics.blocks import PANEL
@@ -74,9 +74,7 @@ class CpuBlockMatmul(LibraryKernel):
             own = (
                 p[i] if name in ROUNDED else p[first : first + count] for name, p in parts.items()
             )
-            return Weights(attrs, tuple(own)).emit(
-                "block_matmul", x[i], shape=(x.shape[1], count * PANEL)
-            )
+            return block_op("block_matmul", x[i], own, attrs, shape=(x.shape[1], count * PANEL))
 
         height = max(1, min(most(rows), _ROWS)) if is_dynamic(rows) else even_block(rows, 1, _ROWS)
         call(
