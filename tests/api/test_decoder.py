@@ -1,7 +1,10 @@
 """Sessions of a tiny decoder. The same tokens must give the same bits, however they come."""
 
 import copy
+import os
 import pickle
+import signal
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -157,7 +160,7 @@ def test_auto_cast_rounds_the_cache_as_it_is_read(file, logits):
         (lambda chat: chat.append([2**70]), "token_ids holds object"),
         (lambda chat: chat.append([1.0]), "holds float64; give integers"),
         (lambda chat: chat.append([True]), "holds bool"),
-        (lambda chat: chat.append("text"), "not str"),
+        (lambda chat: chat.append("text"), "is text"),
         (lambda chat: chat.append([]), "at least one id"),
         (lambda chat: chat.append([[1, 2]]), r"has shape \(1, 2\)"),
         (lambda chat: chat.append([1] * 596), "has room for 595 more, not 596"),
@@ -226,3 +229,37 @@ def test_bad_arguments_of_a_load(file):
         ag.load_decoder(file[0].read_bytes()[:-100])
     with pytest.raises(ag.InputError, match=r"load it with ag\.load_decoder"):
         ag.load(file[0])
+
+
+def test_a_range_too_long_to_list_is_refused(model):
+    with pytest.raises(ag.InputError, match="has room for"):
+        model.session().append(range(10**30))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_goes_on_with_a_session_that_another_thread_was_in(model, logits):
+    entered, forked, session = threading.Event(), threading.Event(), model.session()
+
+    class Held:
+        """Token ids that keep `append` waiting."""
+
+        def __dlpack__(self, **options):
+            entered.set()
+            forked.wait()
+            return IDS[5:7].__dlpack__(**options)
+
+        __dlpack_device__ = IDS.__dlpack_device__
+
+    session.append(IDS[:5])
+    with ThreadPoolExecutor(1) as pool:
+        appended = pool.submit(session.append, Held())
+        entered.wait()
+        if not (child := os.fork()):
+            try:
+                signal.alarm(60)
+                os._exit(int((session.append(IDS[5:9]) != logits[8]).any()))
+            finally:
+                os._exit(2)
+        forked.set()
+    assert os.waitpid(child, 0)[1] == 0
+    np.testing.assert_array_equal(appended.result(), logits[6])

@@ -16,6 +16,7 @@ from augend.report import Report
 from augend.runtime.decoding import Steps
 from augend.runtime.dynamic import Caller, DynamicExecutable
 from augend.runtime.executable import Stats
+from augend.targets.record import Target
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -50,6 +51,10 @@ class Decoder:
     def vocabulary(self) -> int:
         """The number of token ids, and of logits for each token."""
         return self._steps.vocabulary
+
+    @property
+    def target(self) -> Target:
+        return self._step.target
 
     @property
     def report(self) -> Report:
@@ -89,7 +94,7 @@ class Decoder:
 
     def __repr__(self) -> str:
         name = unwrap(self._step).facts["name"]
-        return f"<augend.Decoder {name} for {self._step.target.name}, context {self.context}>"
+        return f"<augend.Decoder {name} for {self.target.name}, context {self.context}>"
 
 
 class Session:
@@ -102,7 +107,13 @@ class Session:
 
     def __init__(self, steps: Steps, caller: Caller) -> None:
         self._steps, self._state, self._length = steps, steps.new_state(), 0
-        self._caller, self._lock = caller, threading.Lock()
+        self._caller = caller
+        self._locks: dict[int, threading.Lock] = {}
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """A child process gets a new one, since a fork may have copied one that was held."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def __len__(self) -> int:
         return self._length

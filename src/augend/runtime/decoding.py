@@ -41,17 +41,19 @@ class Steps(NamedTuple):
 
     def checked(self, token_ids: Any, length: int) -> Array:
         """The ids that are to follow `length` others."""
-        given = list(token_ids) if isinstance(token_ids, range) else token_ids
-        ids = binding.as_array(given, "token_ids")
+        if isinstance(token_ids, range):
+            if token_ids[self.context :]:  # It may be too long to make a list of, or to count.
+                raise self._full(length, "that many")
+            token_ids = list(token_ids)
+        if isinstance(token_ids, str | bytes):
+            raise InputError("token_ids is text; give its ids, from the model's tokenizer")
+        ids = binding.as_array(token_ids, "token_ids")
         if ids.ndim > 1 or not ids.size:
             raise InputError(f"token_ids has shape {ids.shape}; give a list of at least one id")
         if ids.dtype.kind not in "iu":
             raise InputError(f"token_ids holds {ids.dtype}; give integers, as a tokenizer does")
         if length + ids.size > self.context:
-            raise InputError(
-                f"the context of {self.context:,} tokens has room for {self.context - length:,} "
-                f"more, not {ids.size:,}; rewind, or load the model with a larger context"
-            )
+            raise self._full(length, f"{ids.size:,}")
         for token in ids.reshape(-1).tolist():
             if not 0 <= token < self.vocabulary:
                 raise InputError(
@@ -59,6 +61,12 @@ class Steps(NamedTuple):
                     f"{self.vocabulary - 1}; use the model's own tokenizer"
                 )
         return ids.astype(np.int32).reshape(-1)
+
+    def _full(self, length: int, given: str) -> InputError:
+        return InputError(
+            f"the context of {self.context:,} tokens has room for {self.context - length:,} "
+            f"more, not {given}; rewind, or load the model with a larger context"
+        )
 
     def run(
         self, call: Caller, ids: Array, length: int, state: Sequence[Array], rows: int
