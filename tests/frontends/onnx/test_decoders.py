@@ -78,6 +78,39 @@ def test_a_model_that_a_session_cannot_serve_is_refused(options, message):
         ag.load_decoder(decoder("steps", **options), context=20)
 
 
+def before_the_head(nodes):
+    return replacing("logits = MatMul(n1,", f"{nodes} logits = MatMul(last,")
+
+
+@pytest.mark.parametrize(
+    "nodes", ["mean = ReduceMean(n1, at_1) last = Sub(n1, mean)", "last = CumSum(n1, one)"]
+)
+def test_tokens_may_meet_only_in_an_attention(nodes):
+    with pytest.raises(ag.UnsupportedError, match="combines the tokens of a call outside"):
+        ag.load_decoder(decoder("steps", **before_the_head(nodes)), context=20)
+
+
+@pytest.mark.parametrize(
+    "length",
+    [
+        "length = Identity(total)",
+        pytest.param("length = ReduceMax<keepdims=0>(position_ids)", marks=slow),
+    ],
+)
+def test_arithmetic_that_changes_with_the_length_limits_the_context(length):
+    """Long-context rotary embeddings switch their frequencies like this."""
+    nodes = """
+        limit = Constant<value_int=200>()
+        is_long = Greater(length, limit)
+        factor = Where(is_long, nothing, half)
+        last = Mul(n1, factor)"""
+    proto = decoder("steps", **before_the_head(length + nodes))
+    with pytest.raises(ag.UnsupportedError, match=r"tokens after it.* context of at most 129"):
+        ag.load_decoder(proto)
+    if "Max" in length:
+        assert_decodes(ag.load_decoder(proto, 200), expected_logits(proto, TOKENS[:200]))
+
+
 def test_another_kind_of_model_is_refused():
     with pytest.raises(ag.UnsupportedError, match=r"not a decoder.*no input holds past keys"):
         ag.load_decoder(model([node("Relu", "x")], {"x": normal(3)}))

@@ -32,8 +32,7 @@ Steps: TypeAlias = Callable[[Array], Array]
 
 _HIDDEN = -1e4
 """The oldest exports add this to a score to hide it, and the others add less."""
-_SUMS = "contract", "attention", "softmax"
-_TOKENS = 3
+SUMS = "contract", "attention", "softmax"
 
 
 class Unknown(Exception):
@@ -43,8 +42,10 @@ class Unknown(Exception):
 class Probe:
     """Evaluates parts of a step's graph for a few new tokens, the last of `end` in all."""
 
-    def __init__(self, step: Step, end: int, constants: Mapping[Value, Array]) -> None:
-        self.tokens, self.end, self._known = min(_TOKENS, end), end, dict(constants)
+    def __init__(
+        self, step: Step, end: int, constants: Mapping[Value, Array], tokens: int = 3
+    ) -> None:
+        self.tokens, self.end, self._known = min(tokens, end), end, dict(constants)
         sizes = (step.tokens, self.tokens), (step.past, end - self.tokens)
         self.sizes: dict[Any, int] = {Index.of(x).name: n for x, n in sizes if is_dynamic(x)}
         self.numbers = cache(_numbers)
@@ -56,7 +57,7 @@ class Probe:
         own = {
             x: np.asarray(array, x.dtype.numpy).reshape(self.shape(x)) for x, array in given.items()
         }
-        for op in tree(value, stop=lambda op: op.name in _SUMS or op.result in self._known):
+        for op in tree(value, stop=lambda op: op.name in SUMS or op.result in self._known):
             if op.result in own or op.result in self._known:
                 continue
             operands = {x: own.get(x, self._known.get(x)) for x in op.operands}
@@ -82,6 +83,10 @@ class Probe:
         return factor
 
 
+def constants_of(graph: Function) -> dict[Value, Array]:
+    return {p.value: graph.constants[p.name] for p in graph.params if p.is_constant}
+
+
 def _numbers(shape: Shape) -> Array:
     """Every float holds them exactly, and they are large enough for a soft cap to show."""
     return np.float32(64) * np.random.default_rng(0).integers(1, 128, shape).astype(np.float32)
@@ -89,7 +94,7 @@ def _numbers(shape: Shape) -> Array:
 
 def _only(value: Value, name: str) -> Op:
     """The op of this name from which a value is computed, with no other product or softmax."""
-    found = [op for op in tree(value, stop=lambda op: op.name in _SUMS) if op.name in _SUMS]
+    found = [op for op in tree(value, stop=lambda op: op.name in SUMS) if op.name in SUMS]
     if [op.name for op in found] != [name]:
         raise Unknown
     return found[0]
@@ -145,13 +150,13 @@ def _in_steps(op: Op, probe: Probe) -> _Attention:
 
 class _Search:
     def __init__(self, graph: Function, step: Step, caches: Mapping[Value, Tensor]) -> None:
-        constants = {p.value: graph.constants[p.name] for p in graph.params if p.is_constant}
+        constants = constants_of(graph)
         # A window or a chunk shows at the end of the context, if it does anywhere.
         self._probes = [Probe(step, n, constants) for n in (min(5, step.context), step.context)]
         self._caches, self._tokens = caches, step.tokens
 
     def _cache_in(self, value: Value) -> Tensor:
-        ops = tree(value, stop=lambda op: op.name in _SUMS)
+        ops = tree(value, stop=lambda op: op.name in SUMS)
         found = {x for op in ops for x in op.operands if x in self._caches}
         if len(found) != 1:
             raise Unknown

@@ -18,6 +18,7 @@ from augend.frontends.importing import Import, Operand, filled, folder, importin
 from augend.frontends.limits import USUAL_CONTEXT
 from augend.frontends.names import quoted
 from augend.frontends.onnx.causal import Probe, Unknown, with_causal_kernels
+from augend.frontends.onnx.divisions import check_divisions
 from augend.frontends.onnx.graph import OPERATORS, Graph, Node, Port, Rule
 from augend.frontends.onnx.operators.attention import with_heads
 from augend.frontends.onnx.operators.quantization import quantize_dynamically
@@ -124,7 +125,9 @@ class _Decoder:
             raise _no_decoder(f"its output {quoted(logits)} is not [batch, tokens, vocabulary]")
         rows = result.array[0]
         function = step.finish(rows if rows.shape[0] == step.rows else step.last_rows(rows))
-        return with_causal_kernels(function, step, self._caches)
+        function = with_causal_kernels(function, step, self._caches)
+        check_divisions(function, step)
+        return function
 
     def _input(self, port: Port) -> Operand:
         step, dtype = self._step, STORAGE[port.type].dtype
