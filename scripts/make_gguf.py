@@ -11,13 +11,17 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-import gguf
-import ml_dtypes  # noqa: F401  It teaches NumPy, and so safetensors, bfloat16.
-import numpy as np
-from safetensors import safe_open
+try:
+    import gguf
+    import ml_dtypes  # noqa: F401  It teaches NumPy, and so safetensors, bfloat16.
+    import numpy as np
+    from safetensors import SafetensorError, safe_open
+except ImportError as error:
+    raise SystemExit(f"This needs {error.name}: pip install '.[decoders,networks]'") from None
 
 TYPES = ("F32", "F16", "Q8_0", "Q5_0", "Q4_0")
 _ARCHITECTURES = {
@@ -45,10 +49,14 @@ def write_gguf(checkpoint: str, target: Path, kind: str = "Q8_0") -> None:
         if weights.ndim == 1 or weights.shape[-1] % gguf.GGML_QUANT_SIZES[stored][0]:
             stored = gguf.GGMLQuantizationType.F32
         writer.add_tensor(tensor, gguf.quantize(weights, stored), raw_dtype=stored)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    try:
+        with closing(writer):
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+    except BaseException:  # A full disk or Ctrl-C must not leave a part in the next attempt's way.
+        target.unlink(missing_ok=True)
+        raise
 
 
 def _folder(checkpoint: str) -> Path:
@@ -136,5 +144,6 @@ if __name__ == "__main__":
         parser.exit(2, f"{arguments.file} exists; remove it, or give another name\n")
     try:
         write_gguf(arguments.checkpoint, arguments.file, arguments.type)
-    except (OSError, ValueError) as error:
-        parser.exit(2, f"{arguments.checkpoint} cannot be written as GGUF: {error}\n")
+    except (ImportError, KeyError, OSError, SafetensorError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        parser.exit(2, f"{arguments.checkpoint} cannot be written as GGUF: {cause}\n")

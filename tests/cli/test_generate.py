@@ -107,3 +107,8 @@ def test_an_onnx_decoder_finds_its_tokenizer(cli, tmp_path):
 def test_check_reports_on_a_step(cli, greedy):
     report = json.loads(cli("check tiny.gguf --threads 1 --context 16 --json").stdout)
     assert report == ag.load_decoder("tiny.gguf", 16, threads=1).report.to_dict()
+
+
+def test_a_prompt_with_no_tokens_is_named(cli):
+    write("tiny.gguf")
+    assert "none of the prompt's letters" in cli("generate tiny.gguf --prompt 123", 2).stderr

@@ -33,6 +33,21 @@ def test_a_folder_of_shards(tmp_path, kind):
     np.testing.assert_allclose(logits, expected, atol=1e-4 * abs(expected).max())
 
 
+def test_a_write_that_fails_leaves_no_file(tmp_path, monkeypatch):
+    import gguf
+
+    from scripts import make_gguf
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(make_gguf, "_tensors", lambda *_: [])
+    monkeypatch.setattr(gguf.GGUFWriter, "write_tensors_to_file", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        make_gguf.write_gguf("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "smollm2.gguf")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_model_on_the_hub_gives_text(tmp_path):
     from scripts.make_gguf import write_gguf
 

@@ -40,7 +40,8 @@ def generate_text(
     if not 0 <= temperature < np.inf:
         raise InputError(f"the temperature is {temperature}; give 0, or a positive number")
     start, tokenizer = perf_counter(), _tokenizer(model, tokenizer_file)
-    ids = tokenizer.encode(prompt)
+    if not (ids := tokenizer.encode(prompt)):
+        raise InputError("the model's vocabulary has none of the prompt's letters; use others")
     decoder = ag.load_decoder(model, **options)
     if len(ids) > decoder.context:
         raise InputError(

@@ -139,8 +139,6 @@ def read_config(metadata: Mapping[str, Any], context: int | None = None) -> Conf
 def _architecture(metadata: Mapping[str, Any]) -> str:
     if (kind := metadata.get("general.type", "model")) != "model":
         raise UnsupportedError(f"its general.type is {quoted(str(kind))}; give a whole model")
-    if metadata.get("split.count", 1) not in (0, 1):
-        raise UnsupportedError("it is one part of a split model; join them with llama-gguf-split")
     if (name := metadata.get("general.architecture")) not in ARCHITECTURES:
         raise UnsupportedError(
             f"its architecture is {quoted(str(name))}, and Augend's decoders are "
