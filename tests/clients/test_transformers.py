@@ -1,7 +1,5 @@
 """Decoders against the `transformers` models that their GGUF files are written from."""
 
-import sys
-
 import numpy as np
 import pytest
 from frontends.gguf_decoding import assert_close
@@ -41,12 +39,6 @@ CASES = {
         YARN_KEYS | {"yarn_beta_fast": 8.0, "yarn_beta_slow": 2.0, "yarn_attn_factor": 1.5},
     ),
 }
-
-
-@pytest.fixture(autouse=True)
-def _hide_kernels(monkeypatch):
-    """`transformers` would take our folder of tests for its optional package of that name."""
-    monkeypatch.setitem(sys.modules, "kernels", None)
 
 
 def tensors_of(model, architecture):

@@ -59,7 +59,7 @@ def _from_lengths(graph: Function, step: Step) -> Iterator[tuple[Value, Op]]:
                     yield x, op
         elif (
             is_dynamic(*summed)
-            or (op.name == "index" and length in op.attrs["value"].variables())
+            or (isinstance(size := op.attrs.get("value"), Index) and length in size.variables())
             or not of_length.isdisjoint(op.operands)
         ):
             of_length.update(op.results)
