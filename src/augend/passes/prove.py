@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from augend.analysis.chains import families
-from augend.analysis.outliers import LIMIT, WINDOW, summing_instruction
+from augend.analysis.outliers import WINDOW, summing_instruction
 from augend.analysis.ranges import Facts, Hull, Total, find_ranges, join
 from augend.analysis.split_ranges import Split, graph_splits, kernel_ranges, split_refusal
 from augend.check.refusals import advice_on_overflow, is_in_a_model, said_once
@@ -17,7 +17,7 @@ from augend.ir.expressions import sources
 from augend.ir.ops import may_fail, terms_of
 from augend.ir.rewrite import Rewriter, replace_ops
 from augend.ir.sizes import is_dynamic, most
-from augend.numerics.dtypes import DType, i32, i64, u8
+from augend.numerics.dtypes import DType, i16, i32, i64, u8
 from augend.passes.split import dynamic_blocks
 from augend.passes.stacks import unstack_products
 from augend.targets.record import Target
@@ -213,6 +213,11 @@ def _narrow_buffers(function: Function, facts: Facts) -> set[Value]:
     return found
 
 
+def _may_saturate(a: Hull, b: Hull) -> bool:
+    """Whether two products can leave i16, once `a` has been shifted to be unsigned."""
+    return 2 * (a[1] - min(a[0], 0)) * max(map(abs, b)) > i16.max
+
+
 def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
     """The instruction of each product of constant bytes that has few rows, or few outliers.
 
@@ -231,10 +236,10 @@ def _summed_in_16_bits(facts: Facts, target: Target) -> dict[Op, str]:
         samples = [sample for op in ops for sample in facts.samples[op]]
         if rows >= _ROWS_WORTH_A_LIST:
             unit = summing_instruction(target, samples, depth, rows)
-        elif any(2 * abs(end) > LIMIT for op in ops for end in facts.operands[op][1]):
+        elif any(_may_saturate(*facts.operands[op][:2]) for op in ops):
             unit = next((unit for unit in target.instructions if unit.splits_bytes), None)
         else:
-            unit = None  # No pair of such small weights can saturate.
+            unit = None  # The plain instruction is exact, and quicker.
         if unit:
             names |= dict.fromkeys(ops, unit.name)
     return names

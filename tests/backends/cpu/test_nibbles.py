@@ -44,6 +44,13 @@ def test_random_shapes_types_and_zero_points(seed):
         assert_same(run_guarded(program, [a], True)[0], wide_matmul(a, w, za, zw))
 
 
+def test_activations_of_seven_bits_are_not_split():
+    a, w = np.full((1, 32), 255, np.uint8), np.full((32, 8), -128, np.int8)
+    program = ag.compile(lambda a: (a >> 1) @ w, a, target="cpu:avx2")
+    assert program.report.to_dict()["instructions"] == ["vpmaddubsw.us"]
+    assert_same(program(a), wide_matmul(a >> 1, w))
+
+
 @ag.kernel
 def stacked(a: ag.Tensor, w: ag.Tensor, y: ag.Out):
     y[...] = ag.drain(ag.mma(ag.acc(y.shape, ag.i32), a, w, zero_points=(-3, 2)))
