@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from copy import copy
 from math import gcd
 from typing import ClassVar, TypeAlias
 
@@ -109,11 +110,13 @@ class Microkernel(ABC):
         dense = column_stride == self.store.operands[0].dtype.itemsize or self.columns == 1
         return dense and cost <= _LONGEST_UNROLLED_EPILOGUE
 
-    def _widen(self) -> None:
+    def _for_epilogue(self) -> Microkernel:
         """Takes several vectors of a row as one, if the epilogue narrows them or is long."""
+        wide = copy(self)
         if self.tiles.packs(self.store.operands[0].dtype) or any(map(is_routine, self._moving())):
             together = gcd(len(self.lefts), SIDE_BY_SIDE)
-            self.lanes, self.lefts = self.lanes * together, self.lefts[::together]
+            wide.lanes, wide.lefts = self.lanes * together, self.lefts[::together]
+        return wide
 
     def _store_row(self, row: Index, _: int = 1) -> None:
         for left in self.lefts:
@@ -126,10 +129,9 @@ class Microkernel(ABC):
             row, left = (index.constant for index in patch.at)
             return joined(self.code, grid[row][left // lanes :][: patch.lanes // lanes])
 
-        tiles.sums = sums
-        self._widen()
+        tiles.sums, wide = sums, self._for_epilogue()
         for row in range(self.rows):
-            self._store_row(Index(row))
+            wide._store_row(Index(row))
         tiles.report_faults()
 
     def _looped(self, rows: int, counts: Sequence[int]) -> None:
@@ -158,9 +160,9 @@ class Microkernel(ABC):
                 spilled(last)
 
         among(counts)
-        self._widen()
-        type = vector(element(item), self.lanes)
+        wide = self._for_epilogue()
+        type = vector(element(item), wide.lanes)
         tiles.sums = lambda patch: code.let(type, f"load {type}, {place(patch)}, align 1")
-        for left in self.lefts:
-            tiles.prepare(self.store.operands[1], self.patch(0, left), 0)
-        in_steps(tiles, rows, 1, self._store_row)
+        for left in wide.lefts:
+            tiles.prepare(self.store.operands[1], wide.patch(0, left), 0)
+        in_steps(tiles, rows, 1, wide._store_row)
