@@ -97,6 +97,9 @@ def ranked_blocks(
     width = instruction.block[1]
     # The proof may yet choose another instruction, with another number of rows.
     unit = lcm(*(each.block[0] for each in target.instructions if each.acc is instruction.acc))
+    if is_dynamic(a.shape[-2]):
+        # Narrow panels take twice the rows, and the verifier needs those to divide a block.
+        unit *= 2
     # A last block of only a few rows would pack the weights again, in its own way.
     heights = _cuts(m, unit, [rows * count for count in _STRIPS], shortest=rows + 1)
     widths = _cuts(n, width, [width * count for count in _PANELS])
