@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from frontends.gguf_decoding import assert_close
-from frontends.gguf_files import write_gguf
 
 import augend as ag
+from tests.frontends.gguf_decoding import assert_close
+from tests.frontends.gguf_files import write_gguf
 
 pytestmark = pytest.mark.clients
 
