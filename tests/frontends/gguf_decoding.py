@@ -1,7 +1,8 @@
 """A decoder in float64 NumPy, written from the architectures' definitions."""
 
 import numpy as np
-from frontends.gguf_files import opened, write_gguf
+
+from tests.frontends.gguf_files import opened, write_gguf
 
 
 def rewrite(path, weights, keys=None, others=None):
