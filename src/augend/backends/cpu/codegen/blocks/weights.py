@@ -9,14 +9,13 @@ from operator import mul, or_
 from augend.backends.cpu.codegen import vectors
 from augend.backends.cpu.codegen.blocks.dots import as_items
 from augend.backends.cpu.codegen.code import Reg
-from augend.backends.cpu.codegen.floats import Vector, to_register
+from augend.backends.cpu.codegen.floats import Vector, widened_weights
 from augend.backends.cpu.codegen.frame import Frame
 from augend.backends.cpu.codegen.tiles import byte_strides
 from augend.backends.cpu.codegen.vectors import stored_item, vector
 from augend.errors import KernelError
 from augend.ir import Index, Op
 from augend.numerics.blocks import GROUP, PANEL, QUAD, Encoding
-from augend.numerics.dtypes import f16
 
 _EACH_BYTE = 0x01010101
 
@@ -93,10 +92,7 @@ class PackedWeights:
         stored = part.load(self.lanes, panel, block // (blocks // part.shape[1]), left)
         if part.dtype.is_integer:
             return Vector(code, vectors.resize_items(code, stored, 32, signed=part.dtype.min < 0))
-        features = self.processor.features
-        if part.dtype is f16 and {"f16c", "avx512f", "neon"}.intersection(features):
-            return Vector(code, stored).converted("bitcast", "half").converted("fpext", "float")
-        return Vector(code, to_register(code, stored, part.dtype))
+        return Vector(code, widened_weights(code, stored, part.dtype, self.processor.features))
 
     def factors(self, panel: Index, left: int, block: Index) -> dict[str, Vector]:
         """The block's `scales`, and its `zeros` and `minima` if it has them."""
