@@ -45,22 +45,24 @@ def _product(name: str, work: Work, b: Array, zero_point: int, threads: int) -> 
     return Contender(name, call, lambda _, kept=inputs: work.admits(c))
 
 
-def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
-    call = _bound(work.model, work.inputs, y := work.output(), threads)
-    yield Contender("ONNX Runtime", call, lambda _: work.admits(y))
+def _forms(
+    model: bytes | Path, work: LayerWork | NetworkWork, accepts: Callable[..., bool], threads: int
+) -> Iterator[Contender]:
+    """Its usual form, and its exact one too if the first saturates too much."""
+    call = _bound(model, work.inputs, y := work.output(), threads)
+    yield Contender("ONNX Runtime", call, lambda _: accepts(y))
     call()
-    if not work.admits(y):
-        call = _bound(work.model, work.inputs, z := work.output(), threads, is_exact=True)
-        yield Contender("ONNX Runtime, u8 x u8", call, lambda _: work.admits(z))
+    if not accepts(y):
+        call = _bound(model, work.inputs, z := work.output(), threads, is_exact=True)
+        yield Contender("ONNX Runtime, u8 x u8", call, lambda _: accepts(z))
+
+
+def convolutions(work: LayerWork, threads: int) -> Iterator[Contender]:
+    return _forms(work.model, work, work.admits, threads)
 
 
 def networks(work: NetworkWork, threads: int) -> Iterator[Contender]:
-    call = _bound(work.path, work.inputs, y := work.output(), threads)
-    yield Contender("ONNX Runtime", call, lambda _: work.matches(y))
-    call()
-    if not work.matches(y):
-        call = _bound(work.path, work.inputs, z := work.output(), threads, is_exact=True)
-        yield Contender("ONNX Runtime, u8 x u8", call, lambda _: work.matches(z))
+    return _forms(work.path, work, work.matches, threads)
 
 
 def servers(path: Path, threads: int) -> Iterator[Server]:
